@@ -1,0 +1,1 @@
+"""Cut encoded data into batches of tensors, for training and for prediction."""

@@ -1,0 +1,48 @@
+"""Batches of sequences, grouped by length so that little of the work is padding."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from sknumembed._batches.base import split_evenly
+from sknumembed._networks.sequence import SequenceSpec
+from sknumembed.encoding._sequence import Sequences
+
+# Lengths are sorted within pools of this many batches, so that batches differ between epochs.
+_POOL_BATCHES = 50
+_BLOCK_VALUES = 8_000_000
+_MAX_BLOCK_ROWS = 256
+
+
+class SequenceSource:
+    """Encoded documents for a network of one member."""
+
+    def __init__(self, sequences: Sequences, spec: SequenceSpec) -> None:
+        self.sequences = sequences
+        self.lengths = sequences.ids.lengths
+        # A token brings up to about ten n-grams and pieces, each with a score for every output.
+        ngram_values = 0 if spec.n_ngrams is None else 10 * spec.n_outputs
+        self.values_per_token = spec.values_per_token + ngram_values
+
+    def gather(self, rows: np.ndarray) -> tuple[Tensor, ...]:
+        return tuple(map(torch.from_numpy, self.sequences.padded(rows).values()))
+
+    def shuffled(
+        self, rows: np.ndarray, batch_size: int, rng: np.random.Generator
+    ) -> Iterator[np.ndarray]:
+        order = rng.permutation(rows[0])
+        pool = np.arange(len(order)) // (_POOL_BATCHES * batch_size)
+        # The jitter mixes neighbouring lengths, which may go with different labels.
+        lengths = self.lengths[order] * rng.uniform(0.9, 1.1, len(order))
+        batches = split_evenly(order[np.lexsort([lengths, pool])][None], batch_size)
+        return (batches[number] for number in rng.permutation(len(batches)))
+
+    def in_blocks(self, rows: np.ndarray) -> Iterator[np.ndarray]:
+        order = rows[0][np.argsort(-self.lengths[rows[0]], kind="stable")]
+        while len(order):
+            values_per_row = self.values_per_token * max(1, self.lengths[order[0]])
+            size = np.clip(_BLOCK_VALUES // values_per_row, 1, _MAX_BLOCK_ROWS)
+            yield order[None, :size]
+            order = order[size:]

@@ -1,0 +1,171 @@
+"""The public estimators for tables."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from sknumembed._estimators.parameters import ATTRIBUTES_DOC, CLASS_WEIGHT_DOC, TRAINING_DOC
+from sknumembed._estimators.table import TableEstimator
+from sknumembed._estimators.tasks import EmbedClassifier, EmbedRegressor
+
+_PARAMETERS_DOC = f"""embed_dim : int or "auto", default="auto"
+        Length of each column's embedding. "auto" is 4 for the MLP and 16 for the Transformer.
+    embedding : {{"piecewise_linear", "periodic", "linear"}} or None, default="piecewise_linear"
+        The layer for numeric columns. The first two go beside the scaled value, "linear" replaces
+        it, and None leaves the value alone. Categories are always embedded.
+    n_bins : int or "auto", default="auto"
+        Most bins for a piecewise-linear column. "auto" is one for every 24 rows, from 4 to 192.
+    frequency_scale : float, default=0.3
+        Spread of the initial frequencies of the periodic embedding.
+    backbone : {{"mlp", "transformer"}}, default="mlp"
+        What reads the embeddings. The Transformer takes each column as a token.
+    hidden_layer_sizes : sequence of int, default=(128, 64)
+        Widths of the MLP's layers, or of the feed-forward layer in each Transformer block.
+    activation : {{"relu", "silu", "gelu", "tanh"}}, default="relu"
+        Applied after each hidden layer.
+    dropout : float, default=0.0
+        Applied after each activation.
+    n_estimators : int or "auto", default="auto"
+        Networks that are trained side by side and averaged, each with its own validation rows.
+        "auto" is 8 for the MLP and 2 for the Transformer.
+    scaling : "robust" or None, default="robust"
+        "robust" centres numeric columns on the median, divides by the interquartile range,
+        compresses the tails and standardises the result. None uses the values as they are.
+    categorical_features : array-like, "from_dtype" or None, default="from_dtype"
+        Names, positions or a mask of the columns to take as categories. "from_dtype" picks
+        those with a category or Enum dtype. Text that does not read as numbers or dates is
+        categorical in any case.
+    learning_rate : float or "auto", default="auto"
+        Peak learning rate. "auto" is 0.025 for the MLP, 0.01 for the Transformer, 0.1 with "sgd".
+    weight_decay : float or "auto", default="auto"
+        Decoupled for "adamw", where "auto" is 0.15. Otherwise an L2 penalty, and "auto" is 0.
+    batch_size : int or "auto", default="auto"
+        Rows for each network in a step. "auto" grows with the root of the rows, from 32 to 512.
+    max_epochs : int or "auto", default="auto"
+        "auto" gives a number of steps that grows with the root of the rows.
+    {TRAINING_DOC}"""
+
+_ATTRIBUTES_DOC = f"""column_kinds_ : dict
+        For each column's name or position, what it was taken for: "numeric", "boolean",
+        "categorical", "datetime", "timedelta" or "empty".
+    is_categorical_ : ndarray of bool
+        Which columns are categorical.
+    encoder_ : sknumembed.encoding.TableEncoder
+        How each column is read, with its levels.
+    {ATTRIBUTES_DOC}"""
+
+
+class NumericEmbedClassifier(EmbedClassifier, TableEstimator):
+    __doc__ = f"""Classify the rows of a table with an embedding learnt for each column.
+
+    `X` may be an array, a sparse matrix, or a pandas, polars or pyarrow table with numbers, text,
+    categories, bools, dates and missing values.
+
+    Parameters
+    ----------
+    {_PARAMETERS_DOC}
+    {CLASS_WEIGHT_DOC}
+
+    Attributes
+    ----------
+    classes_ : ndarray of shape (n_classes,)
+        The sorted labels.
+    {_ATTRIBUTES_DOC}
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True)
+    >>> clf = NumericEmbedClassifier(random_state=0).fit(X, y)
+    >>> clf.predict([[5.0, 3.4, 1.5, 0.2], [6.9, 3.1, 5.8, 2.3]])
+    array([0, 2])
+    """
+
+    def __init__(
+        self,
+        *,
+        embed_dim: int | str = "auto",
+        embedding: str | None = "piecewise_linear",
+        n_bins: int | str = "auto",
+        frequency_scale: float = 0.3,
+        backbone: str = "mlp",
+        hidden_layer_sizes: Sequence[int] | int = (128, 64),
+        activation: str = "relu",
+        dropout: float = 0.0,
+        n_estimators: int | str = "auto",
+        scaling: str | None = "robust",
+        categorical_features: Any = "from_dtype",
+        optimizer: str = "adamw",
+        learning_rate: float | str = "auto",
+        lr_schedule: str = "cosine",
+        weight_decay: float | str = "auto",
+        batch_size: int | str = "auto",
+        max_epochs: int | str = "auto",
+        early_stopping: bool | str = "auto",
+        validation_fraction: float = 0.1,
+        n_iter_no_change: int | str = "auto",
+        class_weight: dict[Any, float] | str | None = None,
+        warm_start: bool = False,
+        callbacks: list[Any] | None = None,
+        device: str | torch.device = "cpu",
+        random_state: int | np.random.RandomState | None = None,
+        verbose: bool | int = False,
+    ) -> None:
+        self._store_parameters(locals())
+
+
+class NumericEmbedRegressor(EmbedRegressor, TableEstimator):
+    __doc__ = f"""Predict one or several numbers from a table, with an embedding for each column.
+
+    It takes the same tables as `NumericEmbedClassifier`. Targets may have any scale; the loss is
+    the squared error of the standardised targets.
+
+    Parameters
+    ----------
+    {_PARAMETERS_DOC}
+
+    Attributes
+    ----------
+    {_ATTRIBUTES_DOC}
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> X = np.linspace(-3, 3, 300).reshape(-1, 1)
+    >>> y = 1e6 * np.sin(X[:, 0])
+    >>> NumericEmbedRegressor(random_state=0).fit(X, y).score(X, y) > 0.99
+    True
+    """
+
+    def __init__(
+        self,
+        *,
+        embed_dim: int | str = "auto",
+        embedding: str | None = "piecewise_linear",
+        n_bins: int | str = "auto",
+        frequency_scale: float = 0.3,
+        backbone: str = "mlp",
+        hidden_layer_sizes: Sequence[int] | int = (128, 64),
+        activation: str = "relu",
+        dropout: float = 0.0,
+        n_estimators: int | str = "auto",
+        scaling: str | None = "robust",
+        categorical_features: Any = "from_dtype",
+        optimizer: str = "adamw",
+        learning_rate: float | str = "auto",
+        lr_schedule: str = "cosine",
+        weight_decay: float | str = "auto",
+        batch_size: int | str = "auto",
+        max_epochs: int | str = "auto",
+        early_stopping: bool | str = "auto",
+        validation_fraction: float = 0.1,
+        n_iter_no_change: int | str = "auto",
+        warm_start: bool = False,
+        callbacks: list[Any] | None = None,
+        device: str | torch.device = "cpu",
+        random_state: int | np.random.RandomState | None = None,
+        verbose: bool | int = False,
+    ) -> None:
+        self._store_parameters(locals())

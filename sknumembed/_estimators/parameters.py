@@ -1,0 +1,201 @@
+"""The values that each constructor parameter accepts, and the docs of the shared ones."""
+
+import math
+from collections.abc import Callable, Mapping
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+import torch
+from skorch.callbacks import Callback
+
+from sknumembed._limits import MAX_BINS, MAX_LAYERS, MAX_LENGTH, MAX_MEMBERS
+from sknumembed._networks.table import ACTIVATIONS
+from sknumembed.encoding._ngrams import MAX_NGRAM_LENGTH
+
+Rule = tuple[str, Callable[[Any], bool]]
+
+
+def _is_bool(value: Any) -> bool:
+    return isinstance(value, bool | np.bool_)
+
+
+def _is_int(value: Any, low: float = 1, high: float = math.inf) -> bool:
+    return isinstance(value, Integral) and not _is_bool(value) and low <= int(value) <= high
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, Real) and not _is_bool(value) and 0 <= float(value) < math.inf
+
+
+def _is_list(value: Any) -> bool:
+    return isinstance(value, list | tuple) or getattr(value, "ndim", None) == 1
+
+
+def _is_callback(item: Any) -> bool:
+    callback = item[1] if isinstance(item, tuple | list) and len(item) == 2 else item
+    return issubclass(callback if isinstance(callback, type) else type(callback), Callback)
+
+
+def _is_device(value: Any) -> bool:
+    try:
+        device = torch.device(value) if isinstance(value, str | torch.device) else None
+    except RuntimeError:
+        return False
+    if device is None or device.type != "cuda":
+        return device is not None and device.type == "cpu"
+    return (device.index or 0) < torch.cuda.device_count()
+
+
+def _option(*options: str | None) -> Rule:
+    text = " or ".join(map(repr, options))
+    return text, lambda value: isinstance(value, str | None) and value in options
+
+
+def _up_to(limit: int) -> Rule:
+    return f"an integer from 1 to {limit:,}", lambda value: _is_int(value, high=limit)
+
+
+_AUTO, _NONE = _option("auto"), _option(None)
+_BOOL: Rule = "True or False", _is_bool
+_COUNT: Rule = "a positive integer", _is_int
+_POSITIVE: Rule = "a positive number", lambda value: _is_number(value) and value > 0
+_RATE: Rule = "a number from 0 to below 1", lambda value: _is_number(value) and value < 1
+
+_RULES: dict[str, list[Rule]] = {
+    "activation": [_option(*ACTIVATIONS)],
+    "analyzer": [_option("word", "char"), ("a callable", callable)],
+    "backbone": [_option("mlp", "transformer")],
+    "batch_size": [_COUNT, _AUTO],
+    "bidirectional": [_BOOL],
+    "callbacks": [
+        ("a list of skorch callbacks", lambda v: _is_list(v) and all(map(_is_callback, v))),
+        _NONE,
+    ],
+    "categorical_features": [
+        ("a list of names, positions or bools", _is_list),
+        _option("from_dtype", None),
+    ],
+    "class_weight": [
+        (
+            "a dict of finite weights that are not negative",
+            lambda v: isinstance(v, Mapping) and all(map(_is_number, v.values())),
+        ),
+        _option("balanced", None),
+    ],
+    "device": [("'cpu' or a CUDA device that this machine has", _is_device)],
+    "dropout": [_RATE],
+    "early_stopping": [_BOOL, _AUTO],
+    "embed_dim": [_COUNT, _AUTO],
+    "embedding": [_option("piecewise_linear", "periodic", "linear", None)],
+    "frequency_scale": [_POSITIVE],
+    "hidden_layer_sizes": [
+        (
+            f"a sequence of at most {MAX_LAYERS} positive integers",
+            lambda v: _is_list(v) and len(v) <= MAX_LAYERS and all(map(_is_int, v)),
+        ),
+        _COUNT,
+    ],
+    "hidden_size": [_COUNT],
+    "learning_rate": [_POSITIVE, _AUTO],
+    "lowercase": [_BOOL],
+    "lr_schedule": [_option("cosine", "constant")],
+    "max_epochs": [_COUNT, _AUTO],
+    "max_features": [_COUNT, _NONE],
+    "max_length": [_up_to(MAX_LENGTH)],
+    "min_df": [_COUNT],
+    "n_bins": [_up_to(MAX_BINS), _AUTO],
+    "n_estimators": [_up_to(MAX_MEMBERS), _AUTO],
+    "n_iter_no_change": [_COUNT, _AUTO],
+    "n_layers": [_up_to(MAX_LAYERS)],
+    "ngram_range": [
+        (
+            f"a pair (low, high) with 1 <= low <= high <= {MAX_NGRAM_LENGTH}",
+            lambda v: (
+                _is_list(v)
+                and len(v) == 2
+                and _is_int(v[0])
+                and _is_int(v[1], v[0], MAX_NGRAM_LENGTH)
+            ),
+        ),
+        _NONE,
+    ],
+    "optimizer": [_option("adamw", "adam", "sgd")],
+    "padding_idx": [("an integer", lambda value: _is_int(value, -math.inf)), _NONE],
+    "pooling": [_option("max", "mean", "last")],
+    "random_state": [
+        ("an integer from 0 to 2**32 - 1", lambda value: _is_int(value, 0, 2**32 - 1)),
+        ("a RandomState", lambda value: isinstance(value, np.random.RandomState)),
+        _NONE,
+    ],
+    "scaling": [_option("robust", None)],
+    "token_dropout": [_RATE],
+    "validation_fraction": [("a number between 0 and 1", lambda v: _is_number(v) and 0 < v < 1)],
+    "verbose": [_BOOL, ("an integer that is not negative", lambda value: _is_int(value, 0))],
+    "warm_start": [_BOOL],
+    "weight_decay": [("a number that is not negative", _is_number), _AUTO],
+}
+
+
+def check_parameters(estimator: Any) -> None:
+    for name, value in estimator.get_params(deep=False).items():
+        rules = _RULES.get(name)  # a subclass may have parameters of its own
+        if rules and not any(accepts(value) for _, accepts in rules):
+            raise ValueError(
+                f"The {name!r} parameter of {type(estimator).__name__} must be "
+                f"{', or '.join(text for text, _ in rules)}. Got {value!r:.200}."
+            )
+
+
+def resolve(value: Any, automatic: Any) -> Any:
+    """Return `automatic` for "auto", and otherwise the value as a plain Python one."""
+    if isinstance(value, str) and value == "auto":
+        return automatic
+    return value.item() if isinstance(value, np.generic) else value
+
+
+TRAINING_DOC = """optimizer : {"adamw", "adam", "sgd"}, default="adamw"
+        "sgd" has no momentum.
+    lr_schedule : {"cosine", "constant"}, default="cosine"
+        "cosine" warms up for 5% of the steps and then decays to zero at `max_epochs`.
+    early_stopping : bool or "auto", default="auto"
+        Score validation rows after each epoch and restore the best weights. They are `X_val` if
+        given, and otherwise held out; "auto" holds rows out if there are at least 50.
+    validation_fraction : float, default=0.1
+        Share of the rows that each network holds out.
+    n_iter_no_change : int or "auto", default="auto"
+        Stop after this many epochs without a better validation score. "auto" is half of
+        `max_epochs`, and at least 5.
+    warm_start : bool, default=False
+        Make `fit` go on from the fitted weights, keeping the fitted architecture.
+    callbacks : list of skorch callbacks, default=None
+        Run by the skorch net after its own.
+    device : str or torch.device, default="cpu"
+        Where to train: "cpu" or a CUDA device. The fitted model is kept on the CPU.
+    random_state : int, RandomState or None, default=None
+        Seeds private generators. An integer gives the same model on the same machine and number
+        of threads.
+    verbose : bool or int, default=False
+        Show a progress bar with the loss, the validation score and the time left."""
+
+CLASS_WEIGHT_DOC = """class_weight : dict, "balanced" or None, default=None
+        Weight of each class, multiplied with `sample_weight`."""
+
+ATTRIBUTES_DOC = """n_features_in_ : int
+        Number of columns at fit, where `X` had columns.
+    feature_names_in_ : ndarray of str
+        Their names, where `X` had string names.
+    n_iter_ : int
+        Epochs run, earlier warm starts and `partial_fit` calls included.
+    loss_curve_ : list of float
+        Training loss of each epoch.
+    validation_scores_ : list of float or None
+        Negative validation loss of each epoch, so higher is better; None without validation.
+    best_epochs_ : ndarray of int
+        The epoch, counted from 1, whose weights each network kept.
+    auto_params_ : dict
+        The value used for each parameter that can be "auto".
+    net_ : skorch.NeuralNet
+        The net that trained the model, with its `history`.
+    module_ : torch.nn.Module
+        The trained network."""

@@ -1,0 +1,263 @@
+"""The public estimator for text and other token sequences."""
+
+import copy
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from sklearn.utils.validation import validate_data
+from torch import Tensor
+
+from sknumembed._batches.base import Rows
+from sknumembed._batches.sequence import SequenceSource
+from sknumembed._estimators.base import Job
+from sknumembed._estimators.parameters import ATTRIBUTES_DOC, CLASS_WEIGHT_DOC, TRAINING_DOC
+from sknumembed._estimators.tasks import EmbedClassifier
+from sknumembed._networks.sequence import SequenceNetwork, SequenceSpec
+from sknumembed._training.losses import Loss, hinge_loss, log_loss
+from sknumembed._training.ngram_path import max_ngrams, ngram_step, train_on_all_rows
+from sknumembed._training.run import Plan
+from sknumembed.encoding import SequenceEncoder
+from sknumembed.encoding._documents import Analyzer, Corpus, Symbol
+from sknumembed.encoding._ngrams import NgramIndex
+from sknumembed.encoding._sequence import FIRST_TOKEN
+
+_CHUNK_ROWS = 2048
+
+
+class TokenSequenceClassifier(EmbedClassifier):
+    __doc__ = f"""Classify text or token ids with an LSTM and a table of n-grams, both from scratch.
+
+    `X` holds one document for each row: a string, a list of tokens or ids, or a row of an id
+    matrix. Ids are symbols, so they may be any integers.
+
+    Parameters
+    ----------
+    embed_dim : int, default=48
+        Length of each token's vector.
+    hidden_size : int, default=48
+        Size of the LSTM's state in each direction.
+    n_layers : int, default=1
+        Stacked LSTM layers.
+    bidirectional : bool, default=True
+        Also read each document backwards.
+    pooling : {{"max", "mean", "last"}}, default="max"
+        How the LSTM's states become one vector.
+    dropout : float, default=0.3
+        Applied to that vector.
+    token_dropout : float, default=0.2
+        Share of training tokens that the LSTM sees as unknown. This trains the unknown row.
+    ngram_range : (int, int) or None, default=(1, 3)
+        Shortest and longest runs of tokens in the n-gram table. For words, the table also holds
+        their four-character pieces. None leaves the LSTM alone.
+    analyzer : {{"word", "char"}} or callable, default="word"
+        How strings are split. A callable gets the raw string and its tokens are used as they are.
+    lowercase : bool, default=True
+        Lower-case strings and lists of string tokens.
+    min_df : int, default=1
+        Tokens in fewer training documents than this are unknown.
+    max_features : int or None, default=1_000_000
+        Keep at most this many tokens, those in the most documents.
+    max_length : int, default=2000
+        Only the first `max_length` tokens of a document are read.
+    padding_idx : int or None, default=0
+        The id that is padding. It is dropped wherever it stands.
+    learning_rate : float or "auto", default="auto"
+        Peak learning rate. "auto" is 0.01, or 0.1 with "sgd". The n-gram table takes SGD steps
+        whose size is set from the data.
+    weight_decay : float or "auto", default="auto"
+        Decoupled for "adamw", where "auto" is 0.1. Otherwise an L2 penalty, and "auto" is 0.
+    batch_size : int or "auto", default="auto"
+        Documents in a step. "auto" is 32.
+    max_epochs : int or "auto", default="auto"
+        "auto" gives a number of steps that grows with the root of the documents.
+    {TRAINING_DOC}
+    {CLASS_WEIGHT_DOC}
+
+    Attributes
+    ----------
+    classes_ : ndarray of shape (n_classes,)
+        The sorted labels.
+    vocabulary_ : dict
+        Each token's row in ``module_.embedding.weight``. Row 0 is padding, row 1 is unknown.
+    encoder_ : sknumembed.encoding.SequenceEncoder
+        How documents are read.
+    {ATTRIBUTES_DOC}
+
+    Examples
+    --------
+    >>> texts = ["a fine film", "a dull film", "fine acting", "dull plot"]
+    >>> clf = TokenSequenceClassifier(random_state=0).fit(texts, ["good", "bad", "good", "bad"])
+    >>> clf.predict(["What a dull evening!"]).tolist()
+    ['bad']
+    """
+
+    module_: SequenceNetwork
+    encoder_: SequenceEncoder
+    _size_parameters = "max_length, hidden_size or embed_dim"
+
+    def __init__(
+        self,
+        *,
+        embed_dim: int = 48,
+        hidden_size: int = 48,
+        n_layers: int = 1,
+        bidirectional: bool = True,
+        pooling: str = "max",
+        dropout: float = 0.3,
+        token_dropout: float = 0.2,
+        ngram_range: tuple[int, int] | None = (1, 3),
+        analyzer: Analyzer = "word",
+        lowercase: bool = True,
+        min_df: int = 1,
+        max_features: int | None = 1_000_000,
+        max_length: int = 2000,
+        padding_idx: int | None = 0,
+        optimizer: str = "adamw",
+        learning_rate: float | str = "auto",
+        lr_schedule: str = "cosine",
+        weight_decay: float | str = "auto",
+        batch_size: int | str = "auto",
+        max_epochs: int | str = "auto",
+        early_stopping: bool | str = "auto",
+        validation_fraction: float = 0.1,
+        n_iter_no_change: int | str = "auto",
+        class_weight: dict[Any, float] | str | None = None,
+        warm_start: bool = False,
+        callbacks: list[Any] | None = None,
+        device: str | torch.device = "cpu",
+        random_state: int | np.random.RandomState | None = None,
+        verbose: bool | int = False,
+    ) -> None:
+        self._store_parameters(locals())
+
+    @property
+    def vocabulary_(self) -> dict[Symbol, int]:
+        return self.encoder_.vocabulary
+
+    def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
+        """Name the columns of `transform`.
+
+        Parameters
+        ----------
+        input_features : array-like of str, default=None
+            Only checked against the names seen at fit.
+
+        Returns
+        -------
+        ndarray of str
+            ``tokensequenceclassifier0``, ``tokensequenceclassifier1`` and so on.
+        """
+        self._input_names(input_features)
+        prefix = type(self).__name__.lower()
+        return np.array([f"{prefix}{i}" for i in range(self.module_.spec.pooled_size)], object)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.categorical = True
+        return tags
+
+    def _read(self, X: Any, reset: bool) -> Corpus:
+        corpus = Corpus.read(X)
+        if corpus.is_matrix and (reset or hasattr(self, "n_features_in_")):
+            named = X if hasattr(X, "columns") else corpus.rows
+            try:
+                validate_data(self, named, reset=reset, skip_check_array=True)
+            except ValueError as error:
+                error.add_note("To pass sequences of another length, pass lists: X.tolist().")
+                raise
+        return corpus
+
+    def _learn_input(self, data: Corpus, counts: np.ndarray) -> tuple[Any, Iterable[np.ndarray]]:
+        if hasattr(self, "encoder_"):  # learning replaces attributes, so shallow copies do
+            self.encoder_ = replace(self.encoder_, ngrams=copy.copy(self.encoder_.ngrams))
+        else:
+            padding_idx = None if self.padding_idx is None else int(self.padding_idx)
+            self.encoder_ = SequenceEncoder(
+                self.analyzer, bool(self.lowercase), int(self.max_length), padding_idx, {}
+            )
+        documents = self.encoder_._read(data)
+        return documents, [documents.codes.ranks()]
+
+    def _automatic(self, n_rows: int) -> dict[str, Any]:
+        return {
+            "embed_dim": 48,
+            "learning_rate": 0.01,
+            "weight_decay": 0.1,
+            "batch_size": 32,
+            "n_steps": max(60, 14 * n_rows**0.5),
+        }
+
+    def _build(self, job: Job) -> tuple[SequenceNetwork, Rows]:
+        encoder = self.encoder_
+        documents = replace(job.encoded, codes=job.encoded.codes.take(job.order))
+        encoder._learn_tokens(documents, self.min_df, self.max_features)
+        if not job.earlier and self.ngram_range is not None:
+            use_pieces = encoder.kind == "text" and encoder.analyzer != "char"
+            encoder.ngrams = NgramIndex.empty(self.ngram_range, use_pieces)
+        labels = np.full(len(job.targets), -1)
+        labels[job.train_rows] = job.targets[job.train_rows]  # held-out labels must stay unseen
+        sequences = encoder._learn_ngrams(documents, labels, max_ngrams(self._n_outputs()))
+
+        spec = job.earlier.spec if job.earlier else self._architecture()
+        spec = replace(
+            spec,
+            vocab_size=FIRST_TOKEN + len(encoder.vocabulary),
+            n_ngrams=len(encoder.ngrams.keys) if encoder.ngrams else None,
+            dropout=float(self.dropout),
+            token_dropout=float(self.token_dropout),
+        )
+        network = SequenceNetwork(spec, job.generator)
+        if job.earlier:
+            network.adopt(job.earlier)
+        network.count_classes(job.targets, job.weights, sequences.ids.lengths == 0)
+        return network, Rows(
+            SequenceSource(sequences, spec), job.targets, job.weights, job.train_rows
+        )
+
+    def _architecture(self) -> SequenceSpec:
+        return SequenceSpec(
+            embed_dim=self.auto_params_["embed_dim"],
+            hidden_size=int(self.hidden_size),
+            n_layers=int(self.n_layers),
+            bidirectional=bool(self.bidirectional),
+            pooling=self.pooling,
+            n_outputs=self._n_outputs(),
+        )
+
+    def _losses(self) -> list[Loss]:
+        return [log_loss] if self.encoder_.ngrams is None else [log_loss, hinge_loss]
+
+    def _plan(self, rows: Rows, is_streaming: bool) -> Plan:
+        plan = super()._plan(rows, is_streaming)
+        if self.encoder_.ngrams is not None:
+            plan.optimizer.sgd_tables["ngram_table.weight"] = ngram_step(rows, plan)
+        return plan
+
+    def _use_held_out_rows(self, rows: Rows, plan: Plan, rng: np.random.Generator) -> None:
+        if self.encoder_.ngrams is not None:
+            train_on_all_rows(self.module_, rows, plan, rng)
+
+    def _source(self, data: Corpus) -> SequenceSource:
+        return SequenceSource(self.encoder_._encode(data), self.module_.spec)
+
+    def _values_per_row(self, rows: Rows) -> int:
+        assert isinstance(rows.source, SequenceSource)
+        return int(rows.source.lengths.max()) * rows.source.values_per_token
+
+    def _chunks(self, data: Corpus) -> Iterator[Corpus]:
+        return data.chunks(_CHUNK_ROWS)
+
+    def _outputs(self, chunk: Corpus) -> np.ndarray:
+        return self._apply(self.module_, chunk)
+
+    def _embeddings(self, chunk: Corpus) -> np.ndarray:
+        return self._apply(lambda token_ids, *_: self.module_.pool(token_ids).double(), chunk)
+
+    def _apply(self, function: Callable[..., Tensor], chunk: Corpus) -> np.ndarray:
+        source = self._source(chunk)
+        blocks = [block[0] for block in source.in_blocks(np.arange(chunk.n_rows)[None])]
+        results = np.concatenate([function(*source.gather(rows)).numpy() for rows in blocks])
+        return results[np.argsort(np.concatenate(blocks))]

@@ -1,0 +1,185 @@
+"""The part of the table estimators that turns columns into a network."""
+
+import copy
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from sklearn.utils.validation import validate_data
+from torch import Tensor
+
+from sknumembed._batches.base import Rows
+from sknumembed._batches.table import TableSource, prediction_blocks
+from sknumembed._estimators.base import EmbedEstimator, Job
+from sknumembed._networks.columns import ColumnSpec
+from sknumembed._networks.table import TableNetwork, TableSpec, build_table_network
+from sknumembed._training.step_scales import set_step_scales
+from sknumembed.encoding import TableEncoder
+from sknumembed.encoding._categories import Categories
+from sknumembed.encoding._containers import Table
+from sknumembed.encoding._scaling import Scaler, bin_edges, dense_columns, sample_values
+
+# In wider tables, only the columns with the most distinct values get an embedding.
+_MAX_EMBEDDED_COLUMNS = 2048
+_CHUNK_CELLS = 1_000_000
+
+
+class TableEstimator(EmbedEstimator):
+    """Base of the classifier and the regressor for tables."""
+
+    module_: TableNetwork
+    encoder_: TableEncoder
+    scaler_: Scaler
+    _size_parameters = "hidden_layer_sizes, embed_dim or n_estimators"
+
+    @property
+    def column_kinds_(self) -> dict[str | int, str]:
+        return {column.name: column.kind for column in self.encoder_.columns}
+
+    @property
+    def is_categorical_(self) -> np.ndarray:
+        return np.array([isinstance(column, Categories) for column in self.encoder_.columns])
+
+    def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
+        """Name the columns of `transform`.
+
+        Parameters
+        ----------
+        input_features : array-like of str, default=None
+            Names of the input columns; those seen at fit, or x0, x1, ..., by default.
+
+        Returns
+        -------
+        ndarray of str
+            For each input column, as far as it has them: ``<name>_value`` (the scaled value),
+            ``<name>_embed0`` and so on, and ``<name>_missing``.
+        """
+        names = self._input_names(input_features)
+        layout = self.module_.spec.columns.layout()
+        return np.array([f"{names[column]}_{part}" for column, part, _ in layout], dtype=object)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+    def _read(self, X: Any, reset: bool) -> Table:
+        table = Table.read(X)
+        validate_data(self, X if table.is_frame else table.data, reset=reset, skip_check_array=True)
+        return table
+
+    def _learn_input(self, data: Table, counts: np.ndarray) -> tuple[Any, Iterable[np.ndarray]]:
+        if hasattr(self, "encoder_"):
+            self.encoder_ = copy.deepcopy(self.encoder_)
+            self.encoder_._extend(data, counts)
+        else:
+            self.encoder_ = TableEncoder._fit(data, counts, self.categorical_features)
+        matrix = self.encoder_._encode(data)
+        return matrix, dense_columns(matrix)
+
+    def _automatic(self, n_rows: int) -> dict[str, Any]:
+        root = n_rows**0.5
+        values = {
+            "embed_dim": 4,
+            "n_bins": int(np.clip(n_rows // 24, 4, 192)),
+            "n_estimators": 8,
+            "learning_rate": 0.025,
+            "weight_decay": 0.15,
+            "batch_size": int(np.clip(2 ** round(np.log2(1.5 * root)), 32, 512)),
+            "n_steps": max(150, 15 * root),
+        }
+        if self.backbone == "transformer":
+            values.update(embed_dim=16, n_estimators=2, learning_rate=0.01, weight_decay=0.1)
+        return values
+
+    def _build(self, job: Job) -> tuple[TableNetwork, Rows]:
+        columns = self._survey_columns(job)
+        if job.earlier:
+            spec = replace(job.earlier.spec, columns=columns, dropout=float(self.dropout))
+        else:
+            spec = TableSpec(
+                columns,
+                self.backbone,
+                np.atleast_1d(self.hidden_layer_sizes).tolist(),
+                self.activation,
+                float(self.dropout),
+                len(job.train_rows),
+                self._n_outputs(),
+            )
+        network = build_table_network(spec, job.generator)
+        source = TableSource(job.encoded, job.order, self.scaler_, network)
+        rows = Rows(source, job.targets, job.weights, job.train_rows)
+        if job.earlier:
+            network.adopt(job.earlier)
+        else:
+            set_step_scales(network.columns, rows, self._n_classes())
+        return network, rows
+
+    def _survey_columns(self, job: Job) -> ColumnSpec:
+        """Fit the scaler, and decide each column's route into the network."""
+        is_categorical = self.is_categorical_
+        if job.earlier:
+            self.scaler_ = copy.deepcopy(self.scaler_)
+        else:
+            self.scaler_ = Scaler.unfitted(~is_categorical & (self.scaling is not None))
+        flagged = list(job.earlier.spec.columns.flagged) if job.earlier else []
+        was_flagged = set(flagged)
+        edges: dict[int, np.ndarray] = {}
+        for index, column in enumerate(dense_columns(job.encoded)):
+            if is_categorical[index]:
+                continue
+            values = sample_values(column, job.order)
+            self.scaler_.learn(index, values)
+            if index not in was_flagged and np.isnan(column).any():
+                flagged.append(index)
+            scaled = self.scaler_.transform(values[:, None], [index])[:, 0]
+            edges[index] = bin_edges(scaled, self.auto_params_["n_bins"])
+        if job.earlier:
+            return replace(job.earlier.spec.columns, flagged=flagged, n_codes=self.encoder_.n_codes)
+
+        direct, embedded = list(edges), []
+        if self.embedding == "linear":
+            direct, embedded = [], direct
+        elif self.embedding is not None:  # with two values, the value itself says it all
+            richest = sorted(edges, key=lambda index: -len(edges[index]))[:_MAX_EMBEDDED_COLUMNS]
+            embedded = sorted(index for index in richest if len(edges[index]) > 2)
+        is_binned = self.embedding == "piecewise_linear"
+        return ColumnSpec(
+            embedding=self.embedding,
+            embed_dim=self.auto_params_["embed_dim"],
+            frequency_scale=float(self.frequency_scale),
+            direct=direct,
+            embedded=embedded,
+            bin_edges=[edges[index].tolist() for index in embedded] if is_binned else [],
+            flagged=flagged,
+            categorical=np.flatnonzero(is_categorical).tolist(),
+            unknown_codes=[
+                c.unknown_code for c in self.encoder_.columns if isinstance(c, Categories)
+            ],
+            n_codes=self.encoder_.n_codes,
+        )
+
+    def _source(self, data: Table) -> TableSource:
+        matrix = self.encoder_._encode(data)
+        return TableSource(matrix, np.arange(data.n_rows), self.scaler_, self.module_)
+
+    def _values_per_row(self, rows: Rows) -> int:
+        return self.module_.n_members * self.module_.spec.values_per_row
+
+    def _chunks(self, data: Table) -> Iterator[Table]:
+        return data.chunks(max(256, _CHUNK_CELLS // data.n_columns))
+
+    def _outputs(self, chunk: Table) -> np.ndarray:
+        return self._apply(self.module_, self.encoder_._encode(chunk))
+
+    def _embeddings(self, chunk: Table) -> np.ndarray:
+        return self._embed_encoded(self.encoder_._encode(chunk))
+
+    def _embed_encoded(self, matrix: Any) -> np.ndarray:
+        places = [place for _, _, place in self.module_.spec.columns.layout()]
+        return self._apply(lambda x: self.module_.embed(x).joined()[0, places].T.double(), matrix)
+
+    def _apply(self, function: Callable[[Tensor], Tensor], matrix: Any) -> np.ndarray:
+        blocks = prediction_blocks(matrix, self.scaler_, self.module_)
+        return np.concatenate([function(features)[:n_rows].numpy() for n_rows, features in blocks])

@@ -1,0 +1,82 @@
+"""What the training core expects of a network, and parts that all networks use."""
+
+from collections.abc import Iterator
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor, nn
+
+from sknumembed._limits import MAX_PARAMETERS, check_limit
+
+# Always given explicitly, so that torch's default dtype has no say.
+DTYPE = torch.float32
+
+ModuleT = TypeVar("ModuleT", bound=nn.Module)
+
+
+class Network(nn.Module):
+    """An ensemble of `n_members`, each of which adds up the outputs of one or more paths.
+
+    `forward` gives the ensemble's logits (one for two classes) or standardised targets.
+    """
+
+    mix: Tensor
+
+    def __init__(self, spec: Any, n_members: int, mix: list[float], generator: torch.Generator):
+        super().__init__()
+        self.spec = spec
+        self.n_members = n_members
+        self.generator = generator
+        self.register_buffer("mix", torch.tensor(mix, dtype=torch.float64))
+
+    def paths(self, *inputs: Any) -> Tensor:
+        """Return outputs of shape (rows, paths, outputs), each row from a single member.
+
+        The rows are `n_members` equal blocks, one for each member.
+        """
+        raise NotImplementedError
+
+    def member_views(self) -> Iterator[tuple[Tensor, int]]:
+        """Yield each parameter's data with an axis that runs over the members, and that axis."""
+        for parameter in self.parameters():
+            yield parameter.data.view(self.n_members, -1), 0
+
+    def dropout(self, x: Tensor, rate: float, shape: tuple[int, ...] | None = None) -> Tensor:
+        """Apply dropout from the private generator, with a mask of `shape` if that is given."""
+        if not (self.training and rate):
+            return x
+        keep = ~random_mask(shape or x.shape, rate, self.generator, x.device)
+        return x * (keep.to(x.dtype) / (1 - rate))
+
+    def adopt(self, smaller: "Network") -> None:
+        """Take over the weights of a network whose tables may have had fewer rows."""
+        state = self.state_dict()
+        for name, old in smaller.state_dict().items():
+            copy_into_corner(state[name], old)
+
+
+def copy_into_corner(target: Tensor, source: Tensor) -> Tensor:
+    target[tuple(slice(size) for size in source.shape)] = source
+    return target
+
+
+def random_mask(
+    shape: tuple[int, ...], rate: float, generator: torch.Generator, device: torch.device
+) -> Tensor:
+    return (torch.rand(shape, generator=generator, dtype=DTYPE) < rate).to(device)
+
+
+def seeded(kind: type[ModuleT], *sizes: int, bound: float, generator: torch.Generator) -> ModuleT:
+    """Build a stock torch layer with U(-bound, bound) weights, leaving the global generator be."""
+    layer = kind(*sizes, device="meta", dtype=DTYPE).to_empty(device="cpu")
+    for parameter in layer.parameters():
+        nn.init.uniform_(parameter, -bound, bound, generator=generator)
+    return layer
+
+
+def linear(n_in: int, n_out: int, generator: torch.Generator) -> nn.Linear:
+    return seeded(nn.Linear, n_in, n_out, bound=n_in**-0.5, generator=generator)
+
+
+def check_size(n_parameters: int, remedy: str) -> None:
+    check_limit("The network's number of parameters", n_parameters, MAX_PARAMETERS, remedy)

@@ -1,0 +1,192 @@
+"""The networks for tables: column embeddings under an MLP or a Transformer."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from sknumembed._networks.base import DTYPE, Network, check_size
+from sknumembed._networks.columns import ColumnEmbedder, ColumnSpec, Embedded
+from sknumembed.layers._common import uniform_parameter
+
+ACTIVATIONS = {
+    "relu": torch.relu_,
+    "silu": functional.silu,
+    "gelu": functional.gelu,
+    "tanh": torch.tanh,
+}
+
+
+@dataclass
+class TableSpec:
+    """Everything needed to build a table network."""
+
+    columns: ColumnSpec
+    backbone: str
+    hidden_layer_sizes: list[int]
+    activation: str
+    dropout: float
+    n_members: int
+    n_outputs: int
+
+    @property
+    def values_per_row(self) -> int:
+        """About how many activations one row gives in one member."""
+        if self.backbone == "mlp":
+            waves = 48 * len(self.columns.embedded) * (self.columns.embedding == "periodic")
+            return self.columns.width + waves + sum(self.hidden_layer_sizes) + self.n_outputs
+        n_tokens = len(self.token_columns) + 1
+        per_token = [8 * self.columns.embed_dim + h + 4 * n_tokens for h in self.hidden_layer_sizes]
+        return self.columns.width + n_tokens * sum(per_token)
+
+    @property
+    def token_columns(self) -> list[int]:
+        return sorted({*self.columns.direct, *self.columns.embedded, *self.columns.categorical})
+
+
+class MemberLinear(nn.Module):
+    """One linear layer for each member: (members, n_in, rows) to (members, n_out, rows)."""
+
+    def __init__(self, n_members: int, n_in: int, n_out: int, generator: torch.Generator) -> None:
+        super().__init__()
+        self.weight = uniform_parameter((n_members, n_out, n_in), n_in**-0.5, generator, DTYPE)
+        self.bias = uniform_parameter((n_members, n_out, 1), n_in**-0.5, generator, DTYPE)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return torch.bmm(self.weight, x).add_(self.bias)
+
+
+class TableNetwork(Network):
+    """Maps scaled features of shape (rows, columns) to the members' mean output."""
+
+    spec: TableSpec
+
+    def __init__(self, spec: TableSpec, generator: torch.Generator, n_backbone_weights: int):
+        check_size(
+            spec.n_members * (spec.columns.n_parameters + n_backbone_weights),
+            "Lower hidden_layer_sizes, embed_dim, n_estimators or n_bins.",
+        )
+        super().__init__(spec, spec.n_members, [1.0], generator)
+        self.columns = ColumnEmbedder(spec.columns, spec.n_members, generator)
+
+    def backbone(self, embedded: Embedded) -> Tensor:
+        """Return (members, outputs, rows)."""
+        raise NotImplementedError
+
+    def forward(self, features: Tensor) -> Tensor:
+        return self.backbone(self.embed(features)).double().mean(0).T * self.mix
+
+    def embed(self, features: Tensor) -> Embedded:
+        embedded: Embedded = self.columns(self.columns.prepare(features).unsqueeze(0))
+        return embedded
+
+    def paths(self, *inputs: Tensor) -> Tensor:
+        prepared = inputs[0].unflatten(0, (self.n_members, -1)).transpose(1, 2).contiguous()
+        outputs = self.backbone(self.columns(prepared))
+        return outputs.transpose(1, 2).reshape(-1, 1, self.spec.n_outputs)
+
+    def member_views(self) -> Iterator[tuple[Tensor, int]]:
+        for name, parameter in self.named_parameters():
+            if name == "columns.categories.weight":
+                yield parameter.data.unflatten(0, (-1, self.n_members)), 1
+            else:
+                yield parameter.data.view(self.n_members, -1), 0
+
+    def activate(self, x: Tensor) -> Tensor:
+        # One mask serves all members: they see different rows, and masks are slow to draw.
+        return self.dropout(ACTIVATIONS[self.spec.activation](x), self.spec.dropout, x.shape[1:])
+
+
+class TableMLP(TableNetwork):
+    """Joins the embeddings and passes them through an MLP."""
+
+    def __init__(self, spec: TableSpec, generator: torch.Generator) -> None:
+        sizes = list(pairwise([spec.columns.width, *spec.hidden_layer_sizes, spec.n_outputs]))
+        super().__init__(spec, generator, sum(n_in * n_out for n_in, n_out in sizes))
+        self.layers = nn.ModuleList(MemberLinear(spec.n_members, *s, generator) for s in sizes)
+
+    def backbone(self, embedded: Embedded) -> Tensor:
+        first, *later = self.layers
+        x: Tensor = first(embedded.joined())
+        for layer in later:
+            x = layer(self.activate(x))
+        return x
+
+
+class TableTransformer(TableNetwork):
+    """Makes a token of each column, and reads the output from one extra token."""
+
+    owners: Tensor
+
+    def __init__(self, spec: TableSpec, generator: torch.Generator) -> None:
+        columns, n, dim = spec.columns, spec.n_members, spec.columns.embed_dim
+        n_tokens = len(spec.token_columns) + 1
+        per_block = [4 * dim + 2 * size for size in spec.hidden_layer_sizes]
+        super().__init__(spec, generator, dim * (3 * n_tokens + sum(per_block) + spec.n_outputs))
+
+        def vectors(count: int) -> nn.Parameter:
+            return uniform_parameter((n, count, dim, 1), dim**-0.5, generator, DTYPE)
+
+        self.token_bias = vectors(n_tokens)
+        self.value_vectors = vectors(len(columns.direct))
+        self.missing_vectors = vectors(len(columns.flagged))
+        token_of = {column: token for token, column in enumerate(spec.token_columns, start=1)}
+        sources = columns.direct + columns.embedded + columns.categorical + columns.flagged
+        self.register_buffer("owners", torch.tensor([token_of[c] for c in sources]), False)
+        self.blocks = nn.ModuleList(
+            nn.ModuleDict(
+                {
+                    "attend": MemberLinear(n, dim, 3 * dim, generator),
+                    "merge": MemberLinear(n, dim, dim, generator),
+                    "widen": MemberLinear(n, dim, size, generator),
+                    "narrow": MemberLinear(n, size, dim, generator),
+                }
+            )
+            for size in spec.hidden_layer_sizes
+        )
+        self.head = MemberLinear(n, dim, spec.n_outputs, generator)
+
+    def backbone(self, embedded: Embedded) -> Tensor:
+        parts = [
+            embedded.direct.unsqueeze(2) * self.value_vectors,
+            embedded.numeric,
+            embedded.categorical,
+            embedded.flags.unsqueeze(2) * self.missing_vectors,
+        ]
+        vectors = torch.cat([part for part in parts if part.shape[1]], dim=1)
+        n_tokens, n_rows = self.token_bias.shape[1], vectors.shape[-1]
+        owners = self.owners.view(1, -1, 1, 1).expand_as(vectors)
+        tokens = self.token_bias.expand(-1, -1, -1, n_rows).scatter_add(1, owners, vectors)
+        x = tokens.permute(0, 2, 3, 1).flatten(2)  # (members, embed_dim, rows * tokens)
+        for number, block in enumerate(self.blocks, start=1):
+            attend, merge, widen, narrow = block.children()
+            # Only the extra token is read in the end, so the last block updates it alone.
+            kept = slice(1 if number == len(self.blocks) else None)
+            attended = _attention(attend(_normalize(x)).unflatten(2, (-1, n_tokens)), kept)
+            x = x.unflatten(2, (-1, n_tokens))[..., kept].flatten(2) + merge(attended)
+            x = x + narrow(self.activate(widen(_normalize(x))))
+        output: Tensor = self.head(x)
+        return output
+
+
+def _normalize(x: Tensor) -> Tensor:
+    # The 1 keeps small tokens as they are: a token's length carries its column's value.
+    return x * torch.rsqrt(x.square().mean(1, keepdim=True) + 1)
+
+
+def _attention(projected: Tensor, kept: slice) -> Tensor:
+    """Map (members, 3 * embed_dim, rows, tokens) to (members, embed_dim, rows * kept tokens)."""
+    n_members, dim = projected.shape[0], projected.shape[1] // 3
+    heads = projected.unflatten(1, (3, math.gcd(dim, 2), -1)).permute(1, 0, 2, 4, 3, 5)
+    query, key, value = heads  # each (members, heads, rows, head size, tokens)
+    scores = query[..., kept].transpose(-1, -2) @ key * query.shape[-2] ** -0.5
+    attended: Tensor = value @ scores.softmax(-1).transpose(-1, -2)
+    return attended.transpose(2, 3).reshape(n_members, dim, -1)
+
+
+def build_table_network(spec: TableSpec, generator: torch.Generator) -> TableNetwork:
+    return (TableMLP if spec.backbone == "mlp" else TableTransformer)(spec, generator)

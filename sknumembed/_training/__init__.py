@@ -1,0 +1,1 @@
+"""The one training core, on skorch, that every estimator uses."""

@@ -1,0 +1,99 @@
+"""Set up a skorch net for one training run, run it, and let go of the data."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from skorch.history import History
+
+from sknumembed._batches.base import Batches, Rows
+from sknumembed._networks.base import Network
+from sknumembed._training.callbacks import Progress, TrainingMonitor, Validation
+from sknumembed._training.losses import Loss, PathLosses
+from sknumembed._training.net import EmbeddingNet
+from sknumembed._training.optimizers import OptimizerSettings, inherit_state, state_by_name
+from sknumembed._training.schedules import Schedule
+
+
+@dataclass
+class Plan:
+    """One training run, with every "auto" resolved."""
+
+    losses: list[Loss]
+    n_classes: int | None
+    optimizer: OptimizerSettings
+    lr_schedule: str = "cosine"
+    batch_size: int = 1
+    max_epochs: int = 1
+    patience: int | None = None  # None keeps the last epoch, not the best
+    is_streaming: bool = False
+    callbacks: Sequence[Any] = field(default_factory=list)
+    device: Any = "cpu"
+    verbose: bool = False
+
+
+def make_net(network: Network, plan: Plan, epochs: Sequence[dict[str, Any]]) -> EmbeddingNet:
+    """Return an initialised net whose history starts with `epochs`."""
+    net = EmbeddingNet(
+        network,
+        criterion=PathLosses(plan.losses),
+        settings=plan.optimizer,
+        schedule=Schedule(plan.lr_schedule, None),
+        n_classes=plan.n_classes,
+        lr=plan.optimizer.learning_rate,
+        batch_size=plan.batch_size,
+        max_epochs=plan.max_epochs,
+        iterator_train=Batches,
+        iterator_valid=Batches,
+        train_split=None,
+        callbacks=list(plan.callbacks),
+        device=plan.device,
+        verbose=int(plan.verbose),
+    ).initialize()
+    net.history = History(list(epochs))
+    return net
+
+
+def train(
+    network: Network,
+    rows: Rows,
+    validation_rows: Rows | None,
+    plan: Plan,
+    rng: np.random.Generator,
+    earlier: EmbeddingNet | None = None,
+) -> tuple[EmbeddingNet, np.ndarray]:
+    """Train `network` in place and leave it on the CPU; return the net and the epochs kept."""
+    net = make_net(network, plan, earlier.history if earlier else [])
+    n_steps = plan.max_epochs * -(-len(rows) // plan.batch_size)
+    if not plan.is_streaming:
+        net.schedule.n_steps = n_steps
+    elif earlier is not None:
+        net.schedule.step = sum(epoch["train_batch_count"] for epoch in earlier.history)
+        if earlier.settings.name == plan.optimizer.name:
+            states = state_by_name(earlier.module_, earlier.optimizers())
+            inherit_state(network, net.optimizers(), states)
+
+    validation, progress = Validation(plan.losses[0], plan.patience), Progress(n_steps)
+    own: list[tuple[str, Any]] = [("training_monitor", TrainingMonitor())]
+    own += [("validation", validation)] if validation_rows is not None else []
+    own += [("progress", progress)] if plan.verbose else []
+    others = net.callbacks_
+    net.callbacks_ = own + others
+    net.iterator_train__rng = rng
+    try:
+        net.partial_fit((rows, validation_rows))
+    finally:
+        progress.close()
+
+    net.callbacks_ = others  # ours hold validation rows and copies of the weights
+    net.device = "cpu"
+    network.cpu().eval()
+    for optimizer in net.optimizers():
+        states = optimizer.state.items() if plan.is_streaming else []
+        kept = {weight: {key: t.cpu() for key, t in state.items()} for weight, state in states}
+        optimizer.state.clear()
+        optimizer.state.update(kept)
+    if validation_rows is None:
+        return net, np.full(network.n_members, len(net.history))
+    return net, validation.best_epochs.numpy()

@@ -1,0 +1,47 @@
+"""Decide, from each member's own training rows, how freely each piecewise-linear step may move.
+
+Steps start small, which keeps an embedding smooth. Where the target differs between two
+neighbouring edges by more than chance explains, the step between them gets a large scale.
+"""
+
+import numpy as np
+import torch
+from torch.nn import functional
+
+from sknumembed._batches.base import Rows
+from sknumembed._networks.columns import ColumnEmbedder, MemberPiecewise
+
+_JUMP_SCALE = 0.4
+# A step starts to gain scale at this chi-squared for each target, and has all of it at twice this.
+_CHI_SQUARED = 4.0
+_MAX_ROWS, _MAX_VALUES = 100_000, 8_000_000
+
+
+def set_step_scales(columns: ColumnEmbedder, data: Rows, n_classes: int | None) -> None:
+    layer = columns.numeric
+    if not isinstance(layer, MemberPiecewise):
+        return
+    n_members, n_columns, _, n_edges = layer.step_scale.shape
+    width = n_classes or data.targets.shape[1]
+    n_sampled = min(_MAX_ROWS, _MAX_VALUES // max(n_members * (width + 1), n_columns))
+    sample = np.arange(0, len(data.targets), 1 + len(data.targets) // max(1, n_sampled))
+    targets = torch.from_numpy(data.targets[sample])
+    targets = (functional.one_hot(targets, n_classes) if n_classes else targets).float()
+    in_training = torch.from_numpy(np.stack([np.isin(sample, rows) for rows in data.rows], axis=1))
+    # For each row and member: 1 and the targets, or zeros if the member holds that row out.
+    tallies = in_training.unsqueeze(2) * functional.pad(targets, (1, 0), value=1).unsqueeze(1)
+    chosen = slice(columns.sizes[0], columns.sizes[0] + n_columns)
+    blocks = data.source.in_blocks(sample[None])
+    nearest = torch.cat([data.source.gather(b[0])[0][:, chosen].round().int() for b in blocks])
+    variance = targets.var(0, correction=0).sum().clamp(min=1e-12)
+
+    for column, edges in enumerate(layer.edges):
+        sums = tallies.new_zeros(n_edges, n_members, width + 1)
+        sums.index_add_(0, nearest[:, column].long(), tallies)
+        counts = sums[..., 0] + 1e-9
+        jumps = (sums[..., 1:] / counts.unsqueeze(2)).diff(dim=0).square().sum(2)
+        chi_squared = jumps / variance / (1 / counts[1:] + 1 / counts[:-1])
+        is_step = edges.diff() > 0
+        scale = is_step.sum() ** -0.5 + _JUMP_SCALE * (chi_squared / _CHI_SQUARED - 1).clamp(0, 1)
+        layer.step_scale[:, column, 0, 1:] = scale.T * is_step
+        layer.edge_share[column, 0] = counts.sum(1) / counts.sum()

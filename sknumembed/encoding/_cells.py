@@ -1,0 +1,82 @@
+"""What a single Python value means: missing, a category, or something we cannot use."""
+
+import datetime as dt
+import enum
+import unicodedata
+from collections.abc import Collection
+from decimal import Decimal
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from sknumembed.encoding._parsing import parse_number, to_seconds
+
+
+def is_missing(value: Any) -> bool:
+    """Tell whether `value` is None, NaN, NaT or pandas' NA."""
+    if value is None or value is np.ma.masked:
+        return True
+    if isinstance(value, str | Collection):
+        return False
+    try:
+        return bool(value != value)
+    except TypeError:  # pandas' NA has no truth value
+        return True
+
+
+def clean_text(text: str) -> str:
+    """Remove what a reader cannot see: stray spaces, byte-order marks, Unicode variants."""
+    if not text.isascii():
+        text = unicodedata.normalize("NFC", text.replace("\ufeff", "").replace("\u200b", ""))
+    return " ".join(text.split())
+
+
+def clean_cell(value: Any) -> Any:
+    """Reduce a cell to None, text, a bool, a number, a date, a time or a duration."""
+    if isinstance(value, enum.Enum):
+        value = value.value
+    if isinstance(value, bytes):
+        value = value.decode(errors="backslashreplace")
+    if isinstance(value, str):
+        text = clean_text(value)
+        # numpy spells a missing value "nan" when it turns a mixed table into strings.
+        return None if text in ("", "nan") else str(text)
+    if is_missing(value):
+        return None
+    if isinstance(value, dt.date | dt.time | dt.timedelta | np.datetime64 | np.timedelta64):
+        return value
+    if isinstance(value, bool | np.bool_):
+        return bool(value)
+    if isinstance(value, int | np.integer):
+        return int(value)
+    if isinstance(value, Real | Decimal):
+        return float(value)
+    if isinstance(value, complex | np.complexfloating):
+        raise ValueError("Complex data not supported; split it into real and imaginary columns")
+    if isinstance(value, Collection) or " at 0x" in str(value):
+        raise TypeError("each argument must be a string, a number or a date; flatten or drop it")
+    return str(value)  # intervals, periods, UUIDs
+
+
+def level_key(cell: Any) -> str | None:
+    """Name a clean cell as a category, so that 3, 3.0 and "3" are one level."""
+    if cell is None:
+        return None
+    if isinstance(cell, float) and cell.is_integer():
+        return str(int(cell))
+    if isinstance(cell, dt.date | np.datetime64):
+        instant = np.datetime64(round(to_seconds(cell) * 1e6), "us")
+        return str(np.datetime_as_string(instant, unit="auto"))
+    return str(cell)
+
+
+def loose_key(key: str | None) -> str | None:
+    """Fold a level's spelling, for matches that count only where they are unique."""
+    if key is None:
+        return None
+    number = parse_number(key)
+    if number is not None and abs(number) < 2**53:
+        return level_key(number)
+    folded = unicodedata.normalize("NFKC", key).casefold()
+    return {"true": "1", "false": "0"}.get(folded, folded)

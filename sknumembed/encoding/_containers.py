@@ -1,0 +1,208 @@
+"""Read any 2-D container (array, list, sparse matrix, dataframe) column by column."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import narwhals.stable.v2 as nw
+import numpy as np
+from scipy import sparse
+
+from sknumembed._limits import MAX_COLUMNS, check_limit
+from sknumembed.encoding._cells import clean_cell
+from sknumembed.encoding._parsing import array_to_seconds
+
+_ARRAY_KINDS = {"b": "boolean", "i": "numeric", "u": "numeric", "f": "numeric"}
+_TIME_KINDS = {"M": "datetime", "m": "timedelta"}
+_INFINITE = "infinite values cannot be learnt; replace them with NaN or a finite number"
+
+
+@dataclass
+class Column:
+    """One column, either as an array of quantities or as codes into its distinct cells."""
+
+    name: str | int
+    row_numbers: Any
+    values: np.ndarray
+    kind: str = "cells"
+    cells: list[Any] | None = None
+    is_category: bool = False
+
+    def complaint(self, row: int, value: Any, problem: str) -> str:
+        """Word an error so that it names the column, the row and the value."""
+        return (
+            f"Column {self.name!r} holds {value!r:.60} in row {self.row_numbers[row]}: {problem}."
+        )
+
+    def first_row_of(self, code: int) -> int:
+        return int(np.argmax(self.values == code))
+
+    def factorized(self) -> tuple[np.ndarray, list[Any]]:
+        """Return each row's index into the distinct cells, and those cells."""
+        if self.cells is not None:
+            return self.values, self.cells
+        distinct, codes = np.unique(self.values, return_inverse=True)
+        cells = [clean_cell(value) for value in distinct.tolist()]
+        if self.kind == "datetime":
+            cells = [c if c is None else np.datetime64(round(c * 1e6), "us") for c in cells]
+        return codes, cells
+
+
+class Table:
+    """A uniform view of the user's `X` that copies nothing until asked."""
+
+    def __init__(self, data: Any, row_numbers: Any = None) -> None:
+        self.data = data
+        self.n_rows, self.n_columns = data.shape
+        self.row_numbers = range(self.n_rows) if row_numbers is None else row_numbers
+        self.is_frame = isinstance(data, nw.DataFrame)
+        self.is_sparse = sparse.issparse(data)
+
+    @classmethod
+    def read(cls, X: Any) -> "Table":
+        """Wrap `X`, refusing anything that is not a table with rows and columns."""
+        data = as_frame_or_array(X)
+        check_not_empty(data.shape)
+        if len(data.shape) != 2:
+            raise ValueError(
+                f"Expected a 2D table, got an input of shape {data.shape}. Reshape your data: "
+                "X.reshape(-1, 1) for a single column, X.reshape(1, -1) for a single row."
+            )
+        check_limit("The number of columns", data.shape[1], MAX_COLUMNS, "Select fewer columns.")
+        if sparse.issparse(data):
+            data = sparse.csr_array(data)
+            if not data.has_canonical_format:
+                data = data.copy()
+                data.sum_duplicates()
+        return cls(data)
+
+    @cached_property
+    def names(self) -> list[Any]:
+        return self.data.columns if self.is_frame else list(range(self.n_columns))
+
+    @cached_property
+    def _dtypes(self) -> list[Any]:
+        return self.data.schema.dtypes()
+
+    def take(self, rows: np.ndarray) -> "Table":
+        return Table(self.data[rows], rows)
+
+    def chunks(self, size: int) -> Iterator["Table"]:
+        if self.n_rows <= size:
+            yield self
+            return
+        for start in range(0, self.n_rows, size):
+            yield Table(self.data[start : start + size], range(start, start + size))
+
+    def plain_kind(self) -> str | None:
+        """Return "numeric" or "boolean" if `X` is one array of that kind, dense or sparse."""
+        return None if self.is_frame else _ARRAY_KINDS.get(self.data.dtype.kind)
+
+    def plain_matrix(self) -> Any:
+        """Return such an array as it is, once it is known to hold no infinity."""
+        values = self.data.data if self.is_sparse else self.data
+        if values.dtype.kind == "f" and values.size:
+            extremes = np.fmin.reduce(values, axis=None), np.fmax.reduce(values, axis=None)
+            if np.isinf(extremes).any():
+                for index in range(self.n_columns):
+                    self.column(index)  # raises at the column concerned
+        return self.data
+
+    def column(self, index: int) -> Column:
+        name = self.names[index]
+        if self.is_frame:
+            return _read_series(self.data.get_column(name), self._dtypes[index], self.row_numbers)
+        values = self.data[:, [index]].toarray()[:, 0] if self.is_sparse else self.data[:, index]
+        return _read_array(values, name, self.row_numbers)
+
+
+def as_frame_or_array(X: Any) -> Any:
+    """Return a narwhals frame, a sparse matrix or a numpy array of any shape."""
+    if sparse.issparse(X):
+        return X
+    if nw.dependencies.is_into_dataframe(X):
+        return nw.from_native(X, eager_only=True)
+    if hasattr(X, "collect"):
+        raise TypeError("X is a lazy frame. Pass X.collect().")
+    if hasattr(X, "detach"):  # a torch tensor
+        X = X.detach().cpu()
+        return (X.double() if X.is_floating_point() else X).numpy()
+    if isinstance(X, np.ma.MaskedArray):
+        return np.where(np.ma.getmaskarray(X), None, X.data.astype(object))  # type: ignore[call-overload]
+    try:
+        array = np.asarray(X)
+    except ValueError as error:
+        raise ValueError(
+            "The rows of X differ in length or hold nested values. Give every row one plain "
+            "value for each column, with None where one is missing."
+        ) from error
+    if array.dtype.kind in "US" and not isinstance(X, np.ndarray):
+        return np.asarray(X, dtype=object)  # keep numbers and None as they were
+    return array
+
+
+def check_not_empty(shape: tuple[int, ...]) -> None:
+    """Refuse an input without rows or columns, in scikit-learn's words."""
+    for size, unit in zip(shape, ("sample", "feature"), strict=False):
+        if size == 0:
+            raise ValueError(
+                f"Found input with 0 {unit}(s) (shape={shape}) while a minimum of 1 is required."
+            )
+
+
+def _read_array(values: np.ndarray, name: Any, row_numbers: Any) -> Column:
+    kind = values.dtype.kind
+    if kind in _TIME_KINDS:
+        return Column(name, row_numbers, array_to_seconds(values), _TIME_KINDS[kind])
+    if kind not in _ARRAY_KINDS:
+        return _read_cells(*_factorize(values.tolist()), name, row_numbers)
+    column = Column(name, row_numbers, values, _ARRAY_KINDS[kind])
+    if kind == "f" and (infinite := np.isinf(values)).any():
+        row = int(infinite.argmax())
+        raise ValueError(column.complaint(row, float(values[row]), _INFINITE))
+    return column
+
+
+def _read_series(series: nw.Series, dtype: Any, row_numbers: Any) -> Column:
+    name, native = series.name, series.to_native()
+    if dtype == nw.Datetime and dtype.time_zone:
+        series = series.dt.convert_time_zone("UTC").dt.replace_time_zone(None)
+    if dtype.is_float() or dtype.is_integer() or dtype in (nw.Boolean, nw.Datetime, nw.Duration):
+        values = series.to_numpy()
+        # Nulls turn integers into floats, which would merge large identifiers.
+        if not (dtype.is_integer() and values.dtype.kind == "f" and (abs(values) >= 2**53).any()):
+            return _read_array(values, name, row_numbers)
+    is_category = dtype in (nw.Categorical, nw.Enum)
+    if hasattr(native, "factorize") and (is_category or native.dtype.name in ("str", "string")):
+        codes, distinct = native.factorize(use_na_sentinel=False)  # pandas: no Python loop
+        column = _read_cells(codes, distinct.tolist(), name, row_numbers)
+    else:
+        column = _read_cells(*_factorize(series.to_list()), name, row_numbers)
+    column.is_category = is_category
+    return column
+
+
+def _factorize(values: list[Any]) -> tuple[np.ndarray, list[Any]]:
+    """Number the distinct values. True stays apart from 1, which equals it in a dict."""
+    try:
+        keys: list[Any] = list(zip(map(type, values), values, strict=True))
+        index = {key: code for code, key in enumerate(dict.fromkeys(keys))}
+    except TypeError:  # an unhashable cell, which `clean_cell` goes on to name
+        return np.arange(len(values)), values
+    codes = np.fromiter(map(index.__getitem__, keys), np.int64, len(keys))
+    return codes, [value for _, value in index]
+
+
+def _read_cells(codes: np.ndarray, distinct: list[Any], name: Any, row_numbers: Any) -> Column:
+    cells: list[Any] = []
+    column = Column(name, row_numbers, codes, cells=cells)
+    for code, value in enumerate(distinct):
+        try:
+            cells.append(clean_cell(value))
+            if cells[-1] in (np.inf, -np.inf):
+                raise ValueError(_INFINITE)
+        except (TypeError, ValueError) as error:
+            message = column.complaint(column.first_row_of(code), value, str(error))
+            raise type(error)(message) from None
+    return column

@@ -1,0 +1,238 @@
+"""Read strings, token lists and id matrices, in any container, as sequences of symbols."""
+
+import warnings
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Set
+from dataclasses import dataclass
+from itertools import count, islice
+from numbers import Real
+from typing import Any
+
+import narwhals.stable.v2 as nw
+import numpy as np
+from scipy import sparse
+
+from sknumembed.encoding._cells import is_missing
+from sknumembed.encoding._containers import as_frame_or_array, check_not_empty
+from sknumembed.encoding._ragged import Ragged
+from sknumembed.encoding._tokenizer import normalize, split_characters, split_words
+
+Analyzer = str | Callable[[str], Iterable[Any]]
+Symbol = str | int | float
+
+# Text is cut before it is split, generously enough that `max_length` tokens remain.
+_CHARACTERS_PER_TOKEN = 100
+
+
+@dataclass
+class Documents:
+    """Each row of `codes` lists indices into `symbols`, which is sorted."""
+
+    codes: Ragged
+    symbols: list[Any]
+    kind: str | None  # "text", "ids", or None if every row is empty
+
+
+class Corpus:
+    """A uniform view of the user's `X`: a 2-D array, or a sequence with one item for each row."""
+
+    def __init__(self, rows: Any, is_matrix: bool, row_numbers: Any = None) -> None:
+        self.rows = rows
+        self.is_matrix = is_matrix
+        self.n_rows = len(rows)
+        self.row_numbers = range(self.n_rows) if row_numbers is None else row_numbers
+
+    @classmethod
+    def read(cls, X: Any) -> "Corpus":
+        if isinstance(X, str | bytes):
+            raise ValueError(
+                f"X is a single string, {X!r:.40}. Pass a list of documents, such as [text]."
+            )
+        if sparse.issparse(X):
+            raise TypeError(
+                "X is a sparse matrix, which has lost the order of its tokens. Pass the text or "
+                "the token ids themselves, with no vectoriser in front."
+            )
+        if isinstance(X, list | tuple):
+            check_not_empty((len(X),))
+            return cls(X, is_matrix=False)
+        if nw.dependencies.is_into_series(X):
+            return cls.read(nw.from_native(X, series_only=True).to_list())
+        if hasattr(X, "to_pylist") and not hasattr(X, "shape"):  # a pyarrow array
+            return cls.read(X.to_pylist())
+        data = as_frame_or_array(X)
+        check_not_empty(data.shape)
+        if isinstance(data, nw.DataFrame):
+            single = data.shape[1] == 1
+            data = _objects(data[:, 0].to_list())[:, None] if single else data.to_numpy()
+        if data.ndim not in (1, 2):
+            raise ValueError(
+                f"X must be a list, a 1D or a 2D array of documents, got {type(X).__name__} with "
+                f"{data.ndim} dimensions."
+            )
+        return cls(data, is_matrix=data.ndim == 2)
+
+    def take(self, rows: np.ndarray) -> "Corpus":
+        taken = self.rows[rows] if self.is_matrix else [self.rows[row] for row in rows]
+        return Corpus(taken, self.is_matrix, rows)
+
+    def chunks(self, size: int) -> Iterator["Corpus"]:
+        for start in range(0, self.n_rows, size):
+            yield Corpus(
+                self.rows[start : start + size], self.is_matrix, range(start, start + size)
+            )
+
+    def documents(
+        self, analyzer: Analyzer, lowercase: bool, max_length: int, padding_idx: int | None
+    ) -> Documents:
+        """Tokenise the rows, drop padding, and keep the first `max_length` symbols of each."""
+        rows = self.rows
+        if self.is_matrix and rows.dtype.kind in "biuf":
+            distinct, inverse = np.unique(rows, return_inverse=True)
+            codes = Ragged(inverse.ravel(), np.arange(0, rows.size + 1, rows.shape[1]))
+            return self._from_tokens(codes, distinct.tolist(), lowercase, max_length, padding_idx)
+        if self._holds_one_document_per_cell():
+            rows = [row[0] for row in rows]
+        rows = [row.decode(errors="replace") if isinstance(row, bytes) else row for row in rows]
+        if any(isinstance(row, str) for row in rows):
+            return _from_text(self._texts(rows), analyzer, lowercase, max_length)
+        try:
+            codes, distinct_tokens = _number(self._token_lists(rows))
+        except TypeError as error:
+            raise TypeError(
+                f"Cannot read the tokens of X ({error}). Each argument must be a string or a "
+                "number; flatten nested values."
+            ) from None
+        if self.is_matrix and any(isinstance(t, str) and " " in t.strip() for t in distinct_tokens):
+            raise ValueError(
+                f"X has {self.rows.shape[1]} columns of text. Join them into one column, or pass "
+                "lists if each cell really is one token."
+            )
+        return self._from_tokens(codes, distinct_tokens, lowercase, max_length, padding_idx)
+
+    def _holds_one_document_per_cell(self) -> bool:
+        if not all(
+            isinstance(row, list | tuple | np.ndarray) and len(row) == 1 for row in self.rows
+        ):
+            return False
+        if self.is_matrix:
+            return any(isinstance(row[0], Collection) for row in self.rows)
+        return any(isinstance(row[0], str) and " " in row[0].strip() for row in self.rows)
+
+    def _texts(self, rows: list[Any]) -> Iterator[str]:
+        for number, row in zip(self.row_numbers, rows, strict=False):
+            if not isinstance(row, str) and not is_missing(row):
+                raise TypeError(
+                    f"Row {number} of X holds {row!r:.40} among strings. Make every row a string, "
+                    "or every row a list of tokens."
+                )
+            yield row if isinstance(row, str) else ""
+
+    def _token_lists(self, rows: list[Any]) -> Iterator[Iterable[Any]]:
+        for number, row in zip(self.row_numbers, rows, strict=False):
+            if isinstance(row, Collection) and not isinstance(row, Mapping | Set):
+                yield row.tolist() if hasattr(row, "tolist") else row
+            elif is_missing(row):
+                yield ()
+            else:
+                raise ValueError(
+                    f"Row {number} of X holds {row!r:.40}, which is neither text nor a sequence. "
+                    "Reshape your data: pass [ids] for one sequence, or one list for each row."
+                )
+
+    def _from_tokens(
+        self,
+        codes: Ragged,
+        distinct: list[Any],
+        lowercase: bool,
+        max_length: int,
+        padding_idx: int | None,
+    ) -> Documents:
+        def complaint(code: int, problem: str) -> str:
+            row = np.searchsorted(codes.offsets, np.argmax(codes.values == code), "right") - 1
+            return f"Row {self.row_numbers[row]} of X holds {distinct[code]!r:.40}: {problem}."
+
+        parts = []
+        for code, token in enumerate(distinct):
+            try:
+                symbol = _symbol(token, lowercase)
+            except (TypeError, ValueError) as error:
+                raise type(error)(complaint(code, str(error))) from None
+            parts.append([] if symbol is None or symbol == padding_idx else [symbol])
+        examples = {type(part[0]): code for code, part in enumerate(parts) if part}
+        if str in examples and len(examples) > 1:
+            problem = "other tokens are numbers. Use only strings or only ids"
+            raise TypeError(complaint(examples[str], problem))
+        if float in examples:
+            problem = (
+                "token ids are whole numbers. Each distinct value is taken as its own token; "
+                "for measurements, use NumericEmbedClassifier"
+            )
+            warnings.warn(complaint(examples[float], problem), stacklevel=2)
+        kind = "text" if str in examples else "ids" if examples else None
+        return _assemble(codes, parts, max_length, kind)
+
+
+def _symbol(token: Any, lowercase: bool) -> Symbol | None:
+    if isinstance(token, str):
+        return str(normalize(token, lowercase)) or None
+    if is_missing(token):
+        return None
+    if isinstance(token, int | np.integer | np.bool_):
+        return int(token)
+    if isinstance(token, complex):
+        raise ValueError("Complex data not supported")
+    if not isinstance(token, Real):
+        raise TypeError("each argument must be a string or a number")
+    number = float(token)
+    if np.isinf(number):
+        raise ValueError("an infinite value is not a token id")
+    return int(number) if number.is_integer() else number
+
+
+def _from_text(
+    texts: Iterable[str], analyzer: Analyzer, lowercase: bool, max_length: int
+) -> Documents:
+    if callable(analyzer):
+        codes, distinct = _number(_analyze(analyzer, text, max_length) for text in texts)
+        return _assemble(codes, [[str(token)] for token in distinct], max_length, "text")
+    texts = (text[: _CHARACTERS_PER_TOKEN * max_length] for text in texts)
+    if analyzer == "char":
+        codes, distinct = _number(split_characters(t, lowercase)[:max_length] for t in texts)
+        return _assemble(codes, [[token] for token in distinct], max_length, "text")
+    # Most space-separated runs repeat, so the slow pattern reads each only once.
+    codes, distinct = _number(text.split() for text in texts)
+    return _assemble(codes, [split_words(run, lowercase) for run in distinct], max_length, "text")
+
+
+def _analyze(analyzer: Callable[[str], Any], text: str, max_length: int) -> Iterable[Any]:
+    tokens = analyzer(text) if text else ()
+    if isinstance(tokens, str) or not isinstance(tokens, Iterable):
+        raise TypeError(f"analyzer must return a list of tokens, but returned {tokens!r:.40}.")
+    return islice(tokens, max_length)
+
+
+def _number(rows: Iterable[Iterable[Any]]) -> tuple[Ragged, list[Any]]:
+    """Replace each item by its index among the distinct items, in order of appearance."""
+    index: dict[Any, int] = defaultdict(count().__next__)
+    flat: list[int] = []
+    offsets = [0]
+    for row in rows:
+        flat.extend(map(index.__getitem__, row))
+        offsets.append(len(flat))
+    return Ragged(np.array(flat, dtype=np.int32), np.array(offsets)), list(index)
+
+
+def _assemble(
+    codes: Ragged, parts: list[list[Any]], max_length: int, kind: str | None
+) -> Documents:
+    """Replace each code by the symbols in `parts[code]`."""
+    part_codes, distinct = _number(parts)
+    order = sorted(range(len(distinct)), key=distinct.__getitem__)
+    part_codes.values = np.argsort(order).astype(np.int32)[part_codes.values]
+    codes = codes.expand(part_codes).head(max_length)
+    return Documents(codes, [distinct[i] for i in order], kind if len(codes.values) else None)
+
+
+def _objects(items: list[Any]) -> np.ndarray:
+    return np.fromiter(items, dtype=object, count=len(items))

@@ -1,0 +1,166 @@
+"""Count a document's n-grams and word pieces, and weight them for the n-gram table."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy import sparse
+
+from sknumembed.encoding._ragged import Ragged
+
+# A key is a 48-bit hash: an n-gram's length in the top 4 bits (0 for a word piece), then its
+# content. The 16 bits left in a uint64 hold the row, so one plain sort counts a whole block.
+_ROW_BITS, _LENGTH_SHIFT = np.uint64(16), np.uint64(44)
+_BLOCK_ROWS, _BLOCK_TOKENS = 2**16, 400_000
+_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
+MAX_NGRAM_LENGTH = 15
+_PIECE_LENGTH = 4
+_MAX_PIECE_CHARACTERS = 40
+# Pieces and longer n-grams overlap what words and pairs already say, so they count for less.
+_PIECE_WEIGHT, _LONG_WEIGHT = 0.6, 0.7
+
+
+@dataclass
+class NgramIndex:
+    """Maps n-grams to rows of the n-gram table. Row 0 is padding; key `i` has row `i + 1`."""
+
+    ngram_range: tuple[int, int]
+    use_pieces: bool
+    keys: np.ndarray
+    weights: np.ndarray
+
+    @classmethod
+    def empty(cls, ngram_range: tuple[int, int], use_pieces: bool) -> "NgramIndex":
+        low, high = map(int, ngram_range)
+        return cls((low, high), use_pieces, np.empty(0, np.uint64), np.empty(0, np.float32))
+
+    def learn(self, ids: Ragged, pieces: Ragged, codes: Ragged, max_rows: int) -> None:
+        """Append the unseen n-grams of these documents, most frequent first, with idf weights."""
+        keys, frequency = np.empty(0, np.uint64), np.empty(0, np.int64)
+        for block_keys, counts in self._count(ids, pieces, codes):
+            keys = np.concatenate([keys, block_keys])
+            frequency = np.concatenate([frequency, np.diff(counts.indptr)])
+            order = np.argsort(keys, kind="stable")  # merges two sorted runs
+            starts = _run_starts(keys[order])
+            keys, frequency = keys[order][starts], np.add.reduceat(frequency[order], starts)
+        length = keys >> _LENGTH_SHIFT
+        is_short = (length >= 1) & (length <= max(2, self.ngram_range[0]))
+        new = np.flatnonzero((is_short | (frequency > 1)) & (self._rows_of(keys) == 0))
+        new = new[np.argsort(-frequency[new], kind="stable")][: max(0, max_rows - len(self.keys))]
+        idf = np.log((1 + len(ids)) / (1 + frequency[new])) + 1
+        idf *= np.where(is_short[new], 1, np.where(length[new] == 0, _PIECE_WEIGHT, _LONG_WEIGHT))
+        self.keys = np.concatenate([self.keys, keys[new]])
+        self.weights = np.concatenate([self.weights, idf.astype(np.float32)])
+        del self._sorted
+
+    def count(self, ids: Ragged, pieces: Ragged, codes: Ragged) -> sparse.csr_array:
+        """Return the counts, of shape (documents, table rows)."""
+        blocks = []
+        for keys, counts in self._count(ids, pieces, codes):
+            rows = self._rows_of(keys)
+            known = counts[:, np.flatnonzero(rows)].tocsr()
+            entries = known.data, rows[rows > 0][known.indices], known.indptr
+            blocks.append(sparse.csr_array(entries, shape=(known.shape[0], len(self.keys) + 1)))
+        return sparse.vstack(blocks, format="csr")
+
+    def favour_telling(self, counts: sparse.csr_array, labels: np.ndarray, first: int) -> None:
+        """Scale the weights from key `first` on by how unevenly an n-gram falls over the classes.
+
+        This is the naive-Bayes log-count ratio of Wang and Manning 2012, for any number of
+        classes. Documents with a negative label are left out.
+        """
+        rows = np.flatnonzero(labels >= 0)
+        _, classes = np.unique(labels[rows], return_inverse=True)
+        n_classes = classes.max() + 1
+        members = sparse.csr_array(
+            (np.ones(len(rows), np.float32), (classes.astype(np.int32), rows.astype(np.int32))),
+            shape=(n_classes, len(labels)),
+        )
+        present = (np.ones_like(counts.data), counts.indices, counts.indptr)
+        by_class = members @ sparse.csr_array(present, shape=counts.shape)
+        totals = by_class.sum(axis=1)
+        by_class.data *= np.repeat(totals.mean() / np.maximum(totals, 1), np.diff(by_class.indptr))
+        by_class.data = np.log1p(by_class.data)
+        peak = by_class.max(axis=0).toarray().ravel()
+        contrast = np.where(peak > 0, peak - by_class.sum(axis=0) / n_classes, np.log(2) / 2)
+        self.weights[first:] *= (0.1 + contrast[first + 1 :]) ** 0.6
+
+    def weigh(self, counts: sparse.csr_array) -> sparse.csr_array:
+        """Turn counts, in place, into weights of unit length for each document."""
+        for start in range(0, counts.shape[0], 1024):
+            bounds = counts.indptr[start : start + 1025]
+            entries = slice(bounds[0], bounds[-1])
+            values = (1 + np.log(counts.data[entries])) * self.weights[counts.indices[entries] - 1]
+            rows = np.repeat(np.arange(len(bounds) - 1), np.diff(bounds))
+            counts.data[entries] = values / np.sqrt(np.bincount(rows, values**2))[rows]
+        return counts
+
+    def pieces_of(self, symbols: list[str]) -> Ragged:
+        """Return the keys of each symbol's runs of four characters, word boundaries included."""
+        words = [word[:_MAX_PIECE_CHARACTERS] if self.use_pieces else "" for word in symbols]
+        raw = "".join(words).encode("utf-32-le", errors="surrogatepass")
+        characters = Ragged.from_lengths(np.frombuffer(raw, "<u4"), [len(word) for word in words])
+        keys, owners = _hash_runs(characters, _PIECE_LENGTH)
+        return Ragged.from_lengths(keys, np.bincount(owners, minlength=len(words)))
+
+    def _count(
+        self, ids: Ragged, pieces: Ragged, codes: Ragged
+    ) -> Iterator[tuple[np.ndarray, sparse.csc_array]]:
+        """Yield, block by block, the sorted keys and their counts in each document."""
+        low, high = self.ngram_range
+        size = _BLOCK_ROWS, _BLOCK_TOKENS
+        for block, block_codes in zip(ids.blocks(*size), codes.blocks(*size), strict=True):
+            block_pieces = block_codes.expand(pieces)
+            parts = [(block_pieces.values, block_pieces.row_of_values())]
+            for length in range(low, high + 1):
+                keys, rows = _hash_runs(block, length)
+                parts.append((keys | (np.uint64(length) << _LENGTH_SHIFT), rows))
+            pairs = np.concatenate([(k << _ROW_BITS) | rows.view(np.uint64) for k, rows in parts])
+            pairs.sort()
+            starts = _run_starts(pairs)
+            counts = np.diff(starts, append=len(pairs)).astype(np.float32)
+            pairs = pairs[starts]
+            keys, documents = pairs >> _ROW_BITS, pairs.astype(np.uint16).astype(np.int32)
+            starts = _run_starts(keys)
+            entries = counts, documents, np.append(starts, len(keys)).astype(np.int32)
+            yield keys[starts], sparse.csc_array(entries, shape=(len(block), len(starts)))
+
+    def _rows_of(self, keys: np.ndarray) -> np.ndarray:
+        known, rows = self._sorted
+        place = np.searchsorted(known, keys)
+        return np.where(known[place] == keys, rows[place], 0)
+
+    @cached_property
+    def _sorted(self) -> tuple[np.ndarray, np.ndarray]:
+        keys = np.append(self.keys, np.uint64(2**63))  # a sentinel above every key
+        order = np.argsort(keys)
+        return keys[order], (order + 1).astype(np.int32)
+
+
+def _hash_runs(sequences: Ragged, length: int) -> tuple[np.ndarray, np.ndarray]:
+    """Hash each run of `length` values to 44 bits, and say which row it is from.
+
+    A zero marks both ends of a row, so that runs also tell how it starts and stops.
+    """
+    values, lengths = sequences.values.astype(np.uint64), sequences.lengths
+    if length > 1:
+        filled = lengths > 0
+        ends = np.stack([sequences.offsets[:-1][filled], sequences.offsets[1:][filled]], axis=1)
+        values, lengths = np.insert(values, ends.ravel(), 0), lengths + 2 * filled
+    rows = np.repeat(np.arange(len(lengths)), lengths)
+    n_runs = max(0, len(values) - length + 1)
+    keys = np.zeros(n_runs, np.uint64)
+    for shift in range(length):
+        keys += values[shift : shift + n_runs] + np.uint64(1)
+        keys *= _MULTIPLIER
+        keys ^= keys >> np.uint64(29)
+    inside = rows[:n_runs] == rows[length - 1 :]
+    return (keys[inside] * _MULTIPLIER) >> (np.uint64(64) - _LENGTH_SHIFT), rows[:n_runs][inside]
+
+
+def _run_starts(values: np.ndarray) -> np.ndarray:
+    """Index the first of each run of equal values."""
+    is_start = np.ones(len(values), dtype=bool)
+    is_start[1:] = values[1:] != values[:-1]
+    return np.flatnonzero(is_start)

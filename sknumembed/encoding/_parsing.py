@@ -1,0 +1,129 @@
+"""Numbers, dates and durations as people type them."""
+
+import datetime as dt
+import re
+from typing import Any
+
+import numpy as np
+
+MISSING_MARKS = frozenset(
+    ["?", "-", "--", ".", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "nat", "null", "none"]
+)
+
+_PLAIN = re.compile(r"[+-]?(?:(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?|inf|infinity)", re.I | re.A)
+_CURRENCY = r"[$€£¥₹₩₽]"
+_DECORATED = re.compile(rf"([+-]?)({_CURRENCY}?) ?(.*?) ?({_CURRENCY}|%)?")
+_GROUPED = {
+    ".": re.compile(r"[+-]?[1-9]\d{0,2}(?:(?:,\d\d)*[, ']\d{3})+(?:\.\d*)?"),
+    ",": re.compile(r"[+-]?[1-9]\d{0,2}(?:[. ']\d{3})+(?:,\d*)?"),
+}
+
+_MONTHS = "january february march april may june july august september october november december"
+_MONTH_NUMBERS = {
+    spelling: number
+    for number, name in enumerate(_MONTHS.split(), start=1)
+    for spelling in (name, name[:3], name[:4])
+}
+_ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
+_YEAR_FIRST = re.compile(r"(\d{4})([-/.])(\d\d?)(?:\2(\d\d?))?")
+_YEAR_LAST = re.compile(r"(\d\d?)([-/.])(\d\d?)\2(\d{4}|\d\d)")
+_DAY_MONTH = re.compile(r"(?P<d>\d\d?)(?:st|nd|rd|th|\.)?[ -]?(?P<m>[a-z]+)[., -]*(?P<y>\d{2,4})")
+_MONTH_DAY = re.compile(r"(?P<m>[a-z]+)\.? (?P<d>\d\d?)(?:st|nd|rd|th)?,? (?P<y>\d{4})")
+_CLOCK = r"(\d\d?):(\d\d)(?::(\d\d(?:\.\d+)?))?"
+_TIME_OF_DAY = re.compile(rf",?[ t]{_CLOCK} ?([ap]m)? ?(?:z|utc|gmt|([+-])(\d\d):?(\d\d))?$")
+_DURATION = re.compile(rf"(?:(-?\d+) days?,? \+?)?{_CLOCK}")
+_EPOCH = dt.datetime(1970, 1, 1, tzinfo=dt.UTC)
+
+
+def parse_number(text: str) -> float | None:
+    """Read a number written as a program would write it."""
+    return float(text) if _PLAIN.fullmatch(text) else None
+
+
+def parse_amount(text: str, decimal: str) -> tuple[float, str] | None:
+    """Read a number that may have digit groups, a currency or a percent sign, and that unit."""
+    match = _DECORATED.fullmatch(text.replace("\u2212", "-"))
+    if match is None:
+        return None
+    sign, before, digits, after = match.groups(default="")
+    if _GROUPED[decimal].fullmatch(digits):
+        digits = re.sub(rf"[^-+\d{decimal}]", "", digits)
+    elif decimal == "," and "." in digits:
+        return None
+    number = parse_number(sign + digits.replace(decimal, "."))
+    if number is None:
+        return None
+    return (number / 100 if after == "%" else number), before + after
+
+
+def parse_date(text: str, day_first: bool) -> float | None:
+    """Read a date, with or without a time and an offset, as seconds since 1970 UTC."""
+    if _ISO_DATE.match(text):
+        try:
+            return to_seconds(dt.datetime.fromisoformat(text))
+        except ValueError:
+            pass
+    text = text.lower()
+    seconds = 0.0
+    if clock := _TIME_OF_DAY.search(text):
+        text = text[: clock.start()]
+        hour, minute, second, half, sign, zone_hour, zone_minute = clock.groups(default="")
+        hours = int(hour) % 12 + 12 * (half == "pm") if half else int(hour)
+        seconds = hours * 3600 + int(minute) * 60 + float(second or 0)
+        if sign:
+            seconds -= int(f"{sign}1") * (int(zone_hour) * 3600 + int(zone_minute) * 60)
+    fields = _calendar_fields(text, day_first)
+    if fields is None:
+        return None
+    year, month, day = fields
+    if year < 100:
+        year += 1900 if year >= 69 else 2000  # the POSIX pivot
+    try:
+        return to_seconds(dt.date(year, month, day)) + seconds
+    except ValueError:
+        return None
+
+
+def _calendar_fields(text: str, day_first: bool) -> tuple[int, int, int] | None:
+    if match := _YEAR_FIRST.fullmatch(text):
+        if match[2] == "." and not match[4]:
+            return None  # a decimal number
+        return int(match[1]), int(match[3]), int(match[4] or 1)
+    if match := _YEAR_LAST.fullmatch(text):
+        if match[2] != "/" and len(match[4]) == 2 and len(text) < 8:
+            return None  # more likely a version or a code, such as 1.2.10
+        day, month = (match[1], match[3]) if day_first else (match[3], match[1])
+        return int(match[4]), int(month), int(day)
+    match = _DAY_MONTH.fullmatch(text) or _MONTH_DAY.fullmatch(text)
+    if match and match["m"] in _MONTH_NUMBERS:
+        return int(match["y"]), _MONTH_NUMBERS[match["m"]], int(match["d"])
+    return None
+
+
+def parse_duration(text: str) -> float | None:
+    """Read "13:05", "13:05:30" or "2 days 13:05:30" as seconds."""
+    match = _DURATION.fullmatch(text)
+    if match is None:
+        return None
+    days, hours, minutes, seconds = (float(field) for field in match.groups(default="0"))
+    return days * 86400 + hours * 3600 + minutes * 60 + seconds
+
+
+def to_seconds(value: Any) -> float:
+    """Convert one date, time or duration. A date without a zone counts as UTC."""
+    if isinstance(value, np.datetime64 | np.timedelta64):
+        return float(array_to_seconds(np.array([value]))[0])
+    if isinstance(value, dt.time):
+        return value.hour * 3600 + value.minute * 60 + value.second + value.microsecond / 1e6
+    if isinstance(value, dt.date):
+        if not isinstance(value, dt.datetime):
+            value = dt.datetime(value.year, value.month, value.day)
+        value = (value if value.tzinfo else value.replace(tzinfo=dt.UTC)) - _EPOCH
+    return float(value.days * 86400 + value.seconds + value.microseconds / 1e6)
+
+
+def array_to_seconds(values: np.ndarray) -> np.ndarray:
+    """Convert datetime64 or timedelta64 values, with the same rounding for every unit."""
+    whole = values.astype(f"{values.dtype.kind}8[s]")
+    fraction = (values - whole) / np.timedelta64(1, "s")  # NaN where the value is NaT
+    return np.asarray(whole.astype(np.int64) + fraction)

@@ -1,0 +1,175 @@
+"""Columns that hold quantities: numbers, bools, dates and durations, also when typed as text."""
+
+import datetime as dt
+import warnings
+from collections import Counter
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from sknumembed.encoding._containers import Column
+from sknumembed.encoding._parsing import (
+    MISSING_MARKS,
+    parse_amount,
+    parse_date,
+    parse_duration,
+    parse_number,
+    to_seconds,
+)
+
+# A text column holds quantities when this share of its filled rows reads as such.
+_NEARLY_ALL = 0.9
+# Up to this many levels, categories lose nothing, while odd values read as missing would.
+_FEW_LEVELS = 10
+_SAMPLE_SIZE = 200
+
+
+@dataclass
+class Quantity:
+    """How one column's cells become float64 values. Dates and durations become seconds."""
+
+    name: str | int
+    kind: str  # "numeric", "boolean", "datetime", "timedelta", or "empty" if never filled
+    decimal: str | None = None  # None admits only numbers as programs write them
+    unit: str = ""
+    day_first: bool | None = None  # None admits only dates that read the same both ways
+    missing_marks: list[str] = field(default_factory=list)
+
+    def encode(self, column: Column) -> np.ndarray:
+        if self.kind == "empty":
+            return np.full(len(column.values), np.nan)
+        if column.cells is None and len({column.kind, self.kind} - {"boolean", "numeric"}) == 0:
+            return column.values
+        if column.cells is None and column.kind == self.kind:
+            return column.values
+        codes, cells = column.factorized()
+        values = np.full(len(cells), np.nan)
+        marks = set(self.missing_marks)
+        for code, cell in enumerate(cells):
+            if cell is None or (isinstance(cell, str) and cell.casefold() in marks):
+                continue
+            value = self.read(cell) if column.cells is not None else None
+            if value is None or np.isinf(value):
+                problem = (
+                    f"the column was {self.kind} at fit, and this is not such a finite value. "
+                    "Correct it, make it missing, or fit with the column in categorical_features"
+                )
+                raise ValueError(column.complaint(int(np.argmax(codes == code)), cell, problem))
+            values[code] = value
+        return values[codes]
+
+    def read(self, cell: Any) -> float | None:
+        """Return the value of a clean cell, or None if it is not of this column's kind."""
+        if isinstance(cell, str):
+            return self._read_text(cell)
+        if isinstance(cell, dt.date | np.datetime64):
+            return to_seconds(cell) if self.kind == "datetime" else None
+        if isinstance(cell, dt.time | dt.timedelta | np.timedelta64):
+            return to_seconds(cell) if self.kind == "timedelta" else None
+        if self.kind not in ("numeric", "boolean"):
+            return None
+        return float(cell) if abs(cell) <= 1e308 or isinstance(cell, float) else np.inf
+
+    def _read_text(self, text: str) -> float | None:
+        if self.kind == "datetime":
+            value = parse_date(text, bool(self.day_first))
+            if self.day_first is None and value != parse_date(text, True):
+                return None
+            return value
+        if self.kind == "timedelta":
+            return parse_duration(text)
+        if self.kind == "boolean" and text.lower() in ("true", "false"):
+            return float(text.lower() == "true")
+        if self.decimal is None:
+            return parse_number(text)
+        amount = parse_amount(text, self.decimal)
+        return amount[0] if amount and amount[1] in ("", self.unit) else None
+
+
+def infer_quantity(column: Column, counts: np.ndarray) -> Quantity | None:
+    """Decide how to read a column whose rows count `counts` times; None means categories."""
+    if column.cells is None:
+        is_empty = column.values.dtype.kind == "f" and np.isnan(column.values).all()
+        return Quantity(column.name, "empty" if is_empty else column.kind)
+    filled, marked = _tally(column.cells, np.bincount(column.values, counts, len(column.cells)))
+    if not filled:
+        return None if marked else Quantity(column.name, "empty")
+    cells = sorted(filled, key=str)
+    marks = sorted(MISSING_MARKS) if marked else []
+    if all(str(cell).lower() in ("true", "false") for cell in cells):
+        return Quantity(column.name, "boolean", missing_marks=marks)
+
+    readings = _plausible_readings(column.name, cells, filled)
+    if not readings:
+        return None
+    values = [[reading.read(cell) for cell in cells] for reading in readings]
+    shares = [_share(cells, read, filled) for read in values]
+    best = int(np.argmax(shares))  # the first of equals is the strictest
+    if shares[best] < _NEARLY_ALL:
+        return None
+    reading = readings[best]
+    odd = [cell for cell, value in zip(cells, values[best], strict=True) if value is None]
+    if odd:
+        if not all(isinstance(cell, str) for cell in odd):
+            return None
+        few = len(cells) <= _FEW_LEVELS
+        outcome = "it is read as categories" if few else "such values are read as missing"
+        warnings.warn(
+            f"Column {column.name!r} is nearly all {reading.kind} but holds {odd[0]!r}, so "
+            f"{outcome}. Correct the values, or name the column in categorical_features.",
+            stacklevel=2,
+        )
+        if few:
+            return None
+    if reading.decimal is not None or reading.day_first is not None:
+        rivals = [read for read, share in zip(values, shares, strict=True) if share == shares[best]]
+        _warn_if_ambiguous(reading, cells, rivals)
+    return replace(reading, missing_marks=sorted({*marks, *(cell.casefold() for cell in odd)}))
+
+
+def _tally(cells: list[Any], counts: np.ndarray) -> tuple[dict[Any, float], bool]:
+    """Count the filled cells, and tell whether any text only marks a missing value."""
+    filled: dict[Any, float] = {}
+    marked = False
+    for cell, count in zip(cells, counts.tolist(), strict=True):
+        if isinstance(cell, str) and cell.casefold() in MISSING_MARKS:
+            marked = True
+        elif cell is not None:
+            filled[cell] = filled.get(cell, 0) + count
+    return filled, marked
+
+
+def _share(cells: list[Any], values: list[float | None], filled: dict[Any, float]) -> float:
+    weights = np.array([filled[cell] for cell in cells])
+    return float(weights[[value is not None for value in values]].sum() / weights.sum())
+
+
+def _plausible_readings(name: Any, cells: list[Any], filled: dict[Any, float]) -> list[Quantity]:
+    """List the readings that suit a sample of the cells, strictest first."""
+    sample = cells[:: max(1, len(cells) // _SAMPLE_SIZE)]
+    amounts = (parse_amount(c, mark) for c in sample if isinstance(c, str) for mark in ".,")
+    units = Counter(amount[1] for amount in amounts if amount and amount[1])
+    unit = units.most_common(1)[0][0] if units else ""
+    readings = [
+        Quantity(name, "numeric"),
+        Quantity(name, "numeric", decimal=".", unit=unit),
+        Quantity(name, "numeric", decimal=",", unit=unit),
+        Quantity(name, "datetime"),
+        Quantity(name, "datetime", day_first=False),
+        Quantity(name, "datetime", day_first=True),
+        Quantity(name, "timedelta"),
+    ]
+    return [r for r in readings if _share(sample, [r.read(c) for c in sample], filled) >= 0.5]
+
+
+def _warn_if_ambiguous(reading: Quantity, cells: list[Any], rivals: list[list[Any]]) -> None:
+    for cell, *values in zip(cells, *rivals, strict=True):
+        if len(set(values)) > 1:
+            choice = "month first" if reading.kind == "datetime" else "with a decimal point"
+            warnings.warn(
+                f"Column {reading.name!r} holds {cell!r}, which can be read in two ways. It is "
+                f"read {choice}; if that is wrong, convert the column before fitting.",
+                stacklevel=2,
+            )
+            return

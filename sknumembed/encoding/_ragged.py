@@ -1,0 +1,77 @@
+"""Sequences of different lengths, held in one flat array."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+
+
+@dataclass
+class Ragged:
+    """Row `i` is `values[offsets[i]:offsets[i + 1]]`."""
+
+    values: np.ndarray
+    offsets: np.ndarray
+
+    @classmethod
+    def from_lengths(cls, values: np.ndarray, lengths: np.ndarray | list[int]) -> "Ragged":
+        return cls(values, np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)]))
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    @property
+    def lengths(self) -> np.ndarray:
+        return np.diff(self.offsets)
+
+    def row_of_values(self) -> np.ndarray:
+        return np.repeat(np.arange(len(self)), self.lengths)
+
+    def take(self, rows: np.ndarray, max_length: int | None = None) -> "Ragged":
+        starts = self.offsets[rows]
+        lengths = self.offsets[rows + 1] - starts
+        if max_length is not None:
+            lengths = np.minimum(lengths, max_length)
+        taken = Ragged.from_lengths(self.values[:0], lengths)
+        positions = np.repeat(starts - taken.offsets[:-1], lengths)
+        positions += np.arange(len(positions))
+        return Ragged(self.values[positions], taken.offsets)
+
+    def head(self, max_length: int) -> "Ragged":
+        if self.lengths.max(initial=0) <= max_length:
+            return self
+        return self.take(np.arange(len(self)), max_length)
+
+    def keep(self, mask: np.ndarray) -> "Ragged":
+        """Drop the values where `mask` is false."""
+        return Ragged(self.values[mask], np.concatenate([[0], np.cumsum(mask)])[self.offsets])
+
+    def expand(self, parts: "Ragged") -> "Ragged":
+        """Replace each value `v` by row `v` of `parts`."""
+        expanded = parts.take(self.values)
+        return Ragged(expanded.values, expanded.offsets[self.offsets])
+
+    def padded(self, min_width: int = 1) -> np.ndarray:
+        """Return a matrix with zeros behind each row."""
+        lengths = self.lengths
+        matrix = np.zeros((len(self), lengths.max(initial=min_width)), dtype=self.values.dtype)
+        matrix[np.arange(matrix.shape[1]) < lengths[:, None]] = self.values
+        return matrix
+
+    def blocks(self, max_rows: int, max_values: int) -> Iterator["Ragged"]:
+        """Yield consecutive slices within both sizes; a longer row goes alone."""
+        start = 0
+        while start < len(self):
+            fitting = np.searchsorted(self.offsets, self.offsets[start] + max_values, "right") - 1
+            stop = max(start + 1, min(int(fitting), start + max_rows))
+            offsets = self.offsets[start : stop + 1]
+            yield Ragged(self.values[offsets[0] : offsets[-1]], offsets - offsets[0])
+            start = stop
+
+    def ranks(self) -> np.ndarray:
+        """Number the rows so that equal rows tie, whatever order they came in."""
+        raw = self.values.astype(">u4").tobytes()
+        rows = [raw[start:stop] for start, stop in pairwise((4 * self.offsets).tolist())]
+        rank = {row: number for number, row in enumerate(sorted(set(rows)))}
+        return np.array([rank[row] for row in rows])

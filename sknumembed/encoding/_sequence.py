@@ -1,0 +1,166 @@
+"""Turn the user's documents into token ids and weighted n-grams."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from sknumembed._limits import MAX_VOCABULARY, check_limit
+from sknumembed.encoding._documents import Analyzer, Corpus, Documents, Symbol
+from sknumembed.encoding._ngrams import NgramIndex
+from sknumembed.encoding._ragged import Ragged
+
+PADDING, UNKNOWN, FIRST_TOKEN = 0, 1, 2
+
+
+@dataclass
+class Sequences:
+    """Encoded documents: their token ids, and their weights for the rows of the n-gram table."""
+
+    ids: Ragged
+    ngrams: sparse.csr_array | None
+
+    def padded(self, rows: np.ndarray) -> dict[str, np.ndarray]:
+        """Return the network's inputs for `rows`, with zeros behind each."""
+        inputs = {"token_ids": self.ids.take(rows).padded().astype(np.int64)}
+        if self.ngrams is not None:
+            ngram_ids = Ragged(self.ngrams.indices, self.ngrams.indptr).take(rows)
+            weights = Ragged(self.ngrams.data, self.ngrams.indptr).take(rows)
+            inputs["ngram_ids"] = ngram_ids.padded().astype(np.int64)
+            inputs["ngram_weights"] = weights.padded()
+        return inputs
+
+
+@dataclass
+class SequenceEncoder:
+    """What was decided at fit about how documents are read.
+
+    Parameters
+    ----------
+    analyzer, lowercase, max_length, padding_idx
+        As they were given to `sknumembed.TokenSequenceClassifier`.
+    vocabulary : dict
+        Each token's row in the embedding table. Row 0 is padding and row 1 any unknown token.
+    kind : {"text", "ids"} or None
+        What the tokens are.
+    ngrams : object or None
+        The keys and weights of the n-gram table's rows.
+
+    Examples
+    --------
+    >>> from sknumembed import TokenSequenceClassifier
+    >>> clf = TokenSequenceClassifier(max_epochs=1).fit(["good film", "bad film"], [1, 0])
+    >>> clf.encoder_.transform(["A GOOD film", "bad"])["token_ids"]
+    array([[1, 4, 2],
+           [3, 0, 0]])
+    """
+
+    analyzer: Analyzer
+    lowercase: bool
+    max_length: int
+    padding_idx: int | None
+    vocabulary: dict[Symbol, int]
+    kind: str | None = None
+    ngrams: NgramIndex | None = None
+
+    def _read(self, corpus: Corpus) -> Documents:
+        documents = corpus.documents(
+            self.analyzer, self.lowercase, self.max_length, self.padding_idx
+        )
+        if self.kind and documents.kind and documents.kind != self.kind:
+            raise ValueError(
+                f"The model was fitted on {self.kind}, but X holds {documents.kind}, such as "
+                f"{documents.symbols[-1]!r:.40}. Pass X in the form used at fit."
+            )
+        return documents
+
+    def _learn_tokens(self, documents: Documents, min_df: int, max_features: int | None) -> None:
+        """Append the unseen tokens, those in the most documents first."""
+        codes, symbols = documents.codes, documents.symbols
+        entries = np.ones(len(codes.values), bool), codes.values.copy(), codes.offsets.copy()
+        present = sparse.csr_array(entries, shape=(len(codes), len(symbols)))
+        present.sum_duplicates()
+        frequency = np.bincount(present.indices, minlength=len(symbols))
+        order = np.argsort(-frequency, kind="stable")[: np.count_nonzero(frequency >= min_df)]
+        new = [symbols[i] for i in order.tolist() if symbols[i] not in self.vocabulary]
+        if max_features is not None:
+            new = new[: max(0, max_features - len(self.vocabulary))]
+        size = len(self.vocabulary) + len(new)
+        if not size:
+            raise ValueError(
+                f"X gives an empty vocabulary: no token is in min_df={min_df} or more documents. "
+                "Check that X is not empty or all padding, or lower min_df."
+            )
+        check_limit("The size of the vocabulary", size, MAX_VOCABULARY, "Lower max_features.")
+        first = FIRST_TOKEN + len(self.vocabulary)
+        self.vocabulary = self.vocabulary | {token: row for row, token in enumerate(new, first)}
+        self.kind = self.kind or documents.kind
+
+    def _ids(self, documents: Documents) -> Ragged:
+        rows = np.array([self.vocabulary.get(s, UNKNOWN) for s in documents.symbols], np.int32)
+        return Ragged(rows[documents.codes.values], documents.codes.offsets)
+
+    def _learn_ngrams(self, documents: Documents, labels: np.ndarray, max_rows: int) -> Sequences:
+        """Append the unseen n-grams, and encode. Only labels that are not negative are used."""
+        ids = self._ids(documents)
+        if self.ngrams is None:
+            return Sequences(ids, None)
+        n_known = len(self.ngrams.keys)
+        pieces = self.ngrams.pieces_of(documents.symbols)
+        self.ngrams.learn(ids, pieces, documents.codes, max_rows)
+        counts = self.ngrams.count(ids, pieces, documents.codes)
+        self.ngrams.favour_telling(counts, labels, first=n_known)
+        return Sequences(ids, self.ngrams.weigh(counts))
+
+    def _encode(self, corpus: Corpus) -> Sequences:
+        documents = self._read(corpus)
+        ids = self._ids(documents)
+        if self.ngrams is None:
+            return Sequences(ids, None)
+        pieces = self.ngrams.pieces_of(documents.symbols if documents.kind else [])
+        return Sequences(ids, self.ngrams.weigh(self.ngrams.count(ids, pieces, documents.codes)))
+
+    def transform(self, X: Any) -> dict[str, np.ndarray]:
+        """Encode documents as the inputs of the network.
+
+        Parameters
+        ----------
+        X : strings, token lists or ids
+            Documents of the kind seen at fit.
+
+        Returns
+        -------
+        dict of ndarray
+            ``token_ids`` and, with n-grams, ``ngram_ids`` and ``ngram_weights``. Each has one row
+            for each document, filled up with zeros.
+        """
+        corpus = Corpus.read(X)
+        return self._encode(corpus).padded(np.arange(corpus.n_rows))
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the encoder as plain data: what JSON can hold, and numpy arrays."""
+        if callable(self.analyzer):
+            raise ValueError(
+                "A callable analyzer is code, which cannot be stored as data. Apply it yourself "
+                "and fit on the token lists, or keep the model with pickle or joblib."
+            )
+        ngrams = self.ngrams and {
+            "ngram_range": list(self.ngrams.ngram_range),
+            "use_pieces": self.ngrams.use_pieces,
+            "keys": self.ngrams.keys,
+            "weights": self.ngrams.weights,
+        }
+        return {**vars(self), "vocabulary": list(self.vocabulary), "ngrams": ngrams}
+
+    @classmethod
+    def from_dict(cls, state: dict[str, Any]) -> "SequenceEncoder":
+        """Rebuild the encoder that gave `state`. Its arrays may have become lists."""
+        vocabulary = {token: row for row, token in enumerate(state["vocabulary"], FIRST_TOKEN)}
+        ngrams = state["ngrams"] and NgramIndex(
+            tuple(state["ngrams"]["ngram_range"]),
+            state["ngrams"]["use_pieces"],
+            np.asarray(state["ngrams"]["keys"], np.uint64),
+            np.asarray(state["ngrams"]["weights"], np.float32),
+        )
+        return cls(**{**state, "vocabulary": vocabulary, "ngrams": ngrams})

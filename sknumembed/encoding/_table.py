@@ -1,0 +1,139 @@
+"""Turn the user's table into one matrix of numbers and category codes."""
+
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+
+from sknumembed.encoding._categories import Categories
+from sknumembed.encoding._containers import Table
+from sknumembed.encoding._quantities import Quantity, infer_quantity
+
+
+@dataclass
+class TableEncoder:
+    """What was decided at fit about each column of a table.
+
+    Parameters
+    ----------
+    columns : list
+        One record for each column, with its ``name``, its ``kind`` and how it is read.
+    n_codes : int
+        Number of category codes, over all columns.
+
+    Examples
+    --------
+    >>> from sknumembed import NumericEmbedClassifier
+    >>> clf = NumericEmbedClassifier(max_epochs=1).fit([[1.5, "a"], [2.5, "b"]], [0, 1])
+    >>> clf.encoder_.transform([["3.5", "B"], [None, "never seen"]])
+    array([[3.5, 2. ],
+           [nan, 0. ]])
+    """
+
+    columns: list[Quantity | Categories]
+    n_codes: int = 0
+
+    @classmethod
+    def _fit(cls, table: Table, counts: np.ndarray, categorical_features: Any) -> "TableEncoder":
+        declared = _declared_categories(categorical_features, table)
+        if (kind := table.plain_kind()) and not declared.any():
+            return cls([Quantity(name, kind) for name in table.names])
+        if table.is_sparse and declared.any():
+            raise ValueError("categorical_features needs dense input. Pass X.toarray().")
+        by_dtype = isinstance(categorical_features, str)
+        encoder = cls([])
+        for index in range(table.n_columns):
+            column = table.column(index)
+            is_declared = bool(declared[index]) or (by_dtype and column.is_category)
+            if not is_declared and (quantity := infer_quantity(column, counts)):
+                encoder.columns.append(quantity)
+                continue
+            categories = Categories(column.name, unknown_code=encoder.n_codes)
+            encoder.n_codes = categories.learn(
+                column, counts, encoder.n_codes + 1, is_declared or column.is_category
+            )
+            encoder.columns.append(categories)
+        return encoder
+
+    def _extend(self, table: Table, counts: np.ndarray) -> None:
+        """Learn the levels that are new in `table`, and columns filled for the first time."""
+        for index, known in enumerate(self.columns):
+            if isinstance(known, Categories):
+                self.n_codes = known.learn(table.column(index), counts, self.n_codes, True)
+            elif known.kind == "empty":
+                quantity = infer_quantity(table.column(index), counts)
+                if quantity is None:
+                    raise ValueError(
+                        f"Column {known.name!r} was empty when training began and now holds "
+                        "categories. Start again with it named in categorical_features."
+                    )
+                self.columns[index] = quantity
+
+    def _encode(self, table: Table) -> Any:
+        """Return the matrix. A plain array, dense or sparse, is returned without a copy."""
+        if table.plain_kind() and all(c.kind in ("numeric", "boolean") for c in self.columns):
+            return table.plain_matrix()
+        matrix = np.empty((table.n_rows, table.n_columns), order="F")
+        for index, known in enumerate(self.columns):
+            matrix[:, index] = known.encode(table.column(index))
+        return matrix
+
+    def transform(self, X: Any) -> np.ndarray:
+        """Encode a table.
+
+        Parameters
+        ----------
+        X : array-like, sparse matrix or dataframe of shape (n_samples, n_features)
+            The columns seen at fit, in the same order.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_features), float64
+            Numbers as they are, dates and durations in seconds, categories as codes, and NaN
+            for a missing number.
+        """
+        table = Table.read(X)
+        names = [column.name for column in self.columns]
+        named = all(isinstance(name, str) for name in [*names, *table.names])
+        if table.n_columns != len(names) or (named and table.names != names):
+            raise ValueError(f"X has the columns {table.names}, but fit saw {names}.")
+        matrix = self._encode(table)
+        return np.ascontiguousarray(matrix if hasattr(matrix, "flags") else matrix.toarray(), float)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the encoder as data that JSON can hold."""
+        return asdict(self)
+
+    @classmethod
+    def from_dict(cls, state: dict[str, Any]) -> "TableEncoder":
+        """Rebuild the encoder that gave `state`."""
+        columns = [
+            (Categories if column["kind"] == "categorical" else Quantity)(**column)
+            for column in state["columns"]
+        ]
+        return cls(columns, state["n_codes"])
+
+
+def _declared_categories(features: Any, table: Table) -> np.ndarray:
+    """Turn names, positions or a mask into a mask."""
+    mask = np.zeros(table.n_columns, dtype=bool)
+    if features is None or isinstance(features, str):
+        return mask
+    items = list(features)
+    if items and all(isinstance(item, bool | np.bool_) for item in items):
+        if len(items) != table.n_columns:
+            raise ValueError(
+                f"categorical_features as a mask needs {table.n_columns} entries, got {len(items)}."
+            )
+        return np.array(items)
+    for item in items:
+        if isinstance(item, str) and item in table.names:
+            mask[table.names.index(item)] = True
+        elif isinstance(item, int | np.integer) and 0 <= item < table.n_columns:
+            mask[item] = True
+        else:
+            raise ValueError(
+                f"categorical_features holds {item!r}, which is neither the name of a column of X "
+                f"nor a position from 0 to {table.n_columns - 1}."
+            )
+    return mask

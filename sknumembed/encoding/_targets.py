@@ -1,0 +1,156 @@
+"""Check and encode class labels and regression targets."""
+
+import warnings
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from sklearn.exceptions import DataConversionWarning
+
+from sknumembed.encoding._cells import clean_text, is_missing
+
+
+def _read(y: Any, n_rows: int, name: str) -> np.ndarray:
+    if y is None:
+        raise ValueError(f"This estimator requires {name} to be passed, but the target y is None.")
+    values = np.asarray(y)
+    if values.dtype.kind in "US" and isinstance(y, list | tuple):
+        objects = np.asarray(y, dtype=object)  # numpy would spell NaN and numbers as text
+        if not all(isinstance(value, str | bytes) for value in objects.flat):
+            values = objects
+    if values.ndim not in (1, 2) or len(values) != n_rows or not values.size:
+        raise ValueError(
+            f"Found input variables with inconsistent numbers of samples: X has {n_rows} rows, "
+            f"but {name} has shape {values.shape}."
+        )
+    if values.dtype.kind == "c":
+        raise ValueError(f"Complex data not supported in {name}.")
+    if values.dtype.kind == "O":
+        invalid = np.frompyfunc(is_missing, 1, 1)(values).astype(bool)
+    else:
+        invalid = ~np.isfinite(values) if values.dtype.kind in "fMm" else np.zeros(n_rows, bool)
+    if invalid.any():
+        place = tuple(np.argwhere(invalid)[0])
+        raise ValueError(
+            f"{name} has a missing (NaN) or infinite value, {values[place]}, in row {place[0]}. "
+            "Drop such rows, or fill them in."
+        )
+    return values
+
+
+def read_labels(y: Any, n_rows: int, name: str = "y") -> np.ndarray:
+    """Return one class label for each row."""
+    labels = _read(y, n_rows, name)
+    if labels.ndim == 2:
+        if labels.shape[1] != 1:
+            raise ValueError(
+                f"{name} should be a 1d array, got {labels.shape[1]} label columns. For several "
+                "labels, wrap the estimator in sklearn.multioutput.MultiOutputClassifier."
+            )
+        warnings.warn(
+            "A column-vector y was passed when a 1d array was expected. It is used as one column.",
+            DataConversionWarning,
+            stacklevel=2,
+        )
+        labels = labels[:, 0]
+    if labels.dtype.kind == "O" and not all(isinstance(label, str) for label in labels):
+        examples = {type(label): label for label in labels}
+        if not all(isinstance(label, int | float | np.number | np.bool_) for label in labels):
+            raise ValueError(
+                f"Unknown label type: {name} holds {list(examples.values())!r:.80}. Labels must "
+                "be all strings, all whole numbers or all bools."
+            )
+        return read_labels(np.array(labels.tolist()), n_rows, name)
+    if labels.dtype.kind == "f" and (fractional := labels != np.round(labels)).any():
+        row = int(fractional.argmax())
+        raise ValueError(
+            f"Unknown label type: {name} is continuous ({labels[row]} in row {row}). Use a "
+            "regressor such as NumericEmbedRegressor, or bin the values into classes."
+        )
+    return labels
+
+
+def find_classes(labels: np.ndarray) -> np.ndarray:
+    """Return the sorted classes, of which there must be two or more."""
+    classes = np.unique(labels)
+    if len(classes) < 2:
+        raise ValueError(
+            f"The training rows hold only one class, {classes.tolist()[0]!r}. A classifier needs "
+            "two or more, each with a positive weight."
+        )
+    spellings: dict[str, str] = {}
+    for label in classes.tolist():
+        if not isinstance(label, str):
+            break
+        folded = clean_text(label)
+        if not folded:
+            raise ValueError(f"y has a blank, missing label, {label!r}. Drop or fill in such rows.")
+        # Single letters are often codes in which case matters.
+        other = spellings.setdefault(folded.casefold() if len(folded) > 1 else folded, label)
+        if other != label:
+            warnings.warn(
+                f"y holds both {other!r} and {label!r}, which are learnt as two classes. Unify "
+                "them if they differ only in spaces or letter case.",
+                stacklevel=2,
+            )
+            break
+    return classes
+
+
+def encode_labels(labels: np.ndarray, classes: np.ndarray, name: str = "y") -> np.ndarray:
+    """Return each label's index in `classes`."""
+    index = {label: code for code, label in enumerate(classes.tolist())}
+    codes = np.array([index.get(label, -1) for label in labels.tolist()], dtype=np.int64)
+    if (codes < 0).any():
+        row = int(codes.argmin())
+        raise ValueError(
+            f"{name} holds the label {labels.tolist()[row]!r} in row {row}, which is not among the "
+            f"classes being learnt, {classes.tolist()!r:.200}. Drop the row, or fit afresh with "
+            "that class in the training data."
+        )
+    return codes
+
+
+def read_targets(y: Any, n_rows: int, name: str = "y") -> np.ndarray:
+    """Return float64 regression targets, in the shape they came in."""
+    values = _read(y, n_rows, name)
+    try:
+        if values.dtype.kind in "Mm":
+            raise TypeError("dates and durations have no fixed unit")
+        return _read(values.astype(np.float64), n_rows, name)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{name} must hold finite numbers: {error}") from None
+
+
+@dataclass
+class TargetScale:
+    """Standardises each target in float64, so that any unit trains alike."""
+
+    center: np.ndarray
+    spread: np.ndarray
+    is_vector: bool
+
+    @classmethod
+    def fit(
+        cls, y: np.ndarray, weights: np.ndarray, earlier: "TargetScale | None"
+    ) -> "TargetScale":
+        """Fit to `y`, keeping the `earlier` scale of each target that had varied."""
+        targets = y.reshape(len(y), -1)
+        unit = np.maximum(np.abs(targets).max(axis=0), 1e-300)  # squares must not overflow
+        shifted = targets / unit - targets[0] / unit
+        mean = np.average(shifted, axis=0, weights=weights)
+        spread = np.sqrt(np.average((shifted - mean) ** 2, axis=0, weights=weights)) * unit
+        center = targets[0] + mean * unit
+        if earlier is None:
+            return cls(center, spread, y.ndim == 1)
+        keep = earlier.spread > 0
+        center, spread = np.where(keep, [earlier.center, earlier.spread], [center, spread])
+        return cls(center, spread, earlier.is_vector)
+
+    def standardize(self, y: np.ndarray) -> np.ndarray:
+        spread = np.where(self.spread > 0, self.spread, np.inf)
+        return np.asarray((y.reshape(len(y), -1) - self.center) / spread, dtype=np.float32)
+
+    def restore(self, outputs: np.ndarray) -> np.ndarray:
+        targets = outputs * self.spread + self.center
+        return np.asarray(targets[:, 0] if self.is_vector else targets)
