@@ -8,12 +8,17 @@ from sknumembed._version import __version__
 if TYPE_CHECKING:
     from sknumembed._estimators.numeric import NumericEmbedClassifier, NumericEmbedRegressor
     from sknumembed._estimators.sequence import TokenSequenceClassifier
+    from sknumembed._onnx import export_onnx
+    from sknumembed._saving import load_model, save_model
 
 __all__ = [
     "NumericEmbedClassifier",
     "NumericEmbedRegressor",
     "TokenSequenceClassifier",
     "__version__",
+    "export_onnx",
+    "load_model",
+    "save_model",
 ]
 
 # Imported on first use, so that `sknumembed.encoding` works where torch is not installed.
@@ -21,6 +26,9 @@ _HOMES = {
     "NumericEmbedClassifier": "_estimators.numeric",
     "NumericEmbedRegressor": "_estimators.numeric",
     "TokenSequenceClassifier": "_estimators.sequence",
+    "export_onnx": "_onnx",
+    "load_model": "_saving",
+    "save_model": "_saving",
 }
 _SUBMODULES = ("datasets", "encoding", "layers", "plot")
 

@@ -52,6 +52,14 @@ class Rows(torch.utils.data.Dataset):
 
 
 @dataclass
+class Split:
+    """The `X` that a net is fitted on."""
+
+    train: Rows
+    valid: Rows | None
+
+
+@dataclass
 class Batches:
     """A skorch iterator. It shuffles when it has a generator."""
 
@@ -66,7 +74,7 @@ class Batches:
         else:
             batches = data.source.shuffled(data.rows, self.batch_size, self.rng)
         for batch in batches:
-            rows = batch.ravel()
+            rows = batch.flatten()
             inputs = Inputs(data.source.gather(rows), torch.from_numpy(data.weights[rows]))
             yield inputs, torch.from_numpy(data.targets[rows])
 

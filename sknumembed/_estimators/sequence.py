@@ -19,12 +19,14 @@ from sknumembed._networks.sequence import SequenceNetwork, SequenceSpec
 from sknumembed._training.losses import Loss, hinge_loss, log_loss
 from sknumembed._training.ngram_path import max_ngrams, ngram_step, train_on_all_rows
 from sknumembed._training.run import Plan
+from sknumembed._training.token_start import point_tokens_to_classes
 from sknumembed.encoding import SequenceEncoder
 from sknumembed.encoding._documents import Analyzer, Corpus, Symbol
 from sknumembed.encoding._ngrams import NgramIndex
 from sknumembed.encoding._sequence import FIRST_TOKEN
 
 _CHUNK_ROWS = 2048
+_LONG_DOCUMENT = 100
 
 
 class TokenSequenceClassifier(EmbedClassifier):
@@ -168,6 +170,8 @@ class TokenSequenceClassifier(EmbedClassifier):
             except ValueError as error:
                 error.add_note("To pass sequences of another length, pass lists: X.tolist().")
                 raise
+        elif reset and (width := corpus.common_width()):
+            self.n_features_in_ = width
         return corpus
 
     def _learn_input(self, data: Corpus, counts: np.ndarray) -> tuple[Any, Iterable[np.ndarray]]:
@@ -212,6 +216,8 @@ class TokenSequenceClassifier(EmbedClassifier):
         network = SequenceNetwork(spec, job.generator)
         if job.earlier:
             network.adopt(job.earlier)
+        elif sequences.ids.lengths.mean() >= _LONG_DOCUMENT:
+            point_tokens_to_classes(network, sequences.ids, labels)
         network.count_classes(job.targets, job.weights, sequences.ids.lengths == 0)
         return network, Rows(
             SequenceSource(sequences, spec), job.targets, job.weights, job.train_rows
@@ -259,5 +265,9 @@ class TokenSequenceClassifier(EmbedClassifier):
     def _apply(self, function: Callable[..., Tensor], chunk: Corpus) -> np.ndarray:
         source = self._source(chunk)
         blocks = [block[0] for block in source.in_blocks(np.arange(chunk.n_rows)[None])]
-        results = np.concatenate([function(*source.gather(rows)).numpy() for rows in blocks])
-        return results[np.argsort(np.concatenate(blocks))]
+        results = []
+        for rows in blocks:
+            # The LSTM kernel rounds a lone row differently, so that one is run twice.
+            inputs = source.gather(np.resize(rows, max(2, len(rows))))
+            results.append(function(*inputs)[: len(rows)].numpy())
+        return np.concatenate(results)[np.argsort(np.concatenate(blocks))]

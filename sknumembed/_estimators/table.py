@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import torch
 from sklearn.utils.validation import validate_data
 from torch import Tensor
 
@@ -82,12 +83,12 @@ class TableEstimator(EmbedEstimator):
         root = n_rows**0.5
         values = {
             "embed_dim": 4,
-            "n_bins": int(np.clip(n_rows // 24, 4, 192)),
+            "n_bins": int(np.clip(min(n_rows // 24, 4096 // self.n_features_in_), 4, 192)),
             "n_estimators": 8,
             "learning_rate": 0.025,
             "weight_decay": 0.15,
             "batch_size": int(np.clip(2 ** round(np.log2(1.5 * root)), 32, 512)),
-            "n_steps": max(150, 15 * root),
+            "n_steps": max(80, min(15 * root, 0.6 * n_rows)),
         }
         if self.backbone == "transformer":
             values.update(embed_dim=16, n_estimators=2, learning_rate=0.01, weight_decay=0.1)
@@ -179,6 +180,15 @@ class TableEstimator(EmbedEstimator):
     def _embed_encoded(self, matrix: Any) -> np.ndarray:
         places = [place for _, _, place in self.module_.spec.columns.layout()]
         return self._apply(lambda x: self.module_.embed(x).joined()[0, places].T.double(), matrix)
+
+    def _column_vectors(self, index: int, values: Any) -> np.ndarray:
+        """Embed encoded values of one column. Without an embedding, give the scaled value."""
+        matrix = np.zeros((len(values), len(self.encoder_.columns)))
+        matrix[:, index] = values
+        parts = [part if c == index else "" for c, part, _ in self.module_.spec.columns.layout()]
+        wanted = np.char.startswith(parts, "embed" if "embed0" in parts else "value")
+        with torch.no_grad():
+            return self._embed_encoded(matrix)[:, wanted]
 
     def _apply(self, function: Callable[[Tensor], Tensor], matrix: Any) -> np.ndarray:
         blocks = prediction_blocks(matrix, self.scaler_, self.module_)

@@ -21,7 +21,7 @@ class _Stop(Exception):
 
 
 class EmbeddingNet(NeuralNet):
-    """Trains a `Network` on a pair of training and validation `Rows`, passed as `X`.
+    """Trains a `Network` on a `Split`, passed as `X`.
 
     `n_classes` is None for regression.
     """
@@ -54,8 +54,7 @@ class EmbeddingNet(NeuralNet):
         return [getattr(self, f"{name}_") for name in self._optimizers]
 
     def get_split_datasets(self, X: Any, y: Any = None, **kwargs: Any) -> tuple[Rows, Rows | None]:
-        train, valid = X
-        return train, valid
+        return X.train, X.valid
 
     def partial_fit(self, X: Any, y: Any = None, classes: Any = None, **kwargs: Any) -> Any:
         self._stopping = False

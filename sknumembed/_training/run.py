@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from skorch.history import History
 
-from sknumembed._batches.base import Batches, Rows
+from sknumembed._batches.base import Batches, Rows, Split
 from sknumembed._networks.base import Network
 from sknumembed._training.callbacks import Progress, TrainingMonitor, Validation
 from sknumembed._training.losses import Loss, PathLosses
@@ -82,7 +82,7 @@ def train(
     net.callbacks_ = own + others
     net.iterator_train__rng = rng
     try:
-        net.partial_fit((rows, validation_rows))
+        net.partial_fit(Split(rows, validation_rows))
     finally:
         progress.close()
 

@@ -56,7 +56,7 @@ class Categories:
         )
         self.levels = [*self.levels, *new]
         self.codes = [*self.codes, *range(next_code, next_code + len(new))]
-        del self._lookups
+        vars(self).pop("_lookups", None)
         return next_code + len(new)
 
     def encode(self, column: Column) -> np.ndarray:

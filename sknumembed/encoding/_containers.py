@@ -119,7 +119,7 @@ class Table:
 
 def as_frame_or_array(X: Any) -> Any:
     """Return a narwhals frame, a sparse matrix or a numpy array of any shape."""
-    if sparse.issparse(X):
+    if type(X) is np.ndarray or sparse.issparse(X):
         return X
     if nw.dependencies.is_into_dataframe(X):
         return nw.from_native(X, eager_only=True)
@@ -175,8 +175,9 @@ def _read_series(series: nw.Series, dtype: Any, row_numbers: Any) -> Column:
             return _read_array(values, name, row_numbers)
     is_category = dtype in (nw.Categorical, nw.Enum)
     if hasattr(native, "factorize") and (is_category or native.dtype.name in ("str", "string")):
-        codes, distinct = native.factorize(use_na_sentinel=False)  # pandas: no Python loop
-        column = _read_cells(codes, distinct.tolist(), name, row_numbers)
+        codes, distinct = native.array.factorize()  # pandas; much quicker than a Python loop
+        cells = distinct.tolist() + [None] * bool(codes.min() < 0)
+        column = _read_cells(codes % len(cells), cells, name, row_numbers)
     else:
         column = _read_cells(*_factorize(series.to_list()), name, row_numbers)
     column.is_category = is_category

@@ -72,6 +72,11 @@ class Corpus:
             )
         return cls(data, is_matrix=data.ndim == 2)
 
+    def common_width(self) -> int | None:
+        """Return the length of the rows, if they are sequences that all have the same one."""
+        widths = {len(row) if isinstance(row, list | tuple) else None for row in self.rows}
+        return widths.pop() if len(widths) == 1 else None
+
     def take(self, rows: np.ndarray) -> "Corpus":
         taken = self.rows[rows] if self.is_matrix else [self.rows[row] for row in rows]
         return Corpus(taken, self.is_matrix, rows)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
+from scipy import sparse
 
 
 @dataclass
@@ -68,6 +69,13 @@ class Ragged:
             offsets = self.offsets[start : stop + 1]
             yield Ragged(self.values[offsets[0] : offsets[-1]], offsets - offsets[0])
             start = stop
+
+    def presence(self, n_values: int) -> sparse.csr_array:
+        """Return a bool matrix that tells which values each row holds."""
+        entries = np.ones(len(self.values), bool), self.values.copy(), self.offsets.copy()
+        matrix = sparse.csr_array(entries, shape=(len(self), n_values))
+        matrix.sum_duplicates()
+        return matrix
 
     def ranks(self) -> np.ndarray:
         """Number the rows so that equal rows tie, whatever order they came in."""

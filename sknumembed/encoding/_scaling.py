@@ -9,7 +9,7 @@ from scipy import sparse
 
 # Distances from the median, in interquartile ranges, count in full up to about SOFT_RANGE,
 # logarithmically from there, and no further than MAX_DISTANCE.
-SOFT_RANGE = 1.0
+SOFT_RANGE = 0.7
 MAX_DISTANCE = 1e7
 _MAX_SAMPLE_ROWS = 100_000
 _MAX_UNSCALED = 1e18
@@ -24,16 +24,32 @@ class Scaler:
     spread: np.ndarray
     gain: np.ndarray  # 0 until a column has shown two values, so that it has no effect
     offset: np.ndarray
+    low: np.ndarray  # the range seen in training, in the user's units
+    high: np.ndarray
 
     @classmethod
     def unfitted(cls, scaled: np.ndarray) -> "Scaler":
         n = len(scaled)
-        return cls(scaled, np.zeros(n), np.ones(n), np.zeros(n), np.zeros(n))
+        return cls(
+            scaled,
+            np.zeros(n),
+            np.ones(n),
+            np.zeros(n),
+            np.zeros(n),
+            np.full(n, np.inf),
+            np.full(n, -np.inf),
+        )
 
     def learn(self, index: int, values: np.ndarray) -> None:
         """Fit one column to its sorted, filled `values`, unless it is fitted already."""
-        if not self.scaled[index] or self.gain[index] or not len(values) or values[0] == values[-1]:
+        if not len(values):
             return
+        self.low[index] = min(self.low[index], values[0])
+        self.high[index] = max(self.high[index], values[-1])
+        if not self.scaled[index] or self.gain[index] or self.low[index] == self.high[index]:
+            return
+        if values[0] == values[-1]:  # constant in each chunk, but not across them
+            values = np.array([self.low[index], self.high[index]])
         lower, center, upper = values[np.array([1, 2, 3]) * (len(values) - 1) // 4]
         half_range = upper / 2 - lower / 2  # halves, because the difference may overflow
         if half_range == 0:

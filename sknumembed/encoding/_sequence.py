@@ -77,10 +77,8 @@ class SequenceEncoder:
 
     def _learn_tokens(self, documents: Documents, min_df: int, max_features: int | None) -> None:
         """Append the unseen tokens, those in the most documents first."""
-        codes, symbols = documents.codes, documents.symbols
-        entries = np.ones(len(codes.values), bool), codes.values.copy(), codes.offsets.copy()
-        present = sparse.csr_array(entries, shape=(len(codes), len(symbols)))
-        present.sum_duplicates()
+        symbols = documents.symbols
+        present = documents.codes.presence(len(symbols))
         frequency = np.bincount(present.indices, minlength=len(symbols))
         order = np.argsort(-frequency, kind="stable")[: np.count_nonzero(frequency >= min_df)]
         new = [symbols[i] for i in order.tolist() if symbols[i] not in self.vocabulary]

@@ -66,17 +66,11 @@ class PiecewiseLinearEmbedding(nn.Module):
 
     def locate(self, x: Tensor) -> Tensor:
         """Return each value's position among its column's edges: 1.5 is halfway from 1 to 2."""
-        n_features, n_edges = self.edges.shape
+        n_features = self.n_features
         check_columns(x, n_features)
         columns = x.reshape(-1, n_features).T.contiguous().to(self.edges.dtype)
         columns = torch.minimum(torch.maximum(columns, self.edges[:, :1]), self.edges[:, -1:])
-        # Bisection on whole tensors: quicker than searchsorted, and ONNX has no such operator.
-        below = torch.zeros_like(columns, dtype=torch.int64)
-        span = n_edges - 1
-        while span > 1:
-            half = span // 2
-            below = below.add(self.edges[:, half:].gather(1, below) < columns, alpha=half)
-            span -= half
+        below = _find_bins(self.edges, columns)
         left, right = self.edges.gather(1, below), self.edges[:, 1:].gather(1, below)
         return (below + (columns - left) / (right - left)).T.reshape(x.shape)
 
@@ -96,6 +90,20 @@ def interpolate(table: Tensor, steps: Tensor, positions: Tensor, check_nan: bool
     index = (above.nan_to_num() if check_nan else above).long().unsqueeze(-2)
     index = index.expand(*table.shape[:-1], -1)
     return torch.addcmul(table.gather(-1, index), steps.gather(-1, index), shortfall)
+
+
+def _find_bins(edges: Tensor, columns: Tensor) -> Tensor:
+    """Index the last edge below each value, or the first edge if there is none."""
+    span = edges.shape[1] - 1
+    if not torch.compiler.is_compiling() and columns.numel() <= 4096:
+        return (torch.searchsorted(edges, columns.detach()) - 1).clamp_(0, span - 1)
+    # Bisection on whole tensors is quicker for many values, and ONNX has no searchsorted.
+    below = torch.zeros_like(columns, dtype=torch.int64)
+    while span > 1:
+        half = span // 2
+        below = below + half * (edges[:, half:].gather(1, below) < columns)
+        span -= half
+    return below
 
 
 def _stack_edges(bin_edges: Sequence[Any], dtype: torch.dtype) -> Tensor:

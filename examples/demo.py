@@ -1,0 +1,68 @@
+"""Both classifiers beside plain baselines, with no download."""
+
+import time
+
+import numpy as np
+from sklearn.datasets import load_breast_cancer, load_digits
+from sklearn.ensemble import HistGradientBoostingClassifier
+from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import log_loss
+from sklearn.model_selection import GridSearchCV, train_test_split
+from sklearn.neural_network import MLPClassifier
+from sklearn.pipeline import Pipeline, make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+from sknumembed import NumericEmbedClassifier, TokenSequenceClassifier
+
+
+def compare(title, models, X, y):
+    X_train, X_test, y_train, y_test = train_test_split(X, y, stratify=y, random_state=0)
+    print(f"\n{title}\n{'':34}accuracy  log loss  fit (s)")
+    for name, model in models.items():
+        start = time.perf_counter()
+        model.fit(X_train, y_train)
+        elapsed = time.perf_counter() - start
+        loss = log_loss(y_test, model.predict_proba(X_test))
+        chosen = f"  {model.best_params_}" if hasattr(model, "best_params_") else ""
+        print(f"{name:34}{model.score(X_test, y_test):8.3f}{loss:10.3f}{elapsed:9.1f}{chosen}")
+
+
+def table_models():
+    ours = Pipeline([("scale", StandardScaler()), ("clf", NumericEmbedClassifier(random_state=0))])
+    grid = {"clf__embed_dim": [2, 4, 8]}
+    return {
+        "NumericEmbedClassifier, searched": GridSearchCV(ours, grid, cv=3, scoring="neg_log_loss"),
+        "LogisticRegression": make_pipeline(StandardScaler(), LogisticRegression(max_iter=1000)),
+        "MLPClassifier": make_pipeline(
+            StandardScaler(), MLPClassifier(max_iter=999, random_state=0)
+        ),
+        "HistGradientBoostingClassifier": HistGradientBoostingClassifier(random_state=0),
+    }
+
+
+def generate_order_task(n_rows, length=40, seed=0):
+    """Random words, with "lock" and "key" far apart. The label says which comes first."""
+    rng = np.random.default_rng(seed)
+    words = rng.choice([f"w{i}" for i in range(50)], (n_rows, length)).astype(object)
+    labels = rng.integers(2, size=n_rows)
+    rows, third = np.arange(n_rows), length // 3
+    words[rows, rng.integers(2, third, n_rows)] = np.where(labels, "lock", "key")
+    words[rows, rng.integers(2 * third, length - 2, n_rows)] = np.where(labels, "key", "lock")
+    return [" ".join(row) for row in words], labels
+
+
+def main():
+    compare("Breast cancer", table_models(), *load_breast_cancer(return_X_y=True))
+    compare("Digits", table_models(), *load_digits(return_X_y=True))
+    models = {
+        "TokenSequenceClassifier": TokenSequenceClassifier(random_state=0),
+        "TF-IDF and LogisticRegression": make_pipeline(
+            TfidfVectorizer(ngram_range=(1, 2)), LogisticRegression()
+        ),
+    }
+    compare("A generated task: which of two words comes first?", models, *generate_order_task(2000))
+
+
+if __name__ == "__main__":
+    main()

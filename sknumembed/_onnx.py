@@ -1,0 +1,173 @@
+"""Export a fitted estimator as an ONNX graph. `docs/serving.md` describes its inputs."""
+
+import copy
+import json
+import logging
+import os
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.util import find_spec
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from sknumembed._estimators.base import EmbedEstimator
+from sknumembed._files import write_atomically
+from sknumembed._networks.sequence import SequenceNetwork
+from sknumembed._state import check_own_estimator
+from sknumembed._training.losses import class_logits
+from sknumembed.encoding._scaling import MAX_DISTANCE
+
+_OPSET = 18
+
+
+def export_onnx(estimator: EmbedEstimator, path: str | os.PathLike[str]) -> None:
+    """Write a fitted estimator as one ONNX file, with its scaling and its whole ensemble.
+
+    A table model takes ``X``, float64 of shape (rows, columns). A sequence model takes
+    ``token_ids`` and, if it has n-grams, ``ngram_ids`` and ``ngram_weights``. The output is
+    ``probabilities`` or ``predictions``. The file's metadata holds ``classes`` and ``encoder`` as
+    JSON; `sknumembed.encoding` turns the latter into the inputs, without torch.
+
+    Needs the ``onnx`` extra.
+
+    Parameters
+    ----------
+    estimator : NumericEmbedClassifier, NumericEmbedRegressor or TokenSequenceClassifier
+        A fitted estimator.
+    path : path
+        Where to write the file.
+
+    Examples
+    --------
+    >>> import tempfile, numpy as np, onnxruntime
+    >>> from sknumembed import NumericEmbedClassifier
+    >>> clf = NumericEmbedClassifier(random_state=0).fit([[0.0], [1.0]], ["no", "yes"])
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     export_onnx(clf, f"{folder}/model.onnx")
+    ...     session = onnxruntime.InferenceSession(f"{folder}/model.onnx")
+    >>> session.run(["probabilities"], {"X": np.array([[1.0]])})[0].round(1)
+    array([[0., 1.]])
+    """
+    check_own_estimator(estimator)
+    if not (find_spec("onnx") and find_spec("onnxscript")):
+        raise ImportError("export_onnx needs the onnx extra: pip install onnx onnxscript")
+    model: Any = estimator
+    metadata = {"encoder": json.dumps(model.encoder_.to_dict(), default=np.ndarray.tolist)}
+    is_classifier = hasattr(model, "classes_")
+    if is_classifier:
+        metadata["classes"] = json.dumps(model.classes_.tolist(), default=str)
+
+    # The example sizes are above 1 and all different, so that none is taken for a constant.
+    rows = torch.export.Dim.DYNAMIC
+    graph: nn.Module
+    if isinstance(model.module_, SequenceNetwork):
+        graph = _SequenceGraph(model.module_)
+        inputs = {"token_ids": torch.ones(3, 5, dtype=torch.int64)}
+        if model.module_.ngram_table is not None:
+            inputs["ngram_ids"] = torch.zeros(3, 7, dtype=torch.int64)
+            inputs["ngram_weights"] = torch.zeros(3, 7, dtype=torch.float32)
+        shapes = dict.fromkeys(inputs, {0: rows, 1: rows})  # noqa: RUF024
+    else:
+        graph = _TableGraph(model)
+        inputs = {"X": torch.zeros(3, model.n_features_in_, dtype=torch.float64)}
+        shapes = {"X": {0: rows}}
+    with _quiet_exporter(), torch.no_grad():
+        program = torch.onnx.export(
+            graph.eval(),
+            kwargs=inputs,
+            dynamic_shapes=shapes,
+            input_names=list(inputs),
+            output_names=["probabilities" if is_classifier else "predictions"],
+            opset_version=_OPSET,
+            dynamo=True,
+            verbose=False,
+        )
+    assert program is not None
+    program.model.metadata_props.update(metadata)
+    for node in program.model.graph:
+        node.metadata_props.clear()  # stack traces, with this machine's paths
+    write_atomically(path, program.model_proto.SerializeToString())
+
+
+class _TableGraph(nn.Module):
+    """`Scaler.transform`, the network, and the output's units."""
+
+    def __init__(self, estimator: Any) -> None:
+        super().__init__()
+        self.network = copy.deepcopy(estimator.module_)
+        self.scaler = {name: torch.tensor(a) for name, a in vars(estimator.scaler_).items()}
+        scale = getattr(estimator, "target_scale_", None)
+        self.target = scale and (torch.tensor(scale.spread), torch.tensor(scale.center))
+        self.is_vector = scale and scale.is_vector
+
+    def forward(self, X: Tensor) -> Tensor:
+        scaler = self.scaler
+        distance = ((X - scaler["center"]) / scaler["spread"]).clamp(-MAX_DISTANCE, MAX_DISTANCE)
+        scaled = distance.float().asinh() * scaler["gain"].float() + scaler["offset"].float()
+        is_raw = X.isnan() | ~scaler["scaled"]  # a runtime's Clip need not keep NaN
+        outputs = self.network(torch.where(is_raw, X.float(), scaled))
+        if self.target is None:
+            return class_logits(outputs).softmax(1)
+        predictions: Tensor = outputs * self.target[0] + self.target[1]
+        return predictions.squeeze(1) if self.is_vector else predictions
+
+
+class _SequenceGraph(nn.Module):
+    def __init__(self, network: SequenceNetwork) -> None:
+        super().__init__()
+        self.network = copy.deepcopy(network)
+        self.network.layers = nn.ModuleList(
+            nn.ModuleList(map(_OnnxLSTM, layer.children())) for layer in self.network.layers
+        )
+
+    def forward(
+        self,
+        token_ids: Tensor,
+        ngram_ids: Tensor | None = None,
+        ngram_weights: Tensor | None = None,
+    ) -> Tensor:
+        return class_logits(self.network(token_ids, ngram_ids, ngram_weights)).softmax(1)
+
+
+class _OnnxLSTM(nn.Module):
+    """Stands for ONNX's LSTM operator: tracing `nn.LSTM` can silently fix the length."""
+
+    def __init__(self, lstm: Any) -> None:
+        super().__init__()
+        # torch orders the gates input, forget, cell, output; ONNX input, output, forget, cell.
+        self.w, self.r, *biases = (
+            weight.detach().unflatten(0, (4, -1))[[0, 3, 1, 2]].flatten(0, 1).unsqueeze(0)
+            for weight in lstm.all_weights[0]
+        )
+        self.b = torch.cat(biases, dim=1)
+        self.hidden_size = lstm.hidden_size
+
+    def forward(self, x: Tensor) -> tuple[Tensor]:
+        states = torch.onnx.ops.symbolic(
+            "LSTM",
+            (x, self.w, self.r, self.b),
+            {"hidden_size": self.hidden_size},
+            dtype=x.dtype,
+            shape=(x.shape[0], 1, x.shape[1], self.hidden_size),
+            version=_OPSET,
+        )
+        return (states.squeeze(1),)
+
+
+@contextmanager
+def _quiet_exporter() -> Iterator[None]:
+    """Hide the exporter's notes on its own internals, which no caller can act on."""
+    logger = logging.getLogger("torch.onnx")
+    level = logger.level
+    logger.setLevel(logging.ERROR)
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", FutureWarning)
+            warnings.simplefilter("ignore", DeprecationWarning)
+            yield
+    finally:
+        logger.setLevel(level)

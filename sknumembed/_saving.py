@@ -1,0 +1,157 @@
+"""One-file storage for fitted estimators. `docs/saving.md` describes the format."""
+
+import hashlib
+import json
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors.numpy
+
+from sknumembed._estimators.base import EmbedEstimator
+from sknumembed._files import write_atomically
+from sknumembed._state import from_state, to_state
+from sknumembed._version import __version__
+
+FORMAT_VERSION = 1
+_FORMAT = "sknumembed"
+_BLANK_CHECKSUM = b"0" * 64
+_CHECKSUM_KEY = b'"sha256":"'
+
+
+def save_model(estimator: EmbedEstimator, path: str | os.PathLike[str]) -> None:
+    """Write a fitted estimator to one safetensors file that holds no code.
+
+    If saving fails or is killed, a file already at `path` stays whole.
+
+    Parameters
+    ----------
+    estimator : NumericEmbedClassifier, NumericEmbedRegressor or TokenSequenceClassifier
+        A fitted estimator.
+    path : path
+        Where to write it.
+
+    Raises
+    ------
+    ValueError
+        If the estimator holds code, such as callbacks or a callable analyzer.
+
+    Examples
+    --------
+    >>> import pathlib, tempfile
+    >>> from sknumembed import NumericEmbedClassifier, load_model
+    >>> clf = NumericEmbedClassifier(random_state=0).fit([[0.0], [1.0]], ["no", "yes"])
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     save_model(clf, pathlib.Path(folder, "model.safetensors"))
+    ...     load_model(pathlib.Path(folder, "model.safetensors")).predict([[1.0]]).tolist()
+    ['yes']
+    """
+    arrays: dict[str, np.ndarray] = {}
+
+    def set_aside(value: Any) -> dict[str, str]:
+        if not isinstance(value, np.ndarray):
+            raise TypeError(f"Cannot store {value!r}.")
+        name = f"array{len(arrays)}"
+        arrays[name] = np.ascontiguousarray(value)
+        return {"$array": name}
+
+    state = to_state(estimator)
+    weights = {f"module.{name}": weight for name, weight in state.pop("weights").items()}
+    metadata = {
+        "format": _FORMAT,
+        "format_version": str(FORMAT_VERSION),
+        "written_by": __version__,
+        "sha256": _BLANK_CHECKSUM.decode(),
+        "estimator": json.dumps(state, default=set_aside, separators=(",", ":")),
+    }
+    content = bytearray(safetensors.numpy.save(arrays | weights, metadata))
+    content[_checksum_place(content)] = _checksum(content)
+    write_atomically(path, content)
+
+
+def load_model(path: str | os.PathLike[str]) -> Any:
+    """Read a file written by `save_model`. No code from the file is run.
+
+    Parameters
+    ----------
+    path : path
+        The file.
+
+    Returns
+    -------
+    estimator
+        The fitted estimator, on the CPU. It predicts exactly as the saved one did, and can be
+        trained further.
+
+    Raises
+    ------
+    ValueError
+        If the file is truncated, altered, not a saved model, or in a newer format.
+
+    Examples
+    --------
+    >>> load_model(__file__)  # doctest: +ELLIPSIS
+    Traceback (most recent call last):
+    ValueError: ... is not a sknumembed model...
+    """
+    content = Path(path).read_bytes()
+    metadata = _checked_metadata(content, lambda problem: ValueError(f"{path} {problem}."))
+    try:
+        arrays = safetensors.numpy.load(content)
+        state = json.loads(
+            metadata["estimator"],
+            object_hook=lambda item: arrays[item["$array"]] if "$array" in item else item,
+        )
+        prefix = "module."
+        state["weights"] = {n.removeprefix(prefix): a for n, a in arrays.items() if prefix in n}
+        return from_state(state)
+    except (LookupError, TypeError, ValueError, RuntimeError, safetensors.SafetensorError) as error:
+        raise ValueError(f"{path} is altered or corrupt: its parts disagree ({error}).") from error
+
+
+def _checked_metadata(content: bytes, fault: Callable[[str], ValueError]) -> dict[str, str]:
+    foreign = "is not a sknumembed model: it was not written by save_model"
+    altered = "is altered or corrupt: it does not match its checksum"
+    header_end = 8 + int.from_bytes(content[:8], "little")
+    opening = b'{"__metadata__":'
+    if not opening.startswith(content[8 : 8 + len(opening)]):
+        raise fault(foreign)
+    if len(content) < header_end:
+        short = f"is truncated: its {len(content):,} bytes end inside the header"
+        raise fault(short if len(content) > 8 else f"is truncated, or {foreign}")
+    try:
+        header = json.loads(content[8:header_end])
+        metadata: dict[str, str] = dict(header.pop("__metadata__"))
+        size = header_end + max((entry["data_offsets"][1] for entry in header.values()), default=0)
+        version = int(metadata["format_version"]) if metadata.get("format") == _FORMAT else None
+    except (LookupError, TypeError, ValueError):
+        raise fault("is altered or corrupt: its header cannot be read") from None
+    if version is None:
+        raise fault(foreign)
+    if version > FORMAT_VERSION:
+        raise fault(
+            f"is in the newer format version {version}, and sknumembed {__version__} reads up to "
+            f"version {FORMAT_VERSION}. Upgrade sknumembed"
+        )
+    if len(content) < size:
+        raise fault(f"is truncated: it has {len(content):,} of {size:,} bytes")
+    if metadata.get("sha256") != _checksum(content).decode():
+        raise fault(altered)
+    return metadata
+
+
+def _checksum_place(content: bytes | bytearray) -> slice:
+    # Inside the metadata's strings quotes are escaped, so only the key itself can match.
+    start = content.find(_CHECKSUM_KEY) + len(_CHECKSUM_KEY)
+    return slice(start, start + len(_BLANK_CHECKSUM))
+
+
+def _checksum(content: bytes | bytearray) -> bytes:
+    """Hash the whole file, with zeros in place of the checksum."""
+    place, view = _checksum_place(content), memoryview(content)
+    digest = hashlib.sha256(view[: place.start])
+    digest.update(_BLANK_CHECKSUM)
+    digest.update(view[place.stop :])
+    return digest.hexdigest().encode()

@@ -1,0 +1,98 @@
+"""Generated data, quick estimators and small tools for the tests."""
+
+import os
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from sknumembed import NumericEmbedClassifier, NumericEmbedRegressor, TokenSequenceClassifier
+
+ROOT = Path(__file__).parents[1]
+DATA = Path(os.environ.get("SKNUMEMBED_DATA", ROOT.parent / "shared" / "data"))
+needs_data = pytest.mark.skipif(not DATA.is_dir(), reason="no benchmark data: set SKNUMEMBED_DATA")
+
+
+def table_clf(**params):
+    return NumericEmbedClassifier(**{"max_epochs": 4, "random_state": 0, **params})
+
+
+def table_reg(**params):
+    return NumericEmbedRegressor(**{"max_epochs": 4, "random_state": 0, **params})
+
+
+def sequence_clf(**params):
+    small = {"max_epochs": 3, "embed_dim": 8, "hidden_size": 8, "random_state": 0}
+    return TokenSequenceClassifier(**{**small, **params})
+
+
+def numbers(n=120, seed=0):
+    X = np.random.default_rng(seed).normal(size=(n, 3))
+    return X, (X[:, 0] + X[:, 1] > 0).astype(int)
+
+
+def frame(n=120, seed=0):
+    rng = np.random.default_rng(seed)
+    X = pd.DataFrame(
+        {
+            "amount": rng.normal(1500, 600, n).round(2),
+            "visits": rng.integers(0, 9, n),
+            "job": rng.choice(["Private", "État", "Self employed"], n),
+            "member": rng.random(n) < 0.5,
+            "joined": pd.Timestamp("2020-01-01") + pd.to_timedelta(rng.integers(0, 900, n), "D"),
+        }
+    )
+    y = np.where((X["amount"] > 1500) ^ (X["job"] == "Private"), "yes", "no")
+    X.loc[::10, "amount"] = np.nan
+    return X, y
+
+
+def id_lists(n=120, seed=0):
+    """Id 1 marks class 0 and id 2 marks class 1."""
+    rng = np.random.default_rng(seed)
+    y = rng.integers(2, size=n)
+    rows = [[*rng.integers(3, 30, rng.integers(1, 9)), 1 + label] for label in y]
+    return [rng.permutation(row).tolist() for row in rows], y
+
+
+def texts(n=120, seed=0):
+    rows, y = id_lists(n, seed)
+    words = {1: "bad", 2: "good", 3: "café", 4: "don't"}
+    return [" ".join(words.get(i, f"w{i}") for i in row) for row in rows], y
+
+
+def text_array(n=120, seed=0):
+    X, y = texts(n, seed)
+    return np.array(X, dtype=object), y
+
+
+CLASSIFIERS = [
+    pytest.param(table_clf, numbers, id="table"),
+    pytest.param(sequence_clf, text_array, id="sequence"),
+]
+ESTIMATORS = [*CLASSIFIERS, pytest.param(table_reg, numbers, id="regressor")]
+
+
+def outputs(model, X):
+    return model.predict_proba(X) if hasattr(model, "predict_proba") else model.predict(X)
+
+
+def assert_same(actual, expected):
+    np.testing.assert_allclose(actual, expected, rtol=0, atol=1e-6)
+
+
+def run_python(*arguments, cwd=None, **environment):
+    """Run Python in a new process, with the helpers importable, and return what it printed."""
+    env = {**os.environ, "OMP_NUM_THREADS": "1", "PYTHONPATH": str(ROOT / "tests"), **environment}
+    command = [sys.executable, *map(str, arguments)]
+    result = subprocess.run(command, capture_output=True, text=True, cwd=cwd, env=env)
+    assert result.returncode == 0, result.stderr
+    return result.stdout
+
+
+def run_code(code, *arguments, **options):
+    return run_python("-c", textwrap.dedent(code), *arguments, **options)

@@ -1,0 +1,85 @@
+import json
+
+import numpy as np
+import onnxruntime
+import pytest
+from helpers import frame, id_lists, numbers, run_code, sequence_clf, table_clf, table_reg, texts
+
+from sknumembed import export_onnx
+
+
+def export(model, folder):
+    export_onnx(model, folder / "model.onnx")
+    assert [path.name for path in folder.iterdir()] == ["model.onnx"]
+    return onnxruntime.InferenceSession(folder / "model.onnx")
+
+
+def assert_close(actual, expected):
+    np.testing.assert_allclose(actual, expected, rtol=0, atol=1e-4, strict=True)
+
+
+@pytest.mark.parametrize(
+    "params", [{}, {"embedding": "periodic", "activation": "gelu"}, {"embedding": "linear"}]
+)
+def test_numeric_classifier_takes_raw_float64(params, tmp_path):
+    X, y = numbers(300)
+    X = X * [1, 1e-30, 1] + [1.7e9, 0, 0]
+    X[::7, 0] = np.nan
+    clf = table_clf(**params).fit(X, y)
+    X[::5, 1], X[1, 2] = np.nan, 1e300
+    session = export(clf, tmp_path)
+    for n in 1, 2, 300:
+        assert_close(session.run(["probabilities"], {"X": X[:n]})[0], clf.predict_proba(X[:n]))
+
+
+@pytest.mark.parametrize("n_targets", [1, 2])
+def test_regressor(n_targets, tmp_path):
+    X, _ = numbers()
+    reg = table_reg(scaling=None).fit(X, 1e9 + X[:, :n_targets].squeeze())
+    assert_close(export(reg, tmp_path).run(["predictions"], {"X": X})[0], reg.predict(X))
+
+
+@pytest.mark.parametrize("backbone", ["mlp", "transformer"])
+def test_mixed_columns(backbone, tmp_path):
+    X, _ = frame()
+    clf = table_clf(backbone=backbone).fit(X, X["visits"] % 3)
+    X.loc[0, "job"], X.loc[1, "job"] = "unseen", None
+    session = export(clf, tmp_path)
+    for n in 1, 120:
+        inputs = {"X": clf.encoder_.transform(X[:n])}
+        assert_close(session.run(None, inputs)[0], clf.predict_proba(X[:n]))
+
+
+@pytest.mark.parametrize(
+    "params",
+    [
+        {},
+        {"pooling": "mean", "n_layers": 2},
+        {"pooling": "last", "bidirectional": False, "ngram_range": None},
+    ],
+)
+def test_sequences_of_any_length(params, tmp_path):
+    X, y = id_lists()
+    clf = sequence_clf(**params).fit(X, y)
+    session = export(clf, tmp_path)
+    for batch in X, X[:1], [[2]], [[]], [[], list(range(300)), [1, 999]]:
+        assert_close(session.run(None, clf.encoder_.transform(batch))[0], clf.predict_proba(batch))
+
+
+def test_serving_needs_no_torch(tmp_path):
+    X, y = texts()
+    clf = sequence_clf().fit(X, np.array(["neg", "pos"])[y])
+    export(clf, tmp_path)
+    code = """
+        import json, sys
+        import onnxruntime
+        from sknumembed.encoding import SequenceEncoder
+        session = onnxruntime.InferenceSession("model.onnx")
+        metadata = session.get_modelmeta().custom_metadata_map
+        encoder = SequenceEncoder.from_dict(json.loads(metadata["encoder"]))
+        proba = session.run(None, encoder.transform(sys.argv[1:]))[0]
+        print(json.dumps([proba.tolist(), json.loads(metadata["classes"]), "torch" in sys.modules]))
+    """
+    proba, classes, used_torch = json.loads(run_code(code, *X[:3], cwd=tmp_path))
+    assert_close(np.array(proba), clf.predict_proba(X[:3]))
+    assert (classes, used_torch) == (["neg", "pos"], False)

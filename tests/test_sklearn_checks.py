@@ -1,0 +1,51 @@
+"""scikit-learn's own checks, on the estimators as they come."""
+
+import pytest
+from sklearn.utils import estimator_checks, get_tags
+
+from sknumembed import NumericEmbedClassifier, NumericEmbedRegressor, TokenSequenceClassifier
+
+ESTIMATORS = [
+    NumericEmbedClassifier(),
+    NumericEmbedRegressor(),
+    TokenSequenceClassifier(),
+    NumericEmbedClassifier(backbone="transformer"),
+    NumericEmbedRegressor(backbone="transformer"),
+]
+
+# Several checks feed measurements to the sequence classifier, which rightly warns.
+pytestmark = pytest.mark.filterwarnings("ignore:.*token ids are whole numbers")
+
+
+@estimator_checks.parametrize_with_checks(ESTIMATORS)
+def test_check(estimator, check):
+    check(estimator)
+
+
+@pytest.mark.parametrize("estimator", ESTIMATORS[:3], ids=repr)
+@pytest.mark.filterwarnings("ignore:X (has|does not have valid) feature names")
+@pytest.mark.parametrize(
+    "name",
+    [
+        "check_dataframe_column_names_consistency",
+        "check_get_feature_names_out_error",
+        "check_transformer_get_feature_names_out",
+        "check_transformer_get_feature_names_out_pandas",
+        "check_set_output_transform",
+        "check_set_output_transform_pandas",
+        "check_global_output_transform_pandas",
+        "check_set_output_transform_polars",
+    ],
+)
+def test_check_outside_the_default_suite(estimator, name):
+    getattr(estimator_checks, name)(type(estimator).__name__, estimator)
+
+
+@pytest.mark.parametrize("estimator", ESTIMATORS, ids=repr)
+def test_no_tag_hides_checks(estimator):
+    tags = get_tags(estimator)
+    assert tags.input_tags.two_d_array
+    assert not (tags.no_validation or tags.non_deterministic or tags._skip_test)
+    assert not (tags.classifier_tags or tags.regressor_tags).poor_score
+    n_checks = len(list(estimator_checks.estimator_checks_generator(estimator)))
+    assert n_checks >= (60 if tags.classifier_tags else 55)

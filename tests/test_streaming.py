@@ -1,0 +1,104 @@
+"""partial_fit and warm_start."""
+
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import (
+    CLASSIFIERS,
+    ESTIMATORS,
+    assert_same,
+    numbers,
+    outputs,
+    sequence_clf,
+    table_clf,
+    table_reg,
+)
+
+
+@pytest.mark.parametrize(("make", "data"), CLASSIFIERS)
+def test_one_class_chunks(make, data):
+    X, y = data(200)
+    clf = make()
+    for label in [0, 1] * 15:
+        rows = np.random.default_rng(getattr(clf, "n_iter_", 0)).choice(
+            np.flatnonzero(y == label), 20
+        )
+        clf.partial_fit(X[rows], y[rows], classes=[1, 0])
+    assert (clf.n_iter_, clf.validation_scores_) == (30, None)
+    assert clf.score(*data(seed=1)) > 0.85
+
+
+@pytest.mark.parametrize(("make", "data"), CLASSIFIERS)
+def test_classes_are_checked_and_a_refusal_changes_nothing(make, data):
+    X, y = data()
+    with pytest.raises(ValueError, match="classes must be passed"):
+        make().partial_fit(X, y)
+    with pytest.raises(ValueError, match="balanced"):
+        make(class_weight="balanced").partial_fit(X, y, [0, 1])
+    clf = make().partial_fit(X[:5], y[:5], [0, 1])
+    untouched = pickle.loads(pickle.dumps(clf))
+    with pytest.raises(ValueError, match="differs from the earlier"):
+        clf.partial_fit(X, y, [0, 1, 2])
+    with pytest.raises(ValueError, match="holds the label 2"):
+        clf.partial_fit(X, y + 1)
+    with pytest.raises(ValueError, match="diverged"):
+        clf.set_params(learning_rate=1e30).partial_fit(X, y)
+    clf.set_params(learning_rate="auto")
+    assert_same(
+        clf.partial_fit(X, y).predict_proba(X), untouched.partial_fit(X, y).predict_proba(X)
+    )
+
+
+def test_new_tokens_are_learnt_and_old_ones_keep_their_rows():
+    clf = sequence_clf().partial_fit(["good", "bad"] * 50, [1, 0] * 50, classes=[0, 1])
+    first = dict(clf.vocabulary_)
+    clf.partial_fit(["fine", "poor"] * 50, [1, 0] * 50).partial_fit([""], [0])
+    assert clf.vocabulary_ == {**first, "fine": 4, "poor": 5}
+    assert clf.predict(["good", "bad", "fine", "poor"]).tolist() == [1, 0, 1, 0]
+
+
+@pytest.mark.parametrize("backbone", ["mlp", "transformer"])
+def test_new_categories_missing_values_and_late_columns_are_learnt(backbone):
+    first = pd.DataFrame({"c": ["a", "b"], "n": [1.0, 1.0], "late": np.nan})
+    later = pd.DataFrame(
+        {"c": list("abcdaaa"), "n": [1, 1, 1, 1, np.nan, 2, 1], "late": [0, 0, 0, 0, 0, 0, 5]}
+    )
+    y = np.array([0, 1, 0, 1, 1, 1, 1])
+    clf = table_clf(backbone=backbone).partial_fit(first, [0, 1], classes=[0, 1])
+    for _ in range(12):
+        clf.partial_fit(pd.concat([later] * 30), np.tile(y, 30))
+    assert clf.encoder_.columns[0].levels == list("abcd")
+    assert clf.predict(later).tolist() == y.tolist()
+
+
+def test_a_category_table_may_grow_large():
+    clf = table_clf().partial_fit([["a"], ["b"]], [0, 1], classes=[0, 1])
+    X, y = [[f"level {i % 5000}"] for i in range(10_000)], np.arange(10_000) % 2
+    for _ in range(4):
+        clf.partial_fit(X, y)
+    assert clf.module_.columns.categories.sparse
+    assert clf.score(X, y) > 0.95
+
+
+def test_regressor_streams_from_a_first_chunk_of_one_row():
+    X, _ = numbers(300)
+    y = 1e5 * X[:, 0] + 7e6
+    reg = table_reg().partial_fit(X[:1], y[:1])
+    for _ in range(10):
+        reg.partial_fit(X, y)
+    assert reg.score(X, y) > 0.95
+
+
+@pytest.mark.parametrize(("make", "data"), ESTIMATORS)
+def test_warm_start_goes_on_from_the_weights_and_keeps_the_architecture(make, data):
+    X, y = data()
+    model = make(early_stopping=False).fit(X, y)
+    before, n_epochs = outputs(model, X), model.n_iter_
+    model.set_params(warm_start=True, learning_rate=1e-12, embed_dim=3).fit(X, y)
+    assert model.n_iter_ == 2 * n_epochs
+    assert_same(outputs(model, X), before)
+    model.set_params(learning_rate="auto", early_stopping=True).fit(X, y)
+    assert model.loss_curve_[-1] < model.loss_curve_[0]
+    assert np.isnan(model.validation_scores_).sum() == 2 * n_epochs
