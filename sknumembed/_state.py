@@ -78,7 +78,7 @@ def to_state(estimator: Any) -> dict[str, Any]:
 
 def from_state(state: dict[str, Any]) -> Any:
     estimator = _ESTIMATORS[state["class"]](**{n: _unpack(v) for n, v in state["params"].items()})
-    fitted = vars(estimator)
+    fitted = estimator.__dict__
     fitted.update({n: _unpack(v) for n, v in state["values"].items() if n in _VALUES})
     fitted.update({name: _RECORDS[name](**record) for name, record in state["records"].items()})
     spec = state["network"]

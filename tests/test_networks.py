@@ -44,7 +44,7 @@ def test_ensemble_matches_a_numpy_formula():
                 inputs.append(np.interp(X[:, j], edges, table[: len(edges)]) - centre)
         hidden = np.maximum(0, state["layers.0.weight"][k] @ inputs + state["layers.0.bias"][k])
         logits.append(state["layers.1.weight"][k] @ hidden + state["layers.1.bias"][k])
-    expected = 1 / (1 + np.exp(-state["mix"] * np.mean(logits, axis=0)[0]))
+    expected = 1 / (1 + np.exp(-np.mean(state["mix"] * np.concatenate(logits), axis=0)))
     assert_same(clf.predict_proba(X)[:, 1], expected)
 
 

@@ -1,4 +1,5 @@
 import json
+from collections import Counter
 
 import numpy as np
 import onnxruntime
@@ -83,3 +84,29 @@ def test_serving_needs_no_torch(tmp_path):
     proba, classes, used_torch = json.loads(run_code(code, *X[:3], cwd=tmp_path))
     assert_close(np.array(proba), clf.predict_proba(X[:3]))
     assert (classes, used_torch) == (["neg", "pos"], False)
+
+
+def test_the_documented_ngram_encoding():
+    def hashes(values, n):
+        values = [0, *values, 0] if n > 1 else values
+        for start in range(len(values) - n + 1):
+            h = 0
+            for value in values[start : start + n]:
+                h = (h + value + 1) * 0x9E3779B97F4A7C15 % 2**64
+                h ^= h >> 29
+            yield h * 0x9E3779B97F4A7C15 % 2**64 >> 20
+
+    X, y = texts()
+    encoder = sequence_clf().fit(X, y).encoder_
+    state, tokens = encoder.to_dict(), [*X[0].split(), "good", "goodness", "café"]
+    ids = [state["vocabulary"].index(t) + 2 if t in state["vocabulary"] else 1 for t in tokens]
+    counts = Counter(h | n << 44 for n in (1, 2, 3) for h in hashes(ids, n))
+    counts.update(h for token in tokens for h in hashes(list(map(ord, token)), 4))
+    keys, weights = state["ngrams"]["keys"].tolist(), state["ngrams"]["weights"]
+    expected = {
+        i + 1: (1 + np.log(counts[k])) * weights[i] for i, k in enumerate(keys) if k in counts
+    }
+    length = np.linalg.norm(list(expected.values()))
+    inputs = encoder.transform([tokens])
+    actual = dict(zip(inputs["ngram_ids"][0], inputs["ngram_weights"][0] * length, strict=True))
+    assert actual == pytest.approx(expected, rel=1e-5)

@@ -33,7 +33,7 @@ PAST_THE_LIMITS = """
         (sequence_clf(embed_dim=10**8), texts()),
         (sequence_clf(hidden_size=10**5), texts()),
         (sequence_clf(max_length=10**9), texts()),
-        (sequence_clf(max_length=10**5, hidden_size=512), (["a " * 10**5, *texts()[0][1:]], texts()[1])),
+        (sequence_clf(max_length=10**5, hidden_size=512), (["a " * 10**5] * 40, [0, 1] * 20)),
     ]:
         try:
             model.fit(*data)

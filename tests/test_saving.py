@@ -144,7 +144,8 @@ def test_a_failed_or_killed_save_leaves_the_old_file(saved, monkeypatch):
     before = saved.read_bytes()
     code = (
         "import os, sys, sknumembed; os.fsync = lambda _: os._exit(9);"
-        "sknumembed.save_model(sknumembed.load_model(sys.argv[1]).set_params(verbose=1), sys.argv[1])"
+        "model = sknumembed.load_model(sys.argv[1]).set_params(verbose=1);"
+        "sknumembed.save_model(model, sys.argv[1])"
     )
 
     def full_disk(_):

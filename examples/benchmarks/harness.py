@@ -3,6 +3,8 @@
 import argparse
 import hashlib
 import json
+import multiprocessing
+import re
 import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -59,6 +61,7 @@ def parse_arguments(description: str, models: Iterable[str], default: list[str])
 def use_threads(count: int) -> None:
     torch.set_num_threads(count)
     threadpool_limits(count)
+    torch.optim.AdamW([torch.zeros(1)])  # the first optimizer imports much of torch
 
 
 def seconds(function: Callable[[], Any], budget: float = 0.0) -> float:
@@ -84,7 +87,6 @@ def compare(
 ) -> pd.DataFrame:
     """Run every model on every task. Peers' results are cached by file content and version."""
     use_threads(1)
-    torch.optim.AdamW([torch.zeros(1)])  # the first optimizer imports much of torch
     cache = arguments.out / "cache"
     cache.mkdir(parents=True, exist_ok=True)
     records = []
@@ -132,3 +134,31 @@ def report(
     ax.set_title(f"Geometric means over {results['set'].nunique()} sets; lower is better")
     ax.margins(0.2)
     figure.savefig(stem.with_suffix(".png"), dpi=110)
+
+
+def _memory_megabytes(field: str) -> float:
+    return int(re.findall(rf"{field}:\s+(\d+)", Path("/proc/self/status").read_text())[0]) / 1e3
+
+
+def _run_and_weigh(job: Callable[[], float]) -> tuple[float, float, float]:
+    use_threads(1)
+    imports = _memory_megabytes("VmRSS")
+    return job(), imports, _memory_megabytes("VmHWM")
+
+
+def in_new_process(job: Callable[[], float]) -> tuple[float, float, float]:
+    """Return the job's result, and the megabytes after the imports and at the peak (Linux)."""
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        return pool.apply(_run_and_weigh, [job])
+
+
+def run_measurements(description: str, measurements: list[Callable[[Path], None]]) -> None:
+    by_name = {measurement.__name__: measurement for measurement in measurements}
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("folder", type=Path, help="folder of parquet files")
+    parser.add_argument("--only", nargs="+", choices=list(by_name), default=list(by_name))
+    arguments = parser.parse_args()
+    for name in arguments.only:
+        use_threads(1)
+        print(f"== {name}", flush=True)
+        by_name[name](arguments.folder)

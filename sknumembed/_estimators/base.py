@@ -24,6 +24,7 @@ from sknumembed._training.run import Plan, train
 from sknumembed.encoding._rows import canonical_rows, read_weights, row_counts
 
 _MIN_ROWS_TO_HOLD_OUT = 50
+_ARCHITECTURE = "embed_dim", "hidden_size", "n_bins", "n_estimators"
 
 
 @dataclass
@@ -112,7 +113,7 @@ class EmbedEstimator(TransformerMixin, BaseEstimator):
 
     def _store_parameters(self, arguments: dict[str, Any]) -> None:
         """Keep a constructor's arguments, unchanged, as attributes of the same names."""
-        vars(self).update((name, value) for name, value in arguments.items() if name != "self")
+        self.__dict__.update((name, value) for name, value in arguments.items() if name != "self")
 
     def _atomically(self, work: Callable[[Self], None], resume: bool) -> Self:
         """Let `work` train a shallow copy, and take its state only if it succeeds."""
@@ -153,7 +154,7 @@ class EmbedEstimator(TransformerMixin, BaseEstimator):
         seed = check_random_state(self.random_state).randint(2**31)
         rng = np.random.default_rng([seed, len(earlier.history) if earlier else 0])
         generator = torch.Generator().manual_seed(int(rng.integers(2**62)))
-        self.auto_params_ = self._resolve_auto(len(order), X_val is not None, is_streaming)
+        self.auto_params_ = self._resolve_auto(encoded, order, X_val is not None, is_streaming)
         n_members = self.auto_params_.get("n_estimators", 1)
         train_rows, held_rows = (
             np.broadcast_to(np.arange(len(order)), (n_members, len(order))),
@@ -182,9 +183,9 @@ class EmbedEstimator(TransformerMixin, BaseEstimator):
             self._use_held_out_rows(rows, plan, rng)
 
     def _resolve_auto(
-        self, n_rows: int, has_validation: bool, is_streaming: bool
+        self, encoded: Any, order: np.ndarray, has_validation: bool, is_streaming: bool
     ) -> dict[str, Any]:
-        params = self._automatic(n_rows)
+        params, n_rows = self._automatic(encoded, order), len(order)
         params["early_stopping"] = has_validation or n_rows >= _MIN_ROWS_TO_HOLD_OUT
         if self.optimizer != "adamw":
             params["weight_decay"] = 0.0  # AdamW's values would crush a model as an L2 penalty
@@ -193,7 +194,7 @@ class EmbedEstimator(TransformerMixin, BaseEstimator):
         n_steps = params.pop("n_steps")
         params = {name: resolve(getattr(self, name), value) for name, value in params.items()}
         n_batches = -(-n_rows // params["batch_size"])
-        params["max_epochs"] = resolve(self.max_epochs, max(3, round(n_steps / n_batches)))
+        params["max_epochs"] = resolve(self.max_epochs, max(2, round(n_steps / n_batches)))
         params["n_iter_no_change"] = resolve(
             self.n_iter_no_change, max(5, params["max_epochs"] // 2)
         )
@@ -201,9 +202,7 @@ class EmbedEstimator(TransformerMixin, BaseEstimator):
             params.update(max_epochs=1, early_stopping=False)
         # A network that is trained further keeps its shape.
         fitted = getattr(self, "auto_params_", {})
-        return params | {
-            n: fitted[n] for n in ("embed_dim", "n_bins", "n_estimators") if n in fitted
-        }
+        return params | {n: fitted[n] for n in _ARCHITECTURE if n in fitted}
 
     def _plan(self, rows: Rows, is_streaming: bool) -> Plan:
         auto = self.auto_params_
@@ -274,7 +273,7 @@ class EmbedEstimator(TransformerMixin, BaseEstimator):
         """Return the encoded rows, and keys that order them by content."""
         raise NotImplementedError
 
-    def _automatic(self, n_rows: int) -> dict[str, Any]:
+    def _automatic(self, encoded: Any, order: np.ndarray) -> dict[str, Any]:
         """Return the values that "auto" stands for, and the budget `n_steps`."""
         raise NotImplementedError
 

@@ -16,7 +16,8 @@ _PARAMETERS_DOC = f"""embed_dim : int or "auto", default="auto"
         The layer for numeric columns. The first two go beside the scaled value, "linear" replaces
         it, and None leaves the value alone. Categories are always embedded.
     n_bins : int or "auto", default="auto"
-        Most bins for a piecewise-linear column. "auto" is one for every 24 rows, from 4 to 192.
+        Most bins for a piecewise-linear column. "auto" is one for every 24 rows, from 4 to 192,
+        and fewer in wide tables.
     frequency_scale : float, default=0.3
         Spread of the initial frequencies of the periodic embedding.
     backbone : {{"mlp", "transformer"}}, default="mlp"
@@ -38,7 +39,7 @@ _PARAMETERS_DOC = f"""embed_dim : int or "auto", default="auto"
         those with a category or Enum dtype. Text that does not read as numbers or dates is
         categorical in any case.
     learning_rate : float or "auto", default="auto"
-        Peak learning rate. "auto" is 0.025 for the MLP, 0.01 for the Transformer, 0.1 with "sgd".
+        Peak learning rate. "auto" is 0.025, or 0.1 with "sgd".
     weight_decay : float or "auto", default="auto"
         Decoupled for "adamw", where "auto" is 0.15. Otherwise an L2 penalty, and "auto" is 0.
     batch_size : int or "auto", default="auto"

@@ -96,7 +96,7 @@ _RULES: dict[str, list[Rule]] = {
         ),
         _COUNT,
     ],
-    "hidden_size": [_COUNT],
+    "hidden_size": [_COUNT, _AUTO],
     "learning_rate": [_POSITIVE, _AUTO],
     "lowercase": [_BOOL],
     "lr_schedule": [_option("cosine", "constant")],

@@ -21,12 +21,14 @@ from sknumembed._training.ngram_path import max_ngrams, ngram_step, train_on_all
 from sknumembed._training.run import Plan
 from sknumembed._training.token_start import point_tokens_to_classes
 from sknumembed.encoding import SequenceEncoder
-from sknumembed.encoding._documents import Analyzer, Corpus, Symbol
+from sknumembed.encoding._documents import Analyzer, Corpus, Documents, Symbol
 from sknumembed.encoding._ngrams import NgramIndex
 from sknumembed.encoding._sequence import FIRST_TOKEN
 
 _CHUNK_ROWS = 2048
 _LONG_DOCUMENT = 100
+# Past this, the LSTM takes most of the time while the n-grams give most of the accuracy.
+_MANY_TOKENS = 1_000_000
 
 
 class TokenSequenceClassifier(EmbedClassifier):
@@ -37,10 +39,10 @@ class TokenSequenceClassifier(EmbedClassifier):
 
     Parameters
     ----------
-    embed_dim : int, default=48
-        Length of each token's vector.
-    hidden_size : int, default=48
-        Size of the LSTM's state in each direction.
+    embed_dim : int or "auto", default="auto"
+        Length of each token's vector. "auto" is 64, or 32 for more than a million training tokens.
+    hidden_size : int or "auto", default="auto"
+        Size of the LSTM's state in each direction. "auto" is as for `embed_dim`.
     n_layers : int, default=1
         Stacked LSTM layers.
     bidirectional : bool, default=True
@@ -67,14 +69,15 @@ class TokenSequenceClassifier(EmbedClassifier):
     padding_idx : int or None, default=0
         The id that is padding. It is dropped wherever it stands.
     learning_rate : float or "auto", default="auto"
-        Peak learning rate. "auto" is 0.01, or 0.1 with "sgd". The n-gram table takes SGD steps
-        whose size is set from the data.
+        Peak learning rate. "auto" is 0.01, 0.02 past a million tokens, or 0.1 with "sgd". The
+        n-gram table takes SGD steps whose size is set from the data.
     weight_decay : float or "auto", default="auto"
         Decoupled for "adamw", where "auto" is 0.1. Otherwise an L2 penalty, and "auto" is 0.
     batch_size : int or "auto", default="auto"
         Documents in a step. "auto" is 32.
     max_epochs : int or "auto", default="auto"
-        "auto" gives a number of steps that grows with the root of the documents.
+        "auto" gives a number of steps that grows slowly with the documents, and more of
+        them for the LSTM alone.
     {TRAINING_DOC}
     {CLASS_WEIGHT_DOC}
 
@@ -103,8 +106,8 @@ class TokenSequenceClassifier(EmbedClassifier):
     def __init__(
         self,
         *,
-        embed_dim: int = 48,
-        hidden_size: int = 48,
+        embed_dim: int | str = "auto",
+        hidden_size: int | str = "auto",
         n_layers: int = 1,
         bidirectional: bool = True,
         pooling: str = "max",
@@ -185,13 +188,17 @@ class TokenSequenceClassifier(EmbedClassifier):
         documents = self.encoder_._read(data)
         return documents, [documents.codes.ranks()]
 
-    def _automatic(self, n_rows: int) -> dict[str, Any]:
+    def _automatic(self, encoded: Documents, order: np.ndarray) -> dict[str, Any]:
+        n_rows = len(order)
+        width = 32 if encoded.codes.lengths[order].sum() > _MANY_TOKENS else 64
+        n_steps = max(60, min(14 * n_rows**0.5, 60 * n_rows ** (1 / 3)))
         return {
-            "embed_dim": 48,
-            "learning_rate": 0.01,
+            "embed_dim": width,
+            "hidden_size": width,
+            "learning_rate": 0.02 if width == 32 else 0.01,
             "weight_decay": 0.1,
             "batch_size": 32,
-            "n_steps": max(60, 14 * n_rows**0.5),
+            "n_steps": n_steps if self.ngram_range is not None else 1.75 * n_steps,
         }
 
     def _build(self, job: Job) -> tuple[SequenceNetwork, Rows]:
@@ -226,7 +233,7 @@ class TokenSequenceClassifier(EmbedClassifier):
     def _architecture(self) -> SequenceSpec:
         return SequenceSpec(
             embed_dim=self.auto_params_["embed_dim"],
-            hidden_size=int(self.hidden_size),
+            hidden_size=self.auto_params_["hidden_size"],
             n_layers=int(self.n_layers),
             bidirectional=bool(self.bidirectional),
             pooling=self.pooling,

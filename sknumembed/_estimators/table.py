@@ -79,7 +79,8 @@ class TableEstimator(EmbedEstimator):
         matrix = self.encoder_._encode(data)
         return matrix, dense_columns(matrix)
 
-    def _automatic(self, n_rows: int) -> dict[str, Any]:
+    def _automatic(self, encoded: Any, order: np.ndarray) -> dict[str, Any]:
+        n_rows = len(order)
         root = n_rows**0.5
         values = {
             "embed_dim": 4,
@@ -91,7 +92,7 @@ class TableEstimator(EmbedEstimator):
             "n_steps": max(80, min(15 * root, 0.6 * n_rows)),
         }
         if self.backbone == "transformer":
-            values.update(embed_dim=16, n_estimators=2, learning_rate=0.01, weight_decay=0.1)
+            values.update(embed_dim=16, n_estimators=2)
         return values
 
     def _build(self, job: Job) -> tuple[TableNetwork, Rows]:

@@ -20,14 +20,15 @@ class Network(nn.Module):
     `forward` gives the ensemble's logits (one for two classes) or standardised targets.
     """
 
-    mix: Tensor
+    mix: Tensor  # (members, paths)
 
     def __init__(self, spec: Any, n_members: int, mix: list[float], generator: torch.Generator):
         super().__init__()
         self.spec = spec
         self.n_members = n_members
         self.generator = generator
-        self.register_buffer("mix", torch.tensor(mix, dtype=torch.float64))
+        self.default_mix = mix
+        self.register_buffer("mix", torch.tensor([mix] * n_members, dtype=torch.float64))
 
     def paths(self, *inputs: Any) -> Tensor:
         """Return outputs of shape (rows, paths, outputs), each row from a single member.

@@ -1,6 +1,7 @@
 """The network for sequences: an LSTM over token embeddings, beside a table of n-gram scores."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -90,7 +91,7 @@ class SequenceNetwork(Network):
         ngram_weights: Tensor | None = None,
     ) -> Tensor:
         paths = self.paths(token_ids, ngram_ids, ngram_weights)
-        logits = (paths.double() * self.mix[:, None]).sum(1)
+        logits = (paths.double() * self.mix.T).sum(1)
         return torch.where(token_ids[:, :1] == PADDING, self._empty_logits(), logits)
 
     def count_classes(self, labels: np.ndarray, weights: np.ndarray, is_empty: np.ndarray) -> None:
@@ -109,9 +110,8 @@ class SequenceNetwork(Network):
         logits = (self.class_counts[1] + _PRIOR_DOCUMENTS * self._prior()).log()
         return logits if self.spec.n_outputs > 1 else logits[1:] - logits[:1]
 
-    def paths(self, *inputs: Tensor | None) -> Tensor:
+    def paths(self, *inputs: Any) -> Tensor:
         token_ids, *ngrams = inputs
-        assert token_ids is not None
         pooled = self.dropout(self.pool(token_ids), self.spec.dropout)
         outputs = [self._linear(pooled, self.head.weight.T) + self.head.bias]
         if self.ngram_table is not None:

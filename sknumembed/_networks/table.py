@@ -78,7 +78,7 @@ class TableNetwork(Network):
         raise NotImplementedError
 
     def forward(self, features: Tensor) -> Tensor:
-        return self.backbone(self.embed(features)).double().mean(0).T * self.mix
+        return (self.backbone(self.embed(features)).double() * self.mix.unsqueeze(2)).mean(0).T
 
     def embed(self, features: Tensor) -> Embedded:
         embedded: Embedded = self.columns(self.columns.prepare(features).unsqueeze(0))

@@ -13,6 +13,7 @@ from sknumembed._training.losses import Loss, log_loss
 
 # Bounded activations keep a diverged loss finite, but not within this factor of its start.
 _MAX_LOSS_GROWTH = 1000
+_PEER_WEIGHT = 2
 
 
 def _record(net: Any, name: str, loss: float) -> None:
@@ -62,10 +63,10 @@ class TrainingMonitor(Callback):
 
 
 class Validation(Callback):
-    """Scores each member after every epoch, keeps its best weights, and calibrates the result.
+    """Scores the members after every epoch, and keeps each one's best weights and their mix.
 
     A classifier is scored after calibration: a network that merely grows overconfident is still
-    improving. With `patience=None` it only scores and calibrates.
+    improving. With `patience=None` the last epoch is kept.
     """
 
     def __init__(self, loss: Loss, patience: int | None) -> None:
@@ -74,11 +75,11 @@ class Validation(Callback):
 
     def on_train_begin(self, net: Any, **kwargs: Any) -> None:
         network = net.module_
-        self.mix = network.mix
-        self.best_losses = torch.full((network.n_members,), math.inf, dtype=torch.float64)
+        self.mix = self.default_mix = network.mix.new_tensor(network.default_mix)
+        self.best_mix = network.mix.clone()
+        self.best_scores = torch.full((network.n_members,), math.inf, dtype=torch.float64)
         self.best_epochs = torch.zeros(network.n_members, dtype=torch.int64)
         self.best_weights = [view.clone() for view, _ in network.member_views()]
-        self.best_rows: list[Tensor] = []
 
     def on_epoch_begin(self, net: Any, **kwargs: Any) -> None:
         self.blocks: list[list[Tensor]] = []
@@ -90,22 +91,14 @@ class Validation(Callback):
             self.blocks.append([t.to(self.mix.device).unflatten(0, shape) for t in block])
 
     def on_epoch_end(self, net: Any, **kwargs: Any) -> None:
-        rows = [torch.cat(parts, dim=1) for parts in zip(*self.blocks, strict=True)]
-        paths, targets, weights = rows
-        if not paths.isfinite().all():
-            raise _diverged(net, "the validation outputs are not finite")
-        self._calibrate(net, rows)
-        outputs = (paths.double() * self.mix[:, None]).sum(2)
-        losses = self.loss(outputs.flatten(0, 1), targets.flatten(0, 1)).view_as(weights)
-        losses = ((losses * weights).sum(1) / weights.sum(1).clamp(min=1e-30)).cpu()
+        losses = self._member_losses(net)
         _record(net, "valid_loss", losses.mean().item())
-
-        improved = (losses <= self.best_losses) | (self.patience is None)
-        self.best_losses[improved], self.best_epochs[improved] = losses[improved], len(net.history)
-        members = improved.nonzero().squeeze(1).to(paths.device)
-        self.best_rows = self.best_rows or rows
-        for best, now in zip(self.best_rows, rows, strict=True):
-            best[members] = now[members]
+        # One member's few rows are noisy, so the others' losses have a say in its best epoch.
+        scores = losses + _PEER_WEIGHT * losses.mean()
+        improved = (scores <= self.best_scores) | (self.patience is None)
+        self.best_scores[improved], self.best_epochs[improved] = scores[improved], len(net.history)
+        members = improved.nonzero().squeeze(1).to(self.mix.device)
+        self.best_mix[members] = self.mix
         for best, (now, axis) in zip(self.best_weights, net.module_.member_views(), strict=True):
             best.index_copy_(axis, members, now.index_select(axis, members))
         if self.patience and len(net.history) - self.best_epochs.max() >= self.patience:
@@ -114,13 +107,20 @@ class Validation(Callback):
     def on_train_end(self, net: Any, **kwargs: Any) -> None:
         for best, (now, _) in zip(self.best_weights, net.module_.member_views(), strict=True):
             now.copy_(best)
-        self._calibrate(net, self.best_rows)
-        net.module_.mix.copy_(self.mix)
+        net.module_.mix.copy_(self.best_mix)
 
-    def _calibrate(self, net: Any, rows: list[Tensor]) -> None:
+    def _member_losses(self, net: Any) -> Tensor:
+        """Fit one mix to all members' rows, and return each member's loss under it."""
+        paths, targets, weights = (
+            torch.cat(parts, dim=1).flatten(0, 1) for parts in zip(*self.blocks, strict=True)
+        )
+        if not paths.isfinite().all():
+            raise _diverged(net, "the validation outputs are not finite")
         if self.loss is log_loss:
-            paths, labels, weights = (tensor.flatten(0, 1) for tensor in rows)
-            self.mix = fit_mix(paths, labels, weights, default=net.module_.mix, start=self.mix)
+            self.mix = fit_mix(paths, targets, weights, self.default_mix, start=self.mix)
+        losses = self.loss((paths.double() * self.mix[:, None]).sum(1), targets) * weights
+        shape = net.module_.n_members, -1
+        return (losses.view(shape).sum(1) / weights.view(shape).sum(1).clamp(min=1e-30)).cpu()
 
 
 class Progress(Callback):

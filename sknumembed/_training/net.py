@@ -84,7 +84,8 @@ class EmbeddingNet(NeuralNet):
     def infer(self, x: Inputs, **kwargs: Any) -> tuple[Tensor, Tensor]:
         """Return the mixed outputs, and the paths that they come from."""
         paths = self.module_.paths(*(tensor.to(self.device) for tensor in x.tensors))
-        return self.module_.mix.to(paths.dtype) @ paths.detach(), paths
+        mix = self.module_.mix.mean(0).to(paths.dtype)
+        return mix @ paths.detach(), paths
 
     def get_loss(self, y_pred: Any, y_true: Tensor, X: Any = None, training: bool = False) -> Any:
         return self.criterion_(y_pred[1], y_true.to(self.device), X.weights.to(self.device))

@@ -90,10 +90,10 @@ def train(
     net.device = "cpu"
     network.cpu().eval()
     for optimizer in net.optimizers():
-        states = optimizer.state.items() if plan.is_streaming else []
-        kept = {weight: {key: t.cpu() for key, t in state.items()} for weight, state in states}
-        optimizer.state.clear()
-        optimizer.state.update(kept)
+        if not plan.is_streaming:  # only the next partial_fit has a use for it
+            optimizer.state.clear()
+        for state in optimizer.state.values():
+            state.update({key: tensor.cpu() for key, tensor in state.items()})
     if validation_rows is None:
         return net, np.full(network.n_members, len(net.history))
     return net, validation.best_epochs.numpy()

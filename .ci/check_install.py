@@ -1,0 +1,16 @@
+"""Fit and predict with the copy of sknumembed that is installed in the given folder."""
+
+import sys
+from pathlib import Path
+
+import sknumembed
+
+package = Path(sknumembed.__file__).parent
+assert package.parent.samefile(sys.argv[1]), package
+assert (package / "py.typed").exists()
+for kind, X in [
+    (sknumembed.NumericEmbedClassifier, [[0.0, "a"], [1.0, "b"]]),
+    (sknumembed.TokenSequenceClassifier, ["a dull film", "a fine film"]),
+]:
+    assert kind(random_state=0).fit(X, [0, 1]).predict(X).tolist() == [0, 1]
+print(f"fitted and predicted with {package}")

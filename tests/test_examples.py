@@ -1,0 +1,123 @@
+"""The examples, the benchmarks, and the code in the README and the docs."""
+
+import ast
+import importlib
+import re
+
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import ROOT, frame, run_python, texts
+from matplotlib import pyplot
+
+EXAMPLES = ROOT / "examples"
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def figures(label, output):
+    return [float(value) for value in re.findall(rf"{label} +([\d.]+)", output)]
+
+
+def write_reviews(path):
+    X, y = texts(300)
+    split = np.resize(["train", "train", "test"], 300)
+    pd.DataFrame({"text": X, "target": np.array(["neg", "pos"])[y], "split": split}).to_parquet(
+        path
+    )
+
+
+def python_blocks(page):
+    return re.findall(r"^```python\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+
+
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if python_blocks(page)], ids=lambda p: p.name
+)
+def test_code_in_the_docs_runs(page, tmp_path, monkeypatch):
+    """A line that ends in `# -> value` must give that value."""
+    monkeypatch.chdir(tmp_path)
+    namespace = {}
+    for block in python_blocks(page):
+        exec(re.sub(r"(?m)^(.*)  # -> (.*)$", r"assert (\1) == \2", block), namespace)
+    pyplot.close("all")
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_in_the_docs_lead_somewhere(page):
+    targets = re.findall(r"\]\((?!http)([^)#]+)", page.read_text())
+    assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+@pytest.mark.parametrize("suffix", ["", ".layers", ".plot", ".datasets", ".encoding"])
+def test_every_public_name_has_a_reference_entry_and_an_example(suffix):
+    module = importlib.import_module(f"sknumembed{suffix}")
+    reference = (ROOT / "docs" / "reference.md").read_text()
+    for name in module.__all__:
+        item = getattr(module, name)
+        assert f"`{name}" in reference
+        assert name == "__version__" or ">>>" in item.__doc__
+        for parameter in item().get_params() if hasattr(item, "get_params") else ():
+            assert f"`{parameter}`" in reference
+            assert f"{parameter} : " in item.__doc__
+
+
+def test_imports_run_one_way():
+    stages = ["_version", "_limits", "_files", "datasets", "encoding", "layers", "_networks"]
+    stages += ["_batches", "_training", "_estimators", "_state", "_saving", "_onnx", "plot"]
+    for path in (ROOT / "sknumembed").rglob("*.py"):
+        stage = path.relative_to(ROOT / "sknumembed").parts[0].removesuffix(".py")
+        for node in ast.walk(ast.parse(path.read_text())):
+            if stage in stages and isinstance(node, ast.ImportFrom) and "sknumembed" in node.module:
+                assert stages.index(node.module.split(".")[1]) <= stages.index(stage), path
+
+
+def test_iris():
+    output = run_python(EXAMPLES / "iris.py")
+    assert figures("parameters:", output) == [131]
+    assert figures("test accuracy:", output)[0] >= 0.9
+    assert "same probabilities: True" in output
+
+
+def test_imdb(tmp_path):
+    write_reviews(tmp_path / "reviews.parquet")
+    output = run_python(EXAMPLES / "imdb.py", "--data", tmp_path / "reviews.parquet")
+    ours, stock = figures("test accuracy:", output)
+    assert min(ours, stock) > 0.8
+    assert "same probabilities: True" in output
+
+
+def test_demo():
+    output = run_python(EXAMPLES / "demo.py")
+    scores = figures("searched", output) + figures("TokenSequenceClassifier", output)
+    assert len(scores) == 3
+    assert min(scores) > 0.9
+
+
+def test_dask_gives_the_same_scores():
+    output = run_python(EXAMPLES / "dask_search.py")
+    assert "workers used: 2" in output
+    assert "same scores: True" in output
+
+
+@pytest.mark.parametrize(("script", "peer"), [("tables", "HistGB"), ("text", "SVM")])
+def test_benchmarks_write_a_table_and_a_plot_and_cache_peers(script, peer, tmp_path):
+    folder = tmp_path / script
+    folder.mkdir()
+    if script == "text":
+        write_reviews(folder / "generated.parquet")
+    else:
+        X, y = frame()
+        X.drop(columns="joined").assign(target=y).to_parquet(folder / "generated.parquet")
+    command = [EXAMPLES / "benchmarks" / f"{script}.py", folder, "--out", tmp_path, "--models"]
+    times = []
+    for _ in range(2):
+        run_python(*command, peer, "sknumembed")
+        times.append(pd.read_csv(tmp_path / f"{script}.csv")["fit time"])
+    assert (times[0] == times[1]).tolist() == [True, False]
+    assert "| generated |" in (tmp_path / f"{script}.md").read_text()
+    assert (tmp_path / f"{script}.png").stat().st_size > 0
+
+
+def test_pictures(tmp_path):
+    run_python(EXAMPLES / "pictures.py", cwd=tmp_path)
+    assert pyplot.imread(tmp_path / "displays.png").std() > 0
