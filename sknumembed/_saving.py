@@ -12,11 +12,13 @@ import safetensors.numpy
 
 from sknumembed._estimators.base import EmbedEstimator
 from sknumembed._files import write_atomically
+from sknumembed._limits import check_limit
 from sknumembed._state import from_state, to_state
 from sknumembed._version import __version__
 
 FORMAT_VERSION = 1
 _FORMAT = "sknumembed"
+_MAX_HEADER = 99_000_000  # safetensors refuses a header of 100 MB
 _BLANK_CHECKSUM = b"0" * 64
 _CHECKSUM_KEY = b'"sha256":"'
 
@@ -66,6 +68,8 @@ def save_model(estimator: EmbedEstimator, path: str | os.PathLike[str]) -> None:
         "sha256": _BLANK_CHECKSUM.decode(),
         "estimator": json.dumps(state, default=set_aside, separators=(",", ":")),
     }
+    size = len(json.dumps(metadata))
+    check_limit("The size of the metadata", size, _MAX_HEADER, "Lower max_features, or use joblib.")
     content = bytearray(safetensors.numpy.save(arrays | weights, metadata))
     content[_checksum_place(content)] = _checksum(content)
     write_atomically(path, content)

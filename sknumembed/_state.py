@@ -31,6 +31,7 @@ _VALUES = (
     "classes_",
     "feature_names_in_",
     "n_features_in_",
+    "weight_scale_",
     "_sklearn_output_config",
 )
 _RECORDS = {"scaler_": Scaler, "target_scale_": TargetScale}
@@ -117,6 +118,8 @@ def _pack(value: Any) -> Any:
         return {"dict": [[_pack(key), _pack(item)] for key, item in value.items()]}
     if hasattr(value, "__array__"):
         array = np.asarray(value)
+        if array.dtype.kind == "T":  # variable-width strings have no name that numpy reads back
+            array = array.astype(object)
         items = array.astype(np.int64) if array.dtype.kind in "Mm" else array
         return {"items": _pack(items.tolist()), "dtype": array.dtype.str}
     raise TypeError(f"Cannot store {value!r}.")

@@ -79,3 +79,11 @@ def test_validation_labels_are_checked(make, data):
 def test_labels_that_differ_only_in_spelling_warn(make, data):
     with pytest.warns(UserWarning, match="both 'Yes ' and 'yes'"):
         make().fit(data(3)[0], ["yes", "Yes ", "no"])
+
+
+def test_disguised_missing_labels(make, data):
+    X, _ = data(3)
+    with pytest.raises(ValueError, match="missing.*row 2"):
+        make().fit(X, np.ma.masked_equal([0, 1, -999], -999))
+    with pytest.warns(UserWarning, match="the text 'nan'"):
+        make().fit(X, np.array(["a", "b", np.nan]))

@@ -211,7 +211,7 @@ def test_measurements_warn():
         (["text", [1, 2]], "Row 1 of X holds .* among strings"),
         ([[1, 2], [3, "a"]], "Row 1 of X holds 'a'"),
         ([[1], [np.inf]], "Row 1 of X holds inf"),
-        ([[[1]], [[2]]], "flatten nested"),
+        ([[[1], [3]], [[2]]], "flatten nested"),
         (np.ones((2, 2, 2)), "3 dimensions"),
         (sparse.eye(2), "sparse"),
         (pd.DataFrame({"title": ["a b", "c"], "body": ["d", "e"]}), "2 columns of text"),
@@ -227,3 +227,15 @@ def test_text_and_ids_do_not_mix(on_text, on_ids):
         on_text[0].predict([[1, 2]])
     with pytest.raises(ValueError, match="fitted on ids, but X holds text"):
         on_ids[0].predict(["1 2"])
+
+
+def test_fit_decides_whether_a_list_of_one_string_is_text():
+    tokens = sequence_clf().fit([["new york", "a"], ["b"]], [0, 1]).encoder_
+    assert tokens.transform([["new york"]])["token_ids"].tolist() == [[4]]
+    text = sequence_clf().fit([["好吃"], ["难吃"]], [0, 1]).encoder_
+    assert text.transform([["吃!"]])["token_ids"].tolist() == [[2, 1]]
+
+
+def test_large_ids_stay_apart_in_a_frame_with_nulls():
+    X = pl.DataFrame({"a": [2**60 + 1, 2**60 + 2], "b": [5, None]})
+    assert list(sequence_clf().fit(X, [0, 1]).vocabulary_) == [5, 2**60 + 1, 2**60 + 2]

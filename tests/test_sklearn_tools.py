@@ -114,7 +114,9 @@ def test_clone_and_pickle(make, data):
     X, y = data()
     model = make().fit(X, y)
     assert not hasattr(clone(model), "n_iter_")
-    for copy in clone(model).fit(X, y), pickle.loads(pickle.dumps(model)):
+    unpickled = pickle.loads(pickle.dumps(model))
+    assert unpickled.net_.module_ is unpickled.module_
+    for copy in clone(model).fit(X, y), unpickled:
         np.testing.assert_array_equal(outputs(copy, X), outputs(model, X))
 
 

@@ -102,3 +102,18 @@ def test_warm_start_goes_on_from_the_weights_and_keeps_the_architecture(make, da
     model.set_params(learning_rate="auto", early_stopping=True).fit(X, y)
     assert model.loss_curve_[-1] < model.loss_curve_[0]
     assert np.isnan(model.validation_scores_).sum() == 2 * n_epochs
+
+
+def test_regressor_streams_single_rows():
+    X = np.resize([[0.0], [1.0], [2.0]], (150, 1))
+    reg = table_reg()
+    for row in X:
+        reg.partial_fit([row], 10 * row)
+    assert reg.score(X, 10 * X[:, 0]) > 0.9
+
+
+def test_weights_count_across_chunks():
+    clf = table_clf(class_weight={1: 20})
+    for label in [1, 0] * 20:
+        clf.partial_fit([[0.0]] * 32, [label] * 32, classes=[0, 1])
+    assert clf.predict_proba([[0.0]])[0, 1] > 0.85

@@ -2,6 +2,7 @@
 
 import datetime as dt
 import enum
+import json
 import unicodedata
 from decimal import Decimal
 
@@ -50,6 +51,8 @@ def test_numeric_containers_are_the_same(tmp_path):
         lambda X: pl.from_pandas(X).cast({"job": pl.Categorical, "joined": pl.Date}),
         lambda X: pl.from_pandas(X).cast({"job": pl.Enum(["État", "Private", "Self employed"])}),
         pa.Table.from_pandas,
+        pa.RecordBatch.from_pandas,
+        lambda X: pl.from_pandas(X).cast({"visits": pl.Int128}),
         lambda X: pa.Table.from_pandas(X.astype({"job": "category"})),
     ],
 )
@@ -279,5 +282,42 @@ def test_changed_columns_are_refused_at_predict(fitted):
             clf.encoder_.transform(changed)
     changes = [("visits", "many"), ("visits", "1,5"), ("visits", X["joined"]), ("joined", 2020)]
     for name, value in [*changes, ("joined", "01/02/2020")]:
-        with pytest.raises(ValueError, match=f"Column '{name}' holds .* in row \\d+: .* at fit"):
+        with pytest.raises(
+            ValueError, match=f"Column '{name}' holds .* in row \\d+: fit takes the column as"
+        ):
             clf.predict(X.assign(**{name: value}))
+
+
+def test_an_empty_column_has_no_effect():
+    X, y = numbers()
+    empty = np.c_[X, np.full(120, np.nan)]
+    clf = table_clf().fit(empty, y)
+    assert_same(clf.predict_proba(np.c_[X, y]), clf.predict_proba(empty))
+
+
+@pytest.mark.parametrize(
+    "names", [[2020, 2021, 2022], pd.date_range("2020", periods=3), [("a", 1), ("a", 2), ("b", 1)]]
+)
+def test_reordered_columns_are_refused_whatever_their_names(names):
+    X, y = numbers()
+    X = pd.DataFrame(X, columns=pd.Index(names))
+    clf = table_clf().fit(X, y)
+    assert len(json.loads(json.dumps(clf.column_kinds_))) == 3
+    with pytest.raises(ValueError, match="same order"):
+        clf.predict(X.iloc[:, ::-1])
+
+
+@pytest.mark.parametrize(
+    ("at_fit", "at_predict"),
+    [
+        (np.float32([0.1, 0.2]), [0.1, 0.2]),
+        (
+            pd.to_datetime(["2020-01-01 10:00", "2021-01-01 00:00"]),
+            ["2020-01-01 10:00:00", "2021-01-01"],
+        ),
+        (pd.to_timedelta([1, 2], "D"), pd.to_timedelta([1, 2], "D")),
+    ],
+)
+def test_categories_match_across_dtypes(at_fit, at_predict):
+    clf = table_clf().fit(pd.DataFrame({"c": pd.Categorical(at_fit)}), [0, 1])
+    assert clf.encoder_.transform(pd.DataFrame({"c": at_predict})).tolist() == [[1], [2]]

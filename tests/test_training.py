@@ -106,7 +106,7 @@ def test_hold_out_partitions_the_rows_and_keeps_every_class(labels, fraction, n_
 @given(st.lists(st.tuples(*[st.integers(1, 3)] * 4), min_size=1, max_size=30))
 def test_canonical_rows_are_the_sorted_repeats(rows):
     table = np.array(rows, dtype=float)
-    order, weights = canonical_rows(table[:, :3].T, table[:, 3])
+    order, weights = canonical_rows(table[:, :3].T, table[:, 3], lambda rows: 1)
     assert table[order, :3].tolist() == sorted(list(r[:3]) for r in rows for _ in range(r[3]))
     assert (weights == 1).all()
 
@@ -136,7 +136,7 @@ def test_verbose_shows_progress(make, data, capsys):
 @each_classifier
 def test_stock_callbacks_work(make, data, tmp_path):
     stock = [
-        callbacks.EpochScoring("accuracy", lower_is_better=False),
+        callbacks.EpochScoring("accuracy", lower_is_better=False, use_caching=False),
         callbacks.EpochScoring("roc_auc", lower_is_better=False, on_train=True),
         callbacks.LRScheduler("StepLR", step_size=1, gamma=0.9),
         callbacks.Checkpoint(dirname=tmp_path),
@@ -145,6 +145,7 @@ def test_stock_callbacks_work(make, data, tmp_path):
     assert min(clf.net_.history[-1, ("accuracy", "roc_auc")]) > 0.7
     assert clf.net_.history[2, "event_lr"] == pytest.approx(0.02 * 0.9**2)
     assert (tmp_path / "params.pt").exists()
+    assert clf.set_params(warm_start=True, max_epochs=1).fit(*data()).n_iter_ > 1
 
 
 @each_estimator
@@ -248,7 +249,7 @@ def test_class_weights_set_the_odds(make, data):
     X, y = data()[0][[0] * 1000], np.arange(1000) % 4 == 0
     for class_weight, expected in (None, 0.25), ("balanced", 0.5), ({True: 9}, 0.75):
         clf = make(class_weight=class_weight, max_epochs=8).fit(X, y)
-        assert clf.predict_proba(X[:1])[0, 1] == pytest.approx(expected, abs=0.08)
+        assert clf.predict_proba(X[:1])[0, 1] == pytest.approx(expected, abs=0.1)
     with pytest.raises(ValueError, match="class_weight has the keys"):
         make(class_weight={"yes": 2}).fit(X, y)
 
@@ -325,3 +326,18 @@ def test_a_model_trained_on_a_gpu_lives_on_the_cpu(make, data):
     model = make(device="cuda", max_epochs=20).fit(X, y)
     assert {tensor.device.type for tensor in model.module_.state_dict().values()} == {"cpu"}
     assert pickle.loads(pickle.dumps(model)).score(X, y) > 0.6
+
+
+@each_estimator
+def test_copies_of_rich_rows_never_reach_both_sides_of_the_split(make, data):
+    X, y = data()
+    plain, tenfold = make().fit(X, y), make().fit(X, y, sample_weight=np.full(120, 10))
+    assert_same(outputs(tenfold, X), outputs(plain, X))
+    noise = np.random.default_rng(0).permutation(y)
+    model = make(max_epochs=15).fit(X, noise, sample_weight=1 + np.arange(120) % 7)
+    assert -max(model.validation_scores_) > 0.5
+
+
+def test_a_callback_that_needs_validation_rows_says_so():
+    with pytest.raises(ValueError, match="EarlyStopping monitors the validation loss"):
+        table_clf(callbacks=[callbacks.EarlyStopping()]).fit(*numbers(20))

@@ -39,6 +39,8 @@ def read_column(cells):
         (["$5", "€5"], "categorical", [1, 2]),
         (["1.2.10", "1.2.11"], "categorical", [1, 2]),
         (["2", "4", "more"], "categorical", [1, 2, 3]),
+        (["12", "12%"], "categorical", [1, 2]),
+        (["1:02:00", "59:30"], "categorical", [1, 2]),
     ],
 )
 def test_text_is_read_right(cells, kind, values):

@@ -78,7 +78,16 @@ MODELS = {
     "SVM": Model("scikit-learn", svm),
     "fastText": Model("fasttext", lambda task: FastText()),
     f"{OURS}-lstm-alone": ours(ngram_range=None),
-    f"{OURS}-char": ours(analyzer="char"),
+    f"{OURS}-dna": ours(
+        analyzer="char",
+        ngram_range=None,
+        embed_dim=8,
+        hidden_size=32,
+        dropout=0.1,
+        token_dropout=0.0,
+        learning_rate=0.02,
+        max_epochs=60,
+    ),
 }
 
 

@@ -11,7 +11,7 @@ from sknumembed._networks.sequence import SequenceSpec
 from sknumembed.encoding._sequence import Sequences
 
 # Lengths are sorted within pools of this many batches, so that batches differ between epochs.
-_POOL_BATCHES = 50
+_POOL_BATCHES = 200
 _BLOCK_VALUES = 8_000_000
 _MAX_BLOCK_ROWS = 256
 
@@ -35,7 +35,7 @@ class SequenceSource:
         order = rng.permutation(rows[0])
         pool = np.arange(len(order)) // (_POOL_BATCHES * batch_size)
         # The jitter mixes neighbouring lengths, which may go with different labels.
-        lengths = self.lengths[order] * rng.uniform(0.9, 1.1, len(order))
+        lengths = self.lengths[order] * rng.uniform(0.97, 1.03, len(order))
         batches = split_evenly(order[np.lexsort([lengths, pool])][None], batch_size)
         return (batches[number] for number in rng.permutation(len(batches)))
 

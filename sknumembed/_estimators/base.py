@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from itertools import chain
 from typing import Any, Self
 
@@ -37,7 +38,6 @@ class Job:
     weights: np.ndarray
     train_rows: np.ndarray  # (members, rows)
     generator: torch.Generator
-    is_streaming: bool
     earlier: Any  # the network to go on from, or None
 
 
@@ -147,32 +147,19 @@ class EmbedEstimator(TransformerMixin, BaseEstimator):
             data, y, weights = data.take(kept), y[kept], weights[kept]
         targets = self._encode_y(y, classes)
         encoded, keys = self._learn_input(data, row_counts(weights))
-        order, weights = canonical_rows(chain(keys, targets.reshape(len(y), -1).T), weights)
+        keys = chain(keys, targets.reshape(len(y), -1).T)
+        order, weights = canonical_rows(keys, weights, partial(self._match_chance, encoded))
         targets, weights = self._learn_targets(targets[order], weights)
-
-        # Later calls draw other numbers, also from an integer seed.
-        seed = check_random_state(self.random_state).randint(2**31)
-        rng = np.random.default_rng([seed, len(earlier.history) if earlier else 0])
-        generator = torch.Generator().manual_seed(int(rng.integers(2**62)))
+        weights = self._relative_weights(weights, is_streaming)
         self.auto_params_ = self._resolve_auto(encoded, order, X_val is not None, is_streaming)
-        n_members = self.auto_params_.get("n_estimators", 1)
-        train_rows, held_rows = (
-            np.broadcast_to(np.arange(len(order)), (n_members, len(order))),
-            None,
-        )
-        if self.auto_params_["early_stopping"] and X_val is None:
-            strata = self._strata(targets)
-            train_rows, held_rows = hold_out(strata, self.validation_fraction, n_members, rng)
-            if not held_rows.size:
-                raise ValueError(
-                    "There are too few rows to hold any out. Set early_stopping=False."
-                )
 
-        weights = (weights / weights.mean()).astype(np.float32)
-        old_network = earlier.module_ if earlier else None
-        job = Job(
-            encoded, order, targets, weights, train_rows, generator, is_streaming, old_network
-        )
+        # Later calls hold out the same rows of the same data, but draw other numbers to train.
+        seed = check_random_state(self.random_state).randint(2**31)
+        train_rows, held_rows = self._split(targets, X_val is not None, seed)
+        rng = np.random.default_rng([seed, 1 + len(earlier.history) if earlier else 1])
+        generator = torch.Generator().manual_seed(int(rng.integers(2**62)))
+        network = earlier.module_ if earlier else None
+        job = Job(encoded, order, targets, weights, train_rows, generator, network)
         self.module_, rows = self._build(job)
         validation = None if held_rows is None else rows.with_rows(held_rows)
         if X_val is not None:
@@ -181,6 +168,26 @@ class EmbedEstimator(TransformerMixin, BaseEstimator):
         self.net_, self.best_epochs_ = train(self.module_, rows, validation, plan, rng, earlier)
         if held_rows is not None:
             self._use_held_out_rows(rows, plan, rng)
+
+    def _relative_weights(self, weights: np.ndarray, is_streaming: bool) -> np.ndarray:
+        """Divide by the mean weight; in a stream, by that of all its chunks so far."""
+        mean, n_rows = getattr(self, "weight_scale_", (0.0, 0)) if is_streaming else (0.0, 0)
+        total = n_rows + len(weights)
+        self.weight_scale_ = mean * (n_rows / total) + float((weights / total).sum()), total
+        return np.asarray(weights / self.weight_scale_[0], dtype=np.float32)
+
+    def _split(
+        self, targets: np.ndarray, has_validation: bool, seed: int
+    ) -> tuple[np.ndarray, np.ndarray | None]:
+        """Return each member's training rows, and its held-out rows if there are any."""
+        n_members = self.auto_params_.get("n_estimators", 1)
+        if has_validation or not self.auto_params_["early_stopping"]:
+            return np.broadcast_to(np.arange(len(targets)), (n_members, len(targets))), None
+        rng = np.random.default_rng(seed)
+        kept, held = hold_out(self._strata(targets), self.validation_fraction, n_members, rng)
+        if not held.size:
+            raise ValueError("There are too few rows to hold any out. Set early_stopping=False.")
+        return kept, held
 
     def _resolve_auto(
         self, encoded: Any, order: np.ndarray, has_validation: bool, is_streaming: bool
@@ -271,6 +278,10 @@ class EmbedEstimator(TransformerMixin, BaseEstimator):
 
     def _learn_input(self, data: Any, counts: np.ndarray) -> tuple[Any, Iterable[np.ndarray]]:
         """Return the encoded rows, and keys that order them by content."""
+        raise NotImplementedError
+
+    def _match_chance(self, encoded: Any, rows: np.ndarray) -> float:
+        """Estimate the chance that two inputs are equal, were their parts independent."""
         raise NotImplementedError
 
     def _automatic(self, encoded: Any, order: np.ndarray) -> dict[str, Any]:

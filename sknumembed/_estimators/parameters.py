@@ -173,7 +173,7 @@ TRAINING_DOC = """optimizer : {"adamw", "adam", "sgd"}, default="adamw"
     device : str or torch.device, default="cpu"
         Where to train: "cpu" or a CUDA device. The fitted model is kept on the CPU.
     random_state : int, RandomState or None, default=None
-        Seeds private generators. An integer gives the same model on the same machine and number
+        Seeds private generators. An integer gives the same model on the same CPU and number
         of threads.
     verbose : bool or int, default=False
         Show a progress bar with the loss, the validation score and the time left."""

@@ -23,6 +23,7 @@ from sknumembed._training.token_start import point_tokens_to_classes
 from sknumembed.encoding import SequenceEncoder
 from sknumembed.encoding._documents import Analyzer, Corpus, Documents, Symbol
 from sknumembed.encoding._ngrams import NgramIndex
+from sknumembed.encoding._rows import chance_of_equal_values
 from sknumembed.encoding._sequence import FIRST_TOKEN
 
 _CHUNK_ROWS = 2048
@@ -183,10 +184,19 @@ class TokenSequenceClassifier(EmbedClassifier):
         else:
             padding_idx = None if self.padding_idx is None else int(self.padding_idx)
             self.encoder_ = SequenceEncoder(
-                self.analyzer, bool(self.lowercase), int(self.max_length), padding_idx, {}
+                self.analyzer,
+                bool(self.lowercase),
+                int(self.max_length),
+                padding_idx,
+                data.has_single_cells(),
+                {},
             )
         documents = self.encoder_._read(data)
         return documents, [documents.codes.ranks()]
+
+    def _match_chance(self, encoded: Documents, rows: np.ndarray) -> float:
+        codes = encoded.codes.take(rows)
+        return float(chance_of_equal_values(codes.values) ** codes.lengths.mean())
 
     def _automatic(self, encoded: Documents, order: np.ndarray) -> dict[str, Any]:
         n_rows = len(order)

@@ -1,6 +1,7 @@
 """The part of the table estimators that turns columns into a network."""
 
 import copy
+import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from typing import Any
@@ -19,6 +20,7 @@ from sknumembed._training.step_scales import set_step_scales
 from sknumembed.encoding import TableEncoder
 from sknumembed.encoding._categories import Categories
 from sknumembed.encoding._containers import Table
+from sknumembed.encoding._rows import chance_of_equal_values
 from sknumembed.encoding._scaling import Scaler, bin_edges, dense_columns, sample_values
 
 # In wider tables, only the columns with the most distinct values get an embedding.
@@ -67,7 +69,10 @@ class TableEstimator(EmbedEstimator):
 
     def _read(self, X: Any, reset: bool) -> Table:
         table = Table.read(X)
-        validate_data(self, X if table.is_frame else table.data, reset=reset, skip_check_array=True)
+        native = table.data.to_native() if table.is_frame else table.data
+        validate_data(self, native, reset=reset, skip_check_array=True)
+        if not reset:
+            self.encoder_._check_order(table)
         return table
 
     def _learn_input(self, data: Table, counts: np.ndarray) -> tuple[Any, Iterable[np.ndarray]]:
@@ -78,6 +83,9 @@ class TableEstimator(EmbedEstimator):
             self.encoder_ = TableEncoder._fit(data, counts, self.categorical_features)
         matrix = self.encoder_._encode(data)
         return matrix, dense_columns(matrix)
+
+    def _match_chance(self, encoded: Any, rows: np.ndarray) -> float:
+        return math.prod(chance_of_equal_values(column[rows]) for column in dense_columns(encoded))
 
     def _automatic(self, encoded: Any, order: np.ndarray) -> dict[str, Any]:
         n_rows = len(order)
@@ -96,6 +104,8 @@ class TableEstimator(EmbedEstimator):
         return values
 
     def _build(self, job: Job) -> tuple[TableNetwork, Rows]:
+        if self.backbone == "transformer" and not np.size(self.hidden_layer_sizes):
+            raise ValueError("The Transformer needs one or more hidden_layer_sizes, one per block.")
         columns = self._survey_columns(job)
         if job.earlier:
             spec = replace(job.earlier.spec, columns=columns, dropout=float(self.dropout))

@@ -41,6 +41,14 @@ class EmbeddingNet(NeuralNet):
         self.n_classes = n_classes
         self._stopping = False
 
+    # skorch pickles the module apart, to move it off a GPU. That would store the weights twice.
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self.__dict__
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(state)
+
     def get_default_callbacks(self) -> list[Any]:
         return [("epoch_timer", EpochTimer())]
 
@@ -48,6 +56,8 @@ class EmbeddingNet(NeuralNet):
         self.optimizer_, table_optimizer = make_optimizers(self.module_, self.settings)
         if table_optimizer is not None:
             self.table_optimizer_ = table_optimizer
+        for group in self.optimizer_.param_groups:
+            group["initial_lr"] = group["lr"]  # an LRScheduler needs it when there is a history
         return self
 
     def optimizers(self) -> list[torch.optim.Optimizer]:

@@ -43,7 +43,7 @@ def train_on_all_rows(
         plan,
         losses=[hinge_loss],
         lr_schedule="cosine",
-        max_epochs=_FINAL_EPOCHS,
+        max_epochs=min(plan.max_epochs, _FINAL_EPOCHS),
         callbacks=[],
         verbose=False,
     )

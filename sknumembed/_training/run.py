@@ -47,6 +47,7 @@ def make_net(network: Network, plan: Plan, epochs: Sequence[dict[str, Any]]) -> 
         iterator_train=Batches,
         iterator_valid=Batches,
         train_split=None,
+        use_caching=True,  # scoring callbacks can read the batches, but not the datasets
         callbacks=list(plan.callbacks),
         device=plan.device,
         verbose=int(plan.verbose),
@@ -65,6 +66,12 @@ def train(
 ) -> tuple[EmbeddingNet, np.ndarray]:
     """Train `network` in place and leave it on the CPU; return the net and the epochs kept."""
     net = make_net(network, plan, earlier.history if earlier else [])
+    for name, callback in net.callbacks_ if validation_rows is None else []:
+        if str(getattr(callback, "monitor", "")).startswith("valid_loss"):
+            raise ValueError(
+                f"The callback {name} monitors the validation loss, but no rows are validated. Use "
+                "fit with X_val or early_stopping=True, or monitor the training loss."
+            )
     n_steps = plan.max_epochs * -(-len(rows) // plan.batch_size)
     if not plan.is_streaming:
         net.schedule.n_steps = n_steps

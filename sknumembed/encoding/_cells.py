@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from sknumembed.encoding._parsing import parse_number, to_seconds
+from sknumembed.encoding._parsing import parse_date, parse_number, to_seconds
 
 
 def is_missing(value: Any) -> bool:
@@ -68,6 +68,8 @@ def level_key(cell: Any) -> str | None:
     if isinstance(cell, dt.date | np.datetime64):
         instant = np.datetime64(round(to_seconds(cell) * 1e6), "us")
         return str(np.datetime_as_string(instant, unit="auto"))
+    if isinstance(cell, dt.timedelta | np.timedelta64):
+        return str(dt.timedelta(seconds=to_seconds(cell)))
     return str(cell)
 
 
@@ -77,6 +79,8 @@ def loose_key(key: str | None) -> str | None:
         return None
     number = parse_number(key)
     if number is not None and abs(number) < 2**53:
-        return level_key(number)
+        return level_key(number) if number.is_integer() else f"{number:.6g}"  # as float32 has it
+    if key[:4].isdigit() and (seconds := parse_date(key, day_first=False)) is not None:
+        return f"{key[:4]} {seconds}"
     folded = unicodedata.normalize("NFKC", key).casefold()
     return {"true": "1", "false": "0"}.get(folded, folded)

@@ -44,8 +44,9 @@ class Column:
             return self.values, self.cells
         distinct, codes = np.unique(self.values, return_inverse=True)
         cells = [clean_cell(value) for value in distinct.tolist()]
-        if self.kind == "datetime":
-            cells = [c if c is None else np.datetime64(round(c * 1e6), "us") for c in cells]
+        if self.kind in _TIME_KINDS.values():
+            make: Any = np.datetime64 if self.kind == "datetime" else np.timedelta64
+            cells = [cell if cell is None else make(round(cell * 1e6), "us") for cell in cells]
         return codes, cells
 
 
@@ -79,7 +80,12 @@ class Table:
 
     @cached_property
     def names(self) -> list[Any]:
-        return self.data.columns if self.is_frame else list(range(self.n_columns))
+        """The columns' names, or their positions, as plain strings and integers."""
+        return [name if type(name) is int else str(name) for name in self._labels]
+
+    @cached_property
+    def _labels(self) -> Any:
+        return self.data.columns if self.is_frame else range(self.n_columns)
 
     @cached_property
     def _dtypes(self) -> list[Any]:
@@ -112,7 +118,8 @@ class Table:
     def column(self, index: int) -> Column:
         name = self.names[index]
         if self.is_frame:
-            return _read_series(self.data.get_column(name), self._dtypes[index], self.row_numbers)
+            series = self.data.get_column(self._labels[index])
+            return _read_series(series, self._dtypes[index], name, self.row_numbers)
         values = self.data[:, [index]].toarray()[:, 0] if self.is_sparse else self.data[:, index]
         return _read_array(values, name, self.row_numbers)
 
@@ -121,24 +128,33 @@ def as_frame_or_array(X: Any) -> Any:
     """Return a narwhals frame, a sparse matrix or a numpy array of any shape."""
     if type(X) is np.ndarray or sparse.issparse(X):
         return X
+    if type(X).__name__ == "RecordBatch":  # pyarrow's; narwhals reads only its Table
+        X = nw.dependencies.get_pyarrow().table(X)
     if nw.dependencies.is_into_dataframe(X):
         return nw.from_native(X, eager_only=True)
     if hasattr(X, "collect"):
         raise TypeError("X is a lazy frame. Pass X.collect().")
-    if hasattr(X, "detach"):  # a torch tensor
-        X = X.detach().cpu()
-        return (X.double() if X.is_floating_point() else X).numpy()
-    if isinstance(X, np.ma.MaskedArray):
-        return np.where(np.ma.getmaskarray(X), None, X.data.astype(object))  # type: ignore[call-overload]
     try:
-        array = np.asarray(X)
+        return as_array(X)
     except ValueError as error:
         raise ValueError(
             "The rows of X differ in length or hold nested values. Give every row one plain "
             "value for each column, with None where one is missing."
         ) from error
-    if array.dtype.kind in "US" and not isinstance(X, np.ndarray):
-        return np.asarray(X, dtype=object)  # keep numbers and None as they were
+
+
+def as_array(values: Any) -> np.ndarray:
+    """Convert as `np.asarray` does, but lose no mask and turn nothing into text."""
+    if hasattr(values, "detach"):  # a torch tensor
+        values = values.detach().cpu()
+        return np.asarray(values.double() if values.is_floating_point() else values)
+    array = np.asarray(values)
+    if np.ma.is_masked(values) and isinstance(values, np.ma.MaskedArray):
+        array = array.astype(object)
+        array[values.mask] = None
+    elif array.dtype.kind in "US" and isinstance(values, list | tuple):
+        objects = np.asarray(values, dtype=object)
+        return array if all(isinstance(v, str | bytes) for v in objects.flat) else objects
     return array
 
 
@@ -164,14 +180,15 @@ def _read_array(values: np.ndarray, name: Any, row_numbers: Any) -> Column:
     return column
 
 
-def _read_series(series: nw.Series, dtype: Any, row_numbers: Any) -> Column:
-    name, native = series.name, series.to_native()
+def _read_series(series: nw.Series, dtype: Any, name: Any, row_numbers: Any) -> Column:
+    native = series.to_native()
     if dtype == nw.Datetime and dtype.time_zone:
         series = series.dt.convert_time_zone("UTC").dt.replace_time_zone(None)
-    if dtype.is_float() or dtype.is_integer() or dtype in (nw.Boolean, nw.Datetime, nw.Duration):
+    is_integer = dtype.is_integer() and dtype not in (nw.Int128, nw.UInt128)
+    if dtype.is_float() or is_integer or dtype in (nw.Boolean, nw.Datetime, nw.Duration):
         values = series.to_numpy()
         # Nulls turn integers into floats, which would merge large identifiers.
-        if not (dtype.is_integer() and values.dtype.kind == "f" and (abs(values) >= 2**53).any()):
+        if not (is_integer and values.dtype.kind == "f" and (abs(values) >= 2**53).any()):
             return _read_array(values, name, row_numbers)
     is_category = dtype in (nw.Categorical, nw.Enum)
     if hasattr(native, "factorize") and (is_category or native.dtype.name in ("str", "string")):

@@ -63,8 +63,7 @@ class Corpus:
         data = as_frame_or_array(X)
         check_not_empty(data.shape)
         if isinstance(data, nw.DataFrame):
-            single = data.shape[1] == 1
-            data = _objects(data[:, 0].to_list())[:, None] if single else data.to_numpy()
+            data = _frame_cells(data)
         if data.ndim not in (1, 2):
             raise ValueError(
                 f"X must be a list, a 1D or a 2D array of documents, got {type(X).__name__} with "
@@ -88,16 +87,26 @@ class Corpus:
             )
 
     def documents(
-        self, analyzer: Analyzer, lowercase: bool, max_length: int, padding_idx: int | None
+        self,
+        analyzer: Analyzer,
+        lowercase: bool,
+        max_length: int,
+        padding_idx: int | None,
+        nested_text: bool,
     ) -> Documents:
-        """Tokenise the rows, drop padding, and keep the first `max_length` symbols of each."""
+        """Tokenise the rows, drop padding, and keep the first `max_length` symbols of each.
+
+        With `nested_text`, rows such as `["some text"]` are documents, not lists of one token.
+        """
         rows = self.rows
         if self.is_matrix and rows.dtype.kind in "biuf":
             distinct, inverse = np.unique(rows, return_inverse=True)
             codes = Ragged(inverse.ravel(), np.arange(0, rows.size + 1, rows.shape[1]))
             return self._from_tokens(codes, distinct.tolist(), lowercase, max_length, padding_idx)
-        if self._holds_one_document_per_cell():
-            rows = [row[0] for row in rows]
+        if (self.is_matrix or nested_text) and self.has_single_cells():
+            cells = [row[0] if _is_sequence(row) else row for row in rows]
+            if any(isinstance(cell, Collection) for cell in cells):
+                rows = cells
         rows = [row.decode(errors="replace") if isinstance(row, bytes) else row for row in rows]
         if any(isinstance(row, str) for row in rows):
             return _from_text(self._texts(rows), analyzer, lowercase, max_length)
@@ -108,21 +117,16 @@ class Corpus:
                 f"Cannot read the tokens of X ({error}). Each argument must be a string or a "
                 "number; flatten nested values."
             ) from None
-        if self.is_matrix and any(isinstance(t, str) and " " in t.strip() for t in distinct_tokens):
+        if self.is_matrix and any(map(_is_running_text, distinct_tokens)):
             raise ValueError(
                 f"X has {self.rows.shape[1]} columns of text. Join them into one column, or pass "
                 "lists if each cell really is one token."
             )
         return self._from_tokens(codes, distinct_tokens, lowercase, max_length, padding_idx)
 
-    def _holds_one_document_per_cell(self) -> bool:
-        if not all(
-            isinstance(row, list | tuple | np.ndarray) and len(row) == 1 for row in self.rows
-        ):
-            return False
-        if self.is_matrix:
-            return any(isinstance(row[0], Collection) for row in self.rows)
-        return any(isinstance(row[0], str) and " " in row[0].strip() for row in self.rows)
+    def has_single_cells(self) -> bool:
+        """Tell whether no row is a list of several tokens: each is a string, or holds one item."""
+        return all(len(row) == 1 for row in self.rows if _is_sequence(row))
 
     def _texts(self, rows: list[Any]) -> Iterator[str]:
         for number, row in zip(self.row_numbers, rows, strict=False):
@@ -176,6 +180,14 @@ class Corpus:
             warnings.warn(complaint(examples[float], problem), stacklevel=2)
         kind = "text" if str in examples else "ids" if examples else None
         return _assemble(codes, parts, max_length, kind)
+
+
+def _is_sequence(row: Any) -> bool:
+    return isinstance(row, list | tuple) or getattr(row, "ndim", 0) > 0
+
+
+def _is_running_text(cell: Any) -> bool:
+    return isinstance(cell, str) and (" " in cell.strip() or len(split_words(cell, False)) > 5)
 
 
 def _symbol(token: Any, lowercase: bool) -> Symbol | None:
@@ -239,5 +251,11 @@ def _assemble(
     return Documents(codes, [distinct[i] for i in order], kind if len(codes.values) else None)
 
 
-def _objects(items: list[Any]) -> np.ndarray:
-    return np.fromiter(items, dtype=object, count=len(items))
+def _frame_cells(frame: nw.DataFrame) -> np.ndarray:
+    if all(dtype.is_numeric() for dtype in frame.schema.dtypes()):
+        cells = frame.to_numpy()
+        # Nulls turn integers into floats, which would merge large ids.
+        if cells.dtype.kind != "f" or not (abs(cells) >= 2**53).any():
+            return cells
+    columns = [np.fromiter(column.to_list(), dtype=object) for column in frame.iter_columns()]
+    return np.stack(columns, axis=1)

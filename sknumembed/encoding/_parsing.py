@@ -29,7 +29,7 @@ _YEAR_FIRST = re.compile(r"(\d{4})([-/.])(\d\d?)(?:\2(\d\d?))?")
 _YEAR_LAST = re.compile(r"(\d\d?)([-/.])(\d\d?)\2(\d{4}|\d\d)")
 _DAY_MONTH = re.compile(r"(?P<d>\d\d?)(?:st|nd|rd|th|\.)?[ -]?(?P<m>[a-z]+)[., -]*(?P<y>\d{2,4})")
 _MONTH_DAY = re.compile(r"(?P<m>[a-z]+)\.? (?P<d>\d\d?)(?:st|nd|rd|th)?,? (?P<y>\d{4})")
-_CLOCK = r"(\d\d?):(\d\d)(?::(\d\d(?:\.\d+)?))?"
+_CLOCK = r"([01]?\d|2[0-4]):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))?"
 _TIME_OF_DAY = re.compile(rf",?[ t]{_CLOCK} ?([ap]m)? ?(?:z|utc|gmt|([+-])(\d\d):?(\d\d))?$")
 _DURATION = re.compile(rf"(?:(-?\d+) days?,? \+?)?{_CLOCK}")
 _EPOCH = dt.datetime(1970, 1, 1, tzinfo=dt.UTC)

@@ -39,9 +39,7 @@ class Quantity:
     def encode(self, column: Column) -> np.ndarray:
         if self.kind == "empty":
             return np.full(len(column.values), np.nan)
-        if column.cells is None and len({column.kind, self.kind} - {"boolean", "numeric"}) == 0:
-            return column.values
-        if column.cells is None and column.kind == self.kind:
+        if column.kind == self.kind or {column.kind, self.kind} == {"boolean", "numeric"}:
             return column.values
         codes, cells = column.factorized()
         values = np.full(len(cells), np.nan)
@@ -49,10 +47,10 @@ class Quantity:
         for code, cell in enumerate(cells):
             if cell is None or (isinstance(cell, str) and cell.casefold() in marks):
                 continue
-            value = self.read(cell) if column.cells is not None else None
+            value = self.read(cell)
             if value is None or np.isinf(value):
                 problem = (
-                    f"the column was {self.kind} at fit, and this is not such a finite value. "
+                    f"fit takes the column as {self.kind}, and this is not such a finite value. "
                     "Correct it, make it missing, or fit with the column in categorical_features"
                 )
                 raise ValueError(column.complaint(int(np.argmax(codes == code)), cell, problem))
@@ -84,7 +82,11 @@ class Quantity:
         if self.decimal is None:
             return parse_number(text)
         amount = parse_amount(text, self.decimal)
-        return amount[0] if amount and amount[1] in ("", self.unit) else None
+        if amount is None:
+            return None
+        # Among percentages, a bare 12 could mean 12% or 1200%.
+        is_bare = not amount[1] and (self.unit != "%" or amount[0] == 0)
+        return amount[0] if is_bare or amount[1] == self.unit else None
 
 
 def infer_quantity(column: Column, counts: np.ndarray) -> Quantity | None:

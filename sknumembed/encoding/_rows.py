@@ -3,7 +3,7 @@
 Training then gives the same model for shuffled rows, and for integer weights as for repeats.
 """
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,11 @@ _MIN_EXPANDED_ROWS = 20_000
 _MAX_EXPANSION = 4
 # Whole weights larger than this on average state importance, not how often a row was seen.
 _MAX_MEAN_COUNT = 10_000
+# Rows repeat by chance if each can expect this many equals among the distinct rows.
+_CHANCE_REPEATS = 0.1
+# A merged row stands for at most this many times the median count, so that no step is huge.
+_MAX_MERGED = 10
+_MAX_SAMPLE_ROWS = 20_000
 
 
 def read_weights(sample_weight: Any, n_rows: int) -> np.ndarray:
@@ -40,28 +45,36 @@ def read_weights(sample_weight: Any, n_rows: int) -> np.ndarray:
 
 def row_counts(weights: np.ndarray) -> np.ndarray:
     """How often each row was seen: its weight if the weights are counts, otherwise once."""
-    return weights if _are_counts(weights) else np.ones(len(weights))
+    is_modest = np.minimum(weights, 1e18).mean() <= _MAX_MEAN_COUNT
+    return weights if is_modest and (weights == np.round(weights)).all() else np.ones(len(weights))
 
 
 def canonical_rows(
-    keys: Iterable[np.ndarray], weights: np.ndarray
+    keys: Iterable[np.ndarray], weights: np.ndarray, match_chance: Callable[[np.ndarray], float]
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Return the rows to train on, sorted by `keys` and repeated as needed, and their weights."""
+    """Return the rows to train on, sorted by `keys`, and their weights.
+
+    Where inputs have so few forms that they repeat by chance, new data will repeat them too, and
+    the copies stay. Otherwise copies are merged into a weight: one among the validation rows would
+    reward memorising. `match_chance(rows)` estimates the chance that two new inputs are equal.
+    """
     ranks = _rank_rows(keys, len(weights))
-    if not _are_counts(weights):
-        rows = np.lexsort([weights, ranks])
-        return rows, weights[rows] / weights.max()
-    _, first, group = np.unique(ranks, return_index=True, return_inverse=True)
-    counts = np.bincount(group, weights)
-    # Training on merged rows alone would give frequent rows few, very heavy steps.
+    order = np.lexsort([weights, ranks])
+    starts = np.flatnonzero(np.diff(ranks[order], prepend=-1))
+    distinct = order[starts]
+    counts = np.add.reduceat(row_counts(weights)[order], starts)
+    totals = np.add.reduceat(weights[order], starts)
+    sample = distinct[:: 1 + len(distinct) // _MAX_SAMPLE_ROWS]
+    if counts.max() > 1 and len(distinct) * match_chance(sample) < _CHANCE_REPEATS:
+        counts = np.ceil(counts / (_MAX_MERGED * np.median(counts)))
     budget = max(_MIN_EXPANDED_ROWS, _MAX_EXPANSION * len(counts))
     copies = np.maximum(1, np.round(counts * min(1, budget / counts.sum()))).astype(np.int64)
-    return np.repeat(first, copies), np.repeat(counts / copies, copies)
+    return np.repeat(distinct, copies), np.repeat(totals / copies, copies)
 
 
-def _are_counts(weights: np.ndarray) -> bool:
-    is_modest = np.minimum(weights, 1e18).mean() <= _MAX_MEAN_COUNT
-    return bool(is_modest and (weights == np.round(weights)).all())
+def chance_of_equal_values(values: np.ndarray) -> float:
+    """Return the chance that two draws from `values` are equal."""
+    return float(np.square(np.unique(values, return_counts=True)[1] / len(values)).sum())
 
 
 def _rank_rows(keys: Iterable[np.ndarray], n_rows: int) -> np.ndarray:

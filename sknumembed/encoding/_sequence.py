@@ -40,6 +40,8 @@ class SequenceEncoder:
     ----------
     analyzer, lowercase, max_length, padding_idx
         As they were given to `sknumembed.TokenSequenceClassifier`.
+    nested_text : bool
+        Whether a row such as ``["some text"]`` is a document; after token lists it is a token.
     vocabulary : dict
         Each token's row in the embedding table. Row 0 is padding and row 1 any unknown token.
     kind : {"text", "ids"} or None
@@ -60,13 +62,14 @@ class SequenceEncoder:
     lowercase: bool
     max_length: int
     padding_idx: int | None
+    nested_text: bool
     vocabulary: dict[Symbol, int]
     kind: str | None = None
     ngrams: NgramIndex | None = None
 
     def _read(self, corpus: Corpus) -> Documents:
         documents = corpus.documents(
-            self.analyzer, self.lowercase, self.max_length, self.padding_idx
+            self.analyzer, self.lowercase, self.max_length, self.padding_idx, self.nested_text
         )
         if self.kind and documents.kind and documents.kind != self.kind:
             raise ValueError(

@@ -37,7 +37,12 @@ class TableEncoder:
     def _fit(cls, table: Table, counts: np.ndarray, categorical_features: Any) -> "TableEncoder":
         declared = _declared_categories(categorical_features, table)
         if (kind := table.plain_kind()) and not declared.any():
-            return cls([Quantity(name, kind) for name in table.names])
+            is_empty = np.zeros(table.n_columns, dtype=bool)
+            if not table.is_sparse:
+                is_empty = np.isnan(np.fmax.reduce(table.data, axis=0))
+            return cls(
+                [Quantity(i, "empty" if empty else kind) for i, empty in enumerate(is_empty)]
+            )
         if table.is_sparse and declared.any():
             raise ValueError("categorical_features needs dense input. Pass X.toarray().")
         by_dtype = isinstance(categorical_features, str)
@@ -69,6 +74,15 @@ class TableEncoder:
                     )
                 self.columns[index] = quantity
 
+    def _check_order(self, table: Table) -> None:
+        """Refuse reordered columns; scikit-learn does so only if their names are strings."""
+        names = [column.name for column in self.columns] if table.is_frame else None
+        if names and table.names != names and set(table.names) == set(names):
+            raise ValueError(
+                f"X has the columns {table.names!r:.200}, but fit saw {names!r:.200}. Put them in "
+                "the same order."
+            )
+
     def _encode(self, table: Table) -> Any:
         """Return the matrix. A plain array, dense or sparse, is returned without a copy."""
         if table.plain_kind() and all(c.kind in ("numeric", "boolean") for c in self.columns):
@@ -97,6 +111,7 @@ class TableEncoder:
         named = all(isinstance(name, str) for name in [*names, *table.names])
         if table.n_columns != len(names) or (named and table.names != names):
             raise ValueError(f"X has the columns {table.names}, but fit saw {names}.")
+        self._check_order(table)
         matrix = self._encode(table)
         return np.ascontiguousarray(matrix if hasattr(matrix, "flags") else matrix.toarray(), float)
 

@@ -8,16 +8,13 @@ import numpy as np
 from sklearn.exceptions import DataConversionWarning
 
 from sknumembed.encoding._cells import clean_text, is_missing
+from sknumembed.encoding._containers import as_array
 
 
 def _read(y: Any, n_rows: int, name: str) -> np.ndarray:
     if y is None:
         raise ValueError(f"This estimator requires {name} to be passed, but the target y is None.")
-    values = np.asarray(y)
-    if values.dtype.kind in "US" and isinstance(y, list | tuple):
-        objects = np.asarray(y, dtype=object)  # numpy would spell NaN and numbers as text
-        if not all(isinstance(value, str | bytes) for value in objects.flat):
-            values = objects
+    values = as_array(y)
     if values.ndim not in (1, 2) or len(values) != n_rows or not values.size:
         raise ValueError(
             f"Found input variables with inconsistent numbers of samples: X has {n_rows} rows, "
@@ -85,6 +82,12 @@ def find_classes(labels: np.ndarray) -> np.ndarray:
         folded = clean_text(label)
         if not folded:
             raise ValueError(f"y has a blank, missing label, {label!r}. Drop or fill in such rows.")
+        if label == "nan":
+            warnings.warn(
+                "y holds the text 'nan', which is learnt as a class. If it stands for missing "
+                "labels, drop those rows.",
+                stacklevel=2,
+            )
         # Single letters are often codes in which case matters.
         other = spellings.setdefault(folded.casefold() if len(folded) > 1 else folded, label)
         if other != label:
@@ -143,6 +146,8 @@ class TargetScale:
         center = targets[0] + mean * unit
         if earlier is None:
             return cls(center, spread, y.ndim == 1)
+        # A target may be constant in each chunk and still vary between them.
+        spread = np.maximum(spread, np.abs(center - earlier.center))
         keep = earlier.spread > 0
         center, spread = np.where(keep, [earlier.center, earlier.spread], [center, spread])
         return cls(center, spread, earlier.is_vector)
