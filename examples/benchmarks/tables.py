@@ -38,8 +38,10 @@ def text_columns(task):
 def as_categories(task):
     both = pd.concat([task.X_train, task.X_test])
     dtypes = {name: both[name].astype("category").dtype for name in text_columns(task)}
-    names = [f"x{i}" for i in range(both.shape[1])]  # LightGBM refuses some characters in names
-    return tuple(X.astype(dtypes).set_axis(names, axis=1) for X in (task.X_train, task.X_test))
+    filled = task.X_train.columns[task.X_train.notna().any()]  # HistGB fails on an empty column
+    names = [f"x{i}" for i in range(len(filled))]  # LightGBM refuses some characters in names
+    parts = task.X_train, task.X_test
+    return tuple(X.astype(dtypes)[filled].set_axis(names, axis=1) for X in parts)
 
 
 def without_missing_text(task):
