@@ -141,6 +141,20 @@ def test_vocabulary_limits():
     assert list(sequence_clf(max_features=1).fit(X, y).vocabulary_) == ["a"]
 
 
+@pytest.mark.parametrize(("n_rare", "min_df"), [(1, 10), (2, 5), (4, 1)])
+def test_a_large_corpus_drops_rare_tokens_while_they_are_a_small_share(n_rare, min_df, monkeypatch):
+    """Of a document's 50 tokens, `n_rare` are in no other document and one is in five."""
+    rows = np.arange(100)[:, None]
+    X = np.hstack(
+        [1000 + 10 * rows + np.arange(n_rare), 100 + rows // 5, np.ones((100, 49 - n_rare))]
+    )
+    assert sequence_clf(max_epochs=1).fit(X, rows[:, 0] % 2).auto_params_["min_df"] == 1
+    monkeypatch.setattr("sknumembed._estimators.sequence._MANY_TOKENS", 1000)
+    clf = sequence_clf(max_epochs=1).fit(X, rows[:, 0] % 2)
+    assert clf.auto_params_["min_df"] == min_df
+    assert (1000 in clf.vocabulary_, 100 in clf.vocabulary_) == (min_df == 1, min_df <= 5)
+
+
 def test_ngram_counts_match_a_plain_count():
     X, y = id_lists(60)
     encoder = sequence_clf(ngram_range=(1, 2)).fit(X, y).encoder_

@@ -12,7 +12,7 @@ import polars as pl
 import pyarrow as pa
 import pytest
 import torch
-from helpers import assert_same, frame, numbers, table_clf
+from helpers import assert_same, frame, numbers, table_clf, table_reg
 from scipy import sparse
 
 from sknumembed import NumericEmbedClassifier
@@ -321,3 +321,10 @@ def test_reordered_columns_are_refused_whatever_their_names(names):
 def test_categories_match_across_dtypes(at_fit, at_predict):
     clf = table_clf().fit(pd.DataFrame({"c": pd.Categorical(at_fit)}), [0, 1])
     assert clf.encoder_.transform(pd.DataFrame({"c": at_predict})).tolist() == [[1], [2]]
+
+
+def test_regression_follows_a_line_to_its_ends_and_levels_off_beyond():
+    X = np.random.default_rng(0).normal(size=(1000, 1))
+    reg = table_reg(max_epochs="auto").fit(X, X[:, 0])
+    np.testing.assert_allclose(reg.predict([[-2.5], [0], [2.5]]), [-2.5, 0, 2.5], atol=0.1)
+    np.testing.assert_allclose(reg.predict([[-1e6], [1e6]]), [X.min(), X.max()], atol=0.75)

@@ -39,6 +39,7 @@ class Job:
     train_rows: np.ndarray  # (members, rows)
     generator: torch.Generator
     earlier: Any  # the network to go on from, or None
+    is_streaming: bool
 
 
 class EmbedEstimator(TransformerMixin, BaseEstimator):
@@ -159,7 +160,7 @@ class EmbedEstimator(TransformerMixin, BaseEstimator):
         rng = np.random.default_rng([seed, 1 + len(earlier.history) if earlier else 1])
         generator = torch.Generator().manual_seed(int(rng.integers(2**62)))
         network = earlier.module_ if earlier else None
-        job = Job(encoded, order, targets, weights, train_rows, generator, network)
+        job = Job(encoded, order, targets, weights, train_rows, generator, network, is_streaming)
         self.module_, rows = self._build(job)
         validation = None if held_rows is None else rows.with_rows(held_rows)
         if X_val is not None:

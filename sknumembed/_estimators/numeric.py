@@ -45,7 +45,8 @@ _PARAMETERS_DOC = f"""embed_dim : int or "auto", default="auto"
     batch_size : int or "auto", default="auto"
         Rows for each network in a step. "auto" grows with the root of the rows, from 32 to 512.
     max_epochs : int or "auto", default="auto"
-        "auto" gives a number of steps that grows with the root of the rows.
+        "auto" gives a number of steps that grows with the root of the rows, and twice as many
+        for regression.
     {TRAINING_DOC}"""
 
 _ATTRIBUTES_DOC = f"""column_kinds_ : dict
@@ -121,7 +122,8 @@ class NumericEmbedRegressor(EmbedRegressor, TableEstimator):
     __doc__ = f"""Predict one or several numbers from a table, with an embedding for each column.
 
     It takes the same tables as `NumericEmbedClassifier`. Targets may have any scale; the loss is
-    the squared error of the standardised targets.
+    the squared error of the standardised targets. With the default embedding and scaling,
+    predictions level off beyond the range of the training inputs.
 
     Parameters
     ----------

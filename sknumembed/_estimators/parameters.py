@@ -103,7 +103,7 @@ _RULES: dict[str, list[Rule]] = {
     "max_epochs": [_COUNT, _AUTO],
     "max_features": [_COUNT, _NONE],
     "max_length": [_up_to(MAX_LENGTH)],
-    "min_df": [_COUNT],
+    "min_df": [_COUNT, _AUTO],
     "n_bins": [_up_to(MAX_BINS), _AUTO],
     "n_estimators": [_up_to(MAX_MEMBERS), _AUTO],
     "n_iter_no_change": [_COUNT, _AUTO],

@@ -19,7 +19,6 @@ from sknumembed._networks.sequence import SequenceNetwork, SequenceSpec
 from sknumembed._training.losses import Loss, hinge_loss, log_loss
 from sknumembed._training.ngram_path import max_ngrams, ngram_step, train_on_all_rows
 from sknumembed._training.run import Plan
-from sknumembed._training.token_start import point_tokens_to_classes
 from sknumembed.encoding import SequenceEncoder
 from sknumembed.encoding._documents import Analyzer, Corpus, Documents, Symbol
 from sknumembed.encoding._ngrams import NgramIndex
@@ -27,9 +26,9 @@ from sknumembed.encoding._rows import chance_of_equal_values
 from sknumembed.encoding._sequence import FIRST_TOKEN
 
 _CHUNK_ROWS = 2048
-_LONG_DOCUMENT = 100
 # Past this, the LSTM takes most of the time while the n-grams give most of the accuracy.
 _MANY_TOKENS = 1_000_000
+_MAX_MIN_DF, _MAX_UNKNOWN_SHARE = 10, 0.05
 
 
 class TokenSequenceClassifier(EmbedClassifier):
@@ -61,8 +60,9 @@ class TokenSequenceClassifier(EmbedClassifier):
         How strings are split. A callable gets the raw string and its tokens are used as they are.
     lowercase : bool, default=True
         Lower-case strings and lists of string tokens.
-    min_df : int, default=1
-        Tokens in fewer training documents than this are unknown.
+    min_df : int or "auto", default="auto"
+        Tokens in fewer training documents than this are unknown. "auto" is 1. Past a million
+        training tokens it is up to 10, as far as that leaves 95% of them known.
     max_features : int or None, default=1_000_000
         Keep at most this many tokens, those in the most documents.
     max_length : int, default=2000
@@ -117,7 +117,7 @@ class TokenSequenceClassifier(EmbedClassifier):
         ngram_range: tuple[int, int] | None = (1, 3),
         analyzer: Analyzer = "word",
         lowercase: bool = True,
-        min_df: int = 1,
+        min_df: int | str = "auto",
         max_features: int | None = 1_000_000,
         max_length: int = 2000,
         padding_idx: int | None = 0,
@@ -200,12 +200,14 @@ class TokenSequenceClassifier(EmbedClassifier):
 
     def _automatic(self, encoded: Documents, order: np.ndarray) -> dict[str, Any]:
         n_rows = len(order)
-        width = 32 if encoded.codes.lengths[order].sum() > _MANY_TOKENS else 64
+        is_large = encoded.codes.lengths[order].sum() > _MANY_TOKENS
+        width = 32 if is_large else 64
         n_steps = max(60, min(14 * n_rows**0.5, 60 * n_rows ** (1 / 3)))
         return {
             "embed_dim": width,
             "hidden_size": width,
-            "learning_rate": 0.02 if width == 32 else 0.01,
+            "learning_rate": 0.02 if is_large else 0.01,
+            "min_df": _affordable_min_df(encoded, order) if is_large else 1,
             "weight_decay": 0.1,
             "batch_size": 32,
             "n_steps": n_steps if self.ngram_range is not None else 1.75 * n_steps,
@@ -214,7 +216,7 @@ class TokenSequenceClassifier(EmbedClassifier):
     def _build(self, job: Job) -> tuple[SequenceNetwork, Rows]:
         encoder = self.encoder_
         documents = replace(job.encoded, codes=job.encoded.codes.take(job.order))
-        encoder._learn_tokens(documents, self.min_df, self.max_features)
+        encoder._learn_tokens(documents, self.auto_params_["min_df"], self.max_features)
         if not job.earlier and self.ngram_range is not None:
             use_pieces = encoder.kind == "text" and encoder.analyzer != "char"
             encoder.ngrams = NgramIndex.empty(self.ngram_range, use_pieces)
@@ -233,8 +235,6 @@ class TokenSequenceClassifier(EmbedClassifier):
         network = SequenceNetwork(spec, job.generator)
         if job.earlier:
             network.adopt(job.earlier)
-        elif sequences.ids.lengths.mean() >= _LONG_DOCUMENT:
-            point_tokens_to_classes(network, sequences.ids, labels)
         network.count_classes(job.targets, job.weights, sequences.ids.lengths == 0)
         return network, Rows(
             SequenceSource(sequences, spec), job.targets, job.weights, job.train_rows
@@ -288,3 +288,12 @@ class TokenSequenceClassifier(EmbedClassifier):
             inputs = source.gather(np.resize(rows, max(2, len(rows))))
             results.append(function(*inputs)[: len(rows)].numpy())
         return np.concatenate(results)[np.argsort(np.concatenate(blocks))]
+
+
+def _affordable_min_df(documents: Documents, rows: np.ndarray) -> int:
+    """Drop rare tokens, by which the LSTM memorises documents, unless the text is made of them."""
+    codes, n_symbols = documents.codes.take(rows), len(documents.symbols)
+    frequency = np.bincount(codes.presence(n_symbols).indices, minlength=n_symbols)
+    uses = np.bincount(codes.values, minlength=n_symbols)
+    lost = np.bincount(frequency, uses).cumsum()[:_MAX_MIN_DF]  # entry i is for min_df = i + 1
+    return int(np.count_nonzero(lost <= _MAX_UNKNOWN_SHARE * uses.sum()))

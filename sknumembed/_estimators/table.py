@@ -99,6 +99,8 @@ class TableEstimator(EmbedEstimator):
             "batch_size": int(np.clip(2 ** round(np.log2(1.5 * root)), 32, 512)),
             "n_steps": max(80, min(15 * root, 0.6 * n_rows)),
         }
+        if self._n_classes() is None:  # a number takes longer to fit than a boundary
+            values["n_steps"] *= 2
         if self.backbone == "transformer":
             values.update(embed_dim=16, n_estimators=2)
         return values
@@ -157,11 +159,15 @@ class TableEstimator(EmbedEstimator):
             richest = sorted(edges, key=lambda index: -len(edges[index]))[:_MAX_EMBEDDED_COLUMNS]
             embedded = sorted(index for index in richest if len(edges[index]) > 2)
         is_binned = self.embedding == "piecewise_linear"
+        # One wild extrapolation can dominate a squared error, and the bins cover the tails anyway.
+        # In a stream they may not: its first chunk need not show the whole range.
+        shuns_outliers = self._n_classes() is None and not job.is_streaming
         return ColumnSpec(
             embedding=self.embedding,
             embed_dim=self.auto_params_["embed_dim"],
             frequency_scale=float(self.frequency_scale),
             direct=direct,
+            bounded=is_binned and self.scaling is not None and shuns_outliers,
             embedded=embedded,
             bin_edges=[edges[index].tolist() for index in embedded] if is_binned else [],
             flagged=flagged,

@@ -33,6 +33,7 @@ class ColumnSpec:
     embed_dim: int
     frequency_scale: float
     direct: list[int]  # the scaled value itself is an input
+    bounded: bool  # whether those inputs level off towards -1 and 1
     embedded: list[int]
     bin_edges: list[list[float]]  # for each embedded column, if piecewise linear
     flagged: list[int]  # has had missing values, so gets an indicator
@@ -109,6 +110,7 @@ class ColumnEmbedder(nn.Module):
     def __init__(self, spec: ColumnSpec, n_members: int, generator: torch.Generator) -> None:
         super().__init__()
         self.n_members, self.embed_dim, self.generator = n_members, spec.embed_dim, generator
+        self.bounded = spec.bounded
         self.sizes = [len(c) for c in (spec.direct, spec.embedded, spec.categorical, spec.flagged)]
         for name in ("direct", "embedded", "flagged", "categorical", "unknown_codes"):
             indices = torch.tensor(getattr(spec, name), dtype=torch.int64)
@@ -129,11 +131,14 @@ class ColumnEmbedder(nn.Module):
         columns = features.T.contiguous()
         missing = columns.isnan()
         columns = columns.masked_fill(missing, 0)
+        direct = columns.index_select(0, self.direct)
+        if self.bounded:
+            direct = direct / (1 + direct * direct).sqrt()
         embedded = columns.index_select(0, self.embedded)
         if isinstance(self.numeric, MemberPiecewise):
             embedded = self.numeric.locate(embedded.T).T
         parts = [
-            columns.index_select(0, self.direct),
+            direct,
             embedded,
             columns.index_select(0, self.categorical),
             missing.index_select(0, self.flagged).to(DTYPE),
