@@ -7,7 +7,7 @@ from sklearn.datasets import load_breast_cancer, load_digits
 from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
-from sklearn.metrics import log_loss
+from sklearn.metrics import accuracy_score, log_loss
 from sklearn.model_selection import GridSearchCV, train_test_split
 from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import Pipeline, make_pipeline
@@ -23,9 +23,10 @@ def compare(title, models, X, y):
         start = time.perf_counter()
         model.fit(X_train, y_train)
         elapsed = time.perf_counter() - start
+        accuracy = accuracy_score(y_test, model.predict(X_test))
         loss = log_loss(y_test, model.predict_proba(X_test))
         chosen = f"  {model.best_params_}" if hasattr(model, "best_params_") else ""
-        print(f"{name:34}{model.score(X_test, y_test):8.3f}{loss:10.3f}{elapsed:9.1f}{chosen}")
+        print(f"{name:34}{accuracy:8.3f}{loss:10.3f}{elapsed:9.1f}{chosen}")
 
 
 def table_models():

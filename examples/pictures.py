@@ -9,7 +9,7 @@ from sklearn.datasets import load_breast_cancer
 from sknumembed import NumericEmbedClassifier, TokenSequenceClassifier
 from sknumembed.plot import EmbeddingDisplay, LossCurveDisplay
 
-TOPICS = {"sport": "goal match coach", "money": "bank loan $x$", "weather": "rain storm frost"}
+TOPICS = {"sport": "goal match coach", "money": "bank loan price", "weather": "rain storm frost"}
 
 
 def generate_texts(n_rows=900):

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from helpers import assert_same, frame, sequence_clf, table_clf
 from matplotlib import pyplot
+from matplotlib.text import Text
 from scipy.spatial.distance import pdist
 
 from sknumembed.plot import EmbeddingDisplay, LossCurveDisplay
@@ -55,3 +56,11 @@ def test_tokens_are_drawn_as_typed():
     assert EmbeddingDisplay.from_estimator(clf, tokens=["a"]).labels == ["a"]
     with pytest.raises(ValueError, match="'b'"):
         EmbeddingDisplay.from_estimator(clf, tokens=["a", "b"])
+
+
+def test_labels_of_close_points_do_not_cover_each_other():
+    vectors = [[0, 0], [0, 0.001], [0.001, 0], [1, 0], [1, 1]]
+    display = EmbeddingDisplay(vectors=vectors, labels=["goal", "match", "coach", "a", "b"]).plot()
+    display.figure_.canvas.draw()
+    boxes = [Text.get_window_extent(text) for text in display.ax_.texts]  # without leader lines
+    assert [box.count_overlaps(boxes) for box in boxes] == [1] * 5

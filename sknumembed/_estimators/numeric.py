@@ -41,7 +41,8 @@ _PARAMETERS_DOC = f"""embed_dim : int or "auto", default="auto"
     learning_rate : float or "auto", default="auto"
         Peak learning rate. "auto" is 0.025, or 0.1 with "sgd".
     weight_decay : float or "auto", default="auto"
-        Decoupled for "adamw", where "auto" is 0.15. Otherwise an L2 penalty, and "auto" is 0.
+        Decoupled for "adamw", where "auto" is 0.15; the MLP's first layer gets it once for every
+        ten columns, from 1 to 6 times. Otherwise an L2 penalty, and "auto" is 0.
     batch_size : int or "auto", default="auto"
         Rows for each network in a step. "auto" grows with the root of the rows, from 32 to 512.
     max_epochs : int or "auto", default="auto"

@@ -16,6 +16,7 @@ from sknumembed._batches.table import TableSource, prediction_blocks
 from sknumembed._estimators.base import EmbedEstimator, Job
 from sknumembed._networks.columns import ColumnSpec
 from sknumembed._networks.table import TableNetwork, TableSpec, build_table_network
+from sknumembed._training.run import Plan
 from sknumembed._training.step_scales import set_step_scales
 from sknumembed.encoding import TableEncoder
 from sknumembed.encoding._categories import Categories
@@ -26,6 +27,8 @@ from sknumembed.encoding._scaling import Scaler, bin_edges, dense_columns, sampl
 # In wider tables, only the columns with the most distinct values get an embedding.
 _MAX_EMBEDDED_COLUMNS = 2048
 _CHUNK_CELLS = 1_000_000
+# The more columns, the more ways to overfit: the first layer's decay grows over this range.
+_NARROW, _WIDE = 10, 60
 
 
 class TableEstimator(EmbedEstimator):
@@ -177,6 +180,13 @@ class TableEstimator(EmbedEstimator):
             ],
             n_codes=self.encoder_.n_codes,
         )
+
+    def _plan(self, rows: Rows, is_streaming: bool) -> Plan:
+        plan = super()._plan(rows, is_streaming)
+        if self.optimizer == "adamw" and self.n_features_in_ > _NARROW:
+            factor = min(self.n_features_in_, _WIDE) / _NARROW
+            plan.optimizer.decay_factors["layers.0.weight"] = factor
+        return plan
 
     def _source(self, data: Table) -> TableSource:
         matrix = self.encoder_._encode(data)

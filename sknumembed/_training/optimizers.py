@@ -21,6 +21,8 @@ class OptimizerSettings:
     weight_decay: float
     # Tables, by parameter name, that take plain SGD steps of this size whatever `name` is.
     sgd_tables: dict[str, float] = field(default_factory=dict)
+    # Dense weights, by parameter name, whose decay is this many times `weight_decay`.
+    decay_factors: dict[str, float] = field(default_factory=dict)
 
 
 class RowOptimizer(torch.optim.Optimizer):
@@ -71,7 +73,7 @@ def make_optimizers(
 ) -> tuple[torch.optim.Optimizer, RowOptimizer | None]:
     tables = {id(m.weight) for m in module.modules() if isinstance(m, TokenEmbedding) and m.sparse}
     rate, decay = settings.learning_rate, settings.weight_decay
-    weights, biases, table_groups = [], [], []
+    weights, biases, own_groups, table_groups = [], [], [], []
     for name, parameter in module.named_parameters():
         if name in settings.sgd_tables:
             step = settings.sgd_tables[name]
@@ -80,11 +82,14 @@ def make_optimizers(
             table_groups.append(
                 {"params": parameter, "rule": settings.name, "lr": rate, "weight_decay": decay}
             )
+        elif factor := settings.decay_factors.get(name):
+            own_groups.append({"params": [parameter], "weight_decay": decay * factor})
         elif "bias" in name:
             biases.append(parameter)
         else:
             weights.append(parameter)
     groups = [{"params": weights, "weight_decay": decay}, {"params": biases, "weight_decay": 0.0}]
+    groups += own_groups
     dense: torch.optim.Optimizer
     if settings.name == "sgd":
         dense = torch.optim.SGD(groups, lr=rate)

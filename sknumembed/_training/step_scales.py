@@ -11,7 +11,7 @@ from torch.nn import functional
 from sknumembed._batches.base import Rows
 from sknumembed._networks.columns import ColumnEmbedder, MemberPiecewise
 
-_JUMP_SCALE = 0.4
+_JUMP_SCALE = 0.8
 # A step starts to gain scale at this chi-squared for each target, and has all of it at twice this.
 _CHI_SQUARED = 4.0
 _MAX_ROWS, _MAX_VALUES = 100_000, 8_000_000

@@ -15,6 +15,7 @@ from sknumembed.encoding._parsing import array_to_seconds
 
 _ARRAY_KINDS = {"b": "boolean", "i": "numeric", "u": "numeric", "f": "numeric"}
 _TIME_KINDS = {"M": "datetime", "m": "timedelta"}
+_PLAIN_DTYPES = nw.Float64, nw.Int64, nw.Float32
 _INFINITE = "infinite values cannot be learnt; replace them with NaN or a finite number"
 
 
@@ -106,14 +107,23 @@ class Table:
         return None if self.is_frame else _ARRAY_KINDS.get(self.data.dtype.kind)
 
     def plain_matrix(self) -> Any:
-        """Return such an array as it is, once it is known to hold no infinity."""
-        values = self.data.data if self.is_sparse else self.data
+        """Return all columns at once if they are plain numbers, or else None. Refuse infinity."""
+        if self.is_frame and all(dtype in _PLAIN_DTYPES for dtype in self._dtypes):
+            matrix = self.data.to_numpy()
+            if matrix.dtype.kind not in "if":
+                return None
+            matrix = np.asarray(matrix, np.float64, order="F")
+        elif self.plain_kind():
+            matrix = self.data
+        else:
+            return None
+        values = matrix.data if self.is_sparse else matrix
         if values.dtype.kind == "f" and values.size:
             extremes = np.fmin.reduce(values, axis=None), np.fmax.reduce(values, axis=None)
             if np.isinf(extremes).any():
                 for index in range(self.n_columns):
                     self.column(index)  # raises at the column concerned
-        return self.data
+        return matrix
 
     def column(self, index: int) -> Column:
         name = self.names[index]

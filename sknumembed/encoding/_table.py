@@ -85,8 +85,9 @@ class TableEncoder:
 
     def _encode(self, table: Table) -> Any:
         """Return the matrix. A plain array, dense or sparse, is returned without a copy."""
-        if table.plain_kind() and all(c.kind in ("numeric", "boolean") for c in self.columns):
-            return table.plain_matrix()
+        is_numeric = all(column.kind in ("numeric", "boolean") for column in self.columns)
+        if is_numeric and (plain := table.plain_matrix()) is not None:
+            return plain
         matrix = np.empty((table.n_rows, table.n_columns), order="F")
         for index, known in enumerate(self.columns):
             matrix[:, index] = known.encode(table.column(index))

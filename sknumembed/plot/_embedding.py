@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from sknumembed._state import check_own_estimator
 from sknumembed.encoding._categories import Categories
-from sknumembed.plot._axes import LITERAL, get_axes
+from sknumembed.plot._axes import LITERAL, get_axes, label_points
 
 _N_POINTS = 500
 
@@ -107,14 +107,13 @@ class EmbeddingDisplay:
             ax.set_xlabel(self.name, **LITERAL)
             ax.set_ylabel("Embedding")
             if vectors.shape[1] <= 8:
-                ax.legend()
+                ax.legend(fontsize="small")
             return self
         left, lengths, _ = np.linalg.svd(vectors - vectors.mean(0), full_matrices=False)
         points = np.pad(left * lengths, [(0, 0), (0, 1)])[:, :2]
         ax.scatter(*points.T, s=12)
-        for label, point in zip(self.labels, points, strict=True):
-            ax.annotate(label, point, (3, 3), textcoords="offset points", fontsize=8, **LITERAL)
-        ax.margins(0.12)
+        ax.margins(0.15)
+        label_points(ax, self.labels, points)
         ax.set_title(self.name, **LITERAL)
         ax.set(xlabel="First principal component", ylabel="Second principal component")
         return self
