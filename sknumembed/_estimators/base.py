@@ -248,7 +248,7 @@ class EmbedEstimator(TransformerMixin, BaseEstimator):
         check_is_fitted(self)
         data = self._read(X, reset=False)
         result, start = np.empty(0), 0
-        with torch.no_grad():
+        with torch.inference_mode():
             for chunk in self._chunks(data):
                 part = compute(chunk)
                 if not np.isfinite(part).all():
