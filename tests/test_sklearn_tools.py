@@ -24,6 +24,7 @@ from sklearn.compose import make_column_transformer
 from sklearn.ensemble import StackingClassifier
 from sklearn.inspection import partial_dependence, permutation_importance
 from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import get_scorer
 from sklearn.model_selection import GridSearchCV, cross_val_score, cross_validate
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder
@@ -81,13 +82,13 @@ def test_inside_a_column_transformer():
 @pytest.mark.parametrize("make", [table_clf, sequence_clf])
 def test_inspection(make):
     X = pd.DataFrame(
-        {"signal": np.resize([1.0, 2.0], 120), "noise": np.resize([3.0, 4.0, 5.0], 120)}
+        {"signal": np.resize([1.0, 2.0, 6.0, 7.0], 120), "noise": np.resize([3.0, 4.0, 5.0], 120)}
     )
-    y = X["signal"] == 2
+    y = X["signal"] > 2
     clf = make(max_epochs=10).fit(X, y)
     signal, noise = permutation_importance(clf, X, y, random_state=0).importances_mean
     assert signal > 0.3 > 0.01 > noise
-    low, high = partial_dependence(clf, X, ["signal"])["average"][0]
+    low, *_, high = partial_dependence(clf, X, ["signal"])["average"][0]
     assert low < 0.2 < 0.8 < high
 
 
@@ -96,12 +97,13 @@ def test_metadata_routing_of_weights(make, data):
     X, y = data()
     weights, train = np.arange(120) % 3, np.arange(80)
     with sklearn.config_context(enable_metadata_routing=True):
-        model = make().set_fit_request(sample_weight=True).set_score_request(sample_weight=True)
+        model = make().set_fit_request(sample_weight=True)
         result = cross_validate(
             make_pipeline(FunctionTransformer(), model),
             X,
             y,
             cv=[(train, np.arange(80, 120))],
+            scoring=get_scorer("r2").set_score_request(sample_weight=True),
             params={"sample_weight": weights},
             return_estimator=True,
         )

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 import torch
-from sklearn.utils.validation import validate_data
 from torch import Tensor
 
 from sknumembed._batches.base import Rows
 from sknumembed._batches.sequence import SequenceSource
 from sknumembed._estimators.base import Job
+from sknumembed._estimators.feature_names import check_columns
 from sknumembed._estimators.parameters import ATTRIBUTES_DOC, CLASS_WEIGHT_DOC, TRAINING_DOC
 from sknumembed._estimators.tasks import EmbedClassifier
 from sknumembed._networks.sequence import SequenceNetwork, SequenceSpec
@@ -170,7 +170,7 @@ class TokenSequenceClassifier(EmbedClassifier):
         if corpus.is_matrix and (reset or hasattr(self, "n_features_in_")):
             named = X if hasattr(X, "columns") else corpus.rows
             try:
-                validate_data(self, named, reset=reset, skip_check_array=True)
+                check_columns(self, named, reset)
             except ValueError as error:
                 error.add_note("To pass sequences of another length, pass lists: X.tolist().")
                 raise

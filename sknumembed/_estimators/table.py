@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 import torch
-from sklearn.utils.validation import validate_data
 from torch import Tensor
 
 from sknumembed._batches.base import Rows
 from sknumembed._batches.table import TableSource, prediction_blocks
 from sknumembed._estimators.base import EmbedEstimator, Job
+from sknumembed._estimators.feature_names import check_columns
 from sknumembed._networks.columns import ColumnSpec
 from sknumembed._networks.table import TableNetwork, TableSpec, build_table_network
 from sknumembed._training.run import Plan
@@ -73,7 +73,7 @@ class TableEstimator(EmbedEstimator):
     def _read(self, X: Any, reset: bool) -> Table:
         table = Table.read(X)
         native = table.data.to_native() if table.is_frame else table.data
-        validate_data(self, native, reset=reset, skip_check_array=True)
+        check_columns(self, native, reset)
         if not reset:
             self.encoder_._check_order(table)
         return table
