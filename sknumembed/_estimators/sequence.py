@@ -293,7 +293,7 @@ class TokenSequenceClassifier(EmbedClassifier):
 def _affordable_min_df(documents: Documents, rows: np.ndarray) -> int:
     """Drop rare tokens, by which the LSTM memorises documents, unless the text is made of them."""
     codes, n_symbols = documents.codes.take(rows), len(documents.symbols)
-    frequency = np.bincount(codes.presence(n_symbols).indices, minlength=n_symbols)
+    frequency = codes.rows_holding(n_symbols)
     uses = np.bincount(codes.values, minlength=n_symbols)
     lost = np.bincount(frequency, uses).cumsum()[:_MAX_MIN_DF]  # entry i is for min_df = i + 1
     return int(np.count_nonzero(lost <= _MAX_UNKNOWN_SHARE * uses.sum()))

@@ -81,8 +81,7 @@ class SequenceEncoder:
     def _learn_tokens(self, documents: Documents, min_df: int, max_features: int | None) -> None:
         """Append the unseen tokens, those in the most documents first."""
         symbols = documents.symbols
-        present = documents.codes.presence(len(symbols))
-        frequency = np.bincount(present.indices, minlength=len(symbols))
+        frequency = documents.codes.rows_holding(len(symbols))
         order = np.argsort(-frequency, kind="stable")[: np.count_nonzero(frequency >= min_df)]
         new = [symbols[i] for i in order.tolist() if symbols[i] not in self.vocabulary]
         if max_features is not None:
