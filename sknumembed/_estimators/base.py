@@ -118,7 +118,7 @@ class EmbedEstimator(TransformerMixin, BaseEstimator):
 
     def _atomically(self, work: Callable[[Self], None], resume: bool) -> Self:
         """Let `work` train a shallow copy, and take its state only if it succeeds."""
-        check_parameters(self)
+        check_parameters(self, self._optimizers)
         model = copy.copy(self)
         if not resume:
             for name in [name for name in vars(model) if name[-1] == "_" and name[:2] != "__"]:
@@ -193,9 +193,9 @@ class EmbedEstimator(TransformerMixin, BaseEstimator):
     def _resolve_auto(
         self, encoded: Any, order: np.ndarray, has_validation: bool, is_streaming: bool
     ) -> dict[str, Any]:
-        params, n_rows = self._automatic(encoded, order), len(order)
+        params, n_rows = self._automatic(encoded, order, is_streaming), len(order)
         params["early_stopping"] = has_validation or n_rows >= _MIN_ROWS_TO_HOLD_OUT
-        if self.optimizer != "adamw":
+        if self.optimizer in ("adam", "sgd"):
             params["weight_decay"] = 0.0  # AdamW's values would crush a model as an L2 penalty
         if self.optimizer == "sgd":
             params["learning_rate"] = 0.1
@@ -271,6 +271,7 @@ class EmbedEstimator(TransformerMixin, BaseEstimator):
 
     # For the subclass that knows the input.
 
+    _optimizers: tuple[str, ...]
     _size_parameters: str
 
     def _read(self, X: Any, reset: bool) -> Any:
@@ -285,7 +286,7 @@ class EmbedEstimator(TransformerMixin, BaseEstimator):
         """Estimate the chance that two inputs are equal, were their parts independent."""
         raise NotImplementedError
 
-    def _automatic(self, encoded: Any, order: np.ndarray) -> dict[str, Any]:
+    def _automatic(self, encoded: Any, order: np.ndarray, is_streaming: bool) -> dict[str, Any]:
         """Return the values that "auto" stands for, and the budget `n_steps`."""
         raise NotImplementedError
 

@@ -22,7 +22,7 @@ _PARAMETERS_DOC = f"""embed_dim : int or "auto", default="auto"
         Spread of the initial frequencies of the periodic embedding.
     backbone : {{"mlp", "transformer"}}, default="mlp"
         What reads the embeddings. The Transformer takes each column as a token.
-    hidden_layer_sizes : sequence of int, default=(128, 64)
+    hidden_layer_sizes : sequence of int, default=(64, 64)
         Widths of the MLP's layers, or of the feed-forward layer in each Transformer block.
     activation : {{"relu", "silu", "gelu", "tanh"}}, default="relu"
         Applied after each hidden layer.
@@ -38,13 +38,18 @@ _PARAMETERS_DOC = f"""embed_dim : int or "auto", default="auto"
         Names, positions or a mask of the columns to take as categories. "from_dtype" picks
         those with a category or Enum dtype. Text that does not read as numbers or dates is
         categorical in any case.
+    optimizer : {{"muon", "adamw", "adam", "sgd"}}, default="muon"
+        "muon" orthogonalises the steps of the hidden layers, and is AdamW for all other weights.
+        "sgd" has no momentum.
     learning_rate : float or "auto", default="auto"
-        Peak learning rate. "auto" is 0.025, or 0.1 with "sgd".
+        Peak learning rate. "auto" is 0.07 with "muon", 0.1 with "sgd", and otherwise 0.025.
     weight_decay : float or "auto", default="auto"
-        Decoupled for "adamw", where "auto" is 0.15; the MLP's first layer gets it once for every
-        ten columns, from 1 to 6 times. Otherwise an L2 penalty, and "auto" is 0.
+        Decoupled for "muon" and "adamw", where "auto" falls from 0.25 to 0.05 as the rows grow,
+        and is 0.05 in `partial_fit`. The MLP's first layer gets it once for every ten columns,
+        from 1 to 6 times. With the other optimizers it is an L2 penalty, and "auto" is 0.
     batch_size : int or "auto", default="auto"
-        Rows for each network in a step. "auto" grows with the root of the rows, from 32 to 512.
+        Rows for each network in a step. "auto" grows with the root of the rows, from 64 to 1024,
+        and is lower in very wide tables.
     max_epochs : int or "auto", default="auto"
         "auto" gives a number of steps that grows with the root of the rows, and twice as many
         for regression.
@@ -94,13 +99,13 @@ class NumericEmbedClassifier(EmbedClassifier, TableEstimator):
         n_bins: int | str = "auto",
         frequency_scale: float = 0.3,
         backbone: str = "mlp",
-        hidden_layer_sizes: Sequence[int] | int = (128, 64),
+        hidden_layer_sizes: Sequence[int] | int = (64, 64),
         activation: str = "relu",
         dropout: float = 0.0,
         n_estimators: int | str = "auto",
         scaling: str | None = "robust",
         categorical_features: Any = "from_dtype",
-        optimizer: str = "adamw",
+        optimizer: str = "muon",
         learning_rate: float | str = "auto",
         lr_schedule: str = "cosine",
         weight_decay: float | str = "auto",
@@ -151,13 +156,13 @@ class NumericEmbedRegressor(EmbedRegressor, TableEstimator):
         n_bins: int | str = "auto",
         frequency_scale: float = 0.3,
         backbone: str = "mlp",
-        hidden_layer_sizes: Sequence[int] | int = (128, 64),
+        hidden_layer_sizes: Sequence[int] | int = (64, 64),
         activation: str = "relu",
         dropout: float = 0.0,
         n_estimators: int | str = "auto",
         scaling: str | None = "robust",
         categorical_features: Any = "from_dtype",
-        optimizer: str = "adamw",
+        optimizer: str = "muon",
         learning_rate: float | str = "auto",
         lr_schedule: str = "cosine",
         weight_decay: float | str = "auto",

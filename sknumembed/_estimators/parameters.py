@@ -120,7 +120,6 @@ _RULES: dict[str, list[Rule]] = {
         ),
         _NONE,
     ],
-    "optimizer": [_option("adamw", "adam", "sgd")],
     "padding_idx": [("an integer", lambda value: _is_int(value, -math.inf)), _NONE],
     "pooling": [_option("max", "mean", "last")],
     "random_state": [
@@ -137,9 +136,10 @@ _RULES: dict[str, list[Rule]] = {
 }
 
 
-def check_parameters(estimator: Any) -> None:
+def check_parameters(estimator: Any, optimizers: tuple[str, ...]) -> None:
+    all_rules = _RULES | {"optimizer": [_option(*optimizers)]}
     for name, value in estimator.get_params(deep=False).items():
-        rules = _RULES.get(name)  # a subclass may have parameters of its own
+        rules = all_rules.get(name)  # a subclass may have parameters of its own
         if rules and not any(accepts(value) for _, accepts in rules):
             raise ValueError(
                 f"The {name!r} parameter of {type(estimator).__name__} must be "
@@ -154,9 +154,7 @@ def resolve(value: Any, automatic: Any) -> Any:
     return value.item() if isinstance(value, np.generic) else value
 
 
-TRAINING_DOC = """optimizer : {"adamw", "adam", "sgd"}, default="adamw"
-        "sgd" has no momentum.
-    lr_schedule : {"cosine", "constant"}, default="cosine"
+TRAINING_DOC = """lr_schedule : {"cosine", "constant"}, default="cosine"
         "cosine" warms up for 5% of the steps and then decays to zero at `max_epochs`.
     early_stopping : bool or "auto", default="auto"
         Score validation rows after each epoch and restore the best weights. They are `X_val` if

@@ -69,6 +69,8 @@ class TokenSequenceClassifier(EmbedClassifier):
         Only the first `max_length` tokens of a document are read.
     padding_idx : int or None, default=0
         The id that is padding. It is dropped wherever it stands.
+    optimizer : {{"adamw", "adam", "sgd"}}, default="adamw"
+        "sgd" has no momentum.
     learning_rate : float or "auto", default="auto"
         Peak learning rate. "auto" is 0.01, 0.02 past a million tokens, or 0.1 with "sgd". The
         n-gram table takes SGD steps whose size is set from the data.
@@ -102,6 +104,7 @@ class TokenSequenceClassifier(EmbedClassifier):
 
     module_: SequenceNetwork
     encoder_: SequenceEncoder
+    _optimizers = "adamw", "adam", "sgd"
     _size_parameters = "max_length, hidden_size or embed_dim"
 
     def __init__(
@@ -198,7 +201,9 @@ class TokenSequenceClassifier(EmbedClassifier):
         codes = encoded.codes.take(rows)
         return float(chance_of_equal_values(codes.values) ** codes.lengths.mean())
 
-    def _automatic(self, encoded: Documents, order: np.ndarray) -> dict[str, Any]:
+    def _automatic(
+        self, encoded: Documents, order: np.ndarray, is_streaming: bool
+    ) -> dict[str, Any]:
         n_rows = len(order)
         is_large = encoded.codes.lengths[order].sum() > _MANY_TOKENS
         width = 32 if is_large else 64

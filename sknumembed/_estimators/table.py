@@ -37,6 +37,7 @@ class TableEstimator(EmbedEstimator):
     module_: TableNetwork
     encoder_: TableEncoder
     scaler_: Scaler
+    _optimizers = "muon", "adamw", "adam", "sgd"
     _size_parameters = "hidden_layer_sizes, embed_dim or n_estimators"
 
     @property
@@ -90,17 +91,19 @@ class TableEstimator(EmbedEstimator):
     def _match_chance(self, encoded: Any, rows: np.ndarray) -> float:
         return math.prod(chance_of_equal_values(column[rows]) for column in dense_columns(encoded))
 
-    def _automatic(self, encoded: Any, order: np.ndarray) -> dict[str, Any]:
+    def _automatic(self, encoded: Any, order: np.ndarray, is_streaming: bool) -> dict[str, Any]:
         n_rows = len(order)
         root = n_rows**0.5
+        batch_size = min(2 ** round(np.log2(3 * root)), _CHUNK_CELLS // self.n_features_in_)
+        decay = 0 if is_streaming else n_rows**-0.25  # a small chunk does not mean little data
         values = {
             "embed_dim": 4,
             "n_bins": int(np.clip(min(n_rows // 24, 4096 // self.n_features_in_), 4, 192)),
             "n_estimators": 8,
-            "learning_rate": 0.025,
-            "weight_decay": 0.15,
-            "batch_size": int(np.clip(2 ** round(np.log2(1.5 * root)), 32, 512)),
-            "n_steps": max(80, min(15 * root, 0.6 * n_rows)),
+            "learning_rate": 0.07 if self.optimizer == "muon" else 0.025,
+            "weight_decay": round(float(np.clip(decay, 0.05, 0.25)), 3),
+            "batch_size": int(np.clip(batch_size, 64, 1024)),
+            "n_steps": max(50, min(7.5 * root, 0.3 * n_rows)),
         }
         if self._n_classes() is None:  # a number takes longer to fit than a boundary
             values["n_steps"] *= 2
@@ -183,7 +186,9 @@ class TableEstimator(EmbedEstimator):
 
     def _plan(self, rows: Rows, is_streaming: bool) -> Plan:
         plan = super()._plan(rows, is_streaming)
-        if self.optimizer == "adamw" and self.n_features_in_ > _NARROW:
+        if self.optimizer == "muon":
+            plan.optimizer.hidden_weights = self.module_.hidden_weights()
+        if self.optimizer in ("muon", "adamw") and self.n_features_in_ > _NARROW:
             factor = min(self.n_features_in_, _WIDE) / _NARROW
             plan.optimizer.decay_factors["layers.0.weight"] = factor
         return plan

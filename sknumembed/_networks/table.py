@@ -96,6 +96,11 @@ class TableNetwork(Network):
             else:
                 yield parameter.data.view(self.n_members, -1), 0
 
+    def hidden_weights(self) -> list[str]:
+        """Name the weights of the linear layers, save the last, which gives the output."""
+        layers = [name for name, layer in self.named_modules() if isinstance(layer, MemberLinear)]
+        return [f"{name}.weight" for name in layers[:-1]]
+
     def activate(self, x: Tensor) -> Tensor:
         # One mask serves all members: they see different rows, and masks are slow to draw.
         return self.dropout(ACTIVATIONS[self.spec.activation](x), self.spec.dropout, x.shape[1:])

@@ -1,4 +1,4 @@
-"""Optimizers: torch's own for dense weights, and one for the rows of lookup tables."""
+"""Choose an optimizer for each weight, with one of our own for the rows of lookup tables."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -8,10 +8,12 @@ import torch
 from torch import Tensor, nn
 
 from sknumembed._networks.base import copy_into_corner
+from sknumembed._training.muon import Muon
 from sknumembed.layers import TokenEmbedding
 
 _BETAS = 0.9, 0.95
 _ROW_BETA = 0.99
+_ADAMS = {"adam": torch.optim.Adam, "adamw": torch.optim.AdamW, "muon": Muon}
 
 
 @dataclass
@@ -23,6 +25,8 @@ class OptimizerSettings:
     sgd_tables: dict[str, float] = field(default_factory=dict)
     # Dense weights, by parameter name, whose decay is this many times `weight_decay`.
     decay_factors: dict[str, float] = field(default_factory=dict)
+    # The weights, by parameter name, whose steps "muon" orthogonalises.
+    hidden_weights: list[str] = field(default_factory=list)
 
 
 class RowOptimizer(torch.optim.Optimizer):
@@ -73,6 +77,7 @@ def make_optimizers(
 ) -> tuple[torch.optim.Optimizer, RowOptimizer | None]:
     tables = {id(m.weight) for m in module.modules() if isinstance(m, TokenEmbedding) and m.sparse}
     rate, decay = settings.learning_rate, settings.weight_decay
+    row_rule = "adamw" if settings.name == "muon" else settings.name
     weights, biases, own_groups, table_groups = [], [], [], []
     for name, parameter in module.named_parameters():
         if name in settings.sgd_tables:
@@ -80,10 +85,16 @@ def make_optimizers(
             table_groups.append({"params": parameter, "rule": "sgd", "lr": step, "weight_decay": 0})
         elif id(parameter) in tables:
             table_groups.append(
-                {"params": parameter, "rule": settings.name, "lr": rate, "weight_decay": decay}
+                {"params": parameter, "rule": row_rule, "lr": rate, "weight_decay": decay}
             )
-        elif factor := settings.decay_factors.get(name):
-            own_groups.append({"params": [parameter], "weight_decay": decay * factor})
+        elif name in settings.hidden_weights or name in settings.decay_factors:
+            own_groups.append(
+                {
+                    "params": [parameter],
+                    "weight_decay": decay * settings.decay_factors.get(name, 1),
+                    "orthogonal": name in settings.hidden_weights,
+                }
+            )
         elif "bias" in name:
             biases.append(parameter)
         else:
@@ -94,8 +105,7 @@ def make_optimizers(
     if settings.name == "sgd":
         dense = torch.optim.SGD(groups, lr=rate)
     else:
-        kind = torch.optim.AdamW if settings.name == "adamw" else torch.optim.Adam
-        dense = kind(groups, lr=rate, betas=_BETAS, fused=True)
+        dense = _ADAMS[settings.name](groups, lr=rate, betas=_BETAS, fused=True)
     return dense, RowOptimizer(table_groups) if table_groups else None
 
 
