@@ -80,15 +80,24 @@ class Validation(Callback):
         self.best_scores = torch.full((network.n_members,), math.inf, dtype=torch.float64)
         self.best_epochs = torch.zeros(network.n_members, dtype=torch.int64)
         self.best_weights = [view.clone() for view, _ in network.member_views()]
+        self.results: list[Tensor] = []  # paths, targets and weights of (members, rows, ...)
 
-    def on_epoch_begin(self, net: Any, **kwargs: Any) -> None:
-        self.blocks: list[list[Tensor]] = []
+    def on_epoch_begin(self, net: Any, dataset_valid: Any = None, **kwargs: Any) -> None:
+        self.n_rows, self.n_filled = len(dataset_valid), 0
 
     def on_batch_end(self, net: Any, batch: Any = None, training: Any = None, **step: Any) -> None:
-        if not training:
-            block = step["y_pred"][1], batch[1], batch[0].weights
-            shape = net.module_.n_members, -1
-            self.blocks.append([t.to(self.mix.device).unflatten(0, shape) for t in block])
+        if training:
+            return
+        n_members = net.module_.n_members
+        block = step["y_pred"][1], batch[1], batch[0].weights
+        # Keeping the small blocks themselves would fragment the heap: 400 MB at a million rows.
+        self.results = self.results or [
+            part.new_empty((n_members, self.n_rows, *part.shape[1:]), device=self.mix.device)
+            for part in block
+        ]
+        start, self.n_filled = self.n_filled, self.n_filled + len(batch[1]) // n_members
+        for whole, part in zip(self.results, block, strict=True):
+            whole[:, start : self.n_filled] = part.unflatten(0, (n_members, -1))
 
     def on_epoch_end(self, net: Any, **kwargs: Any) -> None:
         losses = self._member_losses(net)
@@ -111,9 +120,7 @@ class Validation(Callback):
 
     def _member_losses(self, net: Any) -> Tensor:
         """Fit one mix to all members' rows, and return each member's loss under it."""
-        paths, targets, weights = (
-            torch.cat(parts, dim=1).flatten(0, 1) for parts in zip(*self.blocks, strict=True)
-        )
+        paths, targets, weights = (whole.flatten(0, 1) for whole in self.results)
         if not paths.isfinite().all():
             raise _diverged(net, "the validation outputs are not finite")
         if self.loss is log_loss:
