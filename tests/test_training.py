@@ -341,3 +341,21 @@ def test_copies_of_rich_rows_never_reach_both_sides_of_the_split(make, data):
 def test_a_callback_that_needs_validation_rows_says_so():
     with pytest.raises(ValueError, match="EarlyStopping monitors the validation loss"):
         table_clf(callbacks=[callbacks.EarlyStopping()]).fit(*numbers(20))
+
+
+def test_a_wide_table_gets_smaller_batches_for_as_many_epochs():
+    class Planned(Exception):
+        pass
+
+    class StopAtOnce(callbacks.Callback):
+        def on_train_begin(self, net, **kwargs):
+            raise Planned(net.batch_size, net.max_epochs)
+
+    plans = []
+    for n_columns in 4, 64:
+        clf = table_clf(max_epochs="auto", embedding=None, callbacks=[StopAtOnce()])
+        X = np.random.default_rng(0).normal(size=(20_480, n_columns))
+        with pytest.raises(Planned) as planned:
+            clf.fit(X, X[:, 0] > 0)
+        plans.append(planned.value.args)
+    assert plans == [(512, 27), (256, 27)]

@@ -14,7 +14,9 @@ from sknumembed.encoding._scaling import Scaler
 
 # A sparse matrix with more cells than this is made dense one batch at a time.
 _MAX_DENSIFIED_CELLS = 4_000_000
-_BLOCK_VALUES = 2_000_000
+_PREDICTION_VALUES = 2_000_000
+# Validation runs while all the training data is in memory, so its blocks are smaller.
+_VALIDATION_VALUES = 1_000_000
 # Kernels round the rows left over from a full vector differently, so blocks are filled up.
 _ROW_MULTIPLE = 32
 
@@ -27,7 +29,7 @@ class TableSource:
         self.prepared = None
         if not sparse.issparse(matrix) or len(order) * matrix.shape[1] <= _MAX_DENSIFIED_CELLS:
             prepared = torch.empty(len(order), sum(network.columns.sizes), dtype=torch.float32)
-            for rows in split_evenly(np.arange(len(order)), 1 + 200_000 // matrix.shape[1]):
+            for rows in split_evenly(np.arange(len(order)), 1 + 50_000 // matrix.shape[1]):
                 prepared[rows[0] : rows[-1] + 1] = self.gather(rows)[0]
             self.prepared = prepared
 
@@ -43,12 +45,12 @@ class TableSource:
         return iter(split_evenly(rng.permuted(rows, axis=1), batch_size))
 
     def in_blocks(self, rows: np.ndarray) -> Iterator[np.ndarray]:
-        return iter(split_evenly(rows, block_rows(self.network)))
+        return iter(split_evenly(rows, _block_rows(self.network, _VALIDATION_VALUES)))
 
 
-def block_rows(network: TableNetwork) -> int:
+def _block_rows(network: TableNetwork, n_values: int) -> int:
     """How many rows to evaluate at once."""
-    rows = _BLOCK_VALUES // (network.n_members * network.spec.values_per_row)
+    rows = n_values // (network.n_members * network.spec.values_per_row)
     return max(1, rows // _ROW_MULTIPLE) * _ROW_MULTIPLE
 
 
@@ -56,7 +58,7 @@ def prediction_blocks(
     matrix: Any, scaler: Scaler, network: TableNetwork
 ) -> Iterator[tuple[int, Tensor]]:
     """Yield a number of rows, and their features followed by filler rows."""
-    size = block_rows(network)
+    size = _block_rows(network, _PREDICTION_VALUES)
     for start in range(0, matrix.shape[0], size):
         features = scaler.transform(matrix[start : start + size])
         filler = np.zeros((-len(features) % _ROW_MULTIPLE, features.shape[1]), np.float32)

@@ -49,7 +49,7 @@ _PARAMETERS_DOC = f"""embed_dim : int or "auto", default="auto"
         from 1 to 6 times. With the other optimizers it is an L2 penalty, and "auto" is 0.
     batch_size : int or "auto", default="auto"
         Rows for each network in a step. "auto" grows with the root of the rows, from 64 to 1024,
-        and is lower in very wide tables.
+        but only to 256 in wide tables.
     max_epochs : int or "auto", default="auto"
         "auto" gives a number of steps that grows with the root of the rows, and twice as many
         for regression.

@@ -27,6 +27,7 @@ from sknumembed.encoding._scaling import Scaler, bin_edges, dense_columns, sampl
 # In wider tables, only the columns with the most distinct values get an embedding.
 _MAX_EMBEDDED_COLUMNS = 2048
 _CHUNK_CELLS = 1_000_000
+_BATCH_CELLS = 16_384
 # The more columns, the more ways to overfit: the first layer's decay grows over this range.
 _NARROW, _WIDE = 10, 60
 
@@ -94,7 +95,9 @@ class TableEstimator(EmbedEstimator):
     def _automatic(self, encoded: Any, order: np.ndarray, is_streaming: bool) -> dict[str, Any]:
         n_rows = len(order)
         root = n_rows**0.5
-        batch_size = min(2 ** round(np.log2(3 * root)), _CHUNK_CELLS // self.n_features_in_)
+        ideal_batch = int(np.clip(2 ** round(np.log2(3 * root)), 64, 1024))
+        # Wide tables take the same rows in more, smaller steps, to bound the activations.
+        batch_size = min(ideal_batch, max(256, _BATCH_CELLS // self.n_features_in_))
         decay = 0 if is_streaming else n_rows**-0.25  # a small chunk does not mean little data
         values = {
             "embed_dim": 4,
@@ -102,8 +105,8 @@ class TableEstimator(EmbedEstimator):
             "n_estimators": 8,
             "learning_rate": 0.07 if self.optimizer == "muon" else 0.025,
             "weight_decay": round(float(np.clip(decay, 0.05, 0.25)), 3),
-            "batch_size": int(np.clip(batch_size, 64, 1024)),
-            "n_steps": max(50, min(7.5 * root, 0.3 * n_rows)),
+            "batch_size": batch_size,
+            "n_steps": max(50, min(7.5 * root, 0.3 * n_rows)) * ideal_batch / batch_size,
         }
         if self._n_classes() is None:  # a number takes longer to fit than a boundary
             values["n_steps"] *= 2
