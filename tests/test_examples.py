@@ -62,7 +62,16 @@ def test_every_public_name_has_a_reference_entry_and_an_example(suffix):
 
 
 def test_imports_run_one_way():
-    stages = ["_version", "_limits", "_files", "datasets", "encoding", "layers", "_networks"]
+    stages = [
+        "_version",
+        "_schema",
+        "_limits",
+        "_files",
+        "datasets",
+        "encoding",
+        "layers",
+        "_networks",
+    ]
     stages += ["_batches", "_training", "_estimators", "_state", "_saving", "_onnx", "plot"]
     for path in (ROOT / "sknumembed").rglob("*.py"):
         stage = path.relative_to(ROOT / "sknumembed").parts[0].removesuffix(".py")

@@ -106,7 +106,7 @@ def test_files_from_released_versions_open(path):
 
 
 def test_the_released_files_are_there():
-    assert len(list(RELEASED.glob("v1-*.safetensors"))) == 6
+    assert len(list(RELEASED.glob("v1-*.safetensors"))) == 13
 
 
 def test_every_truncation_and_every_changed_byte_is_noticed(saved):

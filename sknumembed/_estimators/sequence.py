@@ -194,7 +194,7 @@ class TokenSequenceClassifier(EmbedClassifier):
                 data.has_single_cells(),
                 {},
             )
-        documents = self.encoder_._read(data)
+        documents = self.encoder_.read(data)
         return documents, [documents.codes.ranks()]
 
     def _match_chance(self, encoded: Documents, rows: np.ndarray) -> float:
@@ -221,13 +221,13 @@ class TokenSequenceClassifier(EmbedClassifier):
     def _build(self, job: Job) -> tuple[SequenceNetwork, Rows]:
         encoder = self.encoder_
         documents = replace(job.encoded, codes=job.encoded.codes.take(job.order))
-        encoder._learn_tokens(documents, self.auto_params_["min_df"], self.max_features)
+        encoder.learn_tokens(documents, self.auto_params_["min_df"], self.max_features)
         if not job.earlier and self.ngram_range is not None:
             use_pieces = encoder.kind == "text" and encoder.analyzer != "char"
             encoder.ngrams = NgramIndex.empty(self.ngram_range, use_pieces)
         labels = np.full(len(job.targets), -1)
         labels[job.train_rows] = job.targets[job.train_rows]  # held-out labels must stay unseen
-        sequences = encoder._learn_ngrams(documents, labels, max_ngrams(self._n_outputs()))
+        sequences = encoder.learn_ngrams(documents, labels, max_ngrams(self._n_outputs()))
 
         spec = job.earlier.spec if job.earlier else self._architecture()
         spec = replace(
@@ -269,7 +269,7 @@ class TokenSequenceClassifier(EmbedClassifier):
             train_on_all_rows(self.module_, rows, plan, rng)
 
     def _source(self, data: Corpus) -> SequenceSource:
-        return SequenceSource(self.encoder_._encode(data), self.module_.spec)
+        return SequenceSource(self.encoder_.encode(data), self.module_.spec)
 
     def _values_per_row(self, rows: Rows) -> int:
         assert isinstance(rows.source, SequenceSource)

@@ -77,16 +77,16 @@ class TableEstimator(EmbedEstimator):
         native = table.data.to_native() if table.is_frame else table.data
         check_columns(self, native, reset)
         if not reset:
-            self.encoder_._check_order(table)
+            self.encoder_.check_order(table)
         return table
 
     def _learn_input(self, data: Table, counts: np.ndarray) -> tuple[Any, Iterable[np.ndarray]]:
         if hasattr(self, "encoder_"):
             self.encoder_ = copy.deepcopy(self.encoder_)
-            self.encoder_._extend(data, counts)
+            self.encoder_.extend(data, counts)
         else:
-            self.encoder_ = TableEncoder._fit(data, counts, self.categorical_features)
-        matrix = self.encoder_._encode(data)
+            self.encoder_ = TableEncoder.from_table(data, counts, self.categorical_features)
+        matrix = self.encoder_.encode(data)
         return matrix, dense_columns(matrix)
 
     def _match_chance(self, encoded: Any, rows: np.ndarray) -> float:
@@ -197,7 +197,7 @@ class TableEstimator(EmbedEstimator):
         return plan
 
     def _source(self, data: Table) -> TableSource:
-        matrix = self.encoder_._encode(data)
+        matrix = self.encoder_.encode(data)
         return TableSource(matrix, np.arange(data.n_rows), self.scaler_, self.module_)
 
     def _values_per_row(self, rows: Rows) -> int:
@@ -207,10 +207,10 @@ class TableEstimator(EmbedEstimator):
         return data.chunks(max(256, _CHUNK_CELLS // data.n_columns))
 
     def _outputs(self, chunk: Table) -> np.ndarray:
-        return self._apply(self.module_, self.encoder_._encode(chunk))
+        return self._apply(self.module_, self.encoder_.encode(chunk))
 
     def _embeddings(self, chunk: Table) -> np.ndarray:
-        return self._embed_encoded(self.encoder_._encode(chunk))
+        return self._embed_encoded(self.encoder_.encode(chunk))
 
     def _embed_encoded(self, matrix: Any) -> np.ndarray:
         places = [place for _, _, place in self.module_.spec.columns.layout()]

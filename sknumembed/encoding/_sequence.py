@@ -7,6 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from sknumembed._limits import MAX_VOCABULARY, check_limit
+from sknumembed._schema import fields
 from sknumembed.encoding._documents import Analyzer, Corpus, Documents, Symbol
 from sknumembed.encoding._ngrams import NgramIndex
 from sknumembed.encoding._ragged import Ragged
@@ -67,7 +68,7 @@ class SequenceEncoder:
     kind: str | None = None
     ngrams: NgramIndex | None = None
 
-    def _read(self, corpus: Corpus) -> Documents:
+    def read(self, corpus: Corpus) -> Documents:
         documents = corpus.documents(
             self.analyzer, self.lowercase, self.max_length, self.padding_idx, self.nested_text
         )
@@ -78,7 +79,7 @@ class SequenceEncoder:
             )
         return documents
 
-    def _learn_tokens(self, documents: Documents, min_df: int, max_features: int | None) -> None:
+    def learn_tokens(self, documents: Documents, min_df: int, max_features: int | None) -> None:
         """Append the unseen tokens, those in the most documents first."""
         symbols = documents.symbols
         frequency = documents.codes.rows_holding(len(symbols))
@@ -101,7 +102,7 @@ class SequenceEncoder:
         rows = np.array([self.vocabulary.get(s, UNKNOWN) for s in documents.symbols], np.int32)
         return Ragged(rows[documents.codes.values], documents.codes.offsets)
 
-    def _learn_ngrams(self, documents: Documents, labels: np.ndarray, max_rows: int) -> Sequences:
+    def learn_ngrams(self, documents: Documents, labels: np.ndarray, max_rows: int) -> Sequences:
         """Append the unseen n-grams, and encode. Only labels that are not negative are used."""
         ids = self._ids(documents)
         if self.ngrams is None:
@@ -113,8 +114,8 @@ class SequenceEncoder:
         self.ngrams.favour_telling(counts, labels, first=n_known)
         return Sequences(ids, self.ngrams.weigh(counts))
 
-    def _encode(self, corpus: Corpus) -> Sequences:
-        documents = self._read(corpus)
+    def encode(self, corpus: Corpus) -> Sequences:
+        documents = self.read(corpus)
         ids = self._ids(documents)
         if self.ngrams is None:
             return Sequences(ids, None)
@@ -136,7 +137,7 @@ class SequenceEncoder:
             for each document, filled up with zeros.
         """
         corpus = Corpus.read(X)
-        return self._encode(corpus).padded(np.arange(corpus.n_rows))
+        return self.encode(corpus).padded(np.arange(corpus.n_rows))
 
     def to_dict(self) -> dict[str, Any]:
         """Return the encoder as plain data: what JSON can hold, and numpy arrays."""
@@ -151,7 +152,8 @@ class SequenceEncoder:
             "keys": self.ngrams.keys,
             "weights": self.ngrams.weights,
         }
-        return {**vars(self), "vocabulary": list(self.vocabulary), "ngrams": ngrams}
+        state = fields.write(self, fields.SEQUENCE_ENCODER)
+        return state | {"vocabulary": list(self.vocabulary), "ngrams": ngrams}
 
     @classmethod
     def from_dict(cls, state: dict[str, Any]) -> "SequenceEncoder":
@@ -163,4 +165,6 @@ class SequenceEncoder:
             np.asarray(state["ngrams"]["keys"], np.uint64),
             np.asarray(state["ngrams"]["weights"], np.float32),
         )
-        return cls(**{**state, "vocabulary": vocabulary, "ngrams": ngrams})
+        return cls(
+            **fields.read(state, fields.SEQUENCE_ENCODER), vocabulary=vocabulary, ngrams=ngrams
+        )

@@ -1,10 +1,12 @@
 """Turn the user's table into one matrix of numbers and category codes."""
 
-from dataclasses import asdict, dataclass
+from copy import deepcopy
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from sknumembed._schema import fields
 from sknumembed.encoding._categories import Categories
 from sknumembed.encoding._containers import Table
 from sknumembed.encoding._quantities import Quantity, infer_quantity
@@ -34,7 +36,10 @@ class TableEncoder:
     n_codes: int = 0
 
     @classmethod
-    def _fit(cls, table: Table, counts: np.ndarray, categorical_features: Any) -> "TableEncoder":
+    def from_table(
+        cls, table: Table, counts: np.ndarray, categorical_features: Any
+    ) -> "TableEncoder":
+        """Decide how to read each column of a table whose rows count `counts` times."""
         declared = _declared_categories(categorical_features, table)
         if (kind := table.plain_kind()) and not declared.any():
             is_empty = np.zeros(table.n_columns, dtype=bool)
@@ -60,7 +65,7 @@ class TableEncoder:
             encoder.columns.append(categories)
         return encoder
 
-    def _extend(self, table: Table, counts: np.ndarray) -> None:
+    def extend(self, table: Table, counts: np.ndarray) -> None:
         """Learn the levels that are new in `table`, and columns filled for the first time."""
         for index, known in enumerate(self.columns):
             if isinstance(known, Categories):
@@ -74,7 +79,7 @@ class TableEncoder:
                     )
                 self.columns[index] = quantity
 
-    def _check_order(self, table: Table) -> None:
+    def check_order(self, table: Table) -> None:
         """Refuse reordered columns; scikit-learn does so only if their names are strings."""
         names = [column.name for column in self.columns] if table.is_frame else None
         if names and table.names != names and set(table.names) == set(names):
@@ -83,7 +88,7 @@ class TableEncoder:
                 "the same order."
             )
 
-    def _encode(self, table: Table) -> Any:
+    def encode(self, table: Table) -> Any:
         """Return the matrix. A plain array, dense or sparse, is returned without a copy."""
         is_numeric = all(column.kind in ("numeric", "boolean") for column in self.columns)
         if is_numeric and (plain := table.plain_matrix()) is not None:
@@ -112,22 +117,27 @@ class TableEncoder:
         named = all(isinstance(name, str) for name in [*names, *table.names])
         if table.n_columns != len(names) or (named and table.names != names):
             raise ValueError(f"X has the columns {table.names}, but fit saw {names}.")
-        self._check_order(table)
-        matrix = self._encode(table)
+        self.check_order(table)
+        matrix = self.encode(table)
         return np.ascontiguousarray(matrix if hasattr(matrix, "flags") else matrix.toarray(), float)
 
     def to_dict(self) -> dict[str, Any]:
         """Return the encoder as data that JSON can hold."""
-        return asdict(self)
+        columns = [fields.write(column, _record_of(column.kind)[1]) for column in self.columns]
+        return {"columns": deepcopy(columns), "n_codes": self.n_codes}
 
     @classmethod
     def from_dict(cls, state: dict[str, Any]) -> "TableEncoder":
         """Rebuild the encoder that gave `state`."""
-        columns = [
-            (Categories if column["kind"] == "categorical" else Quantity)(**column)
-            for column in state["columns"]
-        ]
+        columns = []
+        for column in state["columns"]:
+            record, names = _record_of(column["kind"])
+            columns.append(record(**fields.read(column, names)))
         return cls(columns, state["n_codes"])
+
+
+def _record_of(kind: str) -> tuple[type, fields.Fields]:
+    return (Categories, fields.CATEGORIES) if kind == "categorical" else (Quantity, fields.QUANTITY)
 
 
 def _declared_categories(features: Any, table: Table) -> np.ndarray:

@@ -1,0 +1,1 @@
+"""The names under which models are stored, and the migrations between formats. No torch."""

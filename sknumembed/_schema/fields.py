@@ -1,0 +1,43 @@
+"""Stored names on the left, attributes on the right. `docs/saving.md` describes the format.
+
+To rename an attribute, change only the right side. Any change on the left needs a new format
+version, and a step in `migrations.py`.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+Fields = Mapping[str, str]
+
+QUANTITY = {
+    "name": "name",
+    "kind": "kind",
+    "decimal": "decimal",
+    "unit": "unit",
+    "day_first": "day_first",
+    "missing_marks": "missing_marks",
+}
+CATEGORIES = {
+    "name": "name",
+    "kind": "kind",
+    "unknown_code": "unknown_code",
+    "levels": "levels",
+    "codes": "codes",
+}
+SEQUENCE_ENCODER = {
+    "analyzer": "analyzer",
+    "lowercase": "lowercase",
+    "max_length": "max_length",
+    "padding_idx": "padding_idx",
+    "nested_text": "nested_text",
+    "kind": "kind",
+}
+
+
+def write(record: object, fields: Fields) -> dict[str, Any]:
+    return {stored: getattr(record, attribute) for stored, attribute in fields.items()}
+
+
+def read(state: Mapping[str, Any], fields: Fields) -> dict[str, Any]:
+    """Return the keyword arguments that rebuild a record."""
+    return {attribute: state[stored] for stored, attribute in fields.items()}
