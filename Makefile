@@ -2,13 +2,19 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint
+.PHONY: demo test test-slow quality lint
 
 demo: $(VENV)/core
 	$(BIN)/python examples/demo.py
 
 test: $(VENV)/dev
-	OMP_NUM_THREADS=1 $(BIN)/pytest -n auto --maxprocesses 4
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n auto --maxprocesses 4 -m "not slow"
+
+test-slow: $(VENV)/dev
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n auto --maxprocesses 4 -m slow
+
+quality: $(VENV)/dev
+	OMP_NUM_THREADS=1 $(BIN)/python tests/test_quality.py
 
 lint: $(VENV)/dev
 	$(BIN)/ruff check .

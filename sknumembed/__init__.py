@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Any
 from sknumembed._version import __version__
 
 if TYPE_CHECKING:
-    from sknumembed._estimators.numeric import NumericEmbedClassifier, NumericEmbedRegressor
-    from sknumembed._estimators.sequence import TokenSequenceClassifier
-    from sknumembed._onnx import export_onnx
-    from sknumembed._saving import load_model, save_model
+    from sknumembed._estimators.sequences import TokenSequenceClassifier
+    from sknumembed._estimators.tables import NumericEmbedClassifier, NumericEmbedRegressor
+    from sknumembed._storage.file import load_model, save_model
+    from sknumembed._storage.onnx import export_onnx
 
 __all__ = [
     "NumericEmbedClassifier",
@@ -23,12 +23,12 @@ __all__ = [
 
 # Imported on first use, so that `sknumembed.encoding` works where torch is not installed.
 _HOMES = {
-    "NumericEmbedClassifier": "_estimators.numeric",
-    "NumericEmbedRegressor": "_estimators.numeric",
-    "TokenSequenceClassifier": "_estimators.sequence",
-    "export_onnx": "_onnx",
-    "load_model": "_saving",
-    "save_model": "_saving",
+    "NumericEmbedClassifier": "_estimators.tables",
+    "NumericEmbedRegressor": "_estimators.tables",
+    "TokenSequenceClassifier": "_estimators.sequences",
+    "export_onnx": "_storage.onnx",
+    "load_model": "_storage.file",
+    "save_model": "_storage.file",
 }
 _SUBMODULES = ("datasets", "encoding", "layers", "plot")
 

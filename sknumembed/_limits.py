@@ -1,4 +1,4 @@
-"""Sizes past which a job is refused before it allocates. `docs/inputs.md` lists them."""
+"""Sizes past which a job is refused, which `docs/inputs.md` lists, and the memory budgets."""
 
 MAX_COLUMNS = 200_000
 MAX_LEVELS = 200_000
@@ -9,6 +9,19 @@ MAX_LAYERS = 100
 MAX_MEMBERS = 256
 MAX_PARAMETERS = 200_000_000
 MAX_BATCH_VALUES = 500_000_000
+
+# Working memory. These bound temporaries, and are not tuned for accuracy.
+CHUNK_CELLS = 1_000_000  # of a table, encoded at once to predict
+CHUNK_DOCUMENTS = 2048
+DENSIFIED_CELLS = 4_000_000  # a larger sparse matrix is made dense one batch at a time
+PREDICTION_VALUES = 2_000_000  # activations in a block of table rows
+VALIDATION_VALUES = 1_000_000  # fewer, as all the training data is in memory too
+SEQUENCE_VALUES, SEQUENCE_ROWS = 8_000_000, 256  # the same for a block of documents
+SAMPLE_ROWS, SAMPLE_VALUES = 100_000, 8_000_000  # that statistics are taken from
+CALIBRATION_VALUES = 400_000
+MUON_VALUES = 1_000_000  # larger layers are updated a few members at a time
+EMBEDDED_COLUMNS = 2048  # in wider tables, those with the most distinct values
+NGRAM_ROWS, NGRAM_SCORES = 4_000_000, 20_000_000
 
 
 def check_limit(what: str, size: int, limit: int, remedy: str) -> None:

@@ -1,19 +1,14 @@
 """Download public data sets."""
 
 import hashlib
-import http.client
 import os
 import re
-import shutil
 import tarfile
-import tempfile
-import time
-import urllib.request
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
-from sklearn.datasets import get_data_home
+from sklearn.datasets import fetch_file, get_data_home
 from sklearn.utils import Bunch
 
 __all__ = ["fetch_imdb"]
@@ -31,7 +26,7 @@ _DESCRIPTION = (
 
 def fetch_imdb(
     *,
-    subset: str = "train",
+    subset: Literal["train", "test", "all"] = "train",
     data_home: str | os.PathLike[str] | None = None,
     download_if_missing: bool = True,
     return_X_y: bool = False,
@@ -77,45 +72,22 @@ def fetch_imdb(
     if subset not in ("train", "test", "all"):
         raise ValueError(f'subset must be "train", "test" or "all", got {subset!r}.')
     archive = Path(get_data_home(data_home)) / "aclImdb_v1.tar.gz"
-    if not archive.exists() or _sha256(archive) != _IMDB_SHA256:
-        if not download_if_missing:
-            raise OSError(
-                f"No intact IMDB archive is at {archive}, and download_if_missing is False."
+    if download_if_missing:
+        try:
+            fetch_file(
+                _IMDB_URL, archive.parent, archive.name, _IMDB_SHA256, max(0, n_retries), delay
             )
-        _download(_IMDB_URL, _IMDB_SHA256, archive, n_retries, delay)
+        except OSError as error:
+            raise OSError(
+                f"Could not download {_IMDB_URL}: {error}. If this machine is offline, fetch the "
+                f"file elsewhere and save it as {archive}."
+            ) from error
+    elif not archive.exists() or hashlib.sha256(archive.read_bytes()).hexdigest() != _IMDB_SHA256:
+        raise OSError(f"No intact IMDB archive is at {archive}, and download_if_missing is False.")
     texts, labels = _read_reviews(archive, subset)
     if return_X_y:
         return texts, labels
     return Bunch(data=texts, target=labels, target_names=list(_TARGET_NAMES), DESCR=_DESCRIPTION)
-
-
-def _download(url: str, sha256: str, target: Path, n_retries: int, delay: float) -> None:
-    """Put the file in place only once it is whole and has the right checksum."""
-    with tempfile.TemporaryDirectory(dir=target.parent) as folder:
-        partial = Path(folder) / target.name
-        for attempt in range(1 + max(0, n_retries)):
-            time.sleep(delay if attempt else 0)
-            try:
-                with urllib.request.urlopen(url, timeout=60) as source, partial.open("wb") as file:
-                    shutil.copyfileobj(source, file)
-            except (OSError, http.client.HTTPException) as error:
-                problem = str(error)
-                if hasattr(error, "close"):  # an HTTP error holds its connection
-                    error.close()
-                continue
-            if (found := _sha256(partial)) == sha256:
-                partial.replace(target)
-                return
-            problem = f"its SHA-256 checksum is {found}, not {sha256}"
-    raise OSError(
-        f"Could not download {url}: {problem}. If this machine is offline, fetch the file "
-        f"elsewhere and save it as {target}."
-    )
-
-
-def _sha256(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _read_reviews(archive: Path, subset: str) -> tuple[list[str], np.ndarray]:

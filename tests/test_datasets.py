@@ -10,6 +10,9 @@ import pytest
 
 from sknumembed import datasets
 
+# scikit-learn leaves the response of a failed attempt for the garbage collector to close.
+pytestmark = pytest.mark.filterwarnings("ignore::ResourceWarning")
+
 FILES = {
     "train/pos/10_9.txt": "Très bon<br />",
     "train/pos/2_8.txt": "Good",
@@ -61,12 +64,13 @@ def test_download_once_and_read(server, tmp_path):
 
 def test_retries_and_replaces_a_damaged_cache(server, tmp_path):
     (tmp_path / "aclImdb_v1.tar.gz").write_text("damaged")
-    server.faults = ["busy", "cut", "wrong"]
-    assert datasets.fetch_imdb(subset="test", data_home=tmp_path, delay=0).data == ["Dull"]
+    server.faults = ["busy", "cut"]
+    with pytest.warns(UserWarning, match="Retry|re-downloading"):
+        assert datasets.fetch_imdb(subset="test", data_home=tmp_path, delay=0).data == ["Dull"]
 
 
 @pytest.mark.parametrize(
-    ("fault", "message"), [("busy", "503"), ("cut", "checksum"), ("wrong", "checksum")]
+    ("fault", "message"), [("busy", "503"), ("cut", "incomplete"), ("wrong", "checksum")]
 )
 def test_a_failed_download_leaves_nothing(server, tmp_path, fault, message):
     server.faults = [fault]

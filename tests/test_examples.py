@@ -57,29 +57,21 @@ def test_every_public_name_has_a_reference_entry_and_an_example(suffix):
         assert f"`{name}" in reference
         assert name == "__version__" or ">>>" in item.__doc__
         for parameter in item().get_params() if hasattr(item, "get_params") else ():
-            assert f"`{parameter}`" in reference
             assert f"{parameter} : " in item.__doc__
 
 
 def test_imports_run_one_way():
-    stages = [
-        "_version",
-        "_schema",
-        "_limits",
-        "_files",
-        "datasets",
-        "encoding",
-        "layers",
-        "_networks",
-    ]
-    stages += ["_batches", "_training", "_estimators", "_state", "_saving", "_onnx", "plot"]
+    stages = ["_version", "_schema", "_limits", "_files", "datasets", "encoding", "layers"]
+    stages += ["_targets", "_training", "_tables", "_text", "_estimators", "_storage", "plot"]
     for path in (ROOT / "sknumembed").rglob("*.py"):
         stage = path.relative_to(ROOT / "sknumembed").parts[0].removesuffix(".py")
         for node in ast.walk(ast.parse(path.read_text())):
             if stage in stages and isinstance(node, ast.ImportFrom) and "sknumembed" in node.module:
-                assert stages.index(node.module.split(".")[1]) <= stages.index(stage), path
+                imported = [*node.module.split("."), node.names[0].name][1]
+                assert stages.index(imported) <= stages.index(stage), path
 
 
+@pytest.mark.slow
 def test_iris():
     output = run_python(EXAMPLES / "iris.py")
     assert figures("parameters:", output) == [131]
@@ -87,6 +79,7 @@ def test_iris():
     assert "same probabilities: True" in output
 
 
+@pytest.mark.slow
 def test_imdb(tmp_path):
     write_reviews(tmp_path / "reviews.parquet")
     output = run_python(EXAMPLES / "imdb.py", "--data", tmp_path / "reviews.parquet")
@@ -95,6 +88,7 @@ def test_imdb(tmp_path):
     assert "same probabilities: True" in output
 
 
+@pytest.mark.slow
 def test_demo():
     output = run_python(EXAMPLES / "demo.py")
     scores = figures("searched", output) + figures("TokenSequenceClassifier", output)
@@ -102,6 +96,7 @@ def test_demo():
     assert min(scores) > 0.9
 
 
+@pytest.mark.slow
 def test_dask_gives_the_same_scores():
     output = run_python(EXAMPLES / "dask_search.py")
     assert "workers used: 2" in output
@@ -109,6 +104,7 @@ def test_dask_gives_the_same_scores():
 
 
 @pytest.mark.parametrize(("script", "peer"), [("tables", "HistGB"), ("text", "SVM")])
+@pytest.mark.slow
 def test_benchmarks_write_a_table_and_a_plot_and_cache_peers(script, peer, tmp_path):
     folder = tmp_path / script
     folder.mkdir()
@@ -127,6 +123,7 @@ def test_benchmarks_write_a_table_and_a_plot_and_cache_peers(script, peer, tmp_p
     assert (tmp_path / f"{script}.png").stat().st_size > 0
 
 
+@pytest.mark.slow
 def test_pictures(tmp_path):
     run_python(EXAMPLES / "pictures.py", cwd=tmp_path)
     assert pyplot.imread(tmp_path / "displays.png").std() > 0

@@ -10,7 +10,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 from skorch.callbacks import Freezer, LRScheduler
 
-from sknumembed._training import muon
 from sknumembed._training.muon import Muon, orthogonalize
 
 
@@ -42,7 +41,7 @@ def test_a_zero_gradient_gives_no_step():
 
 @pytest.mark.parametrize("max_values", [1, 10**6])
 def test_steps_equal_torchs_muon_for_each_member_and_adamw_for_the_rest(max_values, monkeypatch):
-    monkeypatch.setattr(muon, "_MAX_VALUES", max_values)
+    monkeypatch.setattr("sknumembed._limits.MUON_VALUES", max_values)
     torch.manual_seed(0)
     weight, bias = torch.zeros(2, 6, 9), torch.ones(4)
     members, stock_bias = [member.clone() for member in weight], bias.clone()

@@ -93,7 +93,7 @@ def test_defaults_learn_long_range_order():
 
 
 def test_ngram_table_is_bounded_by_the_number_of_classes(monkeypatch):
-    monkeypatch.setattr("sknumembed._training.ngram_path._MAX_SCORES", 1000)
+    monkeypatch.setattr("sknumembed._limits.NGRAM_SCORES", 1000)
     X, _ = id_lists(200)
     clf = sequence_clf().fit(X, np.arange(200) % 20)
     assert clf.module_.ngram_table.weight.shape == (51, 20)

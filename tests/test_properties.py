@@ -1,4 +1,4 @@
-"""Generated input either fits, giving proper probabilities, or is refused in our own words."""
+"""Valid generated input fits. Any other either fits too, or is refused in our own words."""
 
 import datetime as dt
 import traceback
@@ -55,6 +55,18 @@ def check_fits_or_refuses(clf, X, X_new):
     else:
         assert (proba >= 0).all()
         np.testing.assert_allclose(proba.sum(1), 1)
+
+
+@given(tables(PLAIN))
+def test_a_valid_table_fits(columns):
+    X = pd.DataFrame(columns, dtype=object)
+    np.testing.assert_allclose(table_clf(max_epochs=1).fit(X, Y).predict_proba(X).sum(1), 1)
+
+
+@given(rows_of(st.text()), rows_of(st.text()), st.sampled_from(["word", "char"]))
+def test_valid_documents_fit(X, X_new, analyzer):
+    clf = sequence_clf(max_epochs=1, analyzer=analyzer).fit(["word", *X[1:]], Y)
+    np.testing.assert_allclose(clf.predict_proba(X_new).sum(1), 1)
 
 
 @given(tables([*PLAIN, ANYTHING, ODD]), tables([*PLAIN, ANYTHING]))

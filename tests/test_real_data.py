@@ -6,12 +6,14 @@ import polars as pl
 import pytest
 from helpers import DATA, assert_same, needs_data, outputs, sequence_clf, table_clf, table_reg
 
-pytestmark = needs_data
+pytestmark = [needs_data, pytest.mark.slow]
+MAKERS = {"tabular": table_clf, "regression": table_reg, "text": sequence_clf}
+PATHS = [path for folder in MAKERS for path in sorted(DATA.glob(f"{folder}/*.parquet"))]
 
 
-@pytest.mark.parametrize("path", sorted(DATA.glob("*/*.parquet")), ids=lambda path: path.stem)
+@pytest.mark.parametrize("path", PATHS, ids=lambda path: path.stem)
 def test_file_fits_as_read(path):
-    make = {"tabular": table_clf, "regression": table_reg, "text": sequence_clf}[path.parent.name]
+    make = MAKERS[path.parent.name]
     results = []
     for read in pd.read_parquet, pl.read_parquet:
         table = read(path)

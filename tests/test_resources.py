@@ -81,7 +81,7 @@ def test_sparse_input_is_never_made_dense_as_a_whole():
 
 @pytest.mark.parametrize(("make", "data"), ESTIMATORS)
 def test_working_memory_does_not_grow_with_the_rows(make, data, monkeypatch):
-    monkeypatch.setattr("sknumembed._estimators.table._CHUNK_CELLS", 3000)
+    monkeypatch.setattr("sknumembed._limits.CHUNK_CELLS", 3000)
     X, y = data()
     model = make().fit(X, y)
     extra = []

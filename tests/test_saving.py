@@ -15,6 +15,7 @@ from sklearn.pipeline import make_pipeline
 from skorch.callbacks import EarlyStopping
 
 from sknumembed import load_model, save_model
+from sknumembed._schema import networks
 
 RELEASED = Path(__file__).parent / "saved_models"
 
@@ -173,3 +174,15 @@ def test_what_cannot_be_stored(tmp_path):
     assert not path.exists()
     save_model(clf.set_params(callbacks=None), path)
     assert load_model(path).n_iter_ == clf.n_iter_
+
+
+def test_the_schema_alone_ties_a_stored_name_to_an_attribute(saved, monkeypatch):
+    """Swap two attributes in the schema: they load swapped, and are saved back as they were."""
+    original = load_model(saved).model_.scaler
+    for stored, attribute in ("low", "high"), ("high", "low"):
+        monkeypatch.setitem(networks.SCALER, stored, attribute)
+    swapped = load_model(saved)
+    np.testing.assert_array_equal(swapped.model_.scaler.high, original.low)
+    save_model(swapped, saved)
+    monkeypatch.undo()
+    np.testing.assert_array_equal(load_model(saved).model_.scaler.low, original.low)

@@ -149,7 +149,7 @@ def test_a_large_corpus_drops_rare_tokens_while_they_are_a_small_share(n_rare, m
         [1000 + 10 * rows + np.arange(n_rare), 100 + rows // 5, np.ones((100, 49 - n_rare))]
     )
     assert sequence_clf(max_epochs=1).fit(X, rows[:, 0] % 2).auto_params_["min_df"] == 1
-    monkeypatch.setattr("sknumembed._estimators.sequence._MANY_TOKENS", 1000)
+    monkeypatch.setattr("sknumembed._text.recipe.MANY_TOKENS", 1000)
     clf = sequence_clf(max_epochs=1).fit(X, rows[:, 0] % 2)
     assert clf.auto_params_["min_df"] == min_df
     assert (1000 in clf.vocabulary_, 100 in clf.vocabulary_) == (min_df == 1, min_df <= 5)

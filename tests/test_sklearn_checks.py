@@ -17,12 +17,18 @@ ESTIMATORS = [
 pytestmark = pytest.mark.filterwarnings("ignore:.*token ids are whole numbers")
 
 
-@estimator_checks.parametrize_with_checks(ESTIMATORS)
+@estimator_checks.parametrize_with_checks(ESTIMATORS[:-2])
 def test_check(estimator, check):
     check(estimator)
 
 
-@pytest.mark.parametrize("estimator", ESTIMATORS[:3], ids=repr)
+@pytest.mark.slow
+@estimator_checks.parametrize_with_checks(ESTIMATORS[-2:])
+def test_check_with_the_other_backbone(estimator, check):
+    check(estimator)
+
+
+@pytest.mark.parametrize("estimator", ESTIMATORS[:-2], ids=repr)
 @pytest.mark.filterwarnings("ignore:X (has|does not have valid) feature names")
 @pytest.mark.parametrize(
     "name",

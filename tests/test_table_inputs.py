@@ -68,7 +68,7 @@ def test_frames_are_the_same(fitted, convert):
 def test_sparse_input_made_dense_by_batches_is_the_same(monkeypatch):
     X, y = numbers()
     X[X < 0] = 0
-    monkeypatch.setattr("sknumembed._batches.table._MAX_DENSIFIED_CELLS", 0)
+    monkeypatch.setattr("sknumembed._limits.DENSIFIED_CELLS", 0)
     actual = table_clf().fit(sparse.csr_array(X), y).predict_proba(X)
     assert_same(actual, table_clf().fit(X, y).predict_proba(X))
 

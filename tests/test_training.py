@@ -17,10 +17,10 @@ from hypothesis import strategies as st
 from sklearn.metrics import log_loss
 from skorch import callbacks
 
-from sknumembed._training.calibration import fit_mix
+from sknumembed._targets.calibration import fit_mix
 from sknumembed._training.holdout import hold_out
 from sknumembed._training.optimizers import RowOptimizer
-from sknumembed.encoding._rows import canonical_rows
+from sknumembed._training.rows import canonical_rows
 from sknumembed.layers import TokenEmbedding
 
 each_estimator = pytest.mark.parametrize(("make", "data"), ESTIMATORS)

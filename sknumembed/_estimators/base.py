@@ -1,55 +1,60 @@
-"""The steps of `fit` and of prediction that do not depend on the kind of input or target."""
+"""What all estimators share: one `fit`, which joins a model of `X` to a target for `y`."""
 
 import copy
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
 from functools import partial
 from itertools import chain
 from typing import Any, Self
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
-from sklearn.utils import check_random_state
+from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from sknumembed._batches.base import Rows, Source
-from sknumembed._estimators.parameters import check_parameters, resolve
+from sknumembed._estimators.checks import check_parameters
 from sknumembed._limits import MAX_BATCH_VALUES, check_limit
-from sknumembed._networks.base import Network
+from sknumembed._targets.base import Target
+from sknumembed._training import recipe
+from sknumembed._training.batches import Rows
 from sknumembed._training.holdout import hold_out
-from sknumembed._training.losses import Loss
-from sknumembed._training.net import EmbeddingNet
+from sknumembed._training.model import Job, Model
+from sknumembed._training.network import Network
 from sknumembed._training.optimizers import OptimizerSettings
+from sknumembed._training.parameters import TrainingParameters
+from sknumembed._training.rows import canonical_rows, read_weights, row_counts
 from sknumembed._training.run import Plan, train
-from sknumembed.encoding._rows import canonical_rows, read_weights, row_counts
+from sknumembed.encoding._containers import Table
+from sknumembed.encoding._documents import Corpus
 
-_MIN_ROWS_TO_HOLD_OUT = 50
 _ARCHITECTURE = "embed_dim", "hidden_size", "n_bins", "n_estimators"
 
 
-@dataclass
-class Job:
-    """One call's training data. Row `i` of the arrays is row `order[i]` of `encoded`."""
+class EmbedEstimator(TransformerMixin, BaseEstimator, TrainingParameters):
+    """Base of all estimators. One subclass names the input, and another the target."""
 
-    encoded: Any
-    order: np.ndarray
-    targets: np.ndarray
-    weights: np.ndarray
-    train_rows: np.ndarray  # (members, rows)
-    generator: torch.Generator
-    earlier: Any  # the network to go on from, or None
-    is_streaming: bool
+    model_: Model
+    target_: Target
+    _model_type: type[Model]
 
+    def _read(self, X: Any, reset: bool) -> Table | Corpus:
+        """Wrap `X`, after checking its columns against those of fit."""
+        raise NotImplementedError
 
-class EmbedEstimator(TransformerMixin, BaseEstimator):
-    """Base of all estimators. A subclass for the input and a mixin for the target complete it."""
-
-    module_: Network
-    net_: EmbeddingNet
+    def _next_target(self, classes: Collection | None) -> Target:
+        """Return a new target or a copy of the fitted one, under the present parameters."""
+        raise NotImplementedError
 
     def fit(
-        self, X: Any, y: Any, sample_weight: Any = None, *, X_val: Any = None, y_val: Any = None
+        self,
+        X: Any,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        *,
+        X_val: Any = None,
+        y_val: Any = None,
     ) -> Self:
         """Train the model. If this raises, the estimator is left as it was.
 
@@ -70,10 +75,9 @@ class EmbedEstimator(TransformerMixin, BaseEstimator):
         """
         if (X_val is None) != (y_val is None):
             raise ValueError("X_val and y_val must be given together.")
-        return self._atomically(
-            lambda model: model._train(X, y, sample_weight, X_val=X_val, y_val=y_val),
-            resume=bool(self.warm_start),
-        )
+        with self._draft(resume=bool(self.warm_start)) as draft:
+            draft._train(X, y, sample_weight, X_val=X_val, y_val=y_val)
+        return self
 
     def transform(self, X: Any) -> np.ndarray:
         """Return the learnt embeddings.
@@ -89,7 +93,11 @@ class EmbedEstimator(TransformerMixin, BaseEstimator):
             For a table, each column's embedding in the first network of the ensemble; for
             documents, the LSTM's pooled vector. `get_feature_names_out` names the columns.
         """
-        return self._evaluate(X, self._embeddings)
+        return self._evaluate(X, lambda chunk: self.model_.embeddings(chunk))
+
+    @property
+    def module_(self) -> Network:
+        return self.model_.network
 
     @property
     def n_iter_(self) -> int:
@@ -105,28 +113,24 @@ class EmbedEstimator(TransformerMixin, BaseEstimator):
         return None if np.isnan(scores).all() else scores
 
     def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "module_")
+        return hasattr(self, "net_")
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = True
         return tags
 
-    def _store_parameters(self, arguments: dict[str, Any]) -> None:
-        """Keep a constructor's arguments, unchanged, as attributes of the same names."""
-        self.__dict__.update((name, value) for name, value in arguments.items() if name != "self")
-
-    def _atomically(self, work: Callable[[Self], None], resume: bool) -> Self:
-        """Let `work` train a shallow copy, and take its state only if it succeeds."""
-        check_parameters(self, self._optimizers)
-        model = copy.copy(self)
+    @contextmanager
+    def _draft(self, resume: bool) -> Iterator[Self]:
+        """Lend a shallow copy to train, and take its state only if that succeeds."""
+        check_parameters(self)
+        draft = copy.copy(self)
         if not resume:
-            for name in [name for name in vars(model) if name[-1] == "_" and name[:2] != "__"]:
-                delattr(model, name)
+            for name in [name for name in vars(draft) if name[-1] == "_" and name[:2] != "__"]:
+                delattr(draft, name)
         with torch.inference_mode(False), torch.enable_grad():
-            work(model)
-        self.__dict__ = model.__dict__
-        return self
+            yield draft
+        self.__dict__ = draft.__dict__
 
     def _train(
         self,
@@ -136,39 +140,47 @@ class EmbedEstimator(TransformerMixin, BaseEstimator):
         *,
         X_val: Any = None,
         y_val: Any = None,
-        classes: Any = None,
+        classes: Collection | None = None,
         is_streaming: bool = False,
     ) -> None:
         earlier = getattr(self, "net_", None)
         data = self._read(X, reset=earlier is None)
-        y = self._read_y(y, data.n_rows, "y")
+        self.model_ = model = copy.copy(self.model_) if earlier else self._model_type()
+        self.target_ = target = self._next_target(classes)
+        y = target.read(y, data.n_rows, "y")
         weights = read_weights(sample_weight, data.n_rows)
         if not weights.all():
             kept = np.flatnonzero(weights)
             data, y, weights = data.take(kept), y[kept], weights[kept]
-        targets = self._encode_y(y, classes)
-        encoded, keys = self._learn_input(data, row_counts(weights))
-        keys = chain(keys, targets.reshape(len(y), -1).T)
-        order, weights = canonical_rows(keys, weights, partial(self._match_chance, encoded))
-        targets, weights = self._learn_targets(targets[order], weights)
+        y = target.number(y, "y")
+        encoded = model.learn(self, data, row_counts(weights))
+        keys = chain(model.sort_keys(encoded), y.reshape(len(y), -1).T)
+        order, weights = canonical_rows(keys, weights, partial(model.match_chance, encoded))
+        target.learn(y[order], weights)
+        targets, weights = target.encode(y[order], weights)
         weights = self._relative_weights(weights, is_streaming)
-        self.auto_params_ = self._resolve_auto(encoded, order, X_val is not None, is_streaming)
+        demand = recipe.Demand(len(order), target.is_discrete, is_streaming, X_val is not None)
+        auto = recipe.resolve(self, model.automatic(self, encoded, order, demand), demand)
+        # A network that is trained further keeps its shape.
+        fitted = getattr(self, "auto_params_", {})
+        self.auto_params_ = auto = auto | {n: fitted[n] for n in _ARCHITECTURE if n in fitted}
 
         # Later calls hold out the same rows of the same data, but draw other numbers to train.
         seed = check_random_state(self.random_state).randint(2**31)
         train_rows, held_rows = self._split(targets, X_val is not None, seed)
         rng = np.random.default_rng([seed, 1 + len(earlier.history) if earlier else 1])
         generator = torch.Generator().manual_seed(int(rng.integers(2**62)))
-        network = earlier.module_ if earlier else None
-        job = Job(encoded, order, targets, weights, train_rows, generator, network, is_streaming)
-        self.module_, rows = self._build(job)
+        job = Job(
+            encoded, order, target, targets, weights, train_rows, auto, generator, is_streaming
+        )
+        rows = model.build(self, job)
         validation = None if held_rows is None else rows.with_rows(held_rows)
         if X_val is not None:
             validation = self._validation_rows(X_val, y_val, job)
         plan = self._plan(rows, is_streaming)
         self.net_, self.best_epochs_ = train(self.module_, rows, validation, plan, rng, earlier)
         if held_rows is not None:
-            self._use_held_out_rows(rows, plan, rng)
+            model.use_held_out_rows(rows, plan, rng)
 
     def _relative_weights(self, weights: np.ndarray, is_streaming: bool) -> np.ndarray:
         """Divide by the mean weight; in a stream, by that of all its chunks so far."""
@@ -185,45 +197,25 @@ class EmbedEstimator(TransformerMixin, BaseEstimator):
         if has_validation or not self.auto_params_["early_stopping"]:
             return np.broadcast_to(np.arange(len(targets)), (n_members, len(targets))), None
         rng = np.random.default_rng(seed)
-        kept, held = hold_out(self._strata(targets), self.validation_fraction, n_members, rng)
+        kept, held = hold_out(
+            self.target_.strata(targets), self.validation_fraction, n_members, rng
+        )
         if not held.size:
             raise ValueError("There are too few rows to hold any out. Set early_stopping=False.")
         return kept, held
-
-    def _resolve_auto(
-        self, encoded: Any, order: np.ndarray, has_validation: bool, is_streaming: bool
-    ) -> dict[str, Any]:
-        params, n_rows = self._automatic(encoded, order, is_streaming), len(order)
-        params["early_stopping"] = has_validation or n_rows >= _MIN_ROWS_TO_HOLD_OUT
-        if self.optimizer in ("adam", "sgd"):
-            params["weight_decay"] = 0.0  # AdamW's values would crush a model as an L2 penalty
-        if self.optimizer == "sgd":
-            params["learning_rate"] = 0.1
-        n_steps = params.pop("n_steps")
-        params = {name: resolve(getattr(self, name), value) for name, value in params.items()}
-        n_batches = -(-n_rows // params["batch_size"])
-        params["max_epochs"] = resolve(self.max_epochs, max(2, round(n_steps / n_batches)))
-        params["n_iter_no_change"] = resolve(
-            self.n_iter_no_change, max(5, params["max_epochs"] // 2)
-        )
-        if is_streaming:
-            params.update(max_epochs=1, early_stopping=False)
-        # A network that is trained further keeps its shape.
-        fitted = getattr(self, "auto_params_", {})
-        return params | {n: fitted[n] for n in _ARCHITECTURE if n in fitted}
 
     def _plan(self, rows: Rows, is_streaming: bool) -> Plan:
         auto = self.auto_params_
         batch_size = min(auto["batch_size"], len(rows))
         check_limit(
             "The number of activations in a batch",
-            batch_size * self._values_per_row(rows),
+            batch_size * rows.source.values_per_row,
             MAX_BATCH_VALUES,
-            f"Lower batch_size (now {batch_size}), {self._size_parameters}.",
+            f"Lower batch_size (now {batch_size}), {self.model_.size_parameters}.",
         )
-        return Plan(
-            losses=self._losses(),
-            n_classes=self._n_classes(),
+        plan = Plan(
+            target=self.target_,
+            losses=[self.target_.loss],
             optimizer=OptimizerSettings(
                 self.optimizer, auto["learning_rate"], auto["weight_decay"]
             ),
@@ -236,12 +228,23 @@ class EmbedEstimator(TransformerMixin, BaseEstimator):
             device=self.device,
             verbose=bool(self.verbose),
         )
+        self.model_.adjust(plan, rows)
+        return plan
 
     def _validation_rows(self, X_val: Any, y_val: Any, job: Job) -> Rows:
         data = self._read(X_val, reset=False)
-        targets, weights = self._validation_targets(self._read_y(y_val, data.n_rows, "y_val"))
+        y = job.target.number(job.target.read(y_val, data.n_rows, "y_val"), "y_val")
+        targets, weights = job.target.encode(y, np.ones(len(y)))
+        weights = weights / (weights.mean() or 1)
         rows = np.broadcast_to(np.arange(data.n_rows), (len(job.train_rows), data.n_rows))
-        return Rows(self._source(data), targets, weights.astype(np.float32), rows)
+        return Rows(self.model_.source(data), targets, weights.astype(np.float32), rows)
+
+    def _predict(self, X: Any, finish: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+        """Apply `finish` to the network's raw outputs."""
+        return self._evaluate(X, lambda chunk: finish(self.model_.outputs(chunk)))
+
+    def _inverse_link(self, outputs: np.ndarray) -> np.ndarray:
+        return self.target_.inverse_link(torch.from_numpy(outputs)).numpy()
 
     def _evaluate(self, X: Any, compute: Callable[[Any], np.ndarray]) -> np.ndarray:
         """Apply `compute` chunk by chunk, so that working memory does not grow with the rows."""
@@ -249,7 +252,7 @@ class EmbedEstimator(TransformerMixin, BaseEstimator):
         data = self._read(X, reset=False)
         result, start = np.empty(0), 0
         with torch.inference_mode():
-            for chunk in self._chunks(data):
+            for chunk in self.model_.chunks(data):
                 part = compute(chunk)
                 if not np.isfinite(part).all():
                     raise ValueError(
@@ -268,74 +271,3 @@ class EmbedEstimator(TransformerMixin, BaseEstimator):
         if not hasattr(self, "n_features_in_"):
             return []
         return list(OneToOneFeatureMixin.get_feature_names_out(self, input_features))
-
-    # For the subclass that knows the input.
-
-    _optimizers: tuple[str, ...]
-    _size_parameters: str
-
-    def _read(self, X: Any, reset: bool) -> Any:
-        """Return a `Table` or a `Corpus`, after checking its columns against those of fit."""
-        raise NotImplementedError
-
-    def _learn_input(self, data: Any, counts: np.ndarray) -> tuple[Any, Iterable[np.ndarray]]:
-        """Return the encoded rows, and keys that order them by content."""
-        raise NotImplementedError
-
-    def _match_chance(self, encoded: Any, rows: np.ndarray) -> float:
-        """Estimate the chance that two inputs are equal, were their parts independent."""
-        raise NotImplementedError
-
-    def _automatic(self, encoded: Any, order: np.ndarray, is_streaming: bool) -> dict[str, Any]:
-        """Return the values that "auto" stands for, and the budget `n_steps`."""
-        raise NotImplementedError
-
-    def _build(self, job: Job) -> tuple[Network, Rows]:
-        """Return the network, grown from `job.earlier` if there is one, and its training rows."""
-        raise NotImplementedError
-
-    def _source(self, data: Any) -> Source:
-        raise NotImplementedError
-
-    def _values_per_row(self, rows: Rows) -> int:
-        raise NotImplementedError
-
-    def _use_held_out_rows(self, rows: Rows, plan: Plan, rng: np.random.Generator) -> None:
-        """Learn from the validation rows, once they have done their job."""
-
-    def _chunks(self, data: Any) -> Iterator[Any]:
-        raise NotImplementedError
-
-    def _outputs(self, chunk: Any) -> np.ndarray:
-        raise NotImplementedError
-
-    def _embeddings(self, chunk: Any) -> np.ndarray:
-        raise NotImplementedError
-
-    # For the mixin that knows the target.
-
-    def _read_y(self, y: Any, n_rows: int, name: str) -> np.ndarray:
-        raise NotImplementedError
-
-    def _encode_y(self, y: np.ndarray, classes: Any) -> np.ndarray:
-        """Return numbers by which the rows can be ordered."""
-        raise NotImplementedError
-
-    def _learn_targets(self, y: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Return the targets and weights that the network trains on."""
-        raise NotImplementedError
-
-    def _validation_targets(self, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        raise NotImplementedError
-
-    def _strata(self, targets: np.ndarray) -> np.ndarray:
-        raise NotImplementedError
-
-    def _n_classes(self) -> int | None:
-        raise NotImplementedError
-
-    def _n_outputs(self) -> int:
-        raise NotImplementedError
-
-    def _losses(self) -> list[Loss]:
-        raise NotImplementedError

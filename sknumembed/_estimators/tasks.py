@@ -1,27 +1,37 @@
 """What makes an estimator a classifier or a regressor."""
 
+import copy
+from collections.abc import Collection
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.base import ClassifierMixin, RegressorMixin
+from sklearn.utils import Tags
 
 from sknumembed._estimators.base import EmbedEstimator
-from sknumembed._training.losses import Loss, log_loss, squared_error
-from sknumembed.encoding._targets import (
-    TargetScale,
-    encode_labels,
-    find_classes,
-    read_labels,
-    read_targets,
-)
-
-_ROWS_PER_STRATUM = 100
+from sknumembed._targets.classes import Classes, ClassWeight
+from sknumembed._targets.numbers import Numbers
 
 
 class EmbedClassifier(ClassifierMixin, EmbedEstimator):
     """Class labels in, probabilities out."""
 
-    def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
+    class_weight: ClassWeight
+    target_: Classes
+
+    @property
+    def classes_(self) -> np.ndarray:
+        return self.target_.classes
+
+    def partial_fit(
+        self,
+        X: Any,
+        y: ArrayLike,
+        classes: Collection | None = None,
+        sample_weight: ArrayLike | None = None,
+    ) -> Self:
         """Train for one pass over a chunk, which may bring new tokens or categories.
 
         Parameters
@@ -42,79 +52,34 @@ class EmbedClassifier(ClassifierMixin, EmbedEstimator):
                 'class_weight="balanced" needs all the labels at once. For partial_fit, pass a '
                 "dict, for example from sklearn.utils.class_weight.compute_class_weight."
             )
-        return self._atomically(
-            lambda model: model._train(X, y, sample_weight, classes=classes, is_streaming=True),
-            resume=True,
-        )
+        with self._draft(resume=True) as draft:
+            draft._train(X, y, sample_weight, classes=classes, is_streaming=True)
+        return self
 
     def predict(self, X: Any) -> np.ndarray:
         """Return the most probable class of each row of `X`, as it was spelt in `y`."""
-        best = self._evaluate(X, lambda chunk: self._log_proba(chunk).argmax(1))
+        best = self._predict(X, lambda outputs: self.target_.log_proba(outputs).argmax(1))
         return np.asarray(self.classes_[best])
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """Return probabilities of shape (n_samples, n_classes), in the order of `classes_`."""
-        return self._evaluate(X, lambda chunk: np.exp(self._log_proba(chunk)))
+        return self._predict(X, self._inverse_link)
 
     def predict_log_proba(self, X: Any) -> np.ndarray:
         """Return the logarithms of `predict_proba`. They are finite even where that gives 0."""
-        return self._evaluate(X, self._log_proba)
+        return self._predict(X, lambda outputs: self.target_.log_proba(outputs))
 
-    def _log_proba(self, chunk: Any) -> np.ndarray:
-        logits = self._outputs(chunk)
-        if logits.shape[1] == 1:
-            return np.asarray(-np.logaddexp(0, logits * [1, -1]))
-        logits = logits - logits.max(axis=1, keepdims=True)
-        return np.asarray(logits - np.log(np.exp(logits).sum(axis=1, keepdims=True)))
-
-    def _read_y(self, y: Any, n_rows: int, name: str) -> np.ndarray:
-        return read_labels(y, n_rows, name)
-
-    def _encode_y(self, y: np.ndarray, classes: Any) -> np.ndarray:
-        given = None if classes is None else read_labels(list(classes), len(classes), "classes")
-        if not hasattr(self, "classes_"):
-            self.classes_ = find_classes(y if given is None else given)
-        elif given is not None and set(given.tolist()) != set(self.classes_.tolist()):
-            raise ValueError(f"classes={classes!r} differs from the earlier {self.classes_!r}.")
-        return encode_labels(y, self.classes_)
-
-    def _learn_targets(self, y: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        if isinstance(self.class_weight, str):
-            totals = np.bincount(y, weights, len(self.classes_))
-            self.class_weight_ = totals.mean() / np.where(totals > 0, totals, np.inf)
-        else:
-            given, labels = self.class_weight or {}, self.classes_.tolist()
-            # A fold may lack a class, so a spare key is a fault only if a class has no key.
-            if set(given) - set(labels) and set(labels) - set(given):
-                raise ValueError(f"class_weight has the keys {list(given)}, but y has {labels}.")
-            self.class_weight_ = np.array([given.get(label, 1) for label in labels], dtype=float)
-        weights = weights * self.class_weight_[y]
-        if not weights.any():
-            raise ValueError("class_weight is zero for every class in y.")
-        return y, weights
-
-    def _validation_targets(self, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        labels = encode_labels(y, self.classes_, "y_val")
-        weights = self.class_weight_[labels]
-        return labels, weights / (weights.mean() or 1)
-
-    def _strata(self, targets: np.ndarray) -> np.ndarray:
-        return targets
-
-    def _n_classes(self) -> int:
-        return len(self.classes_)
-
-    def _n_outputs(self) -> int:
-        return 1 if len(self.classes_) == 2 else len(self.classes_)
-
-    def _losses(self) -> list[Loss]:
-        return [log_loss]
+    def _next_target(self, classes: Collection | None) -> Classes:
+        target = replace(getattr(self, "target_", Classes()), class_weight=self.class_weight)
+        if classes is not None:
+            target.declare(classes)
+        return target
 
 
 class EmbedRegressor(RegressorMixin, EmbedEstimator):
     """One or several numeric targets, at any scale."""
 
-    def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def partial_fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Train for one pass over a chunk, which may bring new categories.
 
         Parameters
@@ -126,45 +91,18 @@ class EmbedRegressor(RegressorMixin, EmbedEstimator):
         -------
         self
         """
-        return self._atomically(
-            lambda model: model._train(X, y, sample_weight, is_streaming=True), resume=True
-        )
+        with self._draft(resume=True) as draft:
+            draft._train(X, y, sample_weight, is_streaming=True)
+        return self
 
     def predict(self, X: Any) -> np.ndarray:
         """Return predictions for `X`, in the units and with the dimensions of `y`."""
-        return self._evaluate(X, lambda chunk: self.target_scale_.restore(self._outputs(chunk)))
+        return self._predict(X, self._inverse_link)
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.target_tags.multi_output = True
         return tags
 
-    def _read_y(self, y: Any, n_rows: int, name: str) -> np.ndarray:
-        targets = read_targets(y, n_rows, name)
-        if hasattr(self, "target_scale_") and targets.size != n_rows * self._n_outputs():
-            raise ValueError(
-                f"{name} has shape {targets.shape}, but the model has {self._n_outputs()} targets."
-            )
-        return targets
-
-    def _encode_y(self, y: np.ndarray, classes: Any) -> np.ndarray:
-        return y
-
-    def _learn_targets(self, y: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        self.target_scale_ = TargetScale.fit(y, weights, getattr(self, "target_scale_", None))
-        return self.target_scale_.standardize(y), weights
-
-    def _validation_targets(self, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        return self.target_scale_.standardize(y), np.ones(len(y))
-
-    def _strata(self, targets: np.ndarray) -> np.ndarray:
-        return np.argsort(np.argsort(targets[:, 0], kind="stable")) // _ROWS_PER_STRATUM
-
-    def _n_classes(self) -> None:
-        return None
-
-    def _n_outputs(self) -> int:
-        return len(self.target_scale_.center)
-
-    def _losses(self) -> list[Loss]:
-        return [squared_error]
+    def _next_target(self, classes: Collection | None) -> Numbers:
+        return copy.copy(getattr(self, "target_", Numbers()))

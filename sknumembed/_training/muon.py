@@ -9,17 +9,15 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from sknumembed import _limits
+from sknumembed._training import recipe
+
 # Jordan et al.'s polynomial a s + b s^3 + c s^5, which drives singular values towards 1.
 _A, _B, _C = 3.4445, -4.7750, 2.0315
-_ITERATIONS = 3
 # Units are orthogonalised in blocks of at most this many, so the cost is linear in the weights.
 _MAX_BLOCK = 64
-# The size of a step's entries, as a share of the learning rate.
-_STEP_SIZE = 0.15
 # The fading momentum of idle units would reach subnormal numbers, which slow products down.
 _NEGLIGIBLE = 1e-7
-# Larger layers are updated a few members at a time, which bounds the temporaries.
-_MAX_VALUES = 1_000_000
 
 
 class Muon(torch.optim.AdamW):
@@ -49,11 +47,11 @@ class Muon(torch.optim.AdamW):
         state["step"] += 1
         momentum = state["momentum"].lerp_(gradient, 1 - beta)
         weight.mul_(1 - group["lr"] * group["weight_decay"])
-        n_members = max(1, _MAX_VALUES // weight.shape[1:].numel())
+        n_members = max(1, _limits.MUON_VALUES // weight.shape[1:].numel())
         for start in range(0, len(weight), n_members):
             members = slice(start, start + n_members)
             ahead = gradient[members].lerp(momentum[members], beta)
-            weight[members].sub_(orthogonalize(ahead), alpha=group["lr"] * _STEP_SIZE)
+            weight[members].sub_(orthogonalize(ahead), alpha=group["lr"] * recipe.MUON_STEP)
 
 
 def orthogonalize(matrices: Tensor) -> Tensor:
@@ -66,7 +64,7 @@ def orthogonalize(matrices: Tensor) -> Tensor:
     is_tall = x.shape[1] > n_inputs
     x = x.mT if is_tall else x
     x = functional.hardshrink(x / (x.norm(dim=(1, 2), keepdim=True) + 1e-12), _NEGLIGIBLE)
-    for _ in range(_ITERATIONS):
+    for _ in range(recipe.MUON_ITERATIONS):
         gram = x @ x.mT
         x = x.baddbmm(gram.baddbmm(gram, gram, beta=_B, alpha=_C), x, beta=_A)
     x *= x.shape[2] ** 0.5

@@ -10,8 +10,9 @@ from skorch.callbacks import EarlyStopping, EpochTimer
 from skorch.utils import TeeGenerator
 from torch import Tensor
 
-from sknumembed._batches.base import Inputs, Rows
-from sknumembed._training.losses import class_logits
+from sknumembed._targets.base import Target
+from sknumembed._targets.classes import Classes
+from sknumembed._training.batches import Inputs, Rows
 from sknumembed._training.optimizers import OptimizerSettings, make_optimizers, used_rows
 from sknumembed._training.schedules import Schedule
 
@@ -21,10 +22,7 @@ class _Stop(Exception):
 
 
 class EmbeddingNet(NeuralNet):
-    """Trains a `Network` on a `Split`, passed as `X`.
-
-    `n_classes` is None for regression.
-    """
+    """Trains a `Network` on a `Split`, passed as `X`."""
 
     def __init__(
         self,
@@ -32,13 +30,13 @@ class EmbeddingNet(NeuralNet):
         *,
         settings: OptimizerSettings,
         schedule: Schedule,
-        n_classes: int | None,
+        target: Target,
         **kwargs: Any,
     ) -> None:
         super().__init__(module, **kwargs)
         self.settings = settings
         self.schedule = schedule
-        self.n_classes = n_classes
+        self.target = target
         self._stopping = False
 
     # skorch pickles the module apart, to move it off a GPU. That would store the weights twice.
@@ -147,18 +145,18 @@ class EmbeddingNet(NeuralNet):
 
     @property
     def classes_(self) -> np.ndarray:
-        if self.n_classes is None:
+        if not isinstance(self.target, Classes):
             raise AttributeError("A regression net has no classes.")
-        return np.arange(self.n_classes)
+        return np.arange(len(self.target.classes))
 
     def _get_predict_nonlinearity(self) -> Any:
-        return (lambda x: x) if self.n_classes is None else lambda x: class_logits(x).softmax(-1)
+        return self.target.inverse_link if self.target.is_discrete else lambda x: x
 
     def predict(self, X: Any) -> Any:
         outputs = self.predict_proba(X)
-        return outputs if self.n_classes is None else outputs.argmax(1)
+        return outputs.argmax(1) if self.target.is_discrete else outputs
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.estimator_type = "regressor" if self.n_classes is None else "classifier"
+        tags.estimator_type = "classifier" if self.target.is_discrete else "regressor"
         return tags

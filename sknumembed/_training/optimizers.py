@@ -7,26 +7,26 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from sknumembed._networks.base import copy_into_corner
+from sknumembed._training import recipe
 from sknumembed._training.muon import Muon
+from sknumembed._training.network import Network, copy_into_corner
+from sknumembed._training.parameters import Optimizer
 from sknumembed.layers import TokenEmbedding
 
-_BETAS = 0.9, 0.95
-_ROW_BETA = 0.99
 _ADAMS = {"adam": torch.optim.Adam, "adamw": torch.optim.AdamW, "muon": Muon}
 
 
 @dataclass
 class OptimizerSettings:
-    name: str
+    name: Optimizer
     learning_rate: float
     weight_decay: float
-    # Tables, by parameter name, that take plain SGD steps of this size whatever `name` is.
-    sgd_tables: dict[str, float] = field(default_factory=dict)
-    # Dense weights, by parameter name, whose decay is this many times `weight_decay`.
-    decay_factors: dict[str, float] = field(default_factory=dict)
-    # The weights, by parameter name, whose steps "muon" orthogonalises.
-    hidden_weights: list[str] = field(default_factory=list)
+    # Tables that take plain SGD steps of this size, whatever `name` is.
+    sgd_tables: dict[Tensor, float] = field(default_factory=dict)
+    # Dense weights whose decay is this many times `weight_decay`.
+    decay_factors: dict[Tensor, float] = field(default_factory=dict)
+    # The weights whose steps "muon" orthogonalises.
+    hidden_weights: set[Tensor] = field(default_factory=set)
 
 
 class RowOptimizer(torch.optim.Optimizer):
@@ -54,10 +54,12 @@ class RowOptimizer(torch.optim.Optimizer):
             state = self.state[table]
             if not state:
                 state.update(square=table.new_zeros(len(table)), uses=table.new_zeros(len(table)))
-            square = state["square"][rows].lerp_(gradient.square().mean(1), 1 - _ROW_BETA)
+            square = state["square"][rows].lerp_(gradient.square().mean(1), 1 - recipe.ROW_BETA)
             uses = state["uses"][rows] + 1
             state["square"][rows], state["uses"][rows] = square, uses
-            gradient = gradient / ((square / (1 - _ROW_BETA**uses)).sqrt_() + 1e-8).unsqueeze(1)
+            gradient = gradient / ((square / (1 - recipe.ROW_BETA**uses)).sqrt_() + 1e-8).unsqueeze(
+                1
+            )
         if decay and rule == "adamw":
             gradient = gradient.add(table.index_select(0, rows), alpha=decay)
         table.index_add_(0, rows, gradient * -rate)
@@ -73,29 +75,30 @@ def used_rows(table: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def make_optimizers(
-    module: nn.Module, settings: OptimizerSettings
+    module: Network, settings: OptimizerSettings
 ) -> tuple[torch.optim.Optimizer, RowOptimizer | None]:
     tables = {id(m.weight) for m in module.modules() if isinstance(m, TokenEmbedding) and m.sparse}
     rate, decay = settings.learning_rate, settings.weight_decay
     row_rule = "adamw" if settings.name == "muon" else settings.name
     weights, biases, own_groups, table_groups = [], [], [], []
-    for name, parameter in module.named_parameters():
-        if name in settings.sgd_tables:
-            step = settings.sgd_tables[name]
+    undecayed = set(module.biases())
+    for parameter in module.parameters():
+        if parameter in settings.sgd_tables:
+            step = settings.sgd_tables[parameter]
             table_groups.append({"params": parameter, "rule": "sgd", "lr": step, "weight_decay": 0})
         elif id(parameter) in tables:
             table_groups.append(
                 {"params": parameter, "rule": row_rule, "lr": rate, "weight_decay": decay}
             )
-        elif name in settings.hidden_weights or name in settings.decay_factors:
+        elif parameter in settings.hidden_weights or parameter in settings.decay_factors:
             own_groups.append(
                 {
                     "params": [parameter],
-                    "weight_decay": decay * settings.decay_factors.get(name, 1),
-                    "orthogonal": name in settings.hidden_weights,
+                    "weight_decay": decay * settings.decay_factors.get(parameter, 1),
+                    "orthogonal": parameter in settings.hidden_weights,
                 }
             )
-        elif "bias" in name:
+        elif parameter in undecayed:
             biases.append(parameter)
         else:
             weights.append(parameter)
@@ -105,17 +108,21 @@ def make_optimizers(
     if settings.name == "sgd":
         dense = torch.optim.SGD(groups, lr=rate)
     else:
-        dense = _ADAMS[settings.name](groups, lr=rate, betas=_BETAS, fused=True)
+        dense = _ADAMS[settings.name](groups, lr=rate, betas=recipe.BETAS, fused=True)
     return dense, RowOptimizer(table_groups) if table_groups else None
 
 
-def state_by_name(module: nn.Module, optimizers: Iterable[Any]) -> dict[str, dict[str, Tensor]]:
+def state_by_name(
+    module: nn.Module, optimizers: Iterable[torch.optim.Optimizer]
+) -> dict[str, dict[str, Tensor]]:
     states = {id(p): state for optimizer in optimizers for p, state in optimizer.state.items()}
     return {name: states[id(p)] for name, p in module.named_parameters() if id(p) in states}
 
 
 def inherit_state(
-    module: nn.Module, optimizers: Iterable[Any], states: dict[str, dict[str, Tensor]]
+    module: nn.Module,
+    optimizers: Iterable[torch.optim.Optimizer],
+    states: dict[str, dict[str, Tensor]],
 ) -> None:
     """Copy in the states of an earlier run, with zeros for rows that have been added since."""
     names = {id(parameter): name for name, parameter in module.named_parameters()}

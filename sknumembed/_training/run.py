@@ -5,14 +5,17 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+import torch
 from skorch.history import History
 
-from sknumembed._batches.base import Batches, Rows, Split
-from sknumembed._networks.base import Network
+from sknumembed._targets.base import Target
+from sknumembed._targets.losses import Loss, PathLosses
+from sknumembed._training.batches import Batches, Rows, Split
 from sknumembed._training.callbacks import Progress, TrainingMonitor, Validation
-from sknumembed._training.losses import Loss, PathLosses
 from sknumembed._training.net import EmbeddingNet
+from sknumembed._training.network import Network
 from sknumembed._training.optimizers import OptimizerSettings, inherit_state, state_by_name
+from sknumembed._training.parameters import ScheduleName
 from sknumembed._training.schedules import Schedule
 
 
@@ -20,16 +23,16 @@ from sknumembed._training.schedules import Schedule
 class Plan:
     """One training run, with every "auto" resolved."""
 
-    losses: list[Loss]
-    n_classes: int | None
+    target: Target
+    losses: list[Loss]  # one for each path
     optimizer: OptimizerSettings
-    lr_schedule: str = "cosine"
+    lr_schedule: ScheduleName = "cosine"
     batch_size: int = 1
     max_epochs: int = 1
     patience: int | None = None  # None keeps the last epoch, not the best
     is_streaming: bool = False
     callbacks: Sequence[Any] = field(default_factory=list)
-    device: Any = "cpu"
+    device: str | torch.device = "cpu"
     verbose: bool = False
 
 
@@ -40,7 +43,7 @@ def make_net(network: Network, plan: Plan, epochs: Sequence[dict[str, Any]]) -> 
         criterion=PathLosses(plan.losses),
         settings=plan.optimizer,
         schedule=Schedule(plan.lr_schedule, None),
-        n_classes=plan.n_classes,
+        target=plan.target,
         lr=plan.optimizer.learning_rate,
         batch_size=plan.batch_size,
         max_epochs=plan.max_epochs,
@@ -81,7 +84,7 @@ def train(
             states = state_by_name(earlier.module_, earlier.optimizers())
             inherit_state(network, net.optimizers(), states)
 
-    validation, progress = Validation(plan.losses[0], plan.patience), Progress(n_steps)
+    validation, progress = Validation(plan.patience), Progress(n_steps)
     own: list[tuple[str, Any]] = [("training_monitor", TrainingMonitor())]
     own += [("validation", validation)] if validation_rows is not None else []
     own += [("progress", progress)] if plan.verbose else []

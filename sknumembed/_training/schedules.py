@@ -3,16 +3,15 @@
 import math
 from dataclasses import dataclass
 
-_WARM_UP_SHARE = 0.05
-_STREAM_WARM_UP_STEPS = 10
-_STREAM_HALF_LIFE = 100
+from sknumembed._training import recipe
+from sknumembed._training.parameters import ScheduleName
 
 
 @dataclass
 class Schedule:
     """With `n_steps` unknown, as in `partial_fit`, "cosine" decays as an inverse root instead."""
 
-    name: str
+    name: ScheduleName
     n_steps: int | None
     step: int = 0
 
@@ -22,7 +21,7 @@ class Schedule:
         if self.name == "constant":
             return 1.0
         if self.n_steps is None:
-            warm_up = min(1, self.step / _STREAM_WARM_UP_STEPS)
-            return warm_up / math.sqrt(1 + 3 * self.step / _STREAM_HALF_LIFE)
+            warm_up = min(1, self.step / recipe.STREAM_WARM_UP_STEPS)
+            return warm_up / math.sqrt(1 + 3 * self.step / recipe.STREAM_HALF_LIFE)
         progress = (self.step - 0.5) / self.n_steps
-        return min(1, progress / _WARM_UP_SHARE) * (1 + math.cos(math.pi * progress)) / 2
+        return min(1, progress / recipe.WARM_UP_SHARE) * (1 + math.cos(math.pi * progress)) / 2

@@ -17,8 +17,16 @@ _MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 MAX_NGRAM_LENGTH = 15
 _PIECE_LENGTH = 4
 _MAX_PIECE_CHARACTERS = 40
-# Pieces and longer n-grams overlap what words and pairs already say, so they count for less.
-_PIECE_WEIGHT, _LONG_WEIGHT = 0.6, 0.7
+
+
+@dataclass
+class Weighting:
+    """How much kinds of n-gram count, and how far labels sway that."""
+
+    piece: float
+    long: float
+    contrast_floor: float
+    contrast_power: float
 
 
 @dataclass
@@ -35,7 +43,9 @@ class NgramIndex:
         low, high = map(int, ngram_range)
         return cls((low, high), use_pieces, np.empty(0, np.uint64), np.empty(0, np.float32))
 
-    def learn(self, ids: Ragged, pieces: Ragged, codes: Ragged, max_rows: int) -> None:
+    def learn(
+        self, ids: Ragged, pieces: Ragged, codes: Ragged, max_rows: int, how: Weighting
+    ) -> None:
         """Append the unseen n-grams of these documents, most frequent first, with idf weights."""
         keys, frequency = np.empty(0, np.uint64), np.empty(0, np.int64)
         for block_keys, counts in self._count(ids, pieces, codes):
@@ -49,7 +59,7 @@ class NgramIndex:
         new = np.flatnonzero((is_short | (frequency > 1)) & (self._rows_of(keys) == 0))
         new = new[np.argsort(-frequency[new], kind="stable")][: max(0, max_rows - len(self.keys))]
         idf = np.log((1 + len(ids)) / (1 + frequency[new])) + 1
-        idf *= np.where(is_short[new], 1, np.where(length[new] == 0, _PIECE_WEIGHT, _LONG_WEIGHT))
+        idf *= np.where(is_short[new], 1, np.where(length[new] == 0, how.piece, how.long))
         self.keys = np.concatenate([self.keys, keys[new]])
         self.weights = np.concatenate([self.weights, idf.astype(np.float32)])
         del self._sorted
@@ -64,7 +74,9 @@ class NgramIndex:
             blocks.append(sparse.csr_array(entries, shape=(known.shape[0], len(self.keys) + 1)))
         return sparse.vstack(blocks, format="csr")
 
-    def favour_telling(self, counts: sparse.csr_array, labels: np.ndarray, first: int) -> None:
+    def favour_telling(
+        self, counts: sparse.csr_array, labels: np.ndarray, first: int, how: Weighting
+    ) -> None:
         """Scale the weights from key `first` on by how unevenly an n-gram falls over the classes.
 
         This is the naive-Bayes log-count ratio of Wang and Manning 2012, for any number of
@@ -84,7 +96,7 @@ class NgramIndex:
         by_class.data = np.log1p(by_class.data)
         peak = by_class.max(axis=0).toarray().ravel()
         contrast = np.where(peak > 0, peak - by_class.sum(axis=0) / n_classes, np.log(2) / 2)
-        self.weights[first:] *= (0.1 + contrast[first + 1 :]) ** 0.6
+        self.weights[first:] *= (how.contrast_floor + contrast[first + 1 :]) ** how.contrast_power
 
     def weigh(self, counts: sparse.csr_array) -> sparse.csr_array:
         """Turn counts, in place, into weights of unit length for each document."""

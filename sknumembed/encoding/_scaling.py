@@ -2,16 +2,17 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import TypeAlias
 
 import numpy as np
 from scipy import sparse
 
-# Distances from the median, in interquartile ranges, count in full up to about SOFT_RANGE,
-# logarithmically from there, and no further than MAX_DISTANCE.
-SOFT_RANGE = 0.7
+from sknumembed._limits import SAMPLE_ROWS
+
+Matrix: TypeAlias = np.ndarray | sparse.csr_array
+
+# Distances from the median count logarithmically past a soft range, and no further than this.
 MAX_DISTANCE = 1e7
-_MAX_SAMPLE_ROWS = 100_000
 _MAX_UNSCALED = 1e18
 
 
@@ -40,7 +41,7 @@ class Scaler:
             np.full(n, -np.inf),
         )
 
-    def learn(self, index: int, values: np.ndarray) -> None:
+    def learn(self, index: int, values: np.ndarray, soft_range: float) -> None:
         """Fit one column to its sorted, filled `values`, unless it is fitted already."""
         if not len(values):
             return
@@ -57,14 +58,14 @@ class Scaler:
                 np.abs(values[values != center] / 2 - center / 2), 0.5, method="lower"
             )
         self.center[index] = center
-        self.spread[index] = np.clip(2 * SOFT_RANGE * min(half_range, 1e307), 5e-324, None)
+        self.spread[index] = np.clip(2 * soft_range * min(half_range, 1e307), 5e-324, None)
         squashed = _squash(values, center, self.spread[index]).astype(np.float64)
         self.gain[index] = 1 / max(squashed.std(), 1e-3)
         self.offset[index] = -squashed.mean() * self.gain[index]
 
-    def transform(self, matrix: Any, columns: Any = slice(None)) -> np.ndarray:
+    def transform(self, matrix: Matrix, columns: slice | list[int] = slice(None)) -> np.ndarray:
         """Return float32 features. NaN stays NaN; category codes stay as they are."""
-        values = matrix.toarray() if sparse.issparse(matrix) else matrix
+        values = matrix.toarray() if isinstance(matrix, sparse.csr_array) else matrix
         features = _squash(values, self.center[columns], self.spread[columns])
         features *= self.gain[columns].astype(np.float32)
         features += self.offset[columns].astype(np.float32)
@@ -80,16 +81,16 @@ class Scaler:
         return features
 
 
-def _squash(values: np.ndarray, center: Any, spread: Any) -> np.ndarray:
+def _squash(values: np.ndarray, center: np.ndarray, spread: np.ndarray) -> np.ndarray:
     with np.errstate(over="ignore"):
         distance = np.subtract(values, center, dtype=np.float64)
         distance /= spread
     return np.arcsinh(np.clip(distance, -MAX_DISTANCE, MAX_DISTANCE).astype(np.float32))
 
 
-def dense_columns(matrix: Any) -> Iterator[np.ndarray]:
+def dense_columns(matrix: Matrix) -> Iterator[np.ndarray]:
     """Yield the columns of a dense or sparse matrix, one at a time."""
-    if not sparse.issparse(matrix):
+    if isinstance(matrix, np.ndarray):
         yield from matrix.T
         return
     matrix = matrix.tocsc()
@@ -104,9 +105,9 @@ def sample_values(column: np.ndarray, rows: np.ndarray) -> np.ndarray:
     """Return the sorted, filled values in `rows`, thinned evenly if there are very many."""
     values = column[rows].astype(np.float64)
     values = np.sort(values[~np.isnan(values)])
-    if len(values) <= _MAX_SAMPLE_ROWS:
+    if len(values) <= SAMPLE_ROWS:
         return values
-    return values[np.linspace(0, len(values) - 1, _MAX_SAMPLE_ROWS).astype(np.int64)]
+    return values[np.linspace(0, len(values) - 1, SAMPLE_ROWS).astype(np.int64)]
 
 
 def bin_edges(values: np.ndarray, n_bins: int) -> np.ndarray:

@@ -9,7 +9,7 @@ from scipy import sparse
 from sknumembed._limits import MAX_VOCABULARY, check_limit
 from sknumembed._schema import fields
 from sknumembed.encoding._documents import Analyzer, Corpus, Documents, Symbol
-from sknumembed.encoding._ngrams import NgramIndex
+from sknumembed.encoding._ngrams import NgramIndex, Weighting
 from sknumembed.encoding._ragged import Ragged
 
 PADDING, UNKNOWN, FIRST_TOKEN = 0, 1, 2
@@ -102,16 +102,18 @@ class SequenceEncoder:
         rows = np.array([self.vocabulary.get(s, UNKNOWN) for s in documents.symbols], np.int32)
         return Ragged(rows[documents.codes.values], documents.codes.offsets)
 
-    def learn_ngrams(self, documents: Documents, labels: np.ndarray, max_rows: int) -> Sequences:
+    def learn_ngrams(
+        self, documents: Documents, labels: np.ndarray, max_rows: int, how: Weighting
+    ) -> Sequences:
         """Append the unseen n-grams, and encode. Only labels that are not negative are used."""
         ids = self._ids(documents)
         if self.ngrams is None:
             return Sequences(ids, None)
         n_known = len(self.ngrams.keys)
         pieces = self.ngrams.pieces_of(documents.symbols)
-        self.ngrams.learn(ids, pieces, documents.codes, max_rows)
+        self.ngrams.learn(ids, pieces, documents.codes, max_rows, how)
         counts = self.ngrams.count(ids, pieces, documents.codes)
-        self.ngrams.favour_telling(counts, labels, first=n_known)
+        self.ngrams.favour_telling(counts, labels, n_known, how)
         return Sequences(ids, self.ngrams.weigh(counts))
 
     def encode(self, corpus: Corpus) -> Sequences:

@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from sknumembed._state import check_own_estimator
+from sknumembed._storage.state import check_own_estimator
 from sknumembed.encoding._categories import Categories
 from sknumembed.plot._axes import LITERAL, get_axes, label_points
 
@@ -144,13 +144,13 @@ def _column_points(estimator: Any, feature: Any, limit: int) -> dict[str, Any]:
     if isinstance(column, Categories):
         labels = ["(missing)" if level is None else level for level in column.levels[:limit]]
         codes = [*column.codes[:limit], column.unknown_code]
-        vectors = estimator._column_vectors(index, codes)
+        vectors = estimator.model_.column_vectors(index, codes)
         return {"vectors": vectors, "labels": [*labels, "(unknown)"], "name": name}
-    low, high = estimator.scaler_.low[index], estimator.scaler_.high[index]
+    low, high = estimator.model_.scaler.low[index], estimator.model_.scaler.high[index]
     if low > high:
         raise ValueError(f"Column {column.name!r} had no values at fit, so it has no embedding.")
     values = np.linspace(low, high, _N_POINTS)
-    vectors = estimator._column_vectors(index, values)
+    vectors = estimator.model_.column_vectors(index, values)
     if column.kind == "datetime":
         values = (values * 1e3).astype("datetime64[ms]")
     name += " (seconds)" if column.kind == "timedelta" else ""

@@ -5,7 +5,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from sknumembed._state import check_own_estimator
+from sknumembed._storage.state import check_own_estimator
 from sknumembed.plot._axes import get_axes
 
 

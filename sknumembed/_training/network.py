@@ -1,7 +1,7 @@
 """What the training core expects of a network, and parts that all networks use."""
 
 from collections.abc import Iterator
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -22,19 +22,22 @@ class Network(nn.Module):
 
     mix: Tensor  # (members, paths)
 
-    def __init__(self, spec: Any, n_members: int, mix: list[float], generator: torch.Generator):
+    def __init__(self, n_members: int, mix: list[float], generator: torch.Generator):
         super().__init__()
-        self.spec = spec
         self.n_members = n_members
         self.generator = generator
         self.default_mix = mix
         self.register_buffer("mix", torch.tensor([mix] * n_members, dtype=torch.float64))
 
-    def paths(self, *inputs: Any) -> Tensor:
+    def paths(self, *inputs: Tensor) -> Tensor:
         """Return outputs of shape (rows, paths, outputs), each row from a single member.
 
         The rows are `n_members` equal blocks, one for each member.
         """
+        raise NotImplementedError
+
+    def biases(self) -> list[Tensor]:
+        """List the weights that are not decayed."""
         raise NotImplementedError
 
     def member_views(self) -> Iterator[tuple[Tensor, int]]:

@@ -12,6 +12,8 @@ from torch import Tensor
 class Source(Protocol):
     """Encoded rows. Index arrays have shape (members, rows): each member has rows of its own."""
 
+    values_per_row: int  # at most about this many activations, over all members
+
     def gather(self, rows: np.ndarray) -> tuple[Tensor, ...]:
         """Return the network's inputs for the flat index array `rows`."""
 

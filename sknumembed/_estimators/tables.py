@@ -1,14 +1,21 @@
 """The public estimators for tables."""
 
-from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import torch
+from numpy.typing import ArrayLike
+from sklearn.utils import Tags
 
-from sknumembed._estimators.parameters import ATTRIBUTES_DOC, CLASS_WEIGHT_DOC, TRAINING_DOC
-from sknumembed._estimators.table import TableEstimator
+from sknumembed._estimators.base import EmbedEstimator
+from sknumembed._estimators.docs import ATTRIBUTES_DOC, CLASS_WEIGHT_DOC, TRAINING_DOC
+from sknumembed._estimators.feature_names import check_columns
 from sknumembed._estimators.tasks import EmbedClassifier, EmbedRegressor
+from sknumembed._tables.model import TableModel
+from sknumembed._tables.parameters import TableParameters
+from sknumembed._targets.classes import ClassWeight
+from sknumembed.encoding import TableEncoder
+from sknumembed.encoding._containers import Table
 
 _PARAMETERS_DOC = f"""embed_dim : int or "auto", default="auto"
         Length of each column's embedding. "auto" is 4 for the MLP and 16 for the Transformer.
@@ -65,7 +72,58 @@ _ATTRIBUTES_DOC = f"""column_kinds_ : dict
     {ATTRIBUTES_DOC}"""
 
 
-class NumericEmbedClassifier(EmbedClassifier, TableEstimator):
+class TableEstimator(TableParameters, EmbedEstimator):
+    """What the estimators for tables share."""
+
+    model_: TableModel
+    _model_type = TableModel
+
+    @property
+    def encoder_(self) -> TableEncoder:
+        return self.model_.encoder
+
+    @property
+    def column_kinds_(self) -> dict[str | int, str]:
+        return {column.name: column.kind for column in self.encoder_.columns}
+
+    @property
+    def is_categorical_(self) -> np.ndarray:
+        return self.model_.is_categorical
+
+    def get_feature_names_out(self, input_features: ArrayLike | None = None) -> np.ndarray:
+        """Name the columns of `transform`.
+
+        Parameters
+        ----------
+        input_features : array-like of str, default=None
+            Names of the input columns; those seen at fit, or x0, x1, ..., by default.
+
+        Returns
+        -------
+        ndarray of str
+            For each input column, as far as it has them: ``<name>_value`` (the scaled value),
+            ``<name>_embed0`` and so on, and ``<name>_missing``.
+        """
+        names = self._input_names(input_features)
+        layout = self.model_.network.spec.columns.layout()
+        return np.array([f"{names[column]}_{part}" for column, part, _ in layout], dtype=object)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+    def _read(self, X: Any, reset: bool) -> Table:
+        table = Table.read(X)
+        native = table.data.to_native() if table.is_frame else table.data
+        check_columns(self, native, reset)
+        if not reset:
+            self.encoder_.check_order(table)
+        return table
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class NumericEmbedClassifier(TableEstimator, EmbedClassifier):
     __doc__ = f"""Classify the rows of a table with an embedding learnt for each column.
 
     `X` may be an array, a sparse matrix, or a pandas, polars or pyarrow table with numbers, text,
@@ -91,40 +149,11 @@ class NumericEmbedClassifier(EmbedClassifier, TableEstimator):
     array([0, 2])
     """
 
-    def __init__(
-        self,
-        *,
-        embed_dim: int | str = "auto",
-        embedding: str | None = "piecewise_linear",
-        n_bins: int | str = "auto",
-        frequency_scale: float = 0.3,
-        backbone: str = "mlp",
-        hidden_layer_sizes: Sequence[int] | int = (64, 64),
-        activation: str = "relu",
-        dropout: float = 0.0,
-        n_estimators: int | str = "auto",
-        scaling: str | None = "robust",
-        categorical_features: Any = "from_dtype",
-        optimizer: str = "muon",
-        learning_rate: float | str = "auto",
-        lr_schedule: str = "cosine",
-        weight_decay: float | str = "auto",
-        batch_size: int | str = "auto",
-        max_epochs: int | str = "auto",
-        early_stopping: bool | str = "auto",
-        validation_fraction: float = 0.1,
-        n_iter_no_change: int | str = "auto",
-        class_weight: dict[Any, float] | str | None = None,
-        warm_start: bool = False,
-        callbacks: list[Any] | None = None,
-        device: str | torch.device = "cpu",
-        random_state: int | np.random.RandomState | None = None,
-        verbose: bool | int = False,
-    ) -> None:
-        self._store_parameters(locals())
+    class_weight: ClassWeight = None
 
 
-class NumericEmbedRegressor(EmbedRegressor, TableEstimator):
+@dataclass(kw_only=True, eq=False, repr=False)
+class NumericEmbedRegressor(TableEstimator, EmbedRegressor):
     __doc__ = f"""Predict one or several numbers from a table, with an embedding for each column.
 
     It takes the same tables as `NumericEmbedClassifier`. Targets may have any scale; the loss is
@@ -147,34 +176,3 @@ class NumericEmbedRegressor(EmbedRegressor, TableEstimator):
     >>> NumericEmbedRegressor(random_state=0).fit(X, y).score(X, y) > 0.99
     True
     """
-
-    def __init__(
-        self,
-        *,
-        embed_dim: int | str = "auto",
-        embedding: str | None = "piecewise_linear",
-        n_bins: int | str = "auto",
-        frequency_scale: float = 0.3,
-        backbone: str = "mlp",
-        hidden_layer_sizes: Sequence[int] | int = (64, 64),
-        activation: str = "relu",
-        dropout: float = 0.0,
-        n_estimators: int | str = "auto",
-        scaling: str | None = "robust",
-        categorical_features: Any = "from_dtype",
-        optimizer: str = "muon",
-        learning_rate: float | str = "auto",
-        lr_schedule: str = "cosine",
-        weight_decay: float | str = "auto",
-        batch_size: int | str = "auto",
-        max_epochs: int | str = "auto",
-        early_stopping: bool | str = "auto",
-        validation_fraction: float = 0.1,
-        n_iter_no_change: int | str = "auto",
-        warm_start: bool = False,
-        callbacks: list[Any] | None = None,
-        device: str | torch.device = "cpu",
-        random_state: int | np.random.RandomState | None = None,
-        verbose: bool | int = False,
-    ) -> None:
-        self._store_parameters(locals())

@@ -7,11 +7,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from sknumembed._networks.base import DTYPE, Network, check_size, linear, random_mask, seeded
+from sknumembed._targets.classes import Classes
+from sknumembed._text import recipe
+from sknumembed._text.parameters import Pooling
+from sknumembed._training.network import DTYPE, Network, check_size, linear, random_mask, seeded
 from sknumembed.encoding._sequence import PADDING, UNKNOWN
 from sknumembed.layers import TokenEmbedding
-
-_PRIOR_DOCUMENTS = 50
 
 
 @dataclass
@@ -22,7 +23,7 @@ class SequenceSpec:
     hidden_size: int
     n_layers: int
     bidirectional: bool
-    pooling: str
+    pooling: Pooling
     n_outputs: int
     # These may change when a network is trained further.
     vocab_size: int = 0
@@ -43,10 +44,9 @@ class SequenceSpec:
 class SequenceNetwork(Network):
     """Maps token ids, padded behind, and weighted n-gram ids to logits."""
 
-    spec: SequenceSpec
     class_counts: Tensor  # of all documents, and of the empty ones
 
-    def __init__(self, spec: SequenceSpec, generator: torch.Generator) -> None:
+    def __init__(self, spec: SequenceSpec, target: Classes, generator: torch.Generator) -> None:
         check_size(
             spec.vocab_size * spec.embed_dim
             + 4 * spec.pooled_size * (spec.embed_dim + spec.n_layers * spec.hidden_size)
@@ -54,9 +54,9 @@ class SequenceNetwork(Network):
             + (spec.pooled_size + (spec.n_ngrams or 0)) * spec.n_outputs,
             "Lower embed_dim, hidden_size, n_layers or max_features.",
         )
-        # Hinge scores aim at -1 and 1, so they need stretching to act as logits.
-        mix = [1.0] if spec.n_ngrams is None else [0.3, 3.0 if spec.n_outputs == 1 else 2.0]
-        super().__init__(spec, 1, mix, generator)
+        mix = [1.0] if spec.n_ngrams is None else recipe.default_mix(spec.n_outputs)
+        super().__init__(1, mix, generator)
+        self.spec, self.target = spec, target
         self.embedding = TokenEmbedding(
             spec.vocab_size, spec.embed_dim, PADDING, sparse=True, generator=generator, dtype=DTYPE
         )
@@ -107,8 +107,15 @@ class SequenceNetwork(Network):
 
     def _empty_logits(self) -> Tensor:
         """The class prior, which gives way to the labels of empty documents if there were many."""
-        logits = (self.class_counts[1] + _PRIOR_DOCUMENTS * self._prior()).log()
-        return logits if self.spec.n_outputs > 1 else logits[1:] - logits[:1]
+        return self.target.baseline(self.class_counts[1] + recipe.PRIOR_DOCUMENTS * self._prior())
+
+    def biases(self) -> list[Tensor]:
+        lstms = [lstm for lstm in self.modules() if isinstance(lstm, nn.LSTM)]
+        biases: list[Tensor] = [
+            self.head.bias,
+            *(bias for lstm in lstms for bias in lstm.all_weights[0][2:]),
+        ]
+        return biases + ([] if self.ngram_table is None else [self.ngram_bias])
 
     def paths(self, *inputs: Any) -> Tensor:
         token_ids, *ngrams = inputs
@@ -169,9 +176,12 @@ class NgramPath(Network):
     """The n-gram path of a sequence network, as a network of its own that shares its weights."""
 
     def __init__(self, whole: SequenceNetwork) -> None:
-        super().__init__(whole.spec, 1, [1.0], whole.generator)
+        super().__init__(1, [1.0], whole.generator)
         self.ngram_table, self.ngram_bias = whole.ngram_table, whole.ngram_bias
         self.scores = whole.ngram_scores
+
+    def biases(self) -> list[Tensor]:
+        return [self.ngram_bias]
 
     def paths(self, *inputs: Tensor) -> Tensor:
         return self.scores(*inputs[1:]).unsqueeze(1)

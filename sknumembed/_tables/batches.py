@@ -1,22 +1,17 @@
 """Batches of table rows."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 import torch
 from scipy import sparse
 from torch import Tensor
 
-from sknumembed._batches.base import split_evenly
-from sknumembed._networks.table import TableNetwork
-from sknumembed.encoding._scaling import Scaler
+from sknumembed import _limits
+from sknumembed._tables.network import TableNetwork
+from sknumembed._training.batches import split_evenly
+from sknumembed.encoding._scaling import Matrix, Scaler
 
-# A sparse matrix with more cells than this is made dense one batch at a time.
-_MAX_DENSIFIED_CELLS = 4_000_000
-_PREDICTION_VALUES = 2_000_000
-# Validation runs while all the training data is in memory, so its blocks are smaller.
-_VALIDATION_VALUES = 1_000_000
 # Kernels round the rows left over from a full vector differently, so blocks are filled up.
 _ROW_MULTIPLE = 32
 
@@ -24,10 +19,11 @@ _ROW_MULTIPLE = 32
 class TableSource:
     """Rows `order` of an encoded matrix, scaled and prepared for one network."""
 
-    def __init__(self, matrix: Any, order: np.ndarray, scaler: Scaler, network: TableNetwork):
+    def __init__(self, matrix: Matrix, order: np.ndarray, scaler: Scaler, network: TableNetwork):
         self.matrix, self.order, self.scaler, self.network = matrix, order, scaler, network
+        self.values_per_row = network.n_members * network.spec.values_per_row
         self.prepared = None
-        if not sparse.issparse(matrix) or len(order) * matrix.shape[1] <= _MAX_DENSIFIED_CELLS:
+        if not sparse.issparse(matrix) or len(order) * matrix.shape[1] <= _limits.DENSIFIED_CELLS:
             prepared = torch.empty(len(order), sum(network.columns.sizes), dtype=torch.float32)
             for rows in split_evenly(np.arange(len(order)), 1 + 50_000 // matrix.shape[1]):
                 prepared[rows[0] : rows[-1] + 1] = self.gather(rows)[0]
@@ -45,7 +41,7 @@ class TableSource:
         return iter(split_evenly(rng.permuted(rows, axis=1), batch_size))
 
     def in_blocks(self, rows: np.ndarray) -> Iterator[np.ndarray]:
-        return iter(split_evenly(rows, _block_rows(self.network, _VALIDATION_VALUES)))
+        return iter(split_evenly(rows, _block_rows(self.network, _limits.VALIDATION_VALUES)))
 
 
 def _block_rows(network: TableNetwork, n_values: int) -> int:
@@ -55,10 +51,10 @@ def _block_rows(network: TableNetwork, n_values: int) -> int:
 
 
 def prediction_blocks(
-    matrix: Any, scaler: Scaler, network: TableNetwork
+    matrix: Matrix, scaler: Scaler, network: TableNetwork
 ) -> Iterator[tuple[int, Tensor]]:
     """Yield a number of rows, and their features followed by filler rows."""
-    size = _block_rows(network, _PREDICTION_VALUES)
+    size = _block_rows(network, _limits.PREDICTION_VALUES)
     for start in range(0, matrix.shape[0], size):
         features = scaler.transform(matrix[start : start + size])
         filler = np.zeros((-len(features) % _ROW_MULTIPLE, features.shape[1]), np.float32)

@@ -16,9 +16,10 @@ from torch import Tensor, nn
 
 from sknumembed._estimators.base import EmbedEstimator
 from sknumembed._files import write_atomically
-from sknumembed._networks.sequence import SequenceNetwork
-from sknumembed._state import check_own_estimator
-from sknumembed._training.losses import class_logits
+from sknumembed._storage.state import check_own_estimator
+from sknumembed._tables.model import TableModel
+from sknumembed._targets.base import Target
+from sknumembed._text.network import SequenceNetwork
 from sknumembed.encoding._scaling import MAX_DISTANCE
 
 _OPSET = 18
@@ -72,7 +73,7 @@ def export_onnx(estimator: EmbedEstimator, path: str | os.PathLike[str]) -> None
             inputs["ngram_weights"] = torch.zeros(3, 7, dtype=torch.float32)
         shapes = dict.fromkeys(inputs, {0: rows, 1: rows})  # noqa: RUF024
     else:
-        graph = _TableGraph(model)
+        graph = _TableGraph(model.model_, model.target_)
         inputs = {"X": torch.zeros(3, model.n_features_in_, dtype=torch.float64)}
         shapes = {"X": {0: rows}}
     with _quiet_exporter(), torch.no_grad():
@@ -96,24 +97,18 @@ def export_onnx(estimator: EmbedEstimator, path: str | os.PathLike[str]) -> None
 class _TableGraph(nn.Module):
     """`Scaler.transform`, the network, and the output's units."""
 
-    def __init__(self, estimator: Any) -> None:
+    def __init__(self, model: TableModel, target: Target) -> None:
         super().__init__()
-        self.network = copy.deepcopy(estimator.module_)
-        self.scaler = {name: torch.tensor(a) for name, a in vars(estimator.scaler_).items()}
-        scale = getattr(estimator, "target_scale_", None)
-        self.target = scale and (torch.tensor(scale.spread), torch.tensor(scale.center))
-        self.is_vector = scale and scale.is_vector
+        self.network = copy.deepcopy(model.network)
+        self.scaler = {name: torch.tensor(a) for name, a in vars(model.scaler).items()}
+        self.target = target
 
     def forward(self, X: Tensor) -> Tensor:
         scaler = self.scaler
         distance = ((X - scaler["center"]) / scaler["spread"]).clamp(-MAX_DISTANCE, MAX_DISTANCE)
         scaled = distance.float().asinh() * scaler["gain"].float() + scaler["offset"].float()
         is_raw = X.isnan() | ~scaler["scaled"]  # a runtime's Clip need not keep NaN
-        outputs = self.network(torch.where(is_raw, X.float(), scaled))
-        if self.target is None:
-            return class_logits(outputs).softmax(1)
-        predictions: Tensor = outputs * self.target[0] + self.target[1]
-        return predictions.squeeze(1) if self.is_vector else predictions
+        return self.target.inverse_link(self.network(torch.where(is_raw, X.float(), scaled)))
 
 
 class _SequenceGraph(nn.Module):
@@ -130,7 +125,7 @@ class _SequenceGraph(nn.Module):
         ngram_ids: Tensor | None = None,
         ngram_weights: Tensor | None = None,
     ) -> Tensor:
-        return class_logits(self.network(token_ids, ngram_ids, ngram_weights)).softmax(1)
+        return self.network.target.inverse_link(self.network(token_ids, ngram_ids, ngram_weights))
 
 
 class _OnnxLSTM(nn.Module):

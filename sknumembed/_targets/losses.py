@@ -14,19 +14,19 @@ def class_logits(outputs: Tensor) -> Tensor:
     return functional.pad(outputs, (1, 0)) if outputs.shape[-1] == 1 else outputs
 
 
-def log_loss(outputs: Tensor, labels: Tensor) -> Tensor:
+def log_loss(outputs: Tensor, targets: Tensor) -> Tensor:
     if outputs.shape[1] == 1:
         return functional.binary_cross_entropy_with_logits(
-            outputs.squeeze(1), labels.to(outputs.dtype), reduction="none"
+            outputs.squeeze(1), targets.to(outputs.dtype), reduction="none"
         )
-    return functional.cross_entropy(outputs, labels, reduction="none")
+    return functional.cross_entropy(outputs, targets, reduction="none")
 
 
-def hinge_loss(outputs: Tensor, labels: Tensor) -> Tensor:
+def hinge_loss(outputs: Tensor, targets: Tensor) -> Tensor:
     """One-against-the-rest squared hinge, linear for large errors so that SGD stays bounded."""
     n_outputs = outputs.shape[1]
-    classes = torch.arange(n_outputs, device=labels.device) + (n_outputs == 1)
-    shortfall = torch.relu(1 - torch.where(labels.unsqueeze(1) == classes, outputs, -outputs))
+    classes = torch.arange(n_outputs, device=targets.device) + (n_outputs == 1)
+    shortfall = torch.relu(1 - torch.where(targets.unsqueeze(1) == classes, outputs, -outputs))
     zeros = torch.zeros_like(shortfall)
     return functional.huber_loss(shortfall, zeros, reduction="none", delta=2).sum(1)
 

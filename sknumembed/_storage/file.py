@@ -3,7 +3,6 @@
 import hashlib
 import json
 import os
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -13,11 +12,12 @@ import safetensors.numpy
 from sknumembed._estimators.base import EmbedEstimator
 from sknumembed._files import write_atomically
 from sknumembed._limits import check_limit
-from sknumembed._state import from_state, to_state
+from sknumembed._schema.migrations import FORMAT_VERSION, upgrade
+from sknumembed._storage.state import from_state, to_state
 from sknumembed._version import __version__
 
-FORMAT_VERSION = 1
 _FORMAT = "sknumembed"
+_OPENING = b'{"__metadata__":'
 _MAX_HEADER = 99_000_000  # safetensors refuses a header of 100 MB
 _BLANK_CHECKSUM = b"0" * 64
 _CHECKSUM_KEY = b'"sha256":"'
@@ -100,50 +100,41 @@ def load_model(path: str | os.PathLike[str]) -> Any:
     Traceback (most recent call last):
     ValueError: ... is not a sknumembed model...
     """
-    content = Path(path).read_bytes()
-    metadata = _checked_metadata(content, lambda problem: ValueError(f"{path} {problem}."))
+    metadata, arrays = _read_checked(Path(path))
     try:
-        arrays = safetensors.numpy.load(content)
         state = json.loads(
             metadata["estimator"],
             object_hook=lambda item: arrays[item["$array"]] if "$array" in item else item,
         )
         prefix = "module."
         state["weights"] = {n.removeprefix(prefix): a for n, a in arrays.items() if prefix in n}
-        return from_state(state)
-    except (LookupError, TypeError, ValueError, RuntimeError, safetensors.SafetensorError) as error:
+        return from_state(upgrade(state, int(metadata["format_version"])))
+    except (LookupError, TypeError, ValueError, RuntimeError) as error:
         raise ValueError(f"{path} is altered or corrupt: its parts disagree ({error}).") from error
 
 
-def _checked_metadata(content: bytes, fault: Callable[[str], ValueError]) -> dict[str, str]:
-    foreign = "is not a sknumembed model: it was not written by save_model"
-    altered = "is altered or corrupt: it does not match its checksum"
-    header_end = 8 + int.from_bytes(content[:8], "little")
-    opening = b'{"__metadata__":'
-    if not opening.startswith(content[8 : 8 + len(opening)]):
-        raise fault(foreign)
-    if len(content) < header_end:
-        short = f"is truncated: its {len(content):,} bytes end inside the header"
-        raise fault(short if len(content) > 8 else f"is truncated, or {foreign}")
+def _read_checked(path: Path) -> tuple[dict[str, str], dict[str, np.ndarray]]:
+    content = path.read_bytes()
+    foreign = f"{path} is not a sknumembed model: it was not written by save_model."
+    if not _OPENING.startswith(content[8 : 8 + len(_OPENING)]):
+        raise ValueError(foreign)
     try:
-        header = json.loads(content[8:header_end])
-        metadata: dict[str, str] = dict(header.pop("__metadata__"))
-        size = header_end + max((entry["data_offsets"][1] for entry in header.values()), default=0)
-        version = int(metadata["format_version"]) if metadata.get("format") == _FORMAT else None
-    except (LookupError, TypeError, ValueError):
-        raise fault("is altered or corrupt: its header cannot be read") from None
-    if version is None:
-        raise fault(foreign)
-    if version > FORMAT_VERSION:
-        raise fault(
-            f"is in the newer format version {version}, and sknumembed {__version__} reads up to "
-            f"version {FORMAT_VERSION}. Upgrade sknumembed"
+        with safetensors.safe_open(path, "numpy") as file:
+            metadata = file.metadata() or {}
+        arrays = safetensors.numpy.load(content)
+    except (safetensors.SafetensorError, LookupError) as error:
+        raise ValueError(f"{path} is truncated or altered: {error}.") from None
+    if metadata.get("format") != _FORMAT:
+        raise ValueError(foreign)
+    version = metadata.get("format_version", "")
+    if version.isdecimal() and int(version) > FORMAT_VERSION:
+        raise ValueError(
+            f"{path} is in the newer format version {version}, and sknumembed {__version__} reads "
+            f"up to version {FORMAT_VERSION}. Upgrade sknumembed."
         )
-    if len(content) < size:
-        raise fault(f"is truncated: it has {len(content):,} of {size:,} bytes")
     if metadata.get("sha256") != _checksum(content).decode():
-        raise fault(altered)
-    return metadata
+        raise ValueError(f"{path} is altered or corrupt: it does not match its checksum.")
+    return metadata, arrays
 
 
 def _checksum_place(content: bytes | bytearray) -> slice:

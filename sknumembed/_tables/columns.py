@@ -10,7 +10,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from sknumembed._networks.base import DTYPE, random_mask
+from sknumembed._tables import recipe
+from sknumembed._tables.parameters import Embedding
+from sknumembed._training.network import DTYPE, random_mask
 from sknumembed.layers import (
     LinearEmbedding,
     PeriodicEmbedding,
@@ -19,17 +21,12 @@ from sknumembed.layers import (
 )
 from sknumembed.layers._piecewise import interpolate
 
-# Share of training cells shown as an unknown category, which is how that slot gets trained.
-_UNKNOWN_RATE = 0.02
-# With more codes than this, updating only the rows in use is the quicker way.
-_MAX_DENSE_CODES = 4096
-
 
 @dataclass
 class ColumnSpec:
     """Which columns take which route. The lists of integers are column positions."""
 
-    embedding: str | None
+    embedding: Embedding | None
     embed_dim: int
     frequency_scale: float
     direct: list[int]  # the scaled value itself is an input
@@ -121,7 +118,7 @@ class ColumnEmbedder(nn.Module):
             self.categories = TokenEmbedding(
                 spec.n_codes * n_members,  # row = code * n_members + member
                 spec.embed_dim,
-                sparse=spec.n_codes > _MAX_DENSE_CODES,
+                sparse=spec.n_codes > recipe.DENSE_CODES,
                 generator=generator,
                 dtype=DTYPE,
             )
@@ -158,7 +155,9 @@ class ColumnEmbedder(nn.Module):
         if self.categories is not None:
             codes = codes.long()
             if self.training:
-                hidden = random_mask(codes.shape[1:], _UNKNOWN_RATE, self.generator, codes.device)
+                hidden = random_mask(
+                    codes.shape[1:], recipe.UNKNOWN_RATE, self.generator, codes.device
+                )
                 codes = torch.where(hidden, self.unknown_codes[:, None], codes)
             members = torch.arange(n_members, device=codes.device).view(-1, 1, 1)
             categorical = self.categories(codes * n_members + members).transpose(2, 3)

@@ -1,43 +1,37 @@
 """Take a fitted estimator apart into plain data, and put it together again."""
 
 from collections.abc import Mapping
-from dataclasses import asdict
 from typing import Any
 
 import numpy as np
 import torch
 from sklearn.utils.validation import check_is_fitted
 
-from sknumembed._estimators.numeric import NumericEmbedClassifier, NumericEmbedRegressor
-from sknumembed._estimators.sequence import TokenSequenceClassifier
-from sknumembed._networks.base import Network
-from sknumembed._networks.columns import ColumnSpec
-from sknumembed._networks.sequence import SequenceNetwork, SequenceSpec
-from sknumembed._networks.table import TableSpec, build_table_network
+from sknumembed._estimators.base import EmbedEstimator
+from sknumembed._estimators.sequences import TokenSequenceClassifier
+from sknumembed._estimators.tables import NumericEmbedClassifier, NumericEmbedRegressor
+from sknumembed._schema import networks as names
+from sknumembed._schema.fields import read, write
+from sknumembed._schema.migrations import State
+from sknumembed._tables.columns import ColumnSpec
+from sknumembed._tables.model import TableModel
+from sknumembed._tables.network import TableSpec, build_table_network
+from sknumembed._targets.classes import Classes
+from sknumembed._targets.numbers import Numbers
+from sknumembed._text.model import SequenceModel
+from sknumembed._text.network import SequenceNetwork, SequenceSpec
 from sknumembed._training.optimizers import OptimizerSettings
 from sknumembed._training.run import Plan, make_net
 from sknumembed.encoding import SequenceEncoder, TableEncoder
 from sknumembed.encoding._scaling import Scaler
-from sknumembed.encoding._targets import TargetScale
 
 _ESTIMATORS = {
     kind.__name__: kind
     for kind in (NumericEmbedClassifier, NumericEmbedRegressor, TokenSequenceClassifier)
 }
-_VALUES = (
-    "auto_params_",
-    "best_epochs_",
-    "class_weight_",
-    "classes_",
-    "feature_names_in_",
-    "n_features_in_",
-    "weight_scale_",
-    "_sklearn_output_config",
-)
-_RECORDS = {"scaler_": Scaler, "target_scale_": TargetScale}
 
 
-def check_own_estimator(estimator: Any) -> None:
+def check_own_estimator(estimator: object) -> None:
     if not isinstance(estimator, tuple(_ESTIMATORS.values())):
         raise TypeError(
             f"Expected a fitted {', '.join(_ESTIMATORS)}; got {type(estimator).__name__}. From a "
@@ -46,57 +40,83 @@ def check_own_estimator(estimator: Any) -> None:
     check_is_fitted(estimator)
 
 
-def to_state(estimator: Any) -> dict[str, Any]:
+def to_state(estimator: EmbedEstimator) -> State:
     """Return what JSON can hold, and numeric arrays."""
     check_own_estimator(estimator)
     if type(estimator) not in _ESTIMATORS.values():
         raise TypeError(f"The subclass {type(estimator).__name__} is code. Use pickle or joblib.")
-    encoder, fitted = estimator.encoder_.to_dict(), vars(estimator)
+    encoder, model, target = estimator.encoder_.to_dict(), estimator.model_, estimator.target_
     params = {}
     for name, value in estimator.get_params(deep=False).items():
         try:
             params[name] = _pack(value)
         except TypeError:
-            default = getattr(type(estimator)(), name)
+            default = getattr(type(estimator), name)
             raise ValueError(
                 f"{name}={value!r:.80} cannot be stored as data. Prediction does not need it: "
                 f"call set_params({name}={default!r}) and save again, or use pickle or joblib."
             ) from None
+    values = write(estimator, {s: a for s, a in names.FITTED.items() if a in vars(estimator)})
+    records = {}
+    if isinstance(target, Classes):
+        values |= write(target, names.CLASSES)
+    else:
+        records["target_scale_"] = write(target, names.NUMBERS)
+    if isinstance(model, TableModel):
+        records["scaler_"] = write(model.scaler, names.SCALER)
+        network = write(model.network.spec, names.TABLE)
+        network["columns"] = write(model.network.spec.columns, names.COLUMNS)
+    else:
+        network = write(model.network.spec, names.SEQUENCE)
+    stored = {key: name for name, key in names.WEIGHTS.items()}
     return {
         "class": type(estimator).__name__,
         "params": params,
         "encoder": encoder,
-        "network": asdict(estimator.module_.spec),
-        "values": {name: _pack(fitted[name]) for name in _VALUES if name in fitted},
-        "records": {name: vars(fitted[name]) for name in _RECORDS if name in fitted},
+        "network": network,
+        "values": {name: _pack(value) for name, value in values.items()},
+        "records": records,
         "history": [
             {key: _pack(value) for key, value in epoch.items() if np.isscalar(value)}
             for epoch in estimator.net_.history
         ],
-        "weights": {name: t.numpy() for name, t in estimator.module_.state_dict().items()},
+        "weights": {
+            names.rename(k, stored): t.numpy() for k, t in model.network.state_dict().items()
+        },
     }
 
 
-def from_state(state: dict[str, Any]) -> Any:
+def from_state(state: State) -> EmbedEstimator:
+    """Read a state in the present format; `migrations.upgrade` brings older ones to it."""
     estimator = _ESTIMATORS[state["class"]](**{n: _unpack(v) for n, v in state["params"].items()})
-    fitted = estimator.__dict__
-    fitted.update({n: _unpack(v) for n, v in state["values"].items() if n in _VALUES})
-    fitted.update({name: _RECORDS[name](**record) for name, record in state["records"].items()})
-    spec = state["network"]
-    network: Network
-    if isinstance(estimator, TokenSequenceClassifier):
-        fitted["encoder_"] = SequenceEncoder.from_dict(state["encoder"])
-        network = SequenceNetwork(SequenceSpec(**spec), torch.Generator())
+    values = {name: _unpack(value) for name, value in state["values"].items()}
+    estimator.__dict__.update(read(values, {s: a for s, a in names.FITTED.items() if s in values}))
+    records, spec = state["records"], state["network"]
+    target: Any
+    if "classes_" in values:
+        target = Classes(**read(values, names.CLASSES))
     else:
-        fitted["encoder_"] = TableEncoder.from_dict(state["encoder"])
-        spec = TableSpec(**{**spec, "columns": ColumnSpec(**spec["columns"])})
-        network = build_table_network(spec, torch.Generator())
-    network.load_state_dict({name: torch.from_numpy(a) for name, a in state["weights"].items()})
-    auto = fitted["auto_params_"]
+        target = Numbers(**read(records["target_scale_"], names.NUMBERS))
+    model: TableModel | SequenceModel
+    if "scaler_" in records:
+        model = TableModel()
+        model.encoder = TableEncoder.from_dict(state["encoder"])
+        model.scaler = Scaler(**read(records["scaler_"], names.SCALER))
+        columns = ColumnSpec(**read(spec["columns"], names.COLUMNS))
+        spec = TableSpec(columns, **read(spec, names.TABLE))
+        model.network = build_table_network(spec, torch.Generator())
+    else:
+        model = SequenceModel()
+        model.encoder = SequenceEncoder.from_dict(state["encoder"])
+        spec = SequenceSpec(**read(spec, names.SEQUENCE))
+        model.network = SequenceNetwork(spec, target, torch.Generator())
+    weights = {names.rename(n, names.WEIGHTS): torch.tensor(a) for n, a in state["weights"].items()}
+    model.network.load_state_dict(weights)
+    auto = estimator.auto_params_
     optimizer = OptimizerSettings("adamw", auto["learning_rate"], auto["weight_decay"])
     history = [{"batches": [], **epoch} for epoch in state["history"]]
-    plan = Plan(estimator._losses(), estimator._n_classes(), optimizer)
-    fitted.update(module_=network.eval(), net_=make_net(network, plan, history))
+    net = make_net(model.network.eval(), Plan(target, [target.loss], optimizer), history)
+    estimator.__dict__.update(model_=model, target_=target, net_=net)
     return estimator
 
 

@@ -8,25 +8,24 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from sknumembed._batches.base import Rows
-from sknumembed._networks.columns import ColumnEmbedder, MemberPiecewise
-
-_JUMP_SCALE = 0.8
-# A step starts to gain scale at this chi-squared for each target, and has all of it at twice this.
-_CHI_SQUARED = 4.0
-_MAX_ROWS, _MAX_VALUES = 100_000, 8_000_000
+from sknumembed import _limits
+from sknumembed._tables import recipe
+from sknumembed._tables.columns import ColumnEmbedder, MemberPiecewise
+from sknumembed._targets.base import Target
+from sknumembed._training.batches import Rows
 
 
-def set_step_scales(columns: ColumnEmbedder, data: Rows, n_classes: int | None) -> None:
+def set_step_scales(columns: ColumnEmbedder, data: Rows, target: Target) -> None:
     layer = columns.numeric
     if not isinstance(layer, MemberPiecewise):
         return
     n_members, n_columns, _, n_edges = layer.step_scale.shape
-    width = n_classes or data.targets.shape[1]
-    n_sampled = min(_MAX_ROWS, _MAX_VALUES // max(n_members * (width + 1), n_columns))
+    width = target.as_vectors(torch.from_numpy(data.targets[:1])).shape[1]
+    n_sampled = min(
+        _limits.SAMPLE_ROWS, _limits.SAMPLE_VALUES // max(n_members * (width + 1), n_columns)
+    )
     sample = np.arange(0, len(data.targets), 1 + len(data.targets) // max(1, n_sampled))
-    targets = torch.from_numpy(data.targets[sample])
-    targets = (functional.one_hot(targets, n_classes) if n_classes else targets).float()
+    targets = target.as_vectors(torch.from_numpy(data.targets[sample]))
     in_training = torch.from_numpy(np.stack([np.isin(sample, rows) for rows in data.rows], axis=1))
     # For each row and member: 1 and the targets, or zeros if the member holds that row out.
     tallies = in_training.unsqueeze(2) * functional.pad(targets, (1, 0), value=1).unsqueeze(1)
@@ -42,6 +41,7 @@ def set_step_scales(columns: ColumnEmbedder, data: Rows, n_classes: int | None) 
         jumps = (sums[..., 1:] / counts.unsqueeze(2)).diff(dim=0).square().sum(2)
         chi_squared = jumps / variance / (1 / counts[1:] + 1 / counts[:-1])
         is_step = edges.diff() > 0
-        scale = is_step.sum() ** -0.5 + _JUMP_SCALE * (chi_squared / _CHI_SQUARED - 1).clamp(0, 1)
+        evidence = (chi_squared / recipe.JUMP_CHI_SQUARED - 1).clamp(0, 1)
+        scale = is_step.sum() ** -0.5 + recipe.JUMP_SCALE * evidence
         layer.step_scale[:, column, 0, 1:] = scale.T * is_step
         layer.edge_share[column, 0] = counts.sum(1) / counts.sum()

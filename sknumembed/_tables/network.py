@@ -9,8 +9,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from sknumembed._networks.base import DTYPE, Network, check_size
-from sknumembed._networks.columns import ColumnEmbedder, ColumnSpec, Embedded
+from sknumembed._tables.columns import ColumnEmbedder, ColumnSpec, Embedded
+from sknumembed._tables.parameters import Activation, Backbone
+from sknumembed._training.network import DTYPE, Network, check_size
+from sknumembed.layers import PeriodicEmbedding
 from sknumembed.layers._common import uniform_parameter
 
 ACTIVATIONS = {
@@ -26,9 +28,9 @@ class TableSpec:
     """Everything needed to build a table network."""
 
     columns: ColumnSpec
-    backbone: str
+    backbone: Backbone
     hidden_layer_sizes: list[int]
-    activation: str
+    activation: Activation
     dropout: float
     n_members: int
     n_outputs: int
@@ -63,14 +65,13 @@ class MemberLinear(nn.Module):
 class TableNetwork(Network):
     """Maps scaled features of shape (rows, columns) to the members' mean output."""
 
-    spec: TableSpec
-
     def __init__(self, spec: TableSpec, generator: torch.Generator, n_backbone_weights: int):
         check_size(
             spec.n_members * (spec.columns.n_parameters + n_backbone_weights),
             "Lower hidden_layer_sizes, embed_dim, n_estimators or n_bins.",
         )
-        super().__init__(spec, spec.n_members, [1.0], generator)
+        super().__init__(spec.n_members, [1.0], generator)
+        self.spec = spec
         self.columns = ColumnEmbedder(spec.columns, spec.n_members, generator)
 
     def backbone(self, embedded: Embedded) -> Tensor:
@@ -90,16 +91,19 @@ class TableNetwork(Network):
         return outputs.transpose(1, 2).reshape(-1, 1, self.spec.n_outputs)
 
     def member_views(self) -> Iterator[tuple[Tensor, int]]:
-        for name, parameter in self.named_parameters():
-            if name == "columns.categories.weight":
+        categories = self.columns.categories
+        for parameter in self.parameters():
+            if categories is not None and parameter is categories.weight:
                 yield parameter.data.unflatten(0, (-1, self.n_members)), 1
             else:
                 yield parameter.data.view(self.n_members, -1), 0
 
-    def hidden_weights(self) -> list[str]:
-        """Name the weights of the linear layers, save the last, which gives the output."""
-        layers = [name for name, layer in self.named_modules() if isinstance(layer, MemberLinear)]
-        return [f"{name}.weight" for name in layers[:-1]]
+    def biases(self) -> list[Tensor]:
+        return [m.bias for m in self.modules() if isinstance(m, MemberLinear | PeriodicEmbedding)]
+
+    def linear_weights(self) -> list[Tensor]:
+        """List the weights of the linear layers. The last one gives the output."""
+        return [layer.weight for layer in self.modules() if isinstance(layer, MemberLinear)]
 
     def activate(self, x: Tensor) -> Tensor:
         # One mask serves all members: they see different rows, and masks are slow to draw.
@@ -155,6 +159,9 @@ class TableTransformer(TableNetwork):
         )
         self.head = MemberLinear(n, dim, spec.n_outputs, generator)
 
+    def biases(self) -> list[Tensor]:
+        return [*super().biases(), self.token_bias]
+
     def backbone(self, embedded: Embedded) -> Tensor:
         parts = [
             embedded.direct.unsqueeze(2) * self.value_vectors,
@@ -194,4 +201,4 @@ def _attention(projected: Tensor, kept: slice) -> Tensor:
 
 
 def build_table_network(spec: TableSpec, generator: torch.Generator) -> TableNetwork:
-    return (TableMLP if spec.backbone == "mlp" else TableTransformer)(spec, generator)
+    return {"mlp": TableMLP, "transformer": TableTransformer}[spec.backbone](spec, generator)

@@ -3,21 +3,21 @@
 import torch
 from torch import Tensor
 
-from sknumembed._training.losses import class_logits
+from sknumembed import _limits
+from sknumembed._targets.losses import class_logits
 
-_MAX_VALUES = 400_000
 # The prior on each log weight has this precision; it matters only with few validation rows.
 _PRIOR_PRECISION = 2.0
 
 
 def fit_mix(
-    paths: Tensor, labels: Tensor, weights: Tensor, default: Tensor, start: Tensor
+    paths: Tensor, targets: Tensor, weights: Tensor, default: Tensor, start: Tensor
 ) -> Tensor:
     """Minimise the log loss of `paths` (rows, paths, outputs) by Gauss-Newton on log weights."""
-    stride = 1 + paths.numel() // _MAX_VALUES
-    labels, weights = labels[::stride], weights[::stride].double()
+    stride = 1 + paths.numel() // _limits.CALIBRATION_VALUES
+    targets, weights = targets[::stride], weights[::stride].double()
     logits = class_logits(paths[::stride].double()).permute(1, 2, 0).contiguous()
-    observed = logits.gather(1, labels.expand(len(logits), 1, -1)).squeeze(1)
+    observed = logits.gather(1, targets.expand(len(logits), 1, -1)).squeeze(1)
     prior = _PRIOR_PRECISION * torch.eye(len(start), dtype=torch.float64, device=start.device)
     mix = start
     for _ in range(20):

@@ -1,17 +1,16 @@
 """Check and encode class labels and regression targets."""
 
 import warnings
-from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.exceptions import DataConversionWarning
 
 from sknumembed.encoding._cells import clean_text, is_missing
 from sknumembed.encoding._containers import as_array
 
 
-def _read(y: Any, n_rows: int, name: str) -> np.ndarray:
+def _read(y: ArrayLike, n_rows: int, name: str) -> np.ndarray:
     if y is None:
         raise ValueError(f"This estimator requires {name} to be passed, but the target y is None.")
     values = as_array(y)
@@ -35,7 +34,7 @@ def _read(y: Any, n_rows: int, name: str) -> np.ndarray:
     return values
 
 
-def read_labels(y: Any, n_rows: int, name: str = "y") -> np.ndarray:
+def read_labels(y: ArrayLike, n_rows: int, name: str = "y") -> np.ndarray:
     """Return one class label for each row."""
     labels = _read(y, n_rows, name)
     if labels.ndim == 2:
@@ -114,7 +113,7 @@ def encode_labels(labels: np.ndarray, classes: np.ndarray, name: str = "y") -> n
     return codes
 
 
-def read_targets(y: Any, n_rows: int, name: str = "y") -> np.ndarray:
+def read_targets(y: ArrayLike, n_rows: int, name: str = "y") -> np.ndarray:
     """Return float64 regression targets, in the shape they came in."""
     values = _read(y, n_rows, name)
     try:
@@ -123,39 +122,3 @@ def read_targets(y: Any, n_rows: int, name: str = "y") -> np.ndarray:
         return _read(values.astype(np.float64), n_rows, name)
     except (TypeError, ValueError) as error:
         raise ValueError(f"{name} must hold finite numbers: {error}") from None
-
-
-@dataclass
-class TargetScale:
-    """Standardises each target in float64, so that any unit trains alike."""
-
-    center: np.ndarray
-    spread: np.ndarray
-    is_vector: bool
-
-    @classmethod
-    def fit(
-        cls, y: np.ndarray, weights: np.ndarray, earlier: "TargetScale | None"
-    ) -> "TargetScale":
-        """Fit to `y`, keeping the `earlier` scale of each target that had varied."""
-        targets = y.reshape(len(y), -1)
-        unit = np.maximum(np.abs(targets).max(axis=0), 1e-300)  # squares must not overflow
-        shifted = targets / unit - targets[0] / unit
-        mean = np.average(shifted, axis=0, weights=weights)
-        spread = np.sqrt(np.average((shifted - mean) ** 2, axis=0, weights=weights)) * unit
-        center = targets[0] + mean * unit
-        if earlier is None:
-            return cls(center, spread, y.ndim == 1)
-        # A target may be constant in each chunk and still vary between them.
-        spread = np.maximum(spread, np.abs(center - earlier.center))
-        keep = earlier.spread > 0
-        center, spread = np.where(keep, [earlier.center, earlier.spread], [center, spread])
-        return cls(center, spread, earlier.is_vector)
-
-    def standardize(self, y: np.ndarray) -> np.ndarray:
-        spread = np.where(self.spread > 0, self.spread, np.inf)
-        return np.asarray((y.reshape(len(y), -1) - self.center) / spread, dtype=np.float32)
-
-    def restore(self, outputs: np.ndarray) -> np.ndarray:
-        targets = outputs * self.spread + self.center
-        return np.asarray(targets[:, 0] if self.is_vector else targets)

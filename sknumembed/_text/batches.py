@@ -6,14 +6,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sknumembed._batches.base import split_evenly
-from sknumembed._networks.sequence import SequenceSpec
+from sknumembed import _limits
+from sknumembed._text import recipe
+from sknumembed._text.network import SequenceSpec
+from sknumembed._training.batches import split_evenly
 from sknumembed.encoding._sequence import Sequences
-
-# Lengths are sorted within pools of this many batches, so that batches differ between epochs.
-_POOL_BATCHES = 200
-_BLOCK_VALUES = 8_000_000
-_MAX_BLOCK_ROWS = 256
 
 
 class SequenceSource:
@@ -25,6 +22,7 @@ class SequenceSource:
         # A token brings up to about ten n-grams and pieces, each with a score for every output.
         ngram_values = 0 if spec.n_ngrams is None else 10 * spec.n_outputs
         self.values_per_token = spec.values_per_token + ngram_values
+        self.values_per_row = int(self.lengths.max()) * self.values_per_token
 
     def gather(self, rows: np.ndarray) -> tuple[Tensor, ...]:
         return tuple(map(torch.from_numpy, self.sequences.padded(rows).values()))
@@ -33,7 +31,7 @@ class SequenceSource:
         self, rows: np.ndarray, batch_size: int, rng: np.random.Generator
     ) -> Iterator[np.ndarray]:
         order = rng.permutation(rows[0])
-        pool = np.arange(len(order)) // (_POOL_BATCHES * batch_size)
+        pool = np.arange(len(order)) // (recipe.POOL_BATCHES * batch_size)
         # The jitter mixes neighbouring lengths, which may go with different labels.
         lengths = self.lengths[order] * rng.uniform(0.97, 1.03, len(order))
         batches = split_evenly(order[np.lexsort([lengths, pool])][None], batch_size)
@@ -43,6 +41,6 @@ class SequenceSource:
         order = rows[0][np.argsort(-self.lengths[rows[0]], kind="stable")]
         while len(order):
             values_per_row = self.values_per_token * max(1, self.lengths[order[0]])
-            size = np.clip(_BLOCK_VALUES // values_per_row, 1, _MAX_BLOCK_ROWS)
+            size = np.clip(_limits.SEQUENCE_VALUES // values_per_row, 1, _limits.SEQUENCE_ROWS)
             yield order[None, :size]
             order = order[size:]

@@ -1,16 +1,17 @@
-"""The values that each constructor parameter accepts, and the docs of the shared ones."""
+"""The values that each constructor parameter accepts."""
 
 import math
 from collections.abc import Callable, Mapping
+from dataclasses import fields
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, Literal, get_args, get_origin
 
 import numpy as np
 import torch
+from sklearn.base import BaseEstimator
 from skorch.callbacks import Callback
 
 from sknumembed._limits import MAX_BINS, MAX_LAYERS, MAX_LENGTH, MAX_MEMBERS
-from sknumembed._networks.table import ACTIVATIONS
 from sknumembed.encoding._ngrams import MAX_NGRAM_LENGTH
 
 Rule = tuple[str, Callable[[Any], bool]]
@@ -63,9 +64,7 @@ _POSITIVE: Rule = "a positive number", lambda value: _is_number(value) and value
 _RATE: Rule = "a number from 0 to below 1", lambda value: _is_number(value) and value < 1
 
 _RULES: dict[str, list[Rule]] = {
-    "activation": [_option(*ACTIVATIONS)],
     "analyzer": [_option("word", "char"), ("a callable", callable)],
-    "backbone": [_option("mlp", "transformer")],
     "batch_size": [_COUNT, _AUTO],
     "bidirectional": [_BOOL],
     "callbacks": [
@@ -99,7 +98,6 @@ _RULES: dict[str, list[Rule]] = {
     "hidden_size": [_COUNT, _AUTO],
     "learning_rate": [_POSITIVE, _AUTO],
     "lowercase": [_BOOL],
-    "lr_schedule": [_option("cosine", "constant")],
     "max_epochs": [_COUNT, _AUTO],
     "max_features": [_COUNT, _NONE],
     "max_length": [_up_to(MAX_LENGTH)],
@@ -121,7 +119,6 @@ _RULES: dict[str, list[Rule]] = {
         _NONE,
     ],
     "padding_idx": [("an integer", lambda value: _is_int(value, -math.inf)), _NONE],
-    "pooling": [_option("max", "mean", "last")],
     "random_state": [
         ("an integer from 0 to 2**32 - 1", lambda value: _is_int(value, 0, 2**32 - 1)),
         ("a RandomState", lambda value: isinstance(value, np.random.RandomState)),
@@ -136,64 +133,14 @@ _RULES: dict[str, list[Rule]] = {
 }
 
 
-def check_parameters(estimator: Any, optimizers: tuple[str, ...]) -> None:
-    all_rules = _RULES | {"optimizer": [_option(*optimizers)]}
+def check_parameters(estimator: BaseEstimator) -> None:
+    hints = {field.name: field.type for field in fields(estimator)}
     for name, value in estimator.get_params(deep=False).items():
-        rules = all_rules.get(name)  # a subclass may have parameters of its own
+        rules = _RULES.get(name)  # a subclass may have parameters of its own
+        if get_origin(hints.get(name)) is Literal:
+            rules = [_option(*get_args(hints[name]))]
         if rules and not any(accepts(value) for _, accepts in rules):
             raise ValueError(
                 f"The {name!r} parameter of {type(estimator).__name__} must be "
                 f"{', or '.join(text for text, _ in rules)}. Got {value!r:.200}."
             )
-
-
-def resolve(value: Any, automatic: Any) -> Any:
-    """Return `automatic` for "auto", and otherwise the value as a plain Python one."""
-    if isinstance(value, str) and value == "auto":
-        return automatic
-    return value.item() if isinstance(value, np.generic) else value
-
-
-TRAINING_DOC = """lr_schedule : {"cosine", "constant"}, default="cosine"
-        "cosine" warms up for 5% of the steps and then decays to zero at `max_epochs`.
-    early_stopping : bool or "auto", default="auto"
-        Score validation rows after each epoch and restore the best weights. They are `X_val` if
-        given, and otherwise held out; "auto" holds rows out if there are at least 50.
-    validation_fraction : float, default=0.1
-        Share of the rows that each network holds out.
-    n_iter_no_change : int or "auto", default="auto"
-        Stop after this many epochs without a better validation score. "auto" is half of
-        `max_epochs`, and at least 5.
-    warm_start : bool, default=False
-        Make `fit` go on from the fitted weights, keeping the fitted architecture.
-    callbacks : list of skorch callbacks, default=None
-        Run by the skorch net after its own.
-    device : str or torch.device, default="cpu"
-        Where to train: "cpu" or a CUDA device. The fitted model is kept on the CPU.
-    random_state : int, RandomState or None, default=None
-        Seeds private generators. An integer gives the same model on the same CPU and number
-        of threads.
-    verbose : bool or int, default=False
-        Show a progress bar with the loss, the validation score and the time left."""
-
-CLASS_WEIGHT_DOC = """class_weight : dict, "balanced" or None, default=None
-        Weight of each class, multiplied with `sample_weight`."""
-
-ATTRIBUTES_DOC = """n_features_in_ : int
-        Number of columns at fit, where `X` had columns.
-    feature_names_in_ : ndarray of str
-        Their names, where `X` had string names.
-    n_iter_ : int
-        Epochs run, earlier warm starts and `partial_fit` calls included.
-    loss_curve_ : list of float
-        Training loss of each epoch.
-    validation_scores_ : list of float or None
-        Negative validation loss of each epoch, so higher is better; None without validation.
-    best_epochs_ : ndarray of int
-        The epoch, counted from 1, whose weights each network kept.
-    auto_params_ : dict
-        The value used for each parameter that can be "auto".
-    net_ : skorch.NeuralNet
-        The net that trained the model, with its `history`.
-    module_ : torch.nn.Module
-        The trained network."""

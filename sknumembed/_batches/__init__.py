@@ -1,1 +1,0 @@
-"""Cut encoded data into batches of tensors, for training and for prediction."""

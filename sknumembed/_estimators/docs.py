@@ -1,0 +1,45 @@
+"""The parts of the estimators' docstrings that they share."""
+
+TRAINING_DOC = """lr_schedule : {"cosine", "constant"}, default="cosine"
+        "cosine" warms up for 5% of the steps and then decays to zero at `max_epochs`.
+    early_stopping : bool or "auto", default="auto"
+        Score validation rows after each epoch and restore the best weights. They are `X_val` if
+        given, and otherwise held out; "auto" holds rows out if there are at least 50.
+    validation_fraction : float, default=0.1
+        Share of the rows that each network holds out.
+    n_iter_no_change : int or "auto", default="auto"
+        Stop after this many epochs without a better validation score. "auto" is half of
+        `max_epochs`, and at least 5.
+    warm_start : bool, default=False
+        Make `fit` go on from the fitted weights, keeping the fitted architecture.
+    callbacks : list of skorch callbacks, default=None
+        Run by the skorch net after its own.
+    device : str or torch.device, default="cpu"
+        Where to train: "cpu" or a CUDA device. The fitted model is kept on the CPU.
+    random_state : int, RandomState or None, default=None
+        Seeds private generators. An integer gives the same model on the same CPU and number
+        of threads.
+    verbose : bool or int, default=False
+        Show a progress bar with the loss, the validation score and the time left."""
+
+CLASS_WEIGHT_DOC = """class_weight : dict, "balanced" or None, default=None
+        Weight of each class, multiplied with `sample_weight`."""
+
+ATTRIBUTES_DOC = """n_features_in_ : int
+        Number of columns at fit, where `X` had columns.
+    feature_names_in_ : ndarray of str
+        Their names, where `X` had string names.
+    n_iter_ : int
+        Epochs run, earlier warm starts and `partial_fit` calls included.
+    loss_curve_ : list of float
+        Training loss of each epoch.
+    validation_scores_ : list of float or None
+        Negative validation loss of each epoch, so higher is better; None without validation.
+    best_epochs_ : ndarray of int
+        The epoch, counted from 1, whose weights each network kept.
+    auto_params_ : dict
+        The value used for each parameter that can be "auto".
+    net_ : skorch.NeuralNet
+        The net that trained the model, with its `history`.
+    module_ : torch.nn.Module
+        The trained network."""

@@ -1,0 +1,145 @@
+"""The public estimator for text and other token sequences."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.utils import Tags
+
+from sknumembed._estimators.base import EmbedEstimator
+from sknumembed._estimators.docs import ATTRIBUTES_DOC, CLASS_WEIGHT_DOC, TRAINING_DOC
+from sknumembed._estimators.feature_names import check_columns
+from sknumembed._estimators.tasks import EmbedClassifier
+from sknumembed._targets.classes import ClassWeight
+from sknumembed._text.model import SequenceModel
+from sknumembed._text.parameters import SequenceParameters
+from sknumembed.encoding import SequenceEncoder
+from sknumembed.encoding._documents import Corpus, Symbol
+
+
+class SequenceEstimator(SequenceParameters, EmbedEstimator):
+    """What the estimators for sequences share."""
+
+    model_: SequenceModel
+    _model_type = SequenceModel
+
+    @property
+    def encoder_(self) -> SequenceEncoder:
+        return self.model_.encoder
+
+    @property
+    def vocabulary_(self) -> dict[Symbol, int]:
+        return self.encoder_.vocabulary
+
+    def get_feature_names_out(self, input_features: ArrayLike | None = None) -> np.ndarray:
+        """Name the columns of `transform`.
+
+        Parameters
+        ----------
+        input_features : array-like of str, default=None
+            Only checked against the names seen at fit.
+
+        Returns
+        -------
+        ndarray of str
+            ``tokensequenceclassifier0``, ``tokensequenceclassifier1`` and so on.
+        """
+        self._input_names(input_features)
+        prefix = type(self).__name__.lower()
+        return np.array(
+            [f"{prefix}{i}" for i in range(self.model_.network.spec.pooled_size)], object
+        )
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.categorical = True
+        return tags
+
+    def _read(self, X: Any, reset: bool) -> Corpus:
+        corpus = Corpus.read(X)
+        if corpus.is_matrix and (reset or hasattr(self, "n_features_in_")):
+            named = X if hasattr(X, "columns") else corpus.rows
+            try:
+                check_columns(self, named, reset)
+            except ValueError as error:
+                error.add_note("To pass sequences of another length, pass lists: X.tolist().")
+                raise
+        elif reset and (width := corpus.common_width()):
+            self.n_features_in_ = width
+        return corpus
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class TokenSequenceClassifier(SequenceEstimator, EmbedClassifier):
+    __doc__ = f"""Classify text or token ids with an LSTM and a table of n-grams, both from scratch.
+
+    `X` holds one document for each row: a string, a list of tokens or ids, or a row of an id
+    matrix. Ids are symbols, so they may be any integers.
+
+    Parameters
+    ----------
+    embed_dim : int or "auto", default="auto"
+        Length of each token's vector. "auto" is 64, or 32 for more than a million training tokens.
+    hidden_size : int or "auto", default="auto"
+        Size of the LSTM's state in each direction. "auto" is as for `embed_dim`.
+    n_layers : int, default=1
+        Stacked LSTM layers.
+    bidirectional : bool, default=True
+        Also read each document backwards.
+    pooling : {{"max", "mean", "last"}}, default="max"
+        How the LSTM's states become one vector.
+    dropout : float, default=0.3
+        Applied to that vector.
+    token_dropout : float, default=0.2
+        Share of training tokens that the LSTM sees as unknown. This trains the unknown row.
+    ngram_range : (int, int) or None, default=(1, 3)
+        Shortest and longest runs of tokens in the n-gram table. For words, the table also holds
+        their four-character pieces. None leaves the LSTM alone.
+    analyzer : {{"word", "char"}} or callable, default="word"
+        How strings are split. A callable gets the raw string and its tokens are used as they are.
+    lowercase : bool, default=True
+        Lower-case strings and lists of string tokens.
+    min_df : int or "auto", default="auto"
+        Tokens in fewer training documents than this are unknown. "auto" is 1. Past a million
+        training tokens it is up to 10, as far as that leaves 95% of them known.
+    max_features : int or None, default=1_000_000
+        Keep at most this many tokens, those in the most documents.
+    max_length : int, default=2000
+        Only the first `max_length` tokens of a document are read.
+    padding_idx : int or None, default=0
+        The id that is padding. It is dropped wherever it stands.
+    optimizer : {{"adamw", "adam", "sgd"}}, default="adamw"
+        "sgd" has no momentum.
+    learning_rate : float or "auto", default="auto"
+        Peak learning rate. "auto" is 0.01, 0.02 past a million tokens, or 0.1 with "sgd". The
+        n-gram table takes SGD steps whose size is set from the data.
+    weight_decay : float or "auto", default="auto"
+        Decoupled for "adamw", where "auto" is 0.1. Otherwise an L2 penalty, and "auto" is 0.
+    batch_size : int or "auto", default="auto"
+        Documents in a step. "auto" is 32.
+    max_epochs : int or "auto", default="auto"
+        "auto" gives a number of steps that grows slowly with the documents, and more of
+        them for the LSTM alone.
+    {TRAINING_DOC}
+    {CLASS_WEIGHT_DOC}
+
+    Attributes
+    ----------
+    classes_ : ndarray of shape (n_classes,)
+        The sorted labels.
+    vocabulary_ : dict
+        Each token's row in ``module_.embedding.weight``. Row 0 is padding, row 1 is unknown.
+    encoder_ : sknumembed.encoding.SequenceEncoder
+        How documents are read.
+    {ATTRIBUTES_DOC}
+
+    Examples
+    --------
+    >>> texts = ["a fine film", "a dull film", "fine acting", "dull plot"]
+    >>> clf = TokenSequenceClassifier(random_state=0).fit(texts, ["good", "bad", "good", "bad"])
+    >>> clf.predict(["What a dull evening!"]).tolist()
+    ['bad']
+    """
+
+    class_weight: ClassWeight = None

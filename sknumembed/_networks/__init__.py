@@ -1,1 +1,0 @@
-"""The torch modules that the estimators train. They know nothing of skorch or scikit-learn."""

@@ -1,0 +1,16 @@
+"""Bring the content of an older file up to the present format, one version at a time."""
+
+from collections.abc import Callable
+from typing import Any
+
+State = dict[str, Any]
+
+# Step i turns version i + 1 into version i + 2. A step sees stored names only, never our classes.
+_STEPS: list[Callable[[State], State]] = []
+FORMAT_VERSION = 1 + len(_STEPS)
+
+
+def upgrade(state: State, version: int) -> State:
+    for step in _STEPS[version - 1 :]:
+        state = step(state)
+    return state

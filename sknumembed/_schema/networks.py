@@ -1,0 +1,43 @@
+"""The stored names of what lies behind the encoder, laid out as in `fields.py`."""
+
+import re
+
+from sknumembed._schema.fields import Fields
+
+
+def same(names: str) -> dict[str, str]:
+    """List stored names whose attributes are spelt alike. Rename one with `| {stored: new}`."""
+    return {name: name for name in names.split()}
+
+
+FITTED = same("auto_params_ best_epochs_ feature_names_in_ n_features_in_ weight_scale_")
+FITTED["_sklearn_output_config"] = "_sklearn_output_config"
+CLASSES = {"classes_": "classes", "class_weight_": "weights"}
+NUMBERS = same("center spread is_vector")
+SCALER = same("scaled center spread gain offset low high")
+TABLE = same("backbone hidden_layer_sizes activation dropout n_members n_outputs")
+COLUMNS = same(
+    "embedding embed_dim frequency_scale direct bounded embedded bin_edges flagged categorical "
+    "unknown_codes n_codes"
+)
+SEQUENCE = same(
+    "embed_dim hidden_size n_layers bidirectional pooling n_outputs vocab_size n_ngrams dropout "
+    "token_dropout"
+)
+# Keys of the `state_dict`. A star stands for a layer's number.
+WEIGHTS = same(
+    "mix head.weight head.bias layers.*.weight layers.*.bias columns.categories.weight "
+    "columns.numeric.weight columns.numeric.bias columns.numeric.frequencies "
+    "columns.numeric.edges columns.numeric.step_scale columns.numeric.edge_share "
+    "token_bias value_vectors missing_vectors blocks.*.attend.weight blocks.*.attend.bias "
+    "blocks.*.merge.weight blocks.*.merge.bias blocks.*.widen.weight blocks.*.widen.bias "
+    "blocks.*.narrow.weight blocks.*.narrow.bias embedding.weight layers.*.*.weight_ih_l0 "
+    "layers.*.*.weight_hh_l0 layers.*.*.bias_ih_l0 layers.*.*.bias_hh_l0 class_counts "
+    "ngram_table.weight ngram_bias"
+)
+
+
+def rename(key: str, names: Fields) -> str:
+    """Translate a key of a `state_dict`, keeping its layer numbers."""
+    number = r"(?<=\.)\d+(?=\.)"
+    return names[re.sub(number, "*", key)].replace("*", "{}").format(*re.findall(number, key))

@@ -1,0 +1,1 @@
+"""Write a fitted estimator to a file of our own, or to ONNX."""

@@ -1,0 +1,31 @@
+"""The parameters of the table estimators. Their docstrings describe them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from numpy.typing import ArrayLike
+
+from sknumembed._training.parameters import Auto, Optimizer, TrainingParameters
+
+Embedding = Literal["piecewise_linear", "periodic", "linear"]
+Backbone = Literal["mlp", "transformer"]
+Activation = Literal["relu", "silu", "gelu", "tanh"]
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class TableParameters(TrainingParameters):
+    """How columns are read and embedded, and the network above them."""
+
+    embed_dim: int | Auto = "auto"
+    embedding: Embedding | None = "piecewise_linear"
+    n_bins: int | Auto = "auto"
+    frequency_scale: float = 0.3
+    backbone: Backbone = "mlp"
+    hidden_layer_sizes: Sequence[int] | int = (64, 64)
+    activation: Activation = "relu"
+    dropout: float = 0.0
+    n_estimators: int | Auto = "auto"
+    scaling: Literal["robust"] | None = "robust"
+    categorical_features: ArrayLike | Literal["from_dtype"] | None = "from_dtype"
+    optimizer: Optimizer = "muon"

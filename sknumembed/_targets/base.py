@@ -1,0 +1,58 @@
+"""What training and prediction ask of a target."""
+
+from abc import ABC, abstractmethod
+
+import numpy as np
+from numpy.typing import ArrayLike
+from torch import Tensor
+
+
+class Target(ABC):
+    """The network gives `n_outputs` raw numbers for each row; the target says what they mean.
+
+    Learning replaces attributes and never changes them in place, so a shallow copy is a backup.
+    """
+
+    is_discrete: bool  # whether the answer is a boundary between classes, or a number
+
+    @property
+    @abstractmethod
+    def n_outputs(self) -> int: ...
+
+    @abstractmethod
+    def read(self, y: ArrayLike, n_rows: int, name: str) -> np.ndarray:
+        """Check the user's `y`, which errors call `name`."""
+
+    @abstractmethod
+    def learn(self, y: np.ndarray, weights: np.ndarray) -> None:
+        """Learn from the merged rows what `encode` needs."""
+
+    @abstractmethod
+    def encode(self, y: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the targets and weights that the loss takes."""
+
+    @abstractmethod
+    def strata(self, targets: np.ndarray) -> np.ndarray:
+        """Number the kinds of row that validation should have in proportion."""
+
+    @abstractmethod
+    def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        """Return each row's loss."""
+
+    @abstractmethod
+    def inverse_link(self, outputs: Tensor) -> Tensor:
+        """Turn raw outputs into probabilities, or into the units of `y`."""
+
+    def number(self, y: np.ndarray, name: str) -> np.ndarray:
+        """Spell `y` in numbers, by which rows can be ordered."""
+        return y
+
+    def as_vectors(self, targets: Tensor) -> Tensor:
+        """Return (rows, width) numbers whose differences tell how unlike two targets are."""
+        return targets
+
+    def calibrate(
+        self, paths: Tensor, targets: Tensor, weights: Tensor, default: Tensor, start: Tensor
+    ) -> Tensor:
+        """Return the weights with which to add up `paths` (rows, paths, outputs)."""
+        return start

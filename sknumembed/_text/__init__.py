@@ -1,0 +1,1 @@
+"""The model for text and other token sequences."""

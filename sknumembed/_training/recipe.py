@@ -1,0 +1,53 @@
+"""The tuned numbers that tables and text share. Each has a recipe of its own for the rest."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from sknumembed._training.parameters import AutoParams, TrainingParameters
+
+MIN_ROWS_TO_HOLD_OUT = 50  # fewer cannot spare any
+MIN_PATIENCE = 5  # a cosine schedule often gains most at its end
+PEER_WEIGHT = 2  # one member's few rows are noisy, so the others have a say in its best epoch
+BETAS = 0.9, 0.95  # a short memory of squared gradients suits short runs
+ROW_BETA = 0.99  # a table's row is used seldom, so its memory is longer
+SGD_RATE = 0.1  # plain gradients are much smaller than Adam's steps
+MUON_STEP = 0.15  # the size of a step's entries, as a share of the learning rate
+MUON_ITERATIONS = 3  # more even the step out further, to no gain
+WARM_UP_SHARE = 0.05  # Adam's first steps are too bold
+STREAM_WARM_UP_STEPS, STREAM_HALF_LIFE = 10, 100  # a stream's end is unknown
+
+
+@dataclass
+class Demand:
+    """What a recipe knows of a job."""
+
+    n_rows: int
+    is_discrete: bool
+    is_streaming: bool
+    has_validation: bool
+
+
+def resolve(params: TrainingParameters, automatic: AutoParams, demand: Demand) -> AutoParams:
+    """Add the shared values to a model's own, which hold `n_steps`; explicit parameters win."""
+
+    def chosen(name: str, value: object) -> object:
+        given = getattr(params, name)
+        given = given.item() if isinstance(given, np.generic) else given
+        return value if given == "auto" else given
+
+    values = dict(automatic)
+    values["early_stopping"] = demand.has_validation or demand.n_rows >= MIN_ROWS_TO_HOLD_OUT
+    if params.optimizer in ("adam", "sgd"):
+        values["weight_decay"] = 0.0  # AdamW's values would crush a model as an L2 penalty
+    if params.optimizer == "sgd":
+        values["learning_rate"] = SGD_RATE
+    n_steps = values.pop("n_steps")
+    values = {name: chosen(name, value) for name, value in values.items()}
+    n_batches = -(-demand.n_rows // values["batch_size"])
+    values["max_epochs"] = chosen("max_epochs", max(2, round(n_steps / n_batches)))
+    patience = max(MIN_PATIENCE, values["max_epochs"] // 2)
+    values["n_iter_no_change"] = chosen("n_iter_no_change", patience)
+    if demand.is_streaming:
+        values.update(max_epochs=1, early_stopping=False)
+    return values
