@@ -10,7 +10,7 @@ def write_atomically(path: str | os.PathLike[str], content: bytes | bytearray) -
     target = Path(path).resolve()  # write through a symbolic link, not over it
     if not target.parent.is_dir():
         raise FileNotFoundError(f"Cannot write {path}: there is no folder {target.parent}.")
-    temporary = target.with_name(f".{target.name[:100]}.{secrets.token_hex(4)}.tmp")
+    temporary = target.with_name(f".sknumembed-{secrets.token_hex(4)}.tmp")
     try:
         with temporary.open("xb") as file:
             file.write(content)

@@ -1,35 +1,32 @@
 """What all estimators share: one `fit`, which joins a model of `X` to a target for `y`."""
 
 import copy
+import math
+import time
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
-from functools import partial
-from itertools import chain
 from typing import Any, Self
 
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
-from sklearn.utils import Tags, check_random_state
+from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from sknumembed._estimators.checks import check_parameters
-from sknumembed._limits import MAX_BATCH_VALUES, check_limit
+from sknumembed._estimators.scoring import make_scorer
 from sknumembed._targets.base import Target
-from sknumembed._training import recipe
-from sknumembed._training.batches import Rows
-from sknumembed._training.holdout import hold_out
-from sknumembed._training.model import Job, Model
+from sknumembed._training.device import on_cpu
+from sknumembed._training.examples import Examples, read_groups, read_weights
+from sknumembed._training.fit import Fit, Fitted
+from sknumembed._training.model import Model
+from sknumembed._training.net import EmbeddingNet
 from sknumembed._training.network import Network
-from sknumembed._training.optimizers import OptimizerSettings
-from sknumembed._training.parameters import TrainingParameters
-from sknumembed._training.rows import canonical_rows, read_weights, row_counts
-from sknumembed._training.run import Plan, train
+from sknumembed._training.parameters import AutoParams, TrainingParameters
+from sknumembed._training.recipe import TIME_RESERVE
 from sknumembed.encoding._containers import Table
 from sknumembed.encoding._documents import Corpus
-
-_ARCHITECTURE = "embed_dim", "hidden_size", "n_bins", "n_estimators"
 
 
 class EmbedEstimator(TransformerMixin, BaseEstimator, TrainingParameters):
@@ -37,13 +34,14 @@ class EmbedEstimator(TransformerMixin, BaseEstimator, TrainingParameters):
 
     model_: Model
     target_: Target
+    fitted_: Fitted
     _model_type: type[Model]
 
     def _read(self, X: Any, reset: bool) -> Table | Corpus:
         """Wrap `X`, after checking its columns against those of fit."""
         raise NotImplementedError
 
-    def _next_target(self, classes: Collection | None) -> Target:
+    def _next_target(self, classes: Collection | None, y: ArrayLike) -> Target:
         """Return a new target or a copy of the fitted one, under the present parameters."""
         raise NotImplementedError
 
@@ -54,7 +52,9 @@ class EmbedEstimator(TransformerMixin, BaseEstimator, TrainingParameters):
         sample_weight: ArrayLike | None = None,
         *,
         X_val: Any = None,
-        y_val: Any = None,
+        y_val: ArrayLike | None = None,
+        sample_weight_val: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
     ) -> Self:
         """Train the model. If this raises, the estimator is left as it was.
 
@@ -68,6 +68,11 @@ class EmbedEstimator(TransformerMixin, BaseEstimator, TrainingParameters):
             Weight 0 equals removing a row, and a whole weight equals repeating it.
         X_val, y_val : default=None
             Validation data, used in place of held-out rows.
+        sample_weight_val : array-like of shape (n_samples_val,), default=None
+            Weights of the validation rows.
+        groups : array-like of shape (n_samples,), default=None
+            Each row's person, shop or other group. Whole groups are held out, so the model is
+            chosen for groups that it has not seen. With `X_val` they have no effect on the split.
 
         Returns
         -------
@@ -75,8 +80,11 @@ class EmbedEstimator(TransformerMixin, BaseEstimator, TrainingParameters):
         """
         if (X_val is None) != (y_val is None):
             raise ValueError("X_val and y_val must be given together.")
+        if X_val is None and sample_weight_val is not None:
+            raise ValueError("sample_weight_val needs X_val and y_val.")
+        validation = None if X_val is None else (X_val, y_val, sample_weight_val)
         with self._draft(resume=bool(self.warm_start)) as draft:
-            draft._train(X, y, sample_weight, X_val=X_val, y_val=y_val)
+            draft._train(X, y, sample_weight, validation=validation, groups=groups)
         return self
 
     def transform(self, X: Any) -> np.ndarray:
@@ -100,6 +108,18 @@ class EmbedEstimator(TransformerMixin, BaseEstimator, TrainingParameters):
         return self.model_.network
 
     @property
+    def net_(self) -> EmbeddingNet:
+        return self.fitted_.net
+
+    @property
+    def best_epochs_(self) -> np.ndarray:
+        return self.fitted_.best_epochs
+
+    @property
+    def auto_params_(self) -> AutoParams:
+        return self.fitted_.auto
+
+    @property
     def n_iter_(self) -> int:
         return len(self.net_.history)
 
@@ -109,11 +129,11 @@ class EmbedEstimator(TransformerMixin, BaseEstimator, TrainingParameters):
 
     @property
     def validation_scores_(self) -> list[float] | None:
-        scores = [-epoch.get("valid_loss", np.nan) for epoch in self.net_.history]
+        scores = [epoch.get("valid_score", np.nan) for epoch in self.net_.history]
         return None if np.isnan(scores).all() else scores
 
     def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "net_")
+        return hasattr(self, "model_")
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -128,116 +148,49 @@ class EmbedEstimator(TransformerMixin, BaseEstimator, TrainingParameters):
         if not resume:
             for name in [name for name in vars(draft) if name[-1] == "_" and name[:2] != "__"]:
                 delattr(draft, name)
-        with torch.inference_mode(False), torch.enable_grad():
+        with torch.inference_mode(False), torch.enable_grad(), on_cpu():
             yield draft
         self.__dict__ = draft.__dict__
 
     def _train(
         self,
         X: Any,
-        y: Any,
-        sample_weight: Any,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None,
         *,
-        X_val: Any = None,
-        y_val: Any = None,
+        validation: tuple[Any, Any, ArrayLike | None] | None = None,
+        groups: ArrayLike | None = None,
         classes: Collection | None = None,
         is_streaming: bool = False,
     ) -> None:
-        earlier = getattr(self, "net_", None)
+        deadline = time.monotonic() + (self.max_time or math.inf) * (1 - TIME_RESERVE)
+        earlier = getattr(self, "fitted_", None)
         data = self._read(X, reset=earlier is None)
-        self.model_ = model = copy.copy(self.model_) if earlier else self._model_type()
-        self.target_ = target = self._next_target(classes)
-        y = target.read(y, data.n_rows, "y")
-        weights = read_weights(sample_weight, data.n_rows)
-        if not weights.all():
-            kept = np.flatnonzero(weights)
-            data, y, weights = data.take(kept), y[kept], weights[kept]
-        y = target.number(y, "y")
-        encoded = model.learn(self, data, row_counts(weights))
-        keys = chain(model.sort_keys(encoded), y.reshape(len(y), -1).T)
-        order, weights = canonical_rows(keys, weights, partial(model.match_chance, encoded))
-        target.learn(y[order], weights)
-        targets, weights = target.encode(y[order], weights)
-        weights = self._relative_weights(weights, is_streaming)
-        demand = recipe.Demand(len(order), target.is_discrete, is_streaming, X_val is not None)
-        auto = recipe.resolve(self, model.automatic(self, encoded, order, demand), demand)
-        # A network that is trained further keeps its shape.
-        fitted = getattr(self, "auto_params_", {})
-        self.auto_params_ = auto = auto | {n: fitted[n] for n in _ARCHITECTURE if n in fitted}
+        self.model_ = copy.copy(self.model_) if earlier else self._model_type()
+        self.target_ = self._next_target(classes, y)
+        examples = self._examples(data, y, sample_weight, "")
+        examples.groups = read_groups(groups, data.n_rows)
+        valid = None
+        if validation:
+            X_val, y_val, sample_weight = validation
+            valid = self._examples(self._read(X_val, reset=False), y_val, sample_weight, "_val")
+        scorer = make_scorer(self.scoring, self._answering, is_weighted=sample_weight is not None)
+        fit = Fit(self, self.model_, self.target_, earlier, is_streaming, deadline, scorer)
+        self.fitted_ = fit.run(examples, valid)
 
-        # Later calls hold out the same rows of the same data, but draw other numbers to train.
-        seed = check_random_state(self.random_state).randint(2**31)
-        train_rows, held_rows = self._split(targets, X_val is not None, seed)
-        rng = np.random.default_rng([seed, 1 + len(earlier.history) if earlier else 1])
-        generator = torch.Generator().manual_seed(int(rng.integers(2**62)))
-        job = Job(
-            encoded, order, target, targets, weights, train_rows, auto, generator, is_streaming
+    def _examples(
+        self, data: Table | Corpus, y: ArrayLike, weights: ArrayLike | None, suffix: str
+    ) -> Examples:
+        y = self.target_.read(y, data.n_rows, f"y{suffix}")
+        return Examples(data, y, read_weights(weights, data.n_rows, f"sample_weight{suffix}"))
+
+    def _answering(self, known: object, outputs: np.ndarray) -> Self:
+        """Return a copy that takes `outputs` as the network's for the very object `known`."""
+        stand_in = copy.copy(self)
+        stand_in.__dict__["_predict"] = lambda X, finish: (
+            finish(outputs) if X is known else self._predict(X, finish)
         )
-        rows = model.build(self, job)
-        validation = None if held_rows is None else rows.with_rows(held_rows)
-        if X_val is not None:
-            validation = self._validation_rows(X_val, y_val, job)
-        plan = self._plan(rows, is_streaming)
-        self.net_, self.best_epochs_ = train(self.module_, rows, validation, plan, rng, earlier)
-        if held_rows is not None:
-            model.use_held_out_rows(rows, plan, rng)
-
-    def _relative_weights(self, weights: np.ndarray, is_streaming: bool) -> np.ndarray:
-        """Divide by the mean weight; in a stream, by that of all its chunks so far."""
-        mean, n_rows = getattr(self, "weight_scale_", (0.0, 0)) if is_streaming else (0.0, 0)
-        total = n_rows + len(weights)
-        self.weight_scale_ = mean * (n_rows / total) + float((weights / total).sum()), total
-        return np.asarray(weights / self.weight_scale_[0], dtype=np.float32)
-
-    def _split(
-        self, targets: np.ndarray, has_validation: bool, seed: int
-    ) -> tuple[np.ndarray, np.ndarray | None]:
-        """Return each member's training rows, and its held-out rows if there are any."""
-        n_members = self.auto_params_.get("n_estimators", 1)
-        if has_validation or not self.auto_params_["early_stopping"]:
-            return np.broadcast_to(np.arange(len(targets)), (n_members, len(targets))), None
-        rng = np.random.default_rng(seed)
-        kept, held = hold_out(
-            self.target_.strata(targets), self.validation_fraction, n_members, rng
-        )
-        if not held.size:
-            raise ValueError("There are too few rows to hold any out. Set early_stopping=False.")
-        return kept, held
-
-    def _plan(self, rows: Rows, is_streaming: bool) -> Plan:
-        auto = self.auto_params_
-        batch_size = min(auto["batch_size"], len(rows))
-        check_limit(
-            "The number of activations in a batch",
-            batch_size * rows.source.values_per_row,
-            MAX_BATCH_VALUES,
-            f"Lower batch_size (now {batch_size}), {self.model_.size_parameters}.",
-        )
-        plan = Plan(
-            target=self.target_,
-            losses=[self.target_.loss],
-            optimizer=OptimizerSettings(
-                self.optimizer, auto["learning_rate"], auto["weight_decay"]
-            ),
-            lr_schedule=self.lr_schedule,
-            batch_size=batch_size,
-            max_epochs=auto["max_epochs"],
-            patience=auto["n_iter_no_change"] if auto["early_stopping"] else None,
-            is_streaming=is_streaming,
-            callbacks=self.callbacks or [],
-            device=self.device,
-            verbose=bool(self.verbose),
-        )
-        self.model_.adjust(plan, rows)
-        return plan
-
-    def _validation_rows(self, X_val: Any, y_val: Any, job: Job) -> Rows:
-        data = self._read(X_val, reset=False)
-        y = job.target.number(job.target.read(y_val, data.n_rows, "y_val"), "y_val")
-        targets, weights = job.target.encode(y, np.ones(len(y)))
-        weights = weights / (weights.mean() or 1)
-        rows = np.broadcast_to(np.arange(data.n_rows), (len(job.train_rows), data.n_rows))
-        return Rows(self.model_.source(data), targets, weights.astype(np.float32), rows)
+        return stand_in
 
     def _predict(self, X: Any, finish: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
         """Apply `finish` to the network's raw outputs."""
@@ -247,23 +200,8 @@ class EmbedEstimator(TransformerMixin, BaseEstimator, TrainingParameters):
         return self.target_.inverse_link(torch.from_numpy(outputs)).numpy()
 
     def _evaluate(self, X: Any, compute: Callable[[Any], np.ndarray]) -> np.ndarray:
-        """Apply `compute` chunk by chunk, so that working memory does not grow with the rows."""
         check_is_fitted(self)
-        data = self._read(X, reset=False)
-        result, start = np.empty(0), 0
-        with torch.inference_mode():
-            for chunk in self.model_.chunks(data):
-                part = compute(chunk)
-                if not np.isfinite(part).all():
-                    raise ValueError(
-                        "The model's output is not finite: X is far outside the training range "
-                        "with scaling off, or training diverged."
-                    )
-                if not start:
-                    result = np.empty((data.n_rows, *part.shape[1:]), dtype=part.dtype)
-                result[start : start + len(part)] = part
-                start += len(part)
-        return result
+        return self.model_.evaluate(self._read(X, reset=False), compute)
 
     def _input_names(self, input_features: Any) -> list[str]:
         """Check `input_features` against fit, by scikit-learn's rules, and return the names."""

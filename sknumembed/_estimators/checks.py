@@ -9,6 +9,7 @@ from typing import Any, Literal, get_args, get_origin
 import numpy as np
 import torch
 from sklearn.base import BaseEstimator
+from sklearn.metrics import get_scorer_names
 from skorch.callbacks import Callback
 
 from sknumembed._limits import MAX_BINS, MAX_LAYERS, MAX_LENGTH, MAX_MEMBERS
@@ -101,6 +102,7 @@ _RULES: dict[str, list[Rule]] = {
     "max_epochs": [_COUNT, _AUTO],
     "max_features": [_COUNT, _NONE],
     "max_length": [_up_to(MAX_LENGTH)],
+    "max_time": [_POSITIVE, _NONE],
     "min_df": [_COUNT, _AUTO],
     "n_bins": [_up_to(MAX_BINS), _AUTO],
     "n_estimators": [_up_to(MAX_MEMBERS), _AUTO],
@@ -125,6 +127,11 @@ _RULES: dict[str, list[Rule]] = {
         _NONE,
     ],
     "scaling": [_option("robust", None)],
+    "scoring": [
+        _option("loss", None),
+        ("the name of a scorer", lambda v: isinstance(v, str) and v in get_scorer_names()),
+        ("a callable", callable),
+    ],
     "token_dropout": [_RATE],
     "validation_fraction": [("a number between 0 and 1", lambda v: _is_number(v) and 0 < v < 1)],
     "verbose": [_BOOL, ("an integer that is not negative", lambda value: _is_int(value, 0))],

@@ -4,14 +4,21 @@ TRAINING_DOC = """lr_schedule : {"cosine", "constant"}, default="cosine"
         "cosine" warms up for 5% of the steps and then decays to zero at `max_epochs`.
     early_stopping : bool or "auto", default="auto"
         Score validation rows after each epoch and restore the best weights. They are `X_val` if
-        given, and otherwise held out; "auto" holds rows out if there are at least 50.
+        given, and otherwise held out; "auto" holds rows out if there are at least 10 distinct ones.
     validation_fraction : float, default=0.1
         Share of the rows that each network holds out.
     n_iter_no_change : int or "auto", default="auto"
         Stop after this many epochs without a better validation score. "auto" is half of
         `max_epochs`, and at least 5.
+    scoring : str, callable or None, default="loss"
+        What chooses the best epoch: the validation loss, a scikit-learn scorer or its name, or
+        with None the estimator's `score`.
+    max_time : float or None, default=None
+        Seconds after which `fit` returns, with the best model so far. The learning rate then
+        decays with the clock. Reading `X` and one step are never cut short.
     warm_start : bool, default=False
-        Make `fit` go on from the fitted weights, keeping the fitted architecture.
+        Make `fit` go on from the fitted weights, keeping the fitted architecture and
+        holding out the same rows.
     callbacks : list of skorch callbacks, default=None
         Run by the skorch net after its own.
     device : str or torch.device, default="cpu"
@@ -34,7 +41,7 @@ ATTRIBUTES_DOC = """n_features_in_ : int
     loss_curve_ : list of float
         Training loss of each epoch.
     validation_scores_ : list of float or None
-        Negative validation loss of each epoch, so higher is better; None without validation.
+        Each epoch's `scoring`, or its negative validation loss; None without validation.
     best_epochs_ : ndarray of int
         The epoch, counted from 1, whose weights each network kept.
     auto_params_ : dict

@@ -117,7 +117,7 @@ class TableEstimator(TableParameters, EmbedEstimator):
         table = Table.read(X)
         native = table.data.to_native() if table.is_frame else table.data
         check_columns(self, native, reset)
-        if not reset:
+        if hasattr(self, "fitted_"):
             self.encoder_.check_order(table)
         return table
 

@@ -69,7 +69,7 @@ class EmbedClassifier(ClassifierMixin, EmbedEstimator):
         """Return the logarithms of `predict_proba`. They are finite even where that gives 0."""
         return self._predict(X, lambda outputs: self.target_.log_proba(outputs))
 
-    def _next_target(self, classes: Collection | None) -> Classes:
+    def _next_target(self, classes: Collection | None, y: ArrayLike) -> Classes:
         target = replace(getattr(self, "target_", Classes()), class_weight=self.class_weight)
         if classes is not None:
             target.declare(classes)
@@ -104,5 +104,5 @@ class EmbedRegressor(RegressorMixin, EmbedEstimator):
         tags.target_tags.multi_output = True
         return tags
 
-    def _next_target(self, classes: Collection | None) -> Numbers:
+    def _next_target(self, classes: Collection | None, y: ArrayLike) -> Numbers:
         return copy.copy(getattr(self, "target_", Numbers()))

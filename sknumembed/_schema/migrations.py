@@ -5,8 +5,20 @@ from typing import Any
 
 State = dict[str, Any]
 
+
+def _to_version_2(state: State) -> State:
+    """The encoder is migrated by its own `from_dict`, which also serves ONNX metadata."""
+    network = state["network"]
+    if "columns" in network:
+        network |= {"n_features": len(state["encoder"]["columns"]), "n_recalled": 0}
+    for epoch in state["history"]:
+        if "valid_loss" in epoch:
+            epoch["valid_score"] = -epoch["valid_loss"]
+    return state
+
+
 # Step i turns version i + 1 into version i + 2. A step sees stored names only, never our classes.
-_STEPS: list[Callable[[State], State]] = []
+_STEPS: list[Callable[[State], State]] = [_to_version_2]
 FORMAT_VERSION = 1 + len(_STEPS)
 
 

@@ -10,12 +10,15 @@ def same(names: str) -> dict[str, str]:
     return {name: name for name in names.split()}
 
 
-FITTED = same("auto_params_ best_epochs_ feature_names_in_ n_features_in_ weight_scale_")
-FITTED["_sklearn_output_config"] = "_sklearn_output_config"
+ESTIMATOR = same("feature_names_in_ n_features_in_ _sklearn_output_config")
+FITTED = {"auto_params_": "auto", "best_epochs_": "best_epochs", "weight_scale_": "weight_scale"}
+HOLDOUT = same("seed is_grouped bounds")
 CLASSES = {"classes_": "classes", "class_weight_": "weights"}
 NUMBERS = same("center spread is_vector")
 SCALER = same("scaled center spread gain offset low high")
-TABLE = same("backbone hidden_layer_sizes activation dropout n_members n_outputs")
+TABLE = same(
+    "backbone hidden_layer_sizes activation dropout n_members n_outputs n_features n_recalled"
+)
 COLUMNS = same(
     "embedding embed_dim frequency_scale direct bounded embedded bin_edges flagged categorical "
     "unknown_codes n_codes"
@@ -33,7 +36,7 @@ WEIGHTS = same(
     "blocks.*.merge.weight blocks.*.merge.bias blocks.*.widen.weight blocks.*.widen.bias "
     "blocks.*.narrow.weight blocks.*.narrow.bias embedding.weight layers.*.*.weight_ih_l0 "
     "layers.*.*.weight_hh_l0 layers.*.*.bias_ih_l0 layers.*.*.bias_hh_l0 class_counts "
-    "ngram_table.weight ngram_bias"
+    "ngram_table.weight ngram_bias recall.projections recall.keys recall.answers"
 )
 
 

@@ -11,14 +11,13 @@ import safetensors.numpy
 
 from sknumembed._estimators.base import EmbedEstimator
 from sknumembed._files import write_atomically
-from sknumembed._limits import check_limit
 from sknumembed._schema.migrations import FORMAT_VERSION, upgrade
 from sknumembed._storage.state import from_state, to_state
+from sknumembed._training.device import on_cpu
 from sknumembed._version import __version__
 
 _FORMAT = "sknumembed"
 _OPENING = b'{"__metadata__":'
-_MAX_HEADER = 99_000_000  # safetensors refuses a header of 100 MB
 _BLANK_CHECKSUM = b"0" * 64
 _CHECKSUM_KEY = b'"sha256":"'
 
@@ -66,10 +65,10 @@ def save_model(estimator: EmbedEstimator, path: str | os.PathLike[str]) -> None:
         "format_version": str(FORMAT_VERSION),
         "written_by": __version__,
         "sha256": _BLANK_CHECKSUM.decode(),
-        "estimator": json.dumps(state, default=set_aside, separators=(",", ":")),
     }
-    size = len(json.dumps(metadata))
-    check_limit("The size of the metadata", size, _MAX_HEADER, "Lower max_features, or use joblib.")
+    # As a tensor, since safetensors refuses a header of 100 MB.
+    text = json.dumps(state, default=set_aside, separators=(",", ":"))
+    arrays["estimator"] = np.frombuffer(text.encode(), np.uint8)
     content = bytearray(safetensors.numpy.save(arrays | weights, metadata))
     content[_checksum_place(content)] = _checksum(content)
     write_atomically(path, content)
@@ -103,13 +102,14 @@ def load_model(path: str | os.PathLike[str]) -> Any:
     metadata, arrays = _read_checked(Path(path))
     try:
         state = json.loads(
-            metadata["estimator"],
+            metadata.get("estimator") or arrays["estimator"].tobytes(),
             object_hook=lambda item: arrays[item["$array"]] if "$array" in item else item,
         )
         prefix = "module."
         state["weights"] = {n.removeprefix(prefix): a for n, a in arrays.items() if prefix in n}
-        return from_state(upgrade(state, int(metadata["format_version"])))
-    except (LookupError, TypeError, ValueError, RuntimeError) as error:
+        with on_cpu():
+            return from_state(upgrade(state, int(metadata["format_version"])))
+    except (AttributeError, LookupError, TypeError, ValueError, RuntimeError) as error:
         raise ValueError(f"{path} is altered or corrupt: its parts disagree ({error}).") from error
 
 

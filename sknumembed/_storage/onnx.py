@@ -20,9 +20,10 @@ from sknumembed._storage.state import check_own_estimator
 from sknumembed._tables.model import TableModel
 from sknumembed._targets.base import Target
 from sknumembed._text.network import SequenceNetwork
+from sknumembed._training.device import on_cpu
 from sknumembed.encoding._scaling import MAX_DISTANCE
 
-_OPSET = 18
+_OPSET, _IR_VERSION = 18, 8  # the opset's own IR version, so that older runtimes load the file
 
 
 def export_onnx(estimator: EmbedEstimator, path: str | os.PathLike[str]) -> None:
@@ -56,7 +57,11 @@ def export_onnx(estimator: EmbedEstimator, path: str | os.PathLike[str]) -> None
     check_own_estimator(estimator)
     if not (find_spec("onnx") and find_spec("onnxscript")):
         raise ImportError("export_onnx needs the onnx extra: pip install onnx onnxscript")
-    model: Any = estimator
+    with on_cpu():
+        _export(estimator, path)
+
+
+def _export(model: Any, path: str | os.PathLike[str]) -> None:
     metadata = {"encoder": json.dumps(model.encoder_.to_dict(), default=np.ndarray.tolist)}
     is_classifier = hasattr(model, "classes_")
     if is_classifier:
@@ -89,9 +94,13 @@ def export_onnx(estimator: EmbedEstimator, path: str | os.PathLike[str]) -> None
         )
     assert program is not None
     program.model.metadata_props.update(metadata)
-    for node in program.model.graph:
-        node.metadata_props.clear()  # stack traces, with this machine's paths
-    write_atomically(path, program.model_proto.SerializeToString())
+    proto = program.model_proto
+    proto.ir_version = _IR_VERSION
+    # Newer than that version, and full of stack traces with this machine's paths.
+    body = proto.graph
+    for part in body, *body.node, *body.input, *body.output, *body.value_info, *body.initializer:
+        part.ClearField("metadata_props")
+    write_atomically(path, proto.SerializeToString())
 
 
 class _TableGraph(nn.Module):

@@ -20,6 +20,8 @@ from sknumembed._targets.classes import Classes
 from sknumembed._targets.numbers import Numbers
 from sknumembed._text.model import SequenceModel
 from sknumembed._text.network import SequenceNetwork, SequenceSpec
+from sknumembed._training.fit import Fitted
+from sknumembed._training.holdout import Holdout
 from sknumembed._training.optimizers import OptimizerSettings
 from sknumembed._training.run import Plan, make_net
 from sknumembed.encoding import SequenceEncoder, TableEncoder
@@ -56,8 +58,11 @@ def to_state(estimator: EmbedEstimator) -> State:
                 f"{name}={value!r:.80} cannot be stored as data. Prediction does not need it: "
                 f"call set_params({name}={default!r}) and save again, or use pickle or joblib."
             ) from None
-    values = write(estimator, {s: a for s, a in names.FITTED.items() if a in vars(estimator)})
+    values = write(estimator, {s: a for s, a in names.ESTIMATOR.items() if a in vars(estimator)})
+    values |= write(estimator.fitted_, names.FITTED)
     records = {}
+    if holdout := estimator.fitted_.holdout:
+        records["holdout"] = write(holdout, names.HOLDOUT)
     if isinstance(target, Classes):
         values |= write(target, names.CLASSES)
     else:
@@ -90,7 +95,9 @@ def from_state(state: State) -> EmbedEstimator:
     """Read a state in the present format; `migrations.upgrade` brings older ones to it."""
     estimator = _ESTIMATORS[state["class"]](**{n: _unpack(v) for n, v in state["params"].items()})
     values = {name: _unpack(value) for name, value in state["values"].items()}
-    estimator.__dict__.update(read(values, {s: a for s, a in names.FITTED.items() if s in values}))
+    estimator.__dict__.update(
+        read(values, {s: a for s, a in names.ESTIMATOR.items() if s in values})
+    )
     records, spec = state["records"], state["network"]
     target: Any
     if "classes_" in values:
@@ -112,11 +119,16 @@ def from_state(state: State) -> EmbedEstimator:
         model.network = SequenceNetwork(spec, target, torch.Generator())
     weights = {names.rename(n, names.WEIGHTS): torch.tensor(a) for n, a in state["weights"].items()}
     model.network.load_state_dict(weights)
-    auto = estimator.auto_params_
+    fitted = read(values, names.FITTED)
+    auto = fitted["auto"]
     optimizer = OptimizerSettings("adamw", auto["learning_rate"], auto["weight_decay"])
     history = [{"batches": [], **epoch} for epoch in state["history"]]
-    net = make_net(model.network.eval(), Plan(target, [target.loss], optimizer), history)
-    estimator.__dict__.update(model_=model, target_=target, net_=net)
+    plan = Plan(target, [target.loss], optimizer, model.predict_raw)
+    net = make_net(model.network.eval(), plan, history)
+    net.n_steps_ = sum(epoch["train_batch_count"] for epoch in history)
+    holdout = Holdout(**read(records["holdout"], names.HOLDOUT)) if "holdout" in records else None
+    estimator.model_, estimator.target_ = model, target
+    estimator.fitted_ = Fitted(net, holdout=holdout, **fitted)
     return estimator
 
 

@@ -1,9 +1,9 @@
 """Turn the columns of a table into a network, and run it."""
 
 import copy
-import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -14,18 +14,23 @@ from sknumembed import _limits
 from sknumembed._tables import recipe
 from sknumembed._tables.batches import TableSource, prediction_blocks
 from sknumembed._tables.columns import ColumnSpec
+from sknumembed._tables.levels import drop_lone_levels
 from sknumembed._tables.network import TableNetwork, TableSpec, build_table_network
 from sknumembed._tables.parameters import TableParameters
+from sknumembed._tables.recall import Recall
 from sknumembed._tables.step_scales import set_step_scales
 from sknumembed._training.batches import Rows
 from sknumembed._training.model import Job, Model
 from sknumembed._training.parameters import AutoParams
 from sknumembed._training.recipe import Demand
-from sknumembed._training.rows import chance_of_equal_values
+from sknumembed._training.rows import Sample
 from sknumembed._training.run import Plan
 from sknumembed.encoding import TableEncoder
 from sknumembed.encoding._categories import Categories
+from sknumembed.encoding._cells import loose_key
 from sknumembed.encoding._containers import Table
+from sknumembed.encoding._drift import warn_of_other_scale
+from sknumembed.encoding._hashing import hash_rows, hash_texts
 from sknumembed.encoding._scaling import Matrix, Scaler, bin_edges, dense_columns, sample_values
 
 
@@ -41,19 +46,41 @@ class TableModel(Model[TableParameters, Table, Matrix]):
     def is_categorical(self) -> np.ndarray:
         return np.array([isinstance(column, Categories) for column in self.encoder.columns])
 
-    def learn(self, params: TableParameters, data: Table, counts: np.ndarray) -> Matrix:
+    def wrap(self, X: Any) -> Table:
+        table = Table.read(X)
+        self.encoder.check_columns(table)
+        return table
+
+    def learn(self, params: TableParameters, data: Table, weights: np.ndarray) -> Matrix:
         if hasattr(self, "encoder"):
             self.encoder = copy.deepcopy(self.encoder)
-            self.encoder.extend(data, counts)
+            self.encoder.extend(data, weights)
         else:
-            self.encoder = TableEncoder.from_table(data, counts, params.categorical_features)
+            self.encoder = TableEncoder.from_table(data, weights, params.categorical_features)
         return self.encoder.encode(data)
 
-    def sort_keys(self, encoded: Matrix) -> Iterable[np.ndarray]:
-        return dense_columns(encoded)
+    def sort_keys(self, encoded: Matrix) -> list[np.ndarray]:
+        return [self._fingerprints(encoded), hash_rows(encoded)]
 
-    def match_chance(self, encoded: Matrix, rows: np.ndarray) -> float:
-        return math.prod(chance_of_equal_values(column[rows]) for column in dense_columns(encoded))
+    def _fingerprints(self, matrix: Matrix) -> np.ndarray:
+        """Hash the rows so that no code, letter case or last digit matters."""
+        if self.encoder.n_codes:
+            by_code = np.zeros(self.encoder.n_codes)
+            for column in self.encoder.columns:
+                if isinstance(column, Categories):
+                    by_code[column.codes] = hash_texts(map(loose_key, column.levels))
+            matrix = matrix.copy()
+            matrix[:, self.is_categorical] = by_code[matrix[:, self.is_categorical].astype(int)]
+        return hash_rows(matrix, digits=36)
+
+    def settle(
+        self, params: TableParameters, encoded: Matrix, sample: Sample, auto: AutoParams
+    ) -> np.ndarray:
+        fingerprints = self._fingerprints(encoded)[sample.order]
+        if self.encoder.n_codes:
+            n_known = self.network.spec.columns.n_codes if hasattr(self, "network") else 0
+            drop_lone_levels(self.encoder, encoded, sample, n_known)
+        return fingerprints
 
     def automatic(
         self, params: TableParameters, encoded: Matrix, order: np.ndarray, demand: Demand
@@ -76,15 +103,35 @@ class TableModel(Model[TableParameters, Table, Matrix]):
                 float(params.dropout),
                 len(job.train_rows),
                 job.target.n_outputs,
+                len(self.encoder.columns),
             )
-        self.network = build_table_network(spec, job.generator)
-        source = TableSource(job.encoded, job.order, self.scaler, self.network)
+        recurring = _recurring_inputs(job)
+        self.network = build_table_network(replace(spec, n_recalled=len(recurring)), job.generator)
+        source = TableSource(job.encoded, job.sample.order, self.scaler, self.network)
         rows = Rows(source, job.targets, job.weights, job.train_rows)
         if earlier:
             self.network.adopt(earlier)
         else:
             set_step_scales(self.network.columns, rows, job.target)
+        if self.network.recall is not None:
+            self._fill_recall(self.network.recall, job, recurring)
         return rows
+
+    def _fill_recall(self, recall: Recall, job: Job[Matrix], recurring: np.ndarray) -> None:
+        sample, inputs = job.sample, torch.from_numpy(job.sample.inputs)
+        vectors = job.target.as_vectors(torch.from_numpy(job.targets)).double()
+        weighted = vectors * torch.from_numpy(job.weights)[:, None]
+        sums = vectors.new_zeros(inputs[-1] + 1, vectors.shape[1]).index_add_(0, inputs, weighted)
+        totals, counts = (
+            torch.from_numpy(np.bincount(sample.inputs, shares))[:, None]
+            for shares in (job.weights, sample.counts)
+        )
+        prior = recipe.RECALL_PRIOR * job.target.is_discrete
+        sums = sums / totals.clamp(min=1e-30) * counts + prior * (vectors.mean(0) + 1e-9)
+        rows = sample.order[np.searchsorted(sample.inputs, recurring)]
+        blocks = prediction_blocks(job.encoded[rows], self.scaler, self.network)
+        keys = torch.cat([recall.project(features)[:n_rows] for n_rows, features in blocks])
+        recall.store(keys, job.target.baseline(sums, counts + prior)[recurring])
 
     def _survey_columns(
         self, params: TableParameters, job: Job[Matrix], earlier: TableNetwork | None
@@ -101,7 +148,7 @@ class TableModel(Model[TableParameters, Table, Matrix]):
         for index, column in enumerate(dense_columns(job.encoded)):
             if is_categorical[index]:
                 continue
-            values = sample_values(column, job.order)
+            values = sample_values(column, job.sample.order)
             self.scaler.learn(index, values, recipe.SOFT_RANGE)
             if index not in was_flagged and np.isnan(column).any():
                 flagged.append(index)
@@ -145,8 +192,16 @@ class TableModel(Model[TableParameters, Table, Matrix]):
         if settings.name in ("muon", "adamw") and self.network.spec.backbone == "mlp":
             settings.decay_factors[weights[0]] = recipe.first_layer_decay(len(self.encoder.columns))
 
-    def source(self, data: Table) -> TableSource:
+    def source(self, data: Table, job: Job[Matrix]) -> TableSource:
+        self.encoder.check_order(data)
         matrix = self.encoder.encode(data)
+        train = job.encoded[job.sample.order[:: 1 + len(job.targets) // 2000]]
+        columns = zip(
+            self.encoder.columns, dense_columns(train), dense_columns(matrix), strict=True
+        )
+        warn_of_other_scale(
+            "X_val", ((f"column {c.name!r}", *pair) for c, *pair in columns if c.kind == "numeric")
+        )
         return TableSource(matrix, np.arange(data.n_rows), self.scaler, self.network)
 
     def chunks(self, data: Table) -> Iterator[Table]:
@@ -174,3 +229,12 @@ class TableModel(Model[TableParameters, Table, Matrix]):
     def _apply(self, function: Callable[[Tensor], Tensor], matrix: Matrix) -> np.ndarray:
         blocks = prediction_blocks(matrix, self.scaler, self.network)
         return np.concatenate([function(features)[:n_rows].numpy() for n_rows, features in blocks])
+
+
+def _recurring_inputs(job: Job[Matrix]) -> np.ndarray:
+    """List the inputs to recall, the commonest if there are too many."""
+    if not job.sample.is_lookup:
+        return np.empty(0, np.int64)
+    counts = np.bincount(job.sample.inputs, job.sample.counts)
+    commonest = np.argsort(-counts, kind="stable")[: np.count_nonzero(counts > 1.5)]
+    return commonest[: _limits.RECALLED_VALUES // (job.target.n_outputs + 3)]

@@ -11,6 +11,7 @@ from torch.nn import functional
 
 from sknumembed._tables.columns import ColumnEmbedder, ColumnSpec, Embedded
 from sknumembed._tables.parameters import Activation, Backbone
+from sknumembed._tables.recall import Recall
 from sknumembed._training.network import DTYPE, Network, check_size
 from sknumembed.layers import PeriodicEmbedding
 from sknumembed.layers._common import uniform_parameter
@@ -34,6 +35,8 @@ class TableSpec:
     dropout: float
     n_members: int
     n_outputs: int
+    n_features: int
+    n_recalled: int = 0
 
     @property
     def values_per_row(self) -> int:
@@ -73,13 +76,17 @@ class TableNetwork(Network):
         super().__init__(spec.n_members, [1.0], generator)
         self.spec = spec
         self.columns = ColumnEmbedder(spec.columns, spec.n_members, generator)
+        self.recall = None
+        if spec.n_recalled:
+            self.recall = Recall(spec.n_features, spec.n_recalled, spec.n_outputs)
 
     def backbone(self, embedded: Embedded) -> Tensor:
         """Return (members, outputs, rows)."""
         raise NotImplementedError
 
     def forward(self, features: Tensor) -> Tensor:
-        return (self.backbone(self.embed(features)).double() * self.mix.unsqueeze(2)).mean(0).T
+        outputs = (self.backbone(self.embed(features)).double() * self.mix.unsqueeze(2)).mean(0).T
+        return outputs if self.recall is None else self.recall(features, outputs)
 
     def embed(self, features: Tensor) -> Embedded:
         embedded: Embedded = self.columns(self.columns.prepare(features).unsqueeze(0))
@@ -91,12 +98,19 @@ class TableNetwork(Network):
         return outputs.transpose(1, 2).reshape(-1, 1, self.spec.n_outputs)
 
     def member_views(self) -> Iterator[tuple[Tensor, int]]:
+        yield self.mix, 0
         categories = self.columns.categories
         for parameter in self.parameters():
             if categories is not None and parameter is categories.weight:
                 yield parameter.data.unflatten(0, (-1, self.n_members)), 1
             else:
                 yield parameter.data.view(self.n_members, -1), 0
+
+    def adopt(self, smaller: Network) -> None:
+        """Take over the weights. What is recalled comes from the latest data alone."""
+        recall, self.recall = self.recall, None
+        super().adopt(smaller)
+        self.recall = recall
 
     def biases(self) -> list[Tensor]:
         return [m.bias for m in self.modules() if isinstance(m, MemberLinear | PeriodicEmbedding)]

@@ -8,6 +8,8 @@ from sknumembed._training.recipe import Demand
 
 SOFT_RANGE = 0.7  # interquartile ranges from the median, past which tails are compressed
 UNKNOWN_RATE = 0.02  # of training cells are shown as unknown, which is how that slot is trained
+MANY_LEVELS = 30  # with more, a level seen once says nothing and joins the unknown slot
+RECALL_PRIOR = 0.1  # rows of average target that temper a recalled class
 DENSE_CODES = 4096  # with more, updating only the rows in use is the quicker way
 # A piecewise-linear step is stiff, which keeps the curve smooth. It starts to gain freedom at this
 # chi-squared of the target's jump there, and has all of JUMP_SCALE at twice this.

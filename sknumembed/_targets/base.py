@@ -33,7 +33,7 @@ class Target(ABC):
 
     @abstractmethod
     def strata(self, targets: np.ndarray) -> np.ndarray:
-        """Number the kinds of row that validation should have in proportion."""
+        """Number the kinds of row that validation should have in proportion, the same in any fit."""
 
     @abstractmethod
     def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
@@ -43,6 +43,20 @@ class Target(ABC):
     def inverse_link(self, outputs: Tensor) -> Tensor:
         """Turn raw outputs into probabilities, or into the units of `y`."""
 
+    @abstractmethod
+    def baseline(self, sums: Tensor, counts: Tensor) -> Tensor:
+        """Return the best constant outputs for `counts` rows whose `as_vectors` add up to `sums`."""
+
+    def begin(self, y: np.ndarray, weights: np.ndarray) -> None:
+        """Look at `y` as it was read, rows of weight 0 included."""
+
+    def compare(self, y: np.ndarray, y_val: np.ndarray) -> None:
+        """Warn if the validation targets are unlike the training ones."""
+
+    def weight_classes(self, y: np.ndarray) -> np.ndarray:
+        """Number the sets of rows whose common weight would be a class weight."""
+        return np.zeros(len(y), np.int64)
+
     def number(self, y: np.ndarray, name: str) -> np.ndarray:
         """Spell `y` in numbers, by which rows can be ordered."""
         return y
@@ -50,6 +64,14 @@ class Target(ABC):
     def as_vectors(self, targets: Tensor) -> Tensor:
         """Return (rows, width) numbers whose differences tell how unlike two targets are."""
         return targets
+
+    def for_callbacks(self, outputs: Tensor) -> Tensor:
+        """Return predictions that compare with the encoded targets, which callbacks see."""
+        return self.inverse_link(outputs)
+
+    def decide(self, predictions: np.ndarray) -> np.ndarray:
+        """Turn those predictions into encoded targets."""
+        return predictions
 
     def calibrate(
         self, paths: Tensor, targets: Tensor, weights: Tensor, default: Tensor, start: Tensor

@@ -47,9 +47,16 @@ class Classes(Target):
     def read(self, y: ArrayLike, n_rows: int, name: str) -> np.ndarray:
         return read_labels(y, n_rows, name)
 
-    def number(self, y: np.ndarray, name: str) -> np.ndarray:
+    def begin(self, y: np.ndarray, weights: np.ndarray) -> None:
         if not len(self.classes):
-            self.classes = find_classes(y)
+            # Weight 0 removes a row, unless that leaves one class, as a bootstrap may.
+            weighted = y[weights > 0]
+            self.classes = find_classes(y if (weighted == weighted[0]).all() else weighted)
+
+    def weight_classes(self, y: np.ndarray) -> np.ndarray:
+        return y
+
+    def number(self, y: np.ndarray, name: str) -> np.ndarray:
         return encode_labels(y, self.classes, name)
 
     def learn(self, y: np.ndarray, weights: np.ndarray) -> None:
@@ -74,13 +81,15 @@ class Classes(Target):
     def as_vectors(self, targets: Tensor) -> Tensor:
         return functional.one_hot(targets, len(self.classes)).float()
 
-    def baseline(self, counts: Tensor) -> Tensor:
-        """Return the outputs that suit rows of which only the classes' `counts` are known."""
-        logits = torch.log(counts)
-        return logits if self.n_outputs > 1 else logits[1:] - logits[:1]
+    def baseline(self, sums: Tensor, counts: Tensor) -> Tensor:
+        logits = torch.log(sums)
+        return logits if self.n_outputs > 1 else logits[..., 1:] - logits[..., :1]
 
     def inverse_link(self, outputs: Tensor) -> Tensor:
         return class_logits(outputs).softmax(-1)
+
+    def decide(self, predictions: np.ndarray) -> np.ndarray:
+        return np.asarray(predictions.argmax(1))
 
     def log_proba(self, outputs: np.ndarray) -> np.ndarray:
         return log_expit(outputs * [-1, 1]) if self.n_outputs == 1 else log_softmax(outputs, 1)

@@ -10,8 +10,7 @@ from torch import Tensor
 from sknumembed._targets.base import Target
 from sknumembed._targets.losses import squared_error
 from sknumembed._targets.reading import read_targets
-
-_ROWS_PER_STRATUM = 100
+from sknumembed.encoding._drift import warn_of_other_scale
 
 
 @dataclass
@@ -29,12 +28,14 @@ class Numbers(Target):
         return len(self.center)
 
     def read(self, y: ArrayLike, n_rows: int, name: str) -> np.ndarray:
-        targets = read_targets(y, n_rows, name)
-        if self.n_outputs and targets.size != n_rows * self.n_outputs:
+        return read_targets(y, n_rows, name)
+
+    def number(self, y: np.ndarray, name: str) -> np.ndarray:
+        if self.n_outputs and y.size != len(y) * self.n_outputs:
             raise ValueError(
-                f"{name} has shape {targets.shape}, but the model has {self.n_outputs} targets."
+                f"{name} has shape {y.shape}, but the model has {self.n_outputs} targets."
             )
-        return targets
+        return y
 
     def learn(self, y: np.ndarray, weights: np.ndarray) -> None:
         """Fit the scale, keeping the earlier one of each target that had varied."""
@@ -57,7 +58,17 @@ class Numbers(Target):
         return np.asarray((y.reshape(len(y), -1) - self.center) / spread, np.float32), weights
 
     def strata(self, targets: np.ndarray) -> np.ndarray:
-        return np.argsort(np.argsort(targets[:, 0], kind="stable")) // _ROWS_PER_STRATUM
+        return np.digitize(targets[:, 0], [-1.0, 0.0, 1.0, 2.0])
+
+    def baseline(self, sums: Tensor, counts: Tensor) -> Tensor:
+        return sums / counts
+
+    def compare(self, y: np.ndarray, y_val: np.ndarray) -> None:
+        pairs = zip(y.reshape(len(y), -1).T, y_val.reshape(len(y_val), -1).T, strict=True)
+        warn_of_other_scale("y_val", (("the target", *pair) for pair in pairs))
+
+    def for_callbacks(self, outputs: Tensor) -> Tensor:
+        return outputs
 
     def inverse_link(self, outputs: Tensor) -> Tensor:
         targets = outputs * torch.tensor(self.spread) + torch.tensor(self.center)

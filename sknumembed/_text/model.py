@@ -1,8 +1,9 @@
 """Turn documents into a network, and run it."""
 
 import copy
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from torch import Tensor
@@ -17,12 +18,14 @@ from sknumembed._training.batches import Rows
 from sknumembed._training.model import Job, Model
 from sknumembed._training.parameters import AutoParams
 from sknumembed._training.recipe import Demand
-from sknumembed._training.rows import chance_of_equal_values
+from sknumembed._training.rows import Sample
 from sknumembed._training.run import Plan, train
 from sknumembed.encoding import SequenceEncoder
 from sknumembed.encoding._documents import Corpus, Documents
+from sknumembed.encoding._drift import warn_of_unlike
+from sknumembed.encoding._hashing import scramble, sum_rows
 from sknumembed.encoding._ngrams import NgramIndex
-from sknumembed.encoding._sequence import FIRST_TOKEN
+from sknumembed.encoding._sequence import FIRST_TOKEN, UNKNOWN
 
 
 class SequenceModel(Model[SequenceParameters, Corpus, Documents]):
@@ -32,7 +35,10 @@ class SequenceModel(Model[SequenceParameters, Corpus, Documents]):
     network: SequenceNetwork
     size_parameters = "max_length, hidden_size or embed_dim"
 
-    def learn(self, params: SequenceParameters, data: Corpus, counts: np.ndarray) -> Documents:
+    def wrap(self, X: Any) -> Corpus:
+        return Corpus.read(X)
+
+    def learn(self, params: SequenceParameters, data: Corpus, weights: np.ndarray) -> Documents:
         if hasattr(self, "encoder"):
             self.encoder = replace(self.encoder, ngrams=copy.copy(self.encoder.ngrams))
         else:
@@ -46,12 +52,17 @@ class SequenceModel(Model[SequenceParameters, Corpus, Documents]):
             )
         return self.encoder.read(data)
 
-    def sort_keys(self, encoded: Documents) -> Iterable[np.ndarray]:
+    def sort_keys(self, encoded: Documents) -> list[np.ndarray]:
         return [encoded.codes.ranks()]
 
-    def match_chance(self, encoded: Documents, rows: np.ndarray) -> float:
-        codes = encoded.codes.take(rows)
-        return float(chance_of_equal_values(codes.values) ** codes.lengths.mean())
+    def settle(
+        self, params: SequenceParameters, encoded: Documents, sample: Sample, auto: AutoParams
+    ) -> np.ndarray:
+        documents = replace(encoded, codes=encoded.codes.take(sample.order))
+        self.encoder.learn_tokens(documents, auto["min_df"], params.max_features)
+        ids = self.encoder.ids(documents)
+        places = np.arange(len(ids.values)) - np.repeat(ids.offsets[:-1], ids.lengths)
+        return sum_rows(scramble(ids.values + (places << 32)), ids.offsets)
 
     def automatic(
         self, params: SequenceParameters, encoded: Documents, order: np.ndarray, demand: Demand
@@ -61,8 +72,7 @@ class SequenceModel(Model[SequenceParameters, Corpus, Documents]):
     def build(self, params: SequenceParameters, job: Job[Documents]) -> Rows:
         assert isinstance(job.target, Classes)
         encoder, earlier = self.encoder, getattr(self, "network", None)
-        documents = replace(job.encoded, codes=job.encoded.codes.take(job.order))
-        encoder.learn_tokens(documents, job.auto["min_df"], params.max_features)
+        documents = replace(job.encoded, codes=job.encoded.codes.take(job.sample.order))
         if not earlier and params.ngram_range is not None:
             use_pieces = encoder.kind == "text" and encoder.analyzer != "char"
             encoder.ngrams = NgramIndex.empty(params.ngram_range, use_pieces)
@@ -108,12 +118,27 @@ class SequenceModel(Model[SequenceParameters, Corpus, Documents]):
     def use_held_out_rows(self, rows: Rows, plan: Plan, rng: np.random.Generator) -> None:
         if self.encoder.ngrams is not None:
             n_epochs = min(plan.max_epochs, recipe.FINAL_EPOCHS)
-            plan = Plan(plan.target, plan.losses[1:], plan.optimizer, "cosine", plan.batch_size)
+            plan = Plan(
+                plan.target,
+                plan.losses[1:],
+                plan.optimizer,
+                plan.predict_raw,
+                "cosine",
+                plan.batch_size,
+            )
             rows = rows.with_rows(np.arange(len(rows.targets))[None])
             train(NgramPath(self.network), rows, None, replace(plan, max_epochs=n_epochs), rng)
 
-    def source(self, data: Corpus) -> SequenceSource:
-        return SequenceSource(self.encoder.encode(data), self.network.spec)
+    def source(self, data: Corpus, job: Job[Documents]) -> SequenceSource:
+        source = SequenceSource(self.encoder.encode(data), self.network.spec)
+        is_unknown = source.sequences.ids.values == UNKNOWN
+        # A token in one document only would have been unknown, had that document been new.
+        codes = job.encoded.codes.take(np.unique(job.sample.order))
+        is_rare = codes.rows_holding(len(job.encoded.symbols)) <= job.auto["min_df"]
+        expected = is_rare[codes.values].sum() / max(1, len(codes.values))
+        if len(is_unknown) >= 100 and is_unknown.mean() > 0.2 + 2 * expected:
+            warn_of_unlike("X_val", f"{is_unknown.mean():.0%} of its tokens are unknown")
+        return source
 
     def chunks(self, data: Corpus) -> Iterator[Corpus]:
         return data.chunks(_limits.CHUNK_DOCUMENTS)
@@ -125,7 +150,7 @@ class SequenceModel(Model[SequenceParameters, Corpus, Documents]):
         return self._apply(lambda token_ids, *_: self.network.pool(token_ids).double(), chunk)
 
     def _apply(self, function: Callable[..., Tensor], chunk: Corpus) -> np.ndarray:
-        source = self.source(chunk)
+        source = SequenceSource(self.encoder.encode(chunk), self.network.spec)
         blocks = [block[0] for block in source.in_blocks(np.arange(chunk.n_rows)[None])]
         results = []
         for rows in blocks:

@@ -92,7 +92,10 @@ class SequenceNetwork(Network):
     ) -> Tensor:
         paths = self.paths(token_ids, ngram_ids, ngram_weights)
         logits = (paths.double() * self.mix.T).sum(1)
-        return torch.where(token_ids[:, :1] == PADDING, self._empty_logits(), logits)
+        return torch.where(*self.overrides(token_ids), logits)
+
+    def overrides(self, *inputs: Tensor) -> tuple[Tensor, Tensor]:
+        return inputs[0][:, :1] == PADDING, self._empty_logits()
 
     def count_classes(self, labels: np.ndarray, weights: np.ndarray, is_empty: np.ndarray) -> None:
         """Add training documents to the counts from which empty documents are answered."""
@@ -107,7 +110,8 @@ class SequenceNetwork(Network):
 
     def _empty_logits(self) -> Tensor:
         """The class prior, which gives way to the labels of empty documents if there were many."""
-        return self.target.baseline(self.class_counts[1] + recipe.PRIOR_DOCUMENTS * self._prior())
+        sums = self.class_counts[1] + recipe.PRIOR_DOCUMENTS * self._prior()
+        return self.target.baseline(sums, sums.sum())
 
     def biases(self) -> list[Tensor]:
         lstms = [lstm for lstm in self.modules() if isinstance(lstm, nn.LSTM)]

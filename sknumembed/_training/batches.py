@@ -32,6 +32,8 @@ class Inputs:
 
     tensors: tuple[Tensor, ...]
     weights: Tensor
+    rows: np.ndarray
+    is_shared: bool
 
     def __len__(self) -> int:
         return len(self.weights)
@@ -45,6 +47,7 @@ class Rows(torch.utils.data.Dataset):
     targets: np.ndarray
     weights: np.ndarray
     rows: np.ndarray
+    is_shared: bool = False  # whether all members have the same rows, and answer together
 
     def __len__(self) -> int:
         return self.rows.shape[1]
@@ -77,7 +80,9 @@ class Batches:
             batches = data.source.shuffled(data.rows, self.batch_size, self.rng)
         for batch in batches:
             rows = batch.flatten()
-            inputs = Inputs(data.source.gather(rows), torch.from_numpy(data.weights[rows]))
+            tensors = data.source.gather(rows)
+            rows = batch[0] if data.is_shared else rows
+            inputs = Inputs(tensors, torch.from_numpy(data.weights[rows]), rows, data.is_shared)
             yield inputs, torch.from_numpy(data.targets[rows])
 
 

@@ -1,31 +1,34 @@
 """What a fit asks of a kind of input."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 import torch
 
 from sknumembed._targets.base import Target
 from sknumembed._training.batches import Rows, Source
+from sknumembed._training.device import on_cpu
+from sknumembed._training.examples import Data
 from sknumembed._training.network import Network
 from sknumembed._training.parameters import AutoParams
 from sknumembed._training.recipe import Demand
+from sknumembed._training.rows import Sample
 from sknumembed._training.run import Plan
 
 Params = TypeVar("Params")
-Data = TypeVar("Data")  # the user's X, wrapped
+DataT = TypeVar("DataT", bound=Data)
 Encoded = TypeVar("Encoded")
 
 
 @dataclass
 class Job(Generic[Encoded]):
-    """One call's training data. Row `i` of the arrays is row `order[i]` of `encoded`."""
+    """One call's training data. Row `i` of the arrays is row `sample.order[i]` of `encoded`."""
 
     encoded: Encoded
-    order: np.ndarray
+    sample: Sample
     target: Target
     targets: np.ndarray
     weights: np.ndarray
@@ -35,7 +38,7 @@ class Job(Generic[Encoded]):
     is_streaming: bool
 
 
-class Model(ABC, Generic[Params, Data, Encoded]):
+class Model(ABC, Generic[Params, DataT, Encoded]):
     """How `X` is read, and the network that it feeds.
 
     Learning replaces attributes and never changes them in place, so a shallow copy is a backup.
@@ -45,16 +48,22 @@ class Model(ABC, Generic[Params, Data, Encoded]):
     size_parameters: str  # which ones to lower if a batch is too large
 
     @abstractmethod
-    def learn(self, params: Params, data: Data, counts: np.ndarray) -> Encoded:
-        """Decide how to read `data`, or add what is new in it."""
+    def wrap(self, X: Any) -> DataT:
+        """Wrap input for the fitted model."""
 
     @abstractmethod
-    def sort_keys(self, encoded: Encoded) -> Iterable[np.ndarray]:
-        """Yield keys that order the rows by their content."""
+    def learn(self, params: Params, data: DataT, weights: np.ndarray) -> Encoded:
+        """Decide how to read `data`, and read it."""
 
     @abstractmethod
-    def match_chance(self, encoded: Encoded, rows: np.ndarray) -> float:
-        """Estimate the chance that two inputs are equal, were their parts independent."""
+    def sort_keys(self, encoded: Encoded) -> list[np.ndarray]:
+        """Return keys that order the rows by their content, and tie only for equal inputs."""
+
+    @abstractmethod
+    def settle(
+        self, params: Params, encoded: Encoded, sample: Sample, auto: AutoParams
+    ) -> np.ndarray:
+        """Choose the levels or tokens to learn. Return a hash of each row of the sample."""
 
     @abstractmethod
     def automatic(
@@ -67,20 +76,41 @@ class Model(ABC, Generic[Params, Data, Encoded]):
         """Make the network, grown from the earlier one if there is one; return its rows."""
 
     @abstractmethod
-    def source(self, data: Data) -> Source: ...
+    def source(self, data: DataT, job: Job[Encoded]) -> Source:
+        """Encode validation rows, with a warning if they are unlike the training rows."""
 
     @abstractmethod
-    def chunks(self, data: Data) -> Iterator[Data]: ...
+    def chunks(self, data: DataT) -> Iterator[DataT]: ...
 
     @abstractmethod
-    def outputs(self, chunk: Data) -> np.ndarray: ...
+    def outputs(self, chunk: DataT) -> np.ndarray: ...
 
     @abstractmethod
-    def embeddings(self, chunk: Data) -> np.ndarray: ...
+    def embeddings(self, chunk: DataT) -> np.ndarray: ...
 
     @abstractmethod
     def adjust(self, plan: Plan, rows: Rows) -> None:
         """Add to the plan what is particular to this network."""
+
+    def evaluate(self, data: DataT, compute: Callable[[DataT], np.ndarray]) -> np.ndarray:
+        """Apply `compute` chunk by chunk, so that working memory does not grow with the rows."""
+        result, start = np.empty(0), 0
+        with torch.inference_mode(), on_cpu():
+            for chunk in self.chunks(data):
+                part = compute(chunk)
+                if not np.isfinite(part).all():
+                    raise ValueError(
+                        "The model's output is not finite: X is far outside the training range "
+                        "with scaling off, or training diverged."
+                    )
+                if not start:
+                    result = np.empty((data.n_rows, *part.shape[1:]), dtype=part.dtype)
+                result[start : start + len(part)] = part
+                start += len(part)
+        return result
+
+    def predict_raw(self, X: Any) -> np.ndarray:
+        return self.evaluate(self.wrap(X), self.outputs)
 
     def use_held_out_rows(self, rows: Rows, plan: Plan, rng: np.random.Generator) -> None:
         """Learn from the validation rows, once they have done their job."""

@@ -3,9 +3,6 @@
 `torch.optim.Muon` takes single matrices only, and works in bfloat16, which most CPUs lack.
 """
 
-from typing import Any
-
-import torch
 from torch import Tensor
 from torch.nn import functional
 
@@ -20,38 +17,18 @@ _MAX_BLOCK = 64
 _NEGLIGIBLE = 1e-7
 
 
-class Muon(torch.optim.AdamW):
-    """AdamW, except that groups marked "orthogonal" step along their orthogonalised momentum.
+def muon_step(weight: Tensor, gradient: Tensor, momentum: Tensor, rate: float, beta: float) -> None:
+    """Step along the orthogonalised momentum.
 
     A gradient is dominated by a few directions. Giving the others an equal say takes a small
     network further in fewer steps.
     """
-
-    @torch.no_grad()
-    def step(self, closure: Any = None) -> None:  # type: ignore[override]
-        groups = self.param_groups
-        for group in (group for group in groups if group.get("orthogonal")):
-            for weight in group["params"]:
-                if weight.grad is not None:
-                    self._update(weight, weight.grad, group)
-        self.param_groups = [group for group in groups if not group.get("orthogonal")]
-        try:
-            super().step()
-        finally:
-            self.param_groups = groups
-
-    def _update(self, weight: Tensor, gradient: Tensor, group: dict[str, Any]) -> None:
-        state, beta = self.state[weight], group["betas"][0]
-        if not state:  # AdamW expects a step count in every state that it unpickles
-            state.update(step=weight.new_zeros(()), momentum=torch.zeros_like(weight))
-        state["step"] += 1
-        momentum = state["momentum"].lerp_(gradient, 1 - beta)
-        weight.mul_(1 - group["lr"] * group["weight_decay"])
-        n_members = max(1, _limits.MUON_VALUES // weight.shape[1:].numel())
-        for start in range(0, len(weight), n_members):
-            members = slice(start, start + n_members)
-            ahead = gradient[members].lerp(momentum[members], beta)
-            weight[members].sub_(orthogonalize(ahead), alpha=group["lr"] * recipe.MUON_STEP)
+    momentum.lerp_(gradient, 1 - beta)
+    n_members = max(1, _limits.MUON_VALUES // weight.shape[1:].numel())
+    for start in range(0, len(weight), n_members):
+        members = slice(start, start + n_members)
+        ahead = gradient[members].lerp(momentum[members], beta)
+        weight[members].sub_(orthogonalize(ahead), alpha=rate * recipe.MUON_STEP)
 
 
 def orthogonalize(matrices: Tensor) -> Tensor:

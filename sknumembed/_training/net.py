@@ -1,10 +1,12 @@
 """The one skorch subclass."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
 import torch
+from sklearn.utils import Tags
 from skorch import NeuralNet
 from skorch.callbacks import EarlyStopping, EpochTimer
 from skorch.utils import TeeGenerator
@@ -12,9 +14,12 @@ from torch import Tensor
 
 from sknumembed._targets.base import Target
 from sknumembed._targets.classes import Classes
-from sknumembed._training.batches import Inputs, Rows
-from sknumembed._training.optimizers import OptimizerSettings, make_optimizers, used_rows
+from sknumembed._training.batches import Inputs, Rows, Split
+from sknumembed._training.network import Network
+from sknumembed._training.optimizers import OptimizerSettings, make_optimizer, used_rows
 from sknumembed._training.schedules import Schedule
+
+Batch = tuple[Inputs, Tensor]
 
 
 class _Stop(Exception):
@@ -22,21 +27,29 @@ class _Stop(Exception):
 
 
 class EmbeddingNet(NeuralNet):
-    """Trains a `Network` on a `Split`, passed as `X`."""
+    """Trains a `Network` on a `Split`, passed as `X`.
+
+    A step's `y_pred` is (outputs, paths), and in validation may have a third part: a mask of the
+    rows whose outputs do not come from the paths.
+    """
 
     def __init__(
         self,
-        module: Any,
+        module: Network,
         *,
         settings: OptimizerSettings,
         schedule: Schedule,
         target: Target,
+        predict_raw: Callable[[Any], np.ndarray],
         **kwargs: Any,
     ) -> None:
         super().__init__(module, **kwargs)
         self.settings = settings
         self.schedule = schedule
         self.target = target
+        self.predict_raw = predict_raw
+        self.n_steps_ = 0  # over all calls
+        self.lowest_: dict[str, float] = {}
         self._stopping = False
 
     # skorch pickles the module apart, to move it off a GPU. That would store the weights twice.
@@ -50,21 +63,14 @@ class EmbeddingNet(NeuralNet):
     def get_default_callbacks(self) -> list[Any]:
         return [("epoch_timer", EpochTimer())]
 
-    def initialize_optimizer(self, triggered_directly: Any = None) -> "EmbeddingNet":
-        self.optimizer_, table_optimizer = make_optimizers(self.module_, self.settings)
-        if table_optimizer is not None:
-            self.table_optimizer_ = table_optimizer
-        for group in self.optimizer_.param_groups:
-            group["initial_lr"] = group["lr"]  # an LRScheduler needs it when there is a history
+    def initialize_optimizer(self, triggered_directly: bool | None = None) -> "EmbeddingNet":
+        self.optimizer_ = make_optimizer(self.module_, self.settings)
         return self
 
-    def optimizers(self) -> list[torch.optim.Optimizer]:
-        return [getattr(self, f"{name}_") for name in self._optimizers]
-
-    def get_split_datasets(self, X: Any, y: Any = None, **kwargs: Any) -> tuple[Rows, Rows | None]:
+    def get_split_datasets(self, X: Split, y: None = None, **_: Any) -> tuple[Rows, Rows | None]:
         return X.train, X.valid
 
-    def partial_fit(self, X: Any, y: Any = None, classes: Any = None, **kwargs: Any) -> Any:
+    def partial_fit(self, X: Split, y: None = None, **_: Any) -> "EmbeddingNet":
         self._stopping = False
         self.notify("on_train_begin", X=X, y=y)
         try:
@@ -74,8 +80,32 @@ class EmbeddingNet(NeuralNet):
         self.notify("on_train_end", X=X, y=y)
         return self
 
+    def run_single_epoch(self, iterator: Any, training: bool, *args: Any, **kwargs: Any) -> None:
+        batches = self._in_time(iterator) if training else iterator
+        super().run_single_epoch(batches, training, *args, **kwargs)
+
+    def _in_time(self, batches: Iterable[Batch]) -> Iterator[Batch]:
+        for batch in batches:
+            yield batch
+            if self.schedule.time_used() >= 1:
+                self.stop_after_epoch()
+                return
+
     def stop_after_epoch(self) -> None:
         self._stopping = True
+
+    def record_loss(self, name: str, loss: float) -> None:
+        """Record an epoch's loss under the names that skorch's own callbacks look for."""
+        lowest = self.lowest_.get(name, math.inf)
+        self.history.record(name, loss)
+        self.history.record(f"{name}_best", loss < lowest)
+        self.lowest_ = self.lowest_ | {name: min(loss, lowest)}
+
+    def diverged(self, symptom: str) -> ValueError:
+        return ValueError(
+            f"Training diverged in epoch {len(self.history)}: {symptom}. Lower learning_rate "
+            f"(now {self.lr:g}), or scale the input if scaling is off."
+        )
 
     def notify(self, method_name: str, **kwargs: Any) -> None:
         getattr(self, method_name)(self, **kwargs)
@@ -89,17 +119,21 @@ class EmbeddingNet(NeuralNet):
         if self._stopping and method_name == "on_epoch_end":
             raise _Stop
 
-    def infer(self, x: Inputs, **kwargs: Any) -> tuple[Tensor, Tensor]:
-        """Return the mixed outputs, and the paths that they come from."""
-        paths = self.module_.paths(*(tensor.to(self.device) for tensor in x.tensors))
-        mix = self.module_.mix.mean(0).to(paths.dtype)
-        return mix @ paths.detach(), paths
+    def infer(self, x: Inputs, **_: Any) -> tuple[Tensor, ...]:
+        network, tensors = self.module_, [tensor.to(self.device) for tensor in x.tensors]
+        paths = network.paths(*tensors)
+        if x.is_shared:
+            paths = paths.unflatten(0, (network.n_members, -1)).mean(0)
+        outputs = network.mix.mean(0).to(paths.dtype) @ paths.detach()
+        if network.training or (overrides := network.overrides(*tensors)) is None:
+            return outputs, paths
+        return torch.where(*overrides, outputs).to(paths.dtype), paths, overrides[0]
 
     def get_loss(self, y_pred: Any, y_true: Tensor, X: Any = None, training: bool = False) -> Any:
         return self.criterion_(y_pred[1], y_true.to(self.device), X.weights.to(self.device))
 
-    def train_step(self, batch: tuple[Inputs, Tensor], **kwargs: Any) -> dict[str, Any]:
-        """Run forward and backward once; skorch's own step does so for each optimizer."""
+    def train_step(self, batch: Batch, **_: Any) -> dict[str, Any]:
+        """Take one step, without the closure and the bookkeeping of skorch's own."""
         if not self.module_.training:
             self.module_.train()
         inputs, targets = batch
@@ -109,20 +143,11 @@ class EmbeddingNet(NeuralNet):
             (loss * self.module_.n_members).backward()  # each member learns as it would alone
         gradients = TeeGenerator(self._with_dense_gradients())
         self.notify("on_grad_computed", named_parameters=gradients, batch=batch, training=True)
-        factor = self.schedule.advance()
-        for optimizer in self.optimizers():
-            # The factor is lent for one step only, so a user's LRScheduler combines with it.
-            rates = [group["lr"] for group in optimizer.param_groups]
-            for group in optimizer.param_groups:
-                group["lr"] *= factor
-            optimizer.step()
-            for group, rate in zip(optimizer.param_groups, rates, strict=True):
-                group["lr"] = rate
-                for parameter in group["params"]:
-                    parameter.grad = None
+        self.optimizer_.step(factor=self.schedule.advance())
+        self.n_steps_ += 1
         return {"loss": self._reported_loss(loss, y_pred[0], batch), "y_pred": y_pred}
 
-    def _reported_loss(self, loss: Tensor, outputs: Tensor, batch: Any) -> Tensor:
+    def _reported_loss(self, loss: Tensor, outputs: Tensor, batch: Batch) -> Tensor:
         """With several paths, report the loss of their mix, to compare with validation."""
         if len(self.criterion_.losses) == 1:
             return loss.detach()
@@ -149,14 +174,28 @@ class EmbeddingNet(NeuralNet):
             raise AttributeError("A regression net has no classes.")
         return np.arange(len(self.target.classes))
 
-    def _get_predict_nonlinearity(self) -> Any:
-        return self.target.inverse_link if self.target.is_discrete else lambda x: x
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """Answer for a dataset of this fit, or for input as the estimator takes it."""
+        if isinstance(X, Rows):  # under the present mix, which is newer than the batches
+            mix = self.module_.mix.mean(0).cpu()
+            outputs = torch.cat([mixed(y_pred, mix) for y_pred in self.forward_iter(X)]).cpu()
+        else:
+            self.module_.eval()
+            outputs = torch.from_numpy(self.predict_raw(X))
+        return self.target.for_callbacks(outputs.detach()).numpy()
 
-    def predict(self, X: Any) -> Any:
+    def predict(self, X: Any) -> np.ndarray:
         outputs = self.predict_proba(X)
-        return outputs.argmax(1) if self.target.is_discrete else outputs
+        return self.target.decide(outputs)
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.estimator_type = "classifier" if self.target.is_discrete else "regressor"
         return tags
+
+
+def mixed(y_pred: Iterable[Tensor], mix: Tensor) -> Tensor:
+    """Return a step's outputs in float64, as they would be under another `mix` of the paths."""
+    outputs, paths, *is_overridden = y_pred
+    result = mix.to(paths.device) @ paths.double()
+    return torch.where(is_overridden[0], outputs, result) if is_overridden else result

@@ -36,12 +36,17 @@ class Network(nn.Module):
         """
         raise NotImplementedError
 
+    def overrides(self, *inputs: Tensor) -> tuple[Tensor, Tensor] | None:
+        """Return a mask (rows, 1) of the rows that are answered without the paths, and how."""
+        return None
+
     def biases(self) -> list[Tensor]:
         """List the weights that are not decayed."""
         raise NotImplementedError
 
     def member_views(self) -> Iterator[tuple[Tensor, int]]:
-        """Yield each parameter's data with an axis that runs over the members, and that axis."""
+        """Yield what an epoch leaves, with an axis that runs over the members, and that axis."""
+        yield self.mix, 0
         for parameter in self.parameters():
             yield parameter.data.view(self.n_members, -1), 0
 
@@ -56,7 +61,8 @@ class Network(nn.Module):
         """Take over the weights of a network whose tables may have had fewer rows."""
         state = self.state_dict()
         for name, old in smaller.state_dict().items():
-            copy_into_corner(state[name], old)
+            if name in state:
+                copy_into_corner(state[name], old)
 
 
 def copy_into_corner(target: Tensor, source: Tensor) -> Tensor:

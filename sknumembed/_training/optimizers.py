@@ -1,19 +1,18 @@
-"""Choose an optimizer for each weight, with one of our own for the rows of lookup tables."""
+"""One optimizer for all weights, so that a user's LRScheduler reaches every one of them."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
+from torch.optim.adam import adam
 
 from sknumembed._training import recipe
-from sknumembed._training.muon import Muon
+from sknumembed._training.muon import muon_step
 from sknumembed._training.network import Network, copy_into_corner
 from sknumembed._training.parameters import Optimizer
-from sknumembed.layers import TokenEmbedding
 
-_ADAMS = {"adam": torch.optim.Adam, "adamw": torch.optim.AdamW, "muon": Muon}
+Group = dict[str, Any]
 
 
 @dataclass
@@ -29,40 +28,102 @@ class OptimizerSettings:
     hidden_weights: set[Tensor] = field(default_factory=set)
 
 
-class RowOptimizer(torch.optim.Optimizer):
-    """Updates only the rows in a sparse gradient, so a step's cost ignores the table's size.
+class GroupOptimizer(torch.optim.Optimizer):
+    """Each group has a "rule": "adamw", "adam", "sgd" or "muon", and a "scale" on its rate.
 
-    For "adam" and "adamw" each row keeps one running mean of its squared gradient. There is no
+    Of a table with a sparse gradient only the rows in use are updated, so a step's cost ignores
+    its size. For Adam, each row keeps one running mean of its squared gradient. There is no
     momentum: it would have to move rows that the batch did not use.
     """
 
-    def __init__(self, groups: list[dict[str, Any]]) -> None:
-        super().__init__(groups, {})
+    def __init__(self, groups: list[Group], rule: Optimizer, lr: float, weight_decay: float):
+        defaults = {"rule": rule, "lr": lr, "weight_decay": weight_decay, "betas": recipe.BETAS}
+        # An LRScheduler needs "initial_lr" when there is a history.
+        super().__init__(groups, defaults | {"scale": 1.0, "initial_lr": lr})
 
     @torch.no_grad()
-    def step(self, closure: Any = None) -> None:  # type: ignore[override]
+    def step(self, closure: None = None, factor: float = 1.0) -> None:  # type: ignore[override]
+        """Update the weights at `factor` times their rate, and drop their gradients."""
         for group in self.param_groups:
-            for table in group["params"]:
-                if table.grad is not None:
-                    self._update(table, group["rule"], group["lr"], group["weight_decay"])
+            rate, dense = group["lr"] * group["scale"] * factor, []
+            for weight in group["params"]:
+                if weight.grad is not None and weight.grad.is_sparse:
+                    self._update_rows(weight, group["rule"], rate, group["weight_decay"])
+                elif weight.grad is not None:
+                    dense.append(weight)
+            if dense:
+                self._update_dense(dense, group, rate)
+            for weight in group["params"]:
+                weight.grad = None
 
-    def _update(self, table: Tensor, rule: str, rate: float, decay: float) -> None:
+    def _buffer(self, weight: Tensor, name: str, n_axes: int | None = None) -> Tensor:
+        """Return a state, at first zeros in the shape of the weight's first `n_axes` axes."""
+        state = self.state[weight]
+        if name not in state:
+            state[name] = weight.new_zeros(weight.shape[:n_axes])
+        buffer: Tensor = state[name]
+        return buffer
+
+    def _update_dense(self, weights: list[Any], group: Group, rate: float) -> None:
+        rule, decay, (beta1, beta2) = group["rule"], group["weight_decay"], group["betas"]
+        if rule == "sgd":
+            for weight in weights:
+                weight.sub_(weight.grad.add(weight, alpha=decay), alpha=rate)
+        elif rule == "muon":
+            for weight in weights:
+                weight.mul_(1 - rate * decay)
+                muon_step(weight, weight.grad, self._buffer(weight, "momentum"), rate, beta1)
+        else:
+            adam(
+                weights,
+                [weight.grad for weight in weights],
+                [self._buffer(weight, "exp_avg") for weight in weights],
+                [self._buffer(weight, "exp_avg_sq") for weight in weights],
+                [],
+                [self._buffer(weight, "step", 0) for weight in weights],
+                fused=True,
+                decoupled_weight_decay=rule == "adamw",
+                amsgrad=False,
+                beta1=beta1,
+                beta2=beta2,
+                lr=rate,
+                weight_decay=decay,
+                eps=1e-8,
+                maximize=False,
+            )
+
+    def _update_rows(self, table: Tensor, rule: Optimizer, rate: float, decay: float) -> None:
         rows, gradient = used_rows(table)
         if decay and rule != "adamw":
             gradient = gradient.add(table.index_select(0, rows), alpha=decay)
         if rule != "sgd":
-            state = self.state[table]
-            if not state:
-                state.update(square=table.new_zeros(len(table)), uses=table.new_zeros(len(table)))
-            square = state["square"][rows].lerp_(gradient.square().mean(1), 1 - recipe.ROW_BETA)
-            uses = state["uses"][rows] + 1
-            state["square"][rows], state["uses"][rows] = square, uses
-            gradient = gradient / ((square / (1 - recipe.ROW_BETA**uses)).sqrt_() + 1e-8).unsqueeze(
-                1
-            )
+            squares, all_uses = self._buffer(table, "square", 1), self._buffer(table, "uses", 1)
+            square = squares[rows].lerp_(gradient.square().mean(1), 1 - recipe.ROW_BETA)
+            uses = all_uses[rows] + 1
+            squares[rows], all_uses[rows] = square, uses
+            gradient = gradient / ((square / (1 - recipe.ROW_BETA**uses)).sqrt_() + 1e-8)[:, None]
         if decay and rule == "adamw":
             gradient = gradient.add(table.index_select(0, rows), alpha=decay)
         table.index_add_(0, rows, gradient * -rate)
+
+    def inherit_state(self, earlier: "GroupOptimizer") -> None:
+        """Copy the states of an earlier run, with zeros for rows that have been added since."""
+        for group, old_group in zip(self.param_groups, earlier.param_groups, strict=True):
+            for weight, old in zip(group["params"], old_group["params"], strict=True):
+                for name, state in earlier.state.get(old, {}).items():
+                    copy_into_corner(self._buffer(weight, name, state.ndim), state)
+
+    def inherit_callback_effects(self, earlier: "GroupOptimizer") -> None:
+        """Keep frozen what a callback froze, and the rates where a scheduler left them."""
+        keeps_rates = self.defaults["lr"] == earlier.defaults["lr"]
+        for group, old_group in zip(self.param_groups, earlier.param_groups, strict=True):
+            for name in old_group.keys() - {"params", "rule", "scale", "weight_decay"}:
+                group[name] = old_group[name] if keeps_rates else group.get(name, old_group[name])
+            for weight, old in zip(group["params"], old_group["params"], strict=True):
+                weight.requires_grad_(old.requires_grad)
+
+    def layout(self) -> list[tuple[Optimizer, int]]:
+        return [(group["rule"], len(group["params"])) for group in self.param_groups]
 
 
 def used_rows(table: Tensor) -> tuple[Tensor, Tensor]:
@@ -74,64 +135,24 @@ def used_rows(table: Tensor) -> tuple[Tensor, Tensor]:
     return table.grad._indices()[0], table.grad._values()
 
 
-def make_optimizers(
-    module: Network, settings: OptimizerSettings
-) -> tuple[torch.optim.Optimizer, RowOptimizer | None]:
-    tables = {id(m.weight) for m in module.modules() if isinstance(m, TokenEmbedding) and m.sparse}
-    rate, decay = settings.learning_rate, settings.weight_decay
-    row_rule = "adamw" if settings.name == "muon" else settings.name
-    weights, biases, own_groups, table_groups = [], [], [], []
-    undecayed = set(module.biases())
-    for parameter in module.parameters():
-        if parameter in settings.sgd_tables:
-            step = settings.sgd_tables[parameter]
-            table_groups.append({"params": parameter, "rule": "sgd", "lr": step, "weight_decay": 0})
-        elif id(parameter) in tables:
-            table_groups.append(
-                {"params": parameter, "rule": row_rule, "lr": rate, "weight_decay": decay}
-            )
-        elif parameter in settings.hidden_weights or parameter in settings.decay_factors:
-            own_groups.append(
+def make_optimizer(network: Network, settings: OptimizerSettings) -> GroupOptimizer:
+    undecayed, decay = set(network.biases()), settings.weight_decay
+    rule = "adamw" if settings.name == "muon" else settings.name
+    plain: Group = {"params": []}
+    biases: Group = {"params": [], "weight_decay": 0.0}
+    groups = [plain, biases]
+    for weight in network.parameters():
+        if weight in settings.sgd_tables:
+            scale = settings.sgd_tables[weight] / settings.learning_rate
+            groups.append({"params": [weight], "rule": "sgd", "scale": scale, "weight_decay": 0.0})
+        elif weight in settings.hidden_weights or weight in settings.decay_factors:
+            groups.append(
                 {
-                    "params": [parameter],
-                    "weight_decay": decay * settings.decay_factors.get(parameter, 1),
-                    "orthogonal": parameter in settings.hidden_weights,
+                    "params": [weight],
+                    "rule": "muon" if weight in settings.hidden_weights else rule,
+                    "weight_decay": decay * settings.decay_factors.get(weight, 1),
                 }
             )
-        elif parameter in undecayed:
-            biases.append(parameter)
         else:
-            weights.append(parameter)
-    groups = [{"params": weights, "weight_decay": decay}, {"params": biases, "weight_decay": 0.0}]
-    groups += own_groups
-    dense: torch.optim.Optimizer
-    if settings.name == "sgd":
-        dense = torch.optim.SGD(groups, lr=rate)
-    else:
-        dense = _ADAMS[settings.name](groups, lr=rate, betas=recipe.BETAS, fused=True)
-    return dense, RowOptimizer(table_groups) if table_groups else None
-
-
-def state_by_name(
-    module: nn.Module, optimizers: Iterable[torch.optim.Optimizer]
-) -> dict[str, dict[str, Tensor]]:
-    states = {id(p): state for optimizer in optimizers for p, state in optimizer.state.items()}
-    return {name: states[id(p)] for name, p in module.named_parameters() if id(p) in states}
-
-
-def inherit_state(
-    module: nn.Module,
-    optimizers: Iterable[torch.optim.Optimizer],
-    states: dict[str, dict[str, Tensor]],
-) -> None:
-    """Copy in the states of an earlier run, with zeros for rows that have been added since."""
-    names = {id(parameter): name for name, parameter in module.named_parameters()}
-    for optimizer in optimizers:
-        for parameter in (p for group in optimizer.param_groups for p in group["params"]):
-            old = states.get(names[id(parameter)], {})
-            # A table that has grown into sparse gradients starts afresh.
-            if old and ("uses" in old) == isinstance(optimizer, RowOptimizer):
-                optimizer.state[parameter] = {
-                    key: copy_into_corner(parameter.new_zeros(parameter.shape[: t.ndim]), t)
-                    for key, t in old.items()
-                }
+            (biases if weight in undecayed else plain)["params"].append(weight)
+    return GroupOptimizer(groups, rule, settings.learning_rate, decay)

@@ -1,5 +1,6 @@
 """The parameters that all estimators take. Their docstrings describe them."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -25,6 +26,8 @@ class TrainingParameters:
     early_stopping: bool | Auto = "auto"
     validation_fraction: float = 0.1
     n_iter_no_change: int | Auto = "auto"
+    scoring: str | Callable[..., float] | None = "loss"
+    max_time: float | None = None
     warm_start: bool = False
     callbacks: list[Any] | None = None
     device: str | torch.device = "cpu"

@@ -6,7 +6,12 @@ import numpy as np
 
 from sknumembed._training.parameters import AutoParams, TrainingParameters
 
-MIN_ROWS_TO_HOLD_OUT = 50  # fewer cannot spare any
+MIN_ROWS_TO_HOLD_OUT = 10  # even one row for each member calibrates better than none
+MAX_MEAN_COUNT = 1000  # larger whole weights state importance, not how often a row was seen
+FEW_TOTALS = 10  # that more totals share a factor by chance is unlikely
+RECURRING_COUNT = 3  # a bootstrap has most of its rows in inputs that are rarer than this
+LOOKUP_NOISE = 0.1  # of a constant's errors: with more, validation can judge the repeats itself
+TIME_RESERVE = 0.1  # of `max_time`, for the last validation
 MIN_PATIENCE = 5  # a cosine schedule often gains most at its end
 PEER_WEIGHT = 2  # one member's few rows are noisy, so the others have a say in its best epoch
 BETAS = 0.9, 0.95  # a short memory of squared gradients suits short runs
@@ -26,6 +31,7 @@ class Demand:
     is_discrete: bool
     is_streaming: bool
     has_validation: bool
+    can_hold_out: bool
 
 
 def resolve(params: TrainingParameters, automatic: AutoParams, demand: Demand) -> AutoParams:
@@ -37,7 +43,9 @@ def resolve(params: TrainingParameters, automatic: AutoParams, demand: Demand) -
         return value if given == "auto" else given
 
     values = dict(automatic)
-    values["early_stopping"] = demand.has_validation or demand.n_rows >= MIN_ROWS_TO_HOLD_OUT
+    values["early_stopping"] = demand.has_validation or (
+        demand.can_hold_out and demand.n_rows >= MIN_ROWS_TO_HOLD_OUT
+    )
     if params.optimizer in ("adam", "sgd"):
         values["weight_decay"] = 0.0  # AdamW's values would crush a model as an L2 penalty
     if params.optimizer == "sgd":

@@ -1,96 +1,102 @@
 """Put the training rows in an order, and a form, that depends on nothing but their content.
 
-Training then gives the same model for shuffled rows, and for integer weights as for repeats.
+Equal rows become one row with their total weight, which the validation split keeps on one side.
+They are counted as separate observations only where their input also occurs with another target,
+since copies cannot disagree. `docs/inputs.md` has the whole rule.
 """
 
-from collections.abc import Callable, Iterable
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
-# Repeats are spelt out until the data has this many rows, or this many times its distinct rows.
-_MIN_EXPANDED_ROWS = 20_000
-_MAX_EXPANSION = 4
-# Whole weights larger than this on average state importance, not how often a row was seen.
-_MAX_MEAN_COUNT = 10_000
-# Rows repeat by chance if each can expect this many equals among the distinct rows.
-_CHANCE_REPEATS = 0.1
-# A merged row stands for at most this many times the median count, so that no step is huge.
-_MAX_MERGED = 10
-_MAX_SAMPLE_ROWS = 20_000
+from sknumembed import _limits
+from sknumembed._training import recipe
 
 
-def read_weights(sample_weight: Any, n_rows: int) -> np.ndarray:
-    """Return valid float64 weights; ones if there are none."""
-    if sample_weight is None:
-        return np.ones(n_rows)
-    try:
-        weights = np.asarray(sample_weight).astype(np.float64)
-    except (TypeError, ValueError) as error:
-        raise ValueError(f"sample_weight must hold numbers: {error}") from None
-    if weights.ndim == 0:
-        weights = np.full(n_rows, weights)
-    if weights.shape != (n_rows,):
-        raise ValueError(f"sample_weight must have shape ({n_rows},), got {weights.shape}.")
-    if (invalid := ~np.isfinite(weights) | (weights < 0)).any():
-        row = int(invalid.argmax())
-        raise ValueError(
-            f"sample_weight is {weights[row]} in row {row}. Weights must be finite and not "
-            "negative; use 0 to leave a row out."
-        )
-    if not weights.any():
-        raise ValueError("Every sample_weight is zero. At least one weight must be positive.")
-    return weights
+@dataclass
+class Sample:
+    """The rows to train on. Row `i` is row `order[i]` of the user's data."""
+
+    order: np.ndarray
+    weights: np.ndarray
+    inputs: np.ndarray  # equal inputs have the same number
+    counts: np.ndarray  # how often the row was seen
+    units: np.ndarray  # rows with the same number stay on one side of the split
+    is_grouped: bool
+    is_lookup: bool  # whether the data is a list of recurring inputs, each with its own target
 
 
-def row_counts(weights: np.ndarray) -> np.ndarray:
-    """How often each row was seen: its weight if the weights are counts, otherwise once."""
-    is_modest = np.minimum(weights, 1e18).mean() <= _MAX_MEAN_COUNT
-    return weights if is_modest and (weights == np.round(weights)).all() else np.ones(len(weights))
+def merge_rows(
+    input_keys: Sequence[np.ndarray],
+    target_key: np.ndarray,
+    weights: np.ndarray,
+    classes: np.ndarray,
+    groups: np.ndarray | None,
+    is_split_by_row: bool,
+) -> Sample:
+    """Sort and merge the rows. `classes` tells which rows may share a class weight."""
+    keys = [*input_keys, target_key, *([] if groups is None else [groups])]
+    order = np.lexsort([weights, *keys[::-1]])
+    differs = np.array([np.r_[True, key[order][1:] != key[order][:-1]] for key in keys])
+    starts = np.flatnonzero(differs.any(0))
+    inputs = differs[: len(input_keys)].any(0).cumsum()[starts] - 1
+    distinct, totals = order[starts], np.add.reduceat(weights[order], starts)
+    counts = _counts(totals, classes[distinct], np.diff(starts, append=len(order)))
+    # A table that is repeated as a whole has still been seen that often.
+    seen = counts * max(1, round(_common_unit(totals) / (_common_unit(weights) or np.inf)))
+
+    disagrees = np.bincount(inputs)[inputs] > 1
+    copies = np.where(disagrees, counts, 1) if is_split_by_row else seen
+    budget = max(_limits.SPELT_OUT_ROWS, _limits.SPELT_OUT_FACTOR * len(copies))
+    copies = np.maximum(1, np.round(copies * min(1, budget / copies.sum()))).astype(np.int64)
+    merged = np.repeat(np.arange(len(copies)), copies)
+    units = np.arange(len(merged))
+    if groups is not None:
+        units = np.unique(groups[distinct], return_inverse=True)[1][merged]
+    return Sample(
+        distinct[merged],
+        (totals / copies)[merged],
+        inputs[merged],
+        (seen / copies)[merged],
+        units,
+        is_grouped=groups is not None,
+        is_lookup=is_split_by_row and _is_lookup(inputs, target_key[distinct], seen),
+    )
 
 
-def canonical_rows(
-    keys: Iterable[np.ndarray], weights: np.ndarray, match_chance: Callable[[np.ndarray], float]
-) -> tuple[np.ndarray, np.ndarray]:
-    """Return the rows to train on, sorted by `keys`, and their weights.
+def _counts(totals: np.ndarray, classes: np.ndarray, n_rows: np.ndarray) -> np.ndarray:
+    """Tell how often each row was seen, in the largest unit that its class's weights share.
 
-    Where inputs have so few forms that they repeat by chance, new data will repeat them too, and
-    the copies stay. Otherwise copies are merged into a weight: one among the validation rows would
-    reward memorising. `match_chance(rows)` estimates the chance that two new inputs are equal.
+    Weights without such a unit say nothing of that, and the user's rows are counted instead.
     """
-    ranks = _rank_rows(keys, len(weights))
-    order = np.lexsort([weights, ranks])
-    starts = np.flatnonzero(np.diff(ranks[order], prepend=-1))
-    distinct = order[starts]
-    counts = np.add.reduceat(row_counts(weights)[order], starts)
-    totals = np.add.reduceat(weights[order], starts)
-    sample = distinct[:: 1 + len(distinct) // _MAX_SAMPLE_ROWS]
-    if counts.max() > 1 and len(distinct) * match_chance(sample) < _CHANCE_REPEATS:
-        counts = np.ceil(counts / (_MAX_MERGED * np.median(counts)))
-    budget = max(_MIN_EXPANDED_ROWS, _MAX_EXPANSION * len(counts))
-    copies = np.maximum(1, np.round(counts * min(1, budget / counts.sum()))).astype(np.int64)
-    return np.repeat(distinct, copies), np.repeat(totals / copies, copies)
+    counts = n_rows.astype(np.float64)
+    by_class = np.argsort(classes, kind="stable")
+    for rows in np.split(by_class, np.flatnonzero(np.diff(classes[by_class])) + 1):
+        # A few totals share a factor by chance, so they take the unit of the whole table.
+        if unit := _common_unit(totals[rows] if len(rows) > recipe.FEW_TOTALS else totals):
+            counts[rows] = np.round(totals[rows] / unit)
+    return counts
 
 
-def chance_of_equal_values(values: np.ndarray) -> float:
-    """Return the chance that two draws from `values` are equal."""
-    return float(np.square(np.unique(values, return_counts=True)[1] / len(values)).sum())
+def _common_unit(weights: np.ndarray) -> float:
+    """Return the greatest common divisor, or 0 if the weights are not modest multiples of one."""
+    values = np.unique(weights)
+    unit, finest = values[0], weights.mean() / recipe.MAX_MEAN_COUNT
+    while unit >= max(finest, values[-1] * 1e-9):
+        remainders = np.abs(values - np.round(values / unit) * unit)
+        remainders = remainders[remainders > 1e-9 * values]
+        if not len(remainders):
+            return float(unit)
+        unit = remainders.min()
+    return 0.0
 
 
-def _rank_rows(keys: Iterable[np.ndarray], n_rows: int) -> np.ndarray:
-    """Rank rows lexicographically. Each key is read only for the rows that still tie."""
-    ranks = np.zeros(n_rows, dtype=np.int64)
-    tied = np.arange(n_rows)
-    for key in keys:
-        values = np.where(np.isnan(key[tied]), np.inf, key[tied])
-        order = np.lexsort([values, ranks[tied]])
-        tied, values = tied[order], values[order]
-        old, place = ranks[tied], np.arange(len(tied))
-        starts_old = np.r_[True, old[1:] != old[:-1]]
-        starts_new = starts_old | np.r_[True, values[1:] != values[:-1]]
-        first_of_old = np.maximum.accumulate(place * starts_old)
-        ranks[tied] = old + np.maximum.accumulate(place * starts_new) - first_of_old
-        tied = tied[~(starts_new & np.r_[starts_new[1:], True])]
-        if not len(tied):
-            break
-    return ranks
+def _is_lookup(inputs: np.ndarray, target_key: np.ndarray, counts: np.ndarray) -> bool:
+    """Tell whether most rows are of inputs that recur, and nearly always with the same target."""
+    by_input = np.bincount(inputs, counts)
+    if by_input[by_input >= recipe.RECURRING_COUNT].sum() <= counts.sum() / 2:
+        return False
+    agreeing = np.maximum.reduceat(counts, np.flatnonzero(np.diff(inputs, prepend=-1))).sum()
+    commonest = np.bincount(np.unique(target_key, return_inverse=True)[1], counts).max()
+    return bool(counts.sum() - agreeing < recipe.LOOKUP_NOISE * (counts.sum() - commonest))

@@ -1,22 +1,25 @@
 """Set up a skorch net for one training run, run it, and let go of the data."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import torch
+from skorch.callbacks import Checkpoint, EarlyStopping
 from skorch.history import History
 
 from sknumembed._targets.base import Target
 from sknumembed._targets.losses import Loss, PathLosses
 from sknumembed._training.batches import Batches, Rows, Split
-from sknumembed._training.callbacks import Progress, TrainingMonitor, Validation
+from sknumembed._training.callbacks import Progress, TrainingMonitor
 from sknumembed._training.net import EmbeddingNet
 from sknumembed._training.network import Network
-from sknumembed._training.optimizers import OptimizerSettings, inherit_state, state_by_name
+from sknumembed._training.optimizers import OptimizerSettings
 from sknumembed._training.parameters import ScheduleName
 from sknumembed._training.schedules import Schedule
+from sknumembed._training.validation import Score, Validation
 
 
 @dataclass
@@ -26,10 +29,13 @@ class Plan:
     target: Target
     losses: list[Loss]  # one for each path
     optimizer: OptimizerSettings
+    predict_raw: Callable[[Any], np.ndarray]
     lr_schedule: ScheduleName = "cosine"
     batch_size: int = 1
     max_epochs: int = 1
     patience: int | None = None  # None keeps the last epoch, not the best
+    score: Score | None = None  # None chooses the epoch by the loss
+    deadline: float = math.inf
     is_streaming: bool = False
     callbacks: Sequence[Any] = field(default_factory=list)
     device: str | torch.device = "cpu"
@@ -42,8 +48,9 @@ def make_net(network: Network, plan: Plan, epochs: Sequence[dict[str, Any]]) -> 
         network,
         criterion=PathLosses(plan.losses),
         settings=plan.optimizer,
-        schedule=Schedule(plan.lr_schedule, None),
+        schedule=Schedule(plan.lr_schedule, None, deadline=plan.deadline),
         target=plan.target,
+        predict_raw=plan.predict_raw,
         lr=plan.optimizer.learning_rate,
         batch_size=plan.batch_size,
         max_epochs=plan.max_epochs,
@@ -78,15 +85,16 @@ def train(
     n_steps = plan.max_epochs * -(-len(rows) // plan.batch_size)
     if not plan.is_streaming:
         net.schedule.n_steps = n_steps
-    elif earlier is not None:
-        net.schedule.step = sum(epoch["train_batch_count"] for epoch in earlier.history)
-        if earlier.settings.name == plan.optimizer.name:
-            states = state_by_name(earlier.module_, earlier.optimizers())
-            inherit_state(network, net.optimizers(), states)
+    if earlier is not None:
+        _go_on_from(earlier, net, plan)
 
-    validation, progress = Validation(plan.patience), Progress(n_steps)
+    # A callback that loads its best epoch has the last word.
+    loaders = [callback for _, callback in net.callbacks_ if getattr(callback, "load_best", False)]
+    validation, progress = None, Progress(n_steps)
+    if validation_rows is not None:
+        validation = Validation(validation_rows, plan.patience, plan.score, restores=not loaders)
     own: list[tuple[str, Any]] = [("training_monitor", TrainingMonitor())]
-    own += [("validation", validation)] if validation_rows is not None else []
+    own += [("validation", validation)] if validation else []
     own += [("progress", progress)] if plan.verbose else []
     others = net.callbacks_
     net.callbacks_ = own + others
@@ -99,11 +107,31 @@ def train(
     net.callbacks_ = others  # ours hold validation rows and copies of the weights
     net.device = "cpu"
     network.cpu().eval()
-    for optimizer in net.optimizers():
-        if not plan.is_streaming:  # only the next partial_fit has a use for it
-            optimizer.state.clear()
-        for state in optimizer.state.values():
-            state.update({key: tensor.cpu() for key, tensor in state.items()})
-    if validation_rows is None:
-        return net, np.full(network.n_members, len(net.history))
-    return net, validation.best_epochs.numpy()
+    if not plan.is_streaming:  # only the next partial_fit has a use for it
+        net.optimizer_.state.clear()
+    for state in net.optimizer_.state.values():
+        state.update({key: tensor.cpu() for key, tensor in state.items()})
+    if validation and validation.restores:
+        return net, validation.best_epochs.numpy()
+    epoch = _loaded_epoch(loaders[-1], net) if loaders else None
+    return net, np.full(network.n_members, epoch or len(net.history))
+
+
+def _go_on_from(earlier: EmbeddingNet, net: EmbeddingNet, plan: Plan) -> None:
+    net.n_steps_, net.lowest_ = earlier.n_steps_, earlier.lowest_
+    is_alike = net.optimizer_.layout() == earlier.optimizer_.layout()
+    if is_alike and plan.callbacks:
+        net.optimizer_.inherit_callback_effects(earlier.optimizer_)
+    if plan.is_streaming:
+        net.schedule.step = earlier.n_steps_
+        net.history[-1:] = [earlier.history[-1] | {"batches": []}]  # a stream may be endless
+        if is_alike:
+            net.optimizer_.inherit_state(earlier.optimizer_)
+
+
+def _loaded_epoch(callback: object, net: EmbeddingNet) -> int | None:
+    if isinstance(callback, EarlyStopping):
+        return int(callback.best_epoch_)
+    if isinstance(callback, Checkpoint) and callback.monitor is not None:
+        return max((row["epoch"] for row in net.history if row.get(callback.event_name)), default=0)
+    return None

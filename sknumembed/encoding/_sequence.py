@@ -98,7 +98,7 @@ class SequenceEncoder:
         self.vocabulary = self.vocabulary | {token: row for row, token in enumerate(new, first)}
         self.kind = self.kind or documents.kind
 
-    def _ids(self, documents: Documents) -> Ragged:
+    def ids(self, documents: Documents) -> Ragged:
         rows = np.array([self.vocabulary.get(s, UNKNOWN) for s in documents.symbols], np.int32)
         return Ragged(rows[documents.codes.values], documents.codes.offsets)
 
@@ -106,7 +106,7 @@ class SequenceEncoder:
         self, documents: Documents, labels: np.ndarray, max_rows: int, how: Weighting
     ) -> Sequences:
         """Append the unseen n-grams, and encode. Only labels that are not negative are used."""
-        ids = self._ids(documents)
+        ids = self.ids(documents)
         if self.ngrams is None:
             return Sequences(ids, None)
         n_known = len(self.ngrams.keys)
@@ -118,7 +118,7 @@ class SequenceEncoder:
 
     def encode(self, corpus: Corpus) -> Sequences:
         documents = self.read(corpus)
-        ids = self._ids(documents)
+        ids = self.ids(documents)
         if self.ngrams is None:
             return Sequences(ids, None)
         pieces = self.ngrams.pieces_of(documents.symbols if documents.kind else [])

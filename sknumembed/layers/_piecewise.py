@@ -70,7 +70,7 @@ class PiecewiseLinearEmbedding(nn.Module):
         check_columns(x, n_features)
         columns = x.reshape(-1, n_features).T.contiguous().to(self.edges.dtype)
         columns = torch.minimum(torch.maximum(columns, self.edges[:, :1]), self.edges[:, -1:])
-        below = _find_bins(self.edges, columns)
+        below = find_bins(self.edges, columns)
         left, right = self.edges.gather(1, below), self.edges[:, 1:].gather(1, below)
         return (below + (columns - left) / (right - left)).T.reshape(x.shape)
 
@@ -92,7 +92,7 @@ def interpolate(table: Tensor, steps: Tensor, positions: Tensor, check_nan: bool
     return torch.addcmul(table.gather(-1, index), steps.gather(-1, index), shortfall)
 
 
-def _find_bins(edges: Tensor, columns: Tensor) -> Tensor:
+def find_bins(edges: Tensor, columns: Tensor) -> Tensor:
     """Index the last edge below each value, or the first edge if there is none."""
     span = edges.shape[1] - 1
     if not torch.compiler.is_compiling() and columns.numel() <= 4096:

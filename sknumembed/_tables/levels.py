@@ -1,0 +1,49 @@
+"""Choose the category levels that get an embedding."""
+
+import warnings
+
+import numpy as np
+
+from sknumembed._limits import MAX_LEVELS, check_limit
+from sknumembed._tables import recipe
+from sknumembed._training.rows import Sample
+from sknumembed.encoding import TableEncoder
+from sknumembed.encoding._categories import Categories
+
+
+def drop_lone_levels(
+    encoder: TableEncoder, matrix: np.ndarray, sample: Sample, first_new: int
+) -> None:
+    """Make unknown, in `encoder` and `matrix`, the new levels that only one row or group has.
+
+    Validation could never judge what is learnt about them. Codes from `first_new` on are new.
+    """
+    columns = {i: c for i, c in enumerate(encoder.columns) if isinstance(c, Categories)}
+    is_kept = np.ones(encoder.n_codes, bool)
+    for index, column in columns.items():
+        pairs = np.unique(matrix[sample.order, index].astype(np.int64) << 32 | sample.units)
+        codes, n_units = np.unique(pairs >> 32, return_counts=True)
+        is_crowded = len(codes) > recipe.MANY_LEVELS and not sample.is_lookup
+        if is_crowded or sample.is_grouped:
+            lone = codes[(n_units == 1) & (codes >= first_new) & (codes != column.unknown_code)]
+            is_kept[lone] = False
+            if len(lone) > 0.8 * len(sample.order) and not first_new and is_crowded:
+                _warn_of_identifier(column)
+    new_codes = is_kept.cumsum() - 1
+    for index, column in columns.items():
+        old = matrix[:, index].astype(np.int64)
+        matrix[:, index] = new_codes[np.where(is_kept[old], old, column.unknown_code)]
+        column.renumber(np.where(is_kept, new_codes, -1))
+        what = f"The number of levels in column {column.name!r}"
+        check_limit(what, len(column.levels), MAX_LEVELS, "Group its rare levels or drop it.")
+    encoder.n_codes = int(is_kept.sum())
+
+
+def _warn_of_identifier(column: Categories) -> None:
+    warnings.warn(
+        f"Column {column.name!r} has {len(column.levels):,} distinct values, such as "
+        f"{column.levels[-1]!r:.60}, and few repeat. It looks like an identifier or free text: "
+        "values seen once are not learnt. Drop the column, or convert it if it holds numbers or "
+        "dates.",
+        stacklevel=2,
+    )

@@ -1,0 +1,47 @@
+"""Answer for inputs that kept recurring with the same target.
+
+Such a table may list entities, whose rows will come again, or be a weighted sample, whose rows will
+not. Validation cannot tell which, since it must keep copies on one side. So the network is trained
+for new inputs, and an input that was seen before gets the answer that it had.
+"""
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from sknumembed.encoding._hashing import scramble
+from sknumembed.layers._piecewise import find_bins
+
+_N_PROJECTIONS = 3
+_TOLERANCE = 1e-5  # above the rounding of scaled float32 features, in any runtime
+
+
+class Recall(nn.Module):
+    """Inputs are recognised by three projections of their features, sorted by the first."""
+
+    projections: Tensor
+    keys: Tensor
+    answers: Tensor
+
+    def __init__(self, n_features: int, n_inputs: int, n_outputs: int) -> None:
+        super().__init__()
+        noise = scramble(np.arange(1, 1 + n_features * _N_PROJECTIONS)) / 2**64
+        projections = (1 + noise.reshape(n_features, -1)) / n_features**0.5
+        self.register_buffer("projections", torch.from_numpy(projections))
+        self.register_buffer("keys", torch.zeros(n_inputs, _N_PROJECTIONS, dtype=torch.float64))
+        self.register_buffer("answers", torch.zeros(n_inputs, n_outputs, dtype=torch.float64))
+
+    def project(self, features: Tensor) -> Tensor:
+        return features.masked_fill(features.isnan(), -99).double() @ self.projections
+
+    def store(self, keys: Tensor, answers: Tensor) -> None:
+        order = keys[:, 0].argsort(stable=True)
+        self.keys.copy_(keys[order])
+        self.answers.copy_(answers[order])
+
+    def forward(self, features: Tensor, outputs: Tensor) -> Tensor:
+        keys, known = self.project(features), self.keys[:, 0]
+        borders = torch.cat([known[:1] - 1, (known[1:] + known[:-1]) / 2, known[-1:] + 1])
+        nearest = find_bins(borders[None], keys[:, 0].contiguous()[None])[0]
+        is_known = (self.keys[nearest] - keys).abs().amax(1, keepdim=True) < _TOLERANCE
+        return torch.where(is_known, self.answers[nearest], outputs)

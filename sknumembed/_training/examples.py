@@ -1,0 +1,76 @@
+"""The user's rows with their targets, weights and groups, checked against each other."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Protocol, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from sknumembed.encoding._cells import is_missing
+from sknumembed.encoding._containers import as_array
+from sknumembed.encoding._hashing import hash_texts
+
+
+class Data(Protocol):
+    """The user's `X`, wrapped."""
+
+    n_rows: int
+
+    def take(self, rows: np.ndarray) -> Self: ...
+
+    def chunks(self, size: int) -> Iterator[Self]: ...
+
+
+@dataclass
+class Examples:
+    """Rows to train or to validate on."""
+
+    data: Data
+    y: np.ndarray
+    weights: np.ndarray
+    groups: np.ndarray | None = None  # as hashes
+
+    def take(self, rows: np.ndarray) -> "Examples":
+        groups = None if self.groups is None else self.groups[rows]
+        return Examples(self.data.take(rows), self.y[rows], self.weights[rows], groups)
+
+    def weighted(self) -> "Examples":
+        """Leave out the rows of weight 0."""
+        return self if self.weights.all() else self.take(np.flatnonzero(self.weights))
+
+
+def read_weights(sample_weight: ArrayLike | None, n_rows: int, name: str) -> np.ndarray:
+    """Return valid float64 weights; ones if there are none."""
+    if sample_weight is None:
+        return np.ones(n_rows)
+    try:
+        weights = np.asarray(sample_weight).astype(np.float64)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{name} must hold numbers: {error}") from None
+    if weights.ndim == 0:
+        weights = np.full(n_rows, weights)
+    if weights.shape != (n_rows,):
+        raise ValueError(f"{name} must have shape ({n_rows},), got {weights.shape}.")
+    if (invalid := ~np.isfinite(weights) | (weights < 0)).any():
+        row = int(invalid.argmax())
+        raise ValueError(
+            f"{name} is {weights[row]} in row {row}. Weights must be finite and not "
+            "negative; use 0 to leave a row out."
+        )
+    if not weights.any():
+        raise ValueError(f"Every {name} is zero. At least one weight must be positive.")
+    return weights
+
+
+def read_groups(groups: ArrayLike | None, n_rows: int) -> np.ndarray | None:
+    """Return a hash of each row's group."""
+    if groups is None:
+        return None
+    values = as_array(groups)
+    if values.shape not in ((n_rows,), (n_rows, 1)):
+        raise ValueError(f"groups must have shape ({n_rows},), got {values.shape}.")
+    labels = values.ravel().tolist()
+    if missing := [row for row, label in enumerate(labels) if is_missing(label)]:
+        raise ValueError(f"groups is missing in row {missing[0]}. Give every row a group.")
+    return hash_texts(labels)
