@@ -1,7 +1,7 @@
 """Stored names on the left, attributes on the right. `docs/saving.md` describes the format.
 
 To rename an attribute, change only the right side. Any change on the left needs a new format
-version, and a step in `migrations.py`.
+version, and a step in `encoder_migrations.py`.
 """
 
 from collections.abc import Mapping
@@ -16,6 +16,8 @@ QUANTITY = {
     "unit": "unit",
     "day_first": "day_first",
     "missing_marks": "missing_marks",
+    "layouts": "layouts",
+    "rules": "rules",
 }
 CATEGORIES = {
     "name": "name",
@@ -23,6 +25,10 @@ CATEGORIES = {
     "unknown_code": "unknown_code",
     "levels": "levels",
     "codes": "codes",
+    "forms": "forms",
+    "is_open": "is_open",
+    "order": "order",
+    "rules": "rules",
 }
 SEQUENCE_ENCODER = {
     "analyzer": "analyzer",
@@ -31,6 +37,7 @@ SEQUENCE_ENCODER = {
     "padding_idx": "padding_idx",
     "nested_text": "nested_text",
     "kind": "kind",
+    "rules": "rules",
 }
 
 

@@ -2,6 +2,7 @@
 
 import re
 import warnings
+from bisect import bisect
 from collections import defaultdict
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -9,12 +10,17 @@ from functools import cached_property
 import numpy as np
 
 from sknumembed._limits import MAX_LEVELS, check_limit
-from sknumembed.encoding._cells import level_key, loose_key
+from sknumembed.encoding._cells import Form, form_of, level_key, loose_key
 from sknumembed.encoding._containers import Column
 from sknumembed.encoding._parsing import MISSING_MARKS
+from sknumembed.encoding._rules import CURRENT, RULES, Version
 
 # With more levels than this, one seen only once says nothing and joins the unknown slot.
 _MANY_LEVELS = 30
+# In fewer rows than this, as in a small fold, all the values may be new by chance.
+_MANY_ROWS = 20
+_NEARLY_ALL = 0.9
+_TEXT: set[Form] = {"code", "name"}
 _LOOKS_MEASURED = re.compile(r"\W{0,2}\d|.*\b(19|20)\d\d\b")
 
 
@@ -27,6 +33,10 @@ class Categories:
     levels: list[str | None] = field(default_factory=list)
     codes: list[int] = field(default_factory=list)
     kind: str = "categorical"
+    forms: list[Form] = field(default_factory=list)  # of all values at fit, also the rare ones
+    is_open: bool = False  # whether there were so many values that new ones are to be expected
+    order: list[str | None] = field(default_factory=list)  # all the levels of an ordered dtype
+    rules: Version = CURRENT
 
     def learn(self, column: Column, counts: np.ndarray, next_code: int, declared: bool) -> int:
         """Add the column's new levels from `next_code` on, and return the next free code."""
@@ -35,7 +45,8 @@ class Categories:
         for cell, count in zip(cells, np.bincount(rows, counts, len(cells)), strict=True):
             tally[level_key(cell)] += count
         # Sorted by folded spelling, so that the letter case of a file changes nothing.
-        seen = sorted(tally, key=lambda key: (loose_key(key) or "", key or ""))
+        seen = sorted(tally, key=lambda key: (self._loose(key) or "", key or ""))
+        self._survey(column, seen)
         crowded = len(seen) > _MANY_LEVELS
         kept = [key for key in seen if tally[key] > 1 or not crowded]
         if not self.levels:
@@ -47,7 +58,7 @@ class Categories:
                 )
             elif not declared:
                 self._warn_about_spelling([key for key in seen if key is not None])
-        new = [key for key in kept if self._find(key, missing_as_mark=False) is None]
+        new = [key for key in kept if self._find(key) is None]
         check_limit(
             f"The number of levels in column {self.name!r}",
             len(self.levels) + len(new),
@@ -56,23 +67,75 @@ class Categories:
         )
         self.levels = [*self.levels, *new]
         self.codes = [*self.codes, *range(next_code, next_code + len(new))]
-        vars(self).pop("_lookups", None)
+        for cache in "_lookups", "_stand_ins":
+            vars(self).pop(cache, None)
         return next_code + len(new)
+
+    def _survey(self, column: Column, seen: list[str | None]) -> None:
+        """Note what later values are compared with."""
+        forms = {form_of(key) for key in seen if key and not _is_mark(key)}
+        # Marks such as "?" say only that the column is text.
+        self.forms = sorted({*self.forms, *forms} or (_TEXT if any(seen) else ()))
+        self.is_open |= len(seen) > _MANY_LEVELS
+        if RULES[self.rules].follows_declared_order:
+            self.order = [level_key(cell) for cell in column.declared_order()] or self.order
 
     def encode(self, column: Column) -> np.ndarray:
         rows, cells = column.factorized()
-        found = (self._find(level_key(cell)) for cell in cells)
+        keys = [level_key(cell) for cell in cells]
+        found = [self._find(key) for key in keys]
+        if None in found:
+            stand_ins = self._stand_ins
+            if self.order:  # the column's own dtype may declare levels that fit's did not
+                order = [level_key(cell) for cell in column.declared_order()]
+                if order != self.order:
+                    stand_ins = self._nearest_known(order) | stand_ins
+            found = [stand_ins.get(k) if c is None else c for k, c in zip(keys, found, strict=True)]
+            self._check_kind(rows, keys, found, self.is_open)
         return np.array([self.unknown_code if code is None else code for code in found])[rows]
 
-    def _find(self, key: str | None, missing_as_mark: bool = True) -> int | None:
+    def check_chunk(self, column: Column) -> None:
+        """Warn if a further chunk of training rows holds another kind of value."""
+        rows, cells = column.factorized()
+        keys = [level_key(cell) for cell in cells]
+        self._check_kind(rows, keys, [self._find(key) for key in keys], is_open=True)
+
+    def _check_kind(
+        self, rows: np.ndarray, keys: list[str | None], found: list[int | None], is_open: bool
+    ) -> None:
+        """Warn if nearly all the filled rows hold values that are more than just new levels."""
+        if not (RULES[self.rules].warns_of_doubtful_cells and self.forms and any(self.levels)):
+            return
+        counts = np.bincount(rows, minlength=len(keys)).tolist()
+        filled = [
+            (key, n, code)
+            for key, n, code in zip(keys, counts, found, strict=True)
+            if key and not _is_mark(key)
+        ]
+        n_filled = sum(n for _, n, _ in filled)
+        expected = set(self.forms)
+        if n_filled < _MANY_ROWS:
+            expected |= _TEXT if expected & _TEXT else set()
+        elif not is_open:
+            expected = set()
+        strange = [
+            (key, n) for key, n, code in filled if code is None and form_of(key) not in expected
+        ]
+        if sum(n for _, n in strange) > _NEARLY_ALL * n_filled:
+            self._warn(
+                f"holds values such as {strange[0][0]!r:.60}, but its categories so far are like "
+                f"{next(filter(None, self.levels))!r:.60}, and hardly any row matches one. Write "
+                "the values as they were at fit, or fit afresh on rows like these."
+            )
+
+    def _loose(self, key: str | None) -> str | None:
+        return loose_key(key, RULES[self.rules].fold_level)
+
+    def _find(self, key: str | None) -> int | None:
         exact, loose = self._lookups
         if key in exact:
             return exact[key]
-        if key is None and missing_as_mark:
-            # CSV readers turn levels such as "None" and "NA" into missing values.
-            matches = [code for mark in MISSING_MARKS for code in loose.get(mark, [])]
-        else:
-            matches = loose.get(loose_key(key), [])
+        matches = loose.get(self._loose(key), [])
         return matches[0] if len(matches) == 1 else None
 
     @cached_property
@@ -80,8 +143,28 @@ class Categories:
         exact = dict(zip(self.levels, self.codes, strict=True))
         loose: dict[str | None, list[int]] = {}
         for key, code in exact.items():
-            loose.setdefault(loose_key(key), []).append(code)
+            loose.setdefault(self._loose(key), []).append(code)
         return exact, loose
+
+    @cached_property
+    def _stand_ins(self) -> dict[str | None, int]:
+        """The codes of other levels, for values that have none of their own."""
+        stand_ins = self._nearest_known(self.order)
+        # CSV readers turn levels such as "None" and "NA" into missing values.
+        is_lost = RULES[self.rules].stands_for_missing
+        lost = [code for key, code in self._lookups[0].items() if key and is_lost(key)]
+        return stand_ins | ({None: lost[0]} if len(lost) == 1 else {})
+
+    def _nearest_known(self, order: list[str | None]) -> dict[str | None, int]:
+        """Give each level in `order` the code of the nearest one that has a code."""
+        codes = {i: code for i, key in enumerate(order) if (code := self._find(key)) is not None}
+        known = list(codes)
+        nearest: dict[str | None, int] = {}
+        for place, key in enumerate(order if known else []):
+            above = bisect(known, place)
+            neighbours = known[max(above - 1, 0) : above + 1]
+            nearest[key] = codes[min((abs(i - place), i) for i in neighbours)[1]]
+        return nearest
 
     def _warn_about_spelling(self, keys: list[str]) -> None:
         measured = [key for key in keys if _LOOKS_MEASURED.match(key)]
@@ -93,7 +176,7 @@ class Categories:
             return
         spellings: dict[str | None, str] = {}
         for key in keys:
-            other = spellings.setdefault(loose_key(key), key)
+            other = spellings.setdefault(self._loose(key), key)
             if other != key:
                 self._warn(
                     f"holds both {other!r} and {key!r}, which are learnt as two categories. If "
@@ -104,3 +187,7 @@ class Categories:
 
     def _warn(self, message: str) -> None:
         warnings.warn(f"Column {self.name!r} {message}", stacklevel=2)
+
+
+def _is_mark(key: str) -> bool:
+    return key.casefold() in MISSING_MARKS

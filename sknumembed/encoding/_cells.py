@@ -2,15 +2,22 @@
 
 import datetime as dt
 import enum
+import re
 import unicodedata
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from decimal import Decimal
 from numbers import Real
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from sknumembed.encoding._parsing import parse_date, parse_number, to_seconds
+from sknumembed.encoding._unicode import drop_invisible, fold_case
+
+# "code" is text in capitals, such as FR or S001; "name" is any other text.
+Form = Literal["bool", "number", "date", "code", "name"]
+
+_WHOLE_BOUND = re.compile(r"\.0(?=[,)\]])")
 
 
 def is_missing(value: Any) -> bool:
@@ -33,6 +40,15 @@ def clean_text(text: str) -> str:
 
 
 def clean_cell(value: Any) -> Any:
+    """Reduce a cell as `plain_cell` does, with a period as its start and no invisible text."""
+    if isinstance(value, str) and not isinstance(value, enum.Enum):
+        value = drop_invisible(value)
+    elif type(value).__name__ == "Period":  # pandas'; `start_time` overflows for distant years
+        return np.datetime64(value.asfreq("us", "start").ordinal, "us")
+    return plain_cell(value)
+
+
+def plain_cell(value: Any) -> Any:
     """Reduce a cell to None, text, a bool, a number, a date, a time or a duration."""
     if isinstance(value, enum.Enum):
         value = value.value
@@ -56,7 +72,7 @@ def clean_cell(value: Any) -> Any:
         raise ValueError("Complex data not supported; split it into real and imaginary columns")
     if isinstance(value, Collection) or " at 0x" in str(value):
         raise TypeError("each argument must be a string, a number or a date; flatten or drop it")
-    return str(value)  # intervals, periods, UUIDs
+    return str(value)  # intervals, UUIDs
 
 
 def level_key(cell: Any) -> str | None:
@@ -73,7 +89,14 @@ def level_key(cell: Any) -> str | None:
     return str(cell)
 
 
-def loose_key(key: str | None) -> str | None:
+def fold_level(key: str) -> str:
+    """Fold the spelling of a level that is neither a number nor a date."""
+    if key.startswith(("(", "[")):  # beside a missing value, pandas spells (0, 5] as (0.0, 5.0]
+        key = _WHOLE_BOUND.sub("", key)
+    return fold_case(unicodedata.normalize("NFKC", key))
+
+
+def loose_key(key: str | None, fold: Callable[[str], str] = fold_level) -> str | None:
     """Fold a level's spelling, for matches that count only where they are unique."""
     if key is None:
         return None
@@ -82,5 +105,16 @@ def loose_key(key: str | None) -> str | None:
         return level_key(number) if number.is_integer() else f"{number:.6g}"  # as float32 has it
     if key[:4].isdigit() and (seconds := parse_date(key, day_first=False)) is not None:
         return f"{key[:4]} {seconds}"
-    folded = unicodedata.normalize("NFKC", key).casefold()
+    folded = fold(key)
     return {"true": "1", "false": "0"}.get(folded, folded)
+
+
+def form_of(key: str) -> Form:
+    """Tell what a level looks like."""
+    if key.lower() in ("true", "false"):
+        return "bool"
+    if parse_number(key) is not None:
+        return "number"
+    if key[:4].isdigit() and parse_date(key, day_first=False) is not None:
+        return "date"
+    return "code" if key == key.upper() != key.lower() else "name"

@@ -1,8 +1,8 @@
 """Read any 2-D container (array, list, sparse matrix, dataframe) column by column."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import narwhals.stable.v2 as nw
@@ -10,8 +10,11 @@ import numpy as np
 from scipy import sparse
 
 from sknumembed._limits import MAX_COLUMNS, check_limit
-from sknumembed.encoding._cells import clean_cell
+from sknumembed.encoding._cells import plain_cell
 from sknumembed.encoding._parsing import array_to_seconds
+from sknumembed.encoding._rules import CURRENT, RULES, Version
+
+Cleaner = Callable[[Any], Any]
 
 _ARRAY_KINDS = {"b": "boolean", "i": "numeric", "u": "numeric", "f": "numeric"}
 _TIME_KINDS = {"M": "datetime", "m": "timedelta"}
@@ -29,6 +32,8 @@ class Column:
     kind: str = "cells"
     cells: list[Any] | None = None
     is_category: bool = False
+    # Lists the cells of an ordered dtype. It is a function because it is seldom needed.
+    declared_order: Callable[[], list[Any]] = list
 
     def complaint(self, row: int, value: Any, problem: str) -> str:
         """Word an error so that it names the column, the row and the value."""
@@ -44,7 +49,7 @@ class Column:
         if self.cells is not None:
             return self.values, self.cells
         distinct, codes = np.unique(self.values, return_inverse=True)
-        cells = [clean_cell(value) for value in distinct.tolist()]
+        cells = [plain_cell(value) for value in distinct.tolist()]
         if self.kind in _TIME_KINDS.values():
             make: Any = np.datetime64 if self.kind == "datetime" else np.timedelta64
             cells = [cell if cell is None else make(round(cell * 1e6), "us") for cell in cells]
@@ -54,8 +59,9 @@ class Column:
 class Table:
     """A uniform view of the user's `X` that copies nothing until asked."""
 
-    def __init__(self, data: Any, row_numbers: Any = None) -> None:
+    def __init__(self, data: Any, row_numbers: Any = None, keys: list[Any] | None = None) -> None:
         self.data = data
+        self.keys = keys  # the columns' names, if the rows came as dicts
         self.n_rows, self.n_columns = data.shape
         self.row_numbers = range(self.n_rows) if row_numbers is None else row_numbers
         self.is_frame = isinstance(data, nw.DataFrame)
@@ -64,6 +70,8 @@ class Table:
     @classmethod
     def read(cls, X: Any) -> "Table":
         """Wrap `X`, refusing anything that is not a table with rows and columns."""
+        if isinstance(X, list | tuple) and X and isinstance(X[0], Mapping):
+            return cls._from_dicts(X)
         data = as_frame_or_array(X)
         check_not_empty(data.shape)
         if len(data.shape) != 2:
@@ -79,6 +87,18 @@ class Table:
                 data.sum_duplicates()
         return cls(data)
 
+    @classmethod
+    def _from_dicts(cls, rows: Sequence[Any]) -> "Table":
+        for number, row in enumerate(rows):
+            if not isinstance(row, Mapping):
+                raise TypeError(
+                    f"Row {number} of X holds {row!r:.40} among dicts. Make every row a dict."
+                )
+        keys = list(dict.fromkeys(key for row in rows for key in row))
+        check_limit("The number of columns", len(keys), MAX_COLUMNS, "Select fewer columns.")
+        cells = np.fromiter((row.get(key) for row in rows for key in keys), dtype=object)
+        return cls(cells.reshape(len(rows), len(keys)), keys=keys)
+
     @cached_property
     def names(self) -> list[Any]:
         """The columns' names, or their positions, as plain strings and integers."""
@@ -86,21 +106,21 @@ class Table:
 
     @cached_property
     def _labels(self) -> Any:
-        return self.data.columns if self.is_frame else range(self.n_columns)
+        return self.data.columns if self.is_frame else self.keys or range(self.n_columns)
 
     @cached_property
     def _dtypes(self) -> list[Any]:
         return self.data.schema.dtypes()
 
     def take(self, rows: np.ndarray) -> "Table":
-        return Table(self.data[rows], rows)
+        return Table(self.data[rows], rows, self.keys)
 
     def chunks(self, size: int) -> Iterator["Table"]:
         if self.n_rows <= size:
             yield self
             return
         for start in range(0, self.n_rows, size):
-            yield Table(self.data[start : start + size], range(start, start + size))
+            yield Table(self.data[start : start + size], range(start, start + size), self.keys)
 
     def plain_kind(self) -> str | None:
         """Return "numeric" or "boolean" if `X` is one array of that kind, dense or sparse."""
@@ -125,13 +145,13 @@ class Table:
                     self.column(index)  # raises at the column concerned
         return matrix
 
-    def column(self, index: int) -> Column:
-        name = self.names[index]
+    def column(self, index: int, rules: Version = CURRENT) -> Column:
+        name, clean = self.names[index], RULES[rules].clean_cell
         if self.is_frame:
             series = self.data.get_column(self._labels[index])
-            return _read_series(series, self._dtypes[index], name, self.row_numbers)
+            return _read_series(series, self._dtypes[index], name, self.row_numbers, clean)
         values = self.data[:, [index]].toarray()[:, 0] if self.is_sparse else self.data[:, index]
-        return _read_array(values, name, self.row_numbers)
+        return _read_array(values, name, self.row_numbers, clean)
 
 
 def as_frame_or_array(X: Any) -> Any:
@@ -145,12 +165,32 @@ def as_frame_or_array(X: Any) -> Any:
     if hasattr(X, "collect"):
         raise TypeError("X is a lazy frame. Pass X.collect().")
     try:
-        return as_array(X)
+        return _from_rows(X) if isinstance(X, list | tuple) else as_array(X)
     except ValueError as error:
         raise ValueError(
             "The rows of X differ in length or hold nested values. Give every row one plain "
             "value for each column, with None where one is missing."
         ) from error
+
+
+def _from_rows(rows: Sequence[Any]) -> np.ndarray:
+    """Convert nested lists so that no cell changes the type, or the size, of the others."""
+    types: set[type] = set()
+    for row in rows:
+        if isinstance(row, list | tuple):
+            types.update(map(type, row))
+        else:
+            types.add(row.dtype.type if isinstance(row, np.ndarray) else type(row))
+    # In an array of text, every cell takes the room of the longest.
+    if not any(issubclass(kind, str | bytes) for kind in types):
+        array = np.asarray(rows)
+        may_round = array.dtype.kind == "f" and not types <= {float, np.float64}
+        if not (may_round and (np.abs(array) >= np.float64(2**53)).any()):
+            return array
+    array = np.array(rows, dtype=object)
+    if array.ndim == 1 and any(np.ndim(row) for row in rows):
+        raise ValueError("The rows differ in length.")
+    return array
 
 
 def as_array(values: Any) -> np.ndarray:
@@ -177,12 +217,12 @@ def check_not_empty(shape: tuple[int, ...]) -> None:
             )
 
 
-def _read_array(values: np.ndarray, name: Any, row_numbers: Any) -> Column:
+def _read_array(values: np.ndarray, name: Any, row_numbers: Any, clean: Cleaner) -> Column:
     kind = values.dtype.kind
     if kind in _TIME_KINDS:
         return Column(name, row_numbers, array_to_seconds(values), _TIME_KINDS[kind])
     if kind not in _ARRAY_KINDS:
-        return _read_cells(*_factorize(values.tolist()), name, row_numbers)
+        return _read_cells(*_factorize(values.tolist()), name, row_numbers, clean)
     column = Column(name, row_numbers, values, _ARRAY_KINDS[kind])
     if kind == "f" and (infinite := np.isinf(values)).any():
         row = int(infinite.argmax())
@@ -190,7 +230,9 @@ def _read_array(values: np.ndarray, name: Any, row_numbers: Any) -> Column:
     return column
 
 
-def _read_series(series: nw.Series, dtype: Any, name: Any, row_numbers: Any) -> Column:
+def _read_series(
+    series: nw.Series, dtype: Any, name: Any, row_numbers: Any, clean: Cleaner
+) -> Column:
     native = series.to_native()
     if dtype == nw.Datetime and dtype.time_zone:
         series = series.dt.convert_time_zone("UTC").dt.replace_time_zone(None)
@@ -199,16 +241,27 @@ def _read_series(series: nw.Series, dtype: Any, name: Any, row_numbers: Any) -> 
         values = series.to_numpy()
         # Nulls turn integers into floats, which would merge large identifiers.
         if not (is_integer and values.dtype.kind == "f" and (abs(values) >= 2**53).any()):
-            return _read_array(values, name, row_numbers)
+            return _read_array(values, name, row_numbers, clean)
     is_category = dtype in (nw.Categorical, nw.Enum)
     if hasattr(native, "factorize") and (is_category or native.dtype.name in ("str", "string")):
         codes, distinct = native.array.factorize()  # pandas; much quicker than a Python loop
         cells = distinct.tolist() + [None] * bool(codes.min() < 0)
-        column = _read_cells(codes % len(cells), cells, name, row_numbers)
+        column = _read_cells(codes % len(cells), cells, name, row_numbers, clean)
     else:
-        column = _read_cells(*_factorize(series.to_list()), name, row_numbers)
-    column.is_category = is_category
+        column = _read_cells(*_factorize(series.to_list()), name, row_numbers, clean)
+    if is_category:
+        column.is_category = True
+        column.declared_order = partial(_declared_order, series, clean)
     return column
+
+
+def _declared_order(series: nw.Series, clean: Cleaner) -> list[Any]:
+    if isinstance(series.dtype, nw.Enum):
+        return [clean(level) for level in series.dtype.categories]
+    # Some releases of polars call a Categorical ordered, by first appearance.
+    if series.implementation.is_polars() or not nw.is_ordered_categorical(series):
+        return []
+    return [clean(level) for level in series.cat.get_categories().to_list()]
 
 
 def _factorize(values: list[Any]) -> tuple[np.ndarray, list[Any]]:
@@ -216,18 +269,20 @@ def _factorize(values: list[Any]) -> tuple[np.ndarray, list[Any]]:
     try:
         keys: list[Any] = list(zip(map(type, values), values, strict=True))
         index = {key: code for code, key in enumerate(dict.fromkeys(keys))}
-    except TypeError:  # an unhashable cell, which `clean_cell` goes on to name
+    except TypeError:  # an unhashable cell, which `_read_cells` goes on to name
         return np.arange(len(values)), values
     codes = np.fromiter(map(index.__getitem__, keys), np.int64, len(keys))
     return codes, [value for _, value in index]
 
 
-def _read_cells(codes: np.ndarray, distinct: list[Any], name: Any, row_numbers: Any) -> Column:
+def _read_cells(
+    codes: np.ndarray, distinct: list[Any], name: Any, row_numbers: Any, clean: Cleaner
+) -> Column:
     cells: list[Any] = []
     column = Column(name, row_numbers, codes, cells=cells)
     for code, value in enumerate(distinct):
         try:
-            cells.append(clean_cell(value))
+            cells.append(clean(value))
             if cells[-1] in (np.inf, -np.inf):
                 raise ValueError(_INFINITE)
         except (TypeError, ValueError) as error:

@@ -2,9 +2,20 @@
 
 import warnings
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Set
+from collections.abc import (
+    Callable,
+    Collection,
+    Iterable,
+    Iterator,
+    Mapping,
+    Set,
+    Sized,
+    ValuesView,
+)
 from dataclasses import dataclass
-from itertools import count, islice
+from decimal import Decimal
+from functools import cache
+from itertools import chain, count, islice
 from numbers import Real
 from typing import Any
 
@@ -12,10 +23,11 @@ import narwhals.stable.v2 as nw
 import numpy as np
 from scipy import sparse
 
-from sknumembed.encoding._cells import is_missing
+from sknumembed.encoding._cells import is_missing, level_key, plain_cell
 from sknumembed.encoding._containers import as_frame_or_array, check_not_empty
 from sknumembed.encoding._ragged import Ragged
-from sknumembed.encoding._tokenizer import normalize, split_characters, split_words
+from sknumembed.encoding._rules import Rules
+from sknumembed.encoding._tokenizer import split_characters, split_words
 
 Analyzer = str | Callable[[str], Iterable[Any]]
 Symbol = str | int | float
@@ -31,6 +43,17 @@ class Documents:
     codes: Ragged
     symbols: list[Any]
     kind: str | None  # "text", "ids", or None if every row is empty
+
+
+@dataclass
+class Reading:
+    """The settings by which rows become symbols."""
+
+    analyzer: Analyzer
+    lowercase: bool
+    max_length: int
+    padding_idx: int | None
+    rules: Rules
 
 
 class Corpus:
@@ -60,6 +83,8 @@ class Corpus:
             return cls.read(nw.from_native(X, series_only=True).to_list())
         if hasattr(X, "to_pylist") and not hasattr(X, "shape"):  # a pyarrow array
             return cls.read(X.to_pylist())
+        if isinstance(X, ValuesView) or (isinstance(X, Iterable) and not isinstance(X, Sized)):
+            return cls.read(list(X))
         data = as_frame_or_array(X)
         check_not_empty(data.shape)
         if isinstance(data, nw.DataFrame):
@@ -86,56 +111,74 @@ class Corpus:
                 self.rows[start : start + size], self.is_matrix, range(start, start + size)
             )
 
-    def documents(
-        self,
-        analyzer: Analyzer,
-        lowercase: bool,
-        max_length: int,
-        padding_idx: int | None,
-        nested_text: bool,
-    ) -> Documents:
+    def documents(self, reading: Reading, nested_text: bool, expects_text: bool) -> Documents:
         """Tokenise the rows, drop padding, and keep the first `max_length` symbols of each.
 
         With `nested_text`, rows such as `["some text"]` are documents, not lists of one token.
+        With `expects_text`, a lone number is its text, as it is among strings.
         """
-        rows = self.rows
-        if self.is_matrix and rows.dtype.kind in "biuf":
-            distinct, inverse = np.unique(rows, return_inverse=True)
-            codes = Ragged(inverse.ravel(), np.arange(0, rows.size + 1, rows.shape[1]))
-            return self._from_tokens(codes, distinct.tolist(), lowercase, max_length, padding_idx)
-        if (self.is_matrix or nested_text) and self.has_single_cells():
-            cells = [row[0] if _is_sequence(row) else row for row in rows]
-            if any(isinstance(cell, Collection) for cell in cells):
-                rows = cells
-        rows = [row.decode(errors="replace") if isinstance(row, bytes) else row for row in rows]
-        if any(isinstance(row, str) for row in rows):
-            return _from_text(self._texts(rows), analyzer, lowercase, max_length)
-        try:
-            codes, distinct_tokens = _number(self._token_lists(rows))
-        except TypeError as error:
-            raise TypeError(
-                f"Cannot read the tokens of X ({error}). Each argument must be a string or a "
-                "number; flatten nested values."
-            ) from None
-        if self.is_matrix and any(map(_is_running_text, distinct_tokens)):
-            raise ValueError(
-                f"X has {self.rows.shape[1]} columns of text. Join them into one column, or pass "
-                "lists if each cell really is one token."
-            )
-        return self._from_tokens(codes, distinct_tokens, lowercase, max_length, padding_idx)
+        rows, alone = self.rows, reading.rules.reads_each_document_alone
+        if self.is_matrix:
+            unwraps = rows.shape[1] == 1
+            if rows.dtype.kind in "biuf" and not (unwraps and expects_text and alone):
+                distinct, inverse = np.unique(rows, return_inverse=True)
+                codes = Ragged(inverse.ravel(), np.arange(0, rows.size + 1, rows.shape[1]))
+                return self._from_tokens(codes, distinct.tolist(), reading)
+        else:
+            unwraps = nested_text and (alone or self.has_single_cells())
+        cells = [next(iter(row)) if unwraps and _holds_one(row) else row for row in rows]
+        if not (expects_text and alone) and not any(isinstance(c, str | bytes) for c in cells):
+            lists = [
+                c if isinstance(c, Collection) else row for c, row in zip(cells, rows, strict=True)
+            ]
+            return self._from_lists(lists, reading)
+        texts = [_as_text(cell) for cell in cells]
+        documents = _from_text((text or "" for text in texts), reading)
+        if None not in texts:
+            return documents
+        return self._add_lists(documents, cells, [text is None for text in texts], reading)
 
     def has_single_cells(self) -> bool:
         """Tell whether no row is a list of several tokens: each is a string, or holds one item."""
         return all(len(row) == 1 for row in self.rows if _is_sequence(row))
 
-    def _texts(self, rows: list[Any]) -> Iterator[str]:
-        for number, row in zip(self.row_numbers, rows, strict=False):
-            if not isinstance(row, str) and not is_missing(row):
-                raise TypeError(
-                    f"Row {number} of X holds {row!r:.40} among strings. Make every row a string, "
-                    "or every row a list of tokens."
-                )
-            yield row if isinstance(row, str) else ""
+    def _add_lists(
+        self, texts: Documents, rows: list[Any], is_list: list[bool], reading: Reading
+    ) -> Documents:
+        """Fill in the rows that are lists of tokens, which `texts` has left empty."""
+        lists = self._from_lists(
+            [row if wanted else () for row, wanted in zip(rows, is_list, strict=True)], reading
+        )
+        if not texts.kind:
+            return lists
+        if lists.kind == "ids":
+            row = int(np.argmax(lists.codes.lengths > 0))
+            raise TypeError(
+                f"Row {self.row_numbers[row]} of X holds {rows[row]!r:.40} among strings. Make "
+                "every row a string, or every row a list of tokens."
+            )
+        both = Ragged.from_lengths(
+            np.concatenate([texts.codes.values, lists.codes.values + len(texts.symbols)]),
+            np.concatenate([texts.codes.lengths, lists.codes.lengths]),
+        )
+        codes = both.take(np.arange(self.n_rows) + self.n_rows * np.array(is_list))
+        parts = [[symbol] for symbol in texts.symbols + lists.symbols]
+        return _assemble(codes, parts, reading.max_length, "text")
+
+    def _from_lists(self, rows: list[Any], reading: Reading) -> Documents:
+        try:
+            codes, distinct = _number(self._token_lists(rows))
+        except TypeError as error:
+            raise TypeError(
+                f"Cannot read the tokens of X ({error}). Each argument must be a string or a "
+                "number; flatten nested values."
+            ) from None
+        if self.is_matrix and self.rows.shape[1] > 1 and any(map(_is_running_text, distinct)):
+            raise ValueError(
+                f"X has {self.rows.shape[1]} columns of text. Join them into one column, or pass "
+                "lists if each cell really is one token."
+            )
+        return self._from_tokens(codes, distinct, reading)
 
     def _token_lists(self, rows: list[Any]) -> Iterator[Iterable[Any]]:
         for number, row in zip(self.row_numbers, rows, strict=False):
@@ -149,14 +192,7 @@ class Corpus:
                     "Reshape your data: pass [ids] for one sequence, or one list for each row."
                 )
 
-    def _from_tokens(
-        self,
-        codes: Ragged,
-        distinct: list[Any],
-        lowercase: bool,
-        max_length: int,
-        padding_idx: int | None,
-    ) -> Documents:
+    def _from_tokens(self, codes: Ragged, distinct: list[Any], reading: Reading) -> Documents:
         def complaint(code: int, problem: str) -> str:
             row = np.searchsorted(codes.offsets, np.argmax(codes.values == code), "right") - 1
             return f"Row {self.row_numbers[row]} of X holds {distinct[code]!r:.40}: {problem}."
@@ -164,10 +200,10 @@ class Corpus:
         parts = []
         for code, token in enumerate(distinct):
             try:
-                symbol = _symbol(token, lowercase)
+                symbol = _symbol(token, reading)
             except (TypeError, ValueError) as error:
                 raise type(error)(complaint(code, str(error))) from None
-            parts.append([] if symbol is None or symbol == padding_idx else [symbol])
+            parts.append([] if symbol is None or symbol == reading.padding_idx else [symbol])
         examples = {type(part[0]): code for code, part in enumerate(parts) if part}
         if str in examples and len(examples) > 1:
             problem = "other tokens are numbers. Use only strings or only ids"
@@ -179,20 +215,36 @@ class Corpus:
             )
             warnings.warn(complaint(examples[float], problem), stacklevel=2)
         kind = "text" if str in examples else "ids" if examples else None
-        return _assemble(codes, parts, max_length, kind)
+        return _assemble(codes, parts, reading.max_length, kind)
 
 
 def _is_sequence(row: Any) -> bool:
     return isinstance(row, list | tuple) or getattr(row, "ndim", 0) > 0
 
 
+def _holds_one(row: Any) -> bool:
+    return _is_sequence(row) and len(row) == 1
+
+
+def _as_text(cell: Any) -> str | None:
+    """Return a row's text, or None if it is something else, such as a list of tokens."""
+    if isinstance(cell, str):
+        return cell
+    if isinstance(cell, bytes):
+        return cell.decode(errors="replace")
+    if is_missing(cell):
+        return ""
+    # Whether 42 has become 42.0 depends on the other rows in a frame, so both are "42".
+    return level_key(plain_cell(cell)) if isinstance(cell, Real | Decimal | np.bool_) else None
+
+
 def _is_running_text(cell: Any) -> bool:
-    return isinstance(cell, str) and (" " in cell.strip() or len(split_words(cell, False)) > 5)
+    return isinstance(cell, str) and (" " in cell.strip() or len(split_words(cell, False, 6)) > 5)
 
 
-def _symbol(token: Any, lowercase: bool) -> Symbol | None:
+def _symbol(token: Any, reading: Reading) -> Symbol | None:
     if isinstance(token, str):
-        return str(normalize(token, lowercase)) or None
+        return str(reading.rules.tokenizer.normalize(token, reading.lowercase)) or None
     if is_missing(token):
         return None
     if isinstance(token, int | np.integer | np.bool_):
@@ -207,19 +259,21 @@ def _symbol(token: Any, lowercase: bool) -> Symbol | None:
     return int(number) if number.is_integer() else number
 
 
-def _from_text(
-    texts: Iterable[str], analyzer: Analyzer, lowercase: bool, max_length: int
-) -> Documents:
+def _from_text(texts: Iterable[str], reading: Reading) -> Documents:
+    analyzer, limit = reading.analyzer, reading.max_length
+    settings = reading.lowercase, limit, reading.rules.tokenizer
+    starts = (text[: _CHARACTERS_PER_TOKEN * limit] for text in texts)
+    rows: Iterable[Iterable[str]]
     if callable(analyzer):
-        codes, distinct = _number(_analyze(analyzer, text, max_length) for text in texts)
-        return _assemble(codes, [[str(token)] for token in distinct], max_length, "text")
-    texts = (text[: _CHARACTERS_PER_TOKEN * max_length] for text in texts)
-    if analyzer == "char":
-        codes, distinct = _number(split_characters(t, lowercase)[:max_length] for t in texts)
-        return _assemble(codes, [[token] for token in distinct], max_length, "text")
-    # Most space-separated runs repeat, so the slow pattern reads each only once.
-    codes, distinct = _number(text.split() for text in texts)
-    return _assemble(codes, [split_words(run, lowercase) for run in distinct], max_length, "text")
+        rows = (map(str, _analyze(analyzer, text, limit)) for text in texts)
+    elif analyzer == "char":
+        rows = (split_characters(text, *settings) for text in starts)
+    else:
+        # Most space-separated runs repeat, so the slow pattern reads each only once.
+        split = cache(lambda run: split_words(run, *settings))
+        rows = (islice(chain.from_iterable(map(split, text.split())), limit) for text in starts)
+    codes, distinct = _number(rows)
+    return _assemble(codes, [[str(token)] for token in distinct], limit, "text")
 
 
 def _analyze(analyzer: Callable[[str], Any], text: str, max_length: int) -> Iterable[Any]:

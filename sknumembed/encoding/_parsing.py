@@ -10,7 +10,7 @@ MISSING_MARKS = frozenset(
     ["?", "-", "--", ".", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "nat", "null", "none"]
 )
 
-_PLAIN = re.compile(r"[+-]?(?:(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?|inf|infinity)", re.I | re.A)
+_PLAIN = re.compile(r"[+-]?(?:(?:\d+(?:\.\d*)?|\.\d+)(?:e[+-]?\d+)?|inf|infinity)", re.I | re.A)
 _CURRENCY = r"[$€£¥₹₩₽]"
 _DECORATED = re.compile(rf"([+-]?)({_CURRENCY}?) ?(.*?) ?({_CURRENCY}|%)?")
 _GROUPED = {
@@ -82,6 +82,11 @@ def parse_date(text: str, day_first: bool) -> float | None:
         return to_seconds(dt.date(year, month, day)) + seconds
     except ValueError:
         return None
+
+
+def has_short_year(date: str) -> bool:
+    """Tell whether text that `parse_date` reads leaves out the century."""
+    return not date[:4].isdigit() and not re.search(r"\d{3}", _TIME_OF_DAY.sub("", date.lower()))
 
 
 def _calendar_fields(text: str, day_first: bool) -> tuple[int, int, int] | None:

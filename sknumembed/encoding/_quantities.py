@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from sknumembed.encoding import _doubts
 from sknumembed.encoding._containers import Column
 from sknumembed.encoding._parsing import (
     MISSING_MARKS,
@@ -17,6 +18,7 @@ from sknumembed.encoding._parsing import (
     parse_number,
     to_seconds,
 )
+from sknumembed.encoding._rules import CURRENT, RULES, Version
 
 # A text column holds quantities when this share of its filled rows reads as such.
 _NEARLY_ALL = 0.9
@@ -35,15 +37,21 @@ class Quantity:
     unit: str = ""
     day_first: bool | None = None  # None admits only dates that read the same both ways
     missing_marks: list[str] = field(default_factory=list)
+    layouts: list[_doubts.Layout] = field(default_factory=list)  # those of the text at fit
+    rules: Version = CURRENT
 
     def encode(self, column: Column) -> np.ndarray:
         if self.kind == "empty":
             return np.full(len(column.values), np.nan)
         if column.kind == self.kind or {column.kind, self.kind} == {"boolean", "numeric"}:
+            if self.unit == "%" or (self.kind, column.kind) == ("boolean", "numeric"):
+                numbers = np.unique(column.values[~np.isnan(column.values)]).tolist()
+                self._check([(number, number) for number in numbers])
             return column.values
         codes, cells = column.factorized()
         values = np.full(len(cells), np.nan)
-        marks = set(self.missing_marks)
+        marks = RULES[self.rules].missing_marks.union(self.missing_marks)
+        readings = []
         for code, cell in enumerate(cells):
             if cell is None or (isinstance(cell, str) and cell.casefold() in marks):
                 continue
@@ -55,7 +63,20 @@ class Quantity:
                 )
                 raise ValueError(column.complaint(int(np.argmax(codes == code)), cell, problem))
             values[code] = value
+            readings.append((cell, value))
+        self._check(readings)
         return values[codes]
+
+    def _check(self, readings: _doubts.Readings) -> None:
+        """Warn of the first cell that can be read, but is unlike those at fit."""
+        if not RULES[self.rules].warns_of_doubtful_cells:
+            return
+        if self.kind == "boolean":
+            _doubts.check_bools(self.name, readings)
+        elif self.unit == "%":
+            _doubts.check_percentages(self.name, readings)
+        elif self.kind != "numeric":
+            _doubts.check_layouts(self.name, self.kind, readings, self.layouts)
 
     def read(self, cell: Any) -> float | None:
         """Return the value of a clean cell, or None if it is not of this column's kind."""
@@ -89,18 +110,18 @@ class Quantity:
         return amount[0] if is_bare or amount[1] == self.unit else None
 
 
-def infer_quantity(column: Column, counts: np.ndarray) -> Quantity | None:
+def infer_quantity(column: Column, counts: np.ndarray, rules: Version = CURRENT) -> Quantity | None:
     """Decide how to read a column whose rows count `counts` times; None means categories."""
     if column.cells is None:
         is_empty = column.values.dtype.kind == "f" and np.isnan(column.values).all()
-        return Quantity(column.name, "empty" if is_empty else column.kind)
+        return Quantity(column.name, "empty" if is_empty else column.kind, rules=rules)
     filled, marked = _tally(column.cells, np.bincount(column.values, counts, len(column.cells)))
     if not filled:
-        return None if marked else Quantity(column.name, "empty")
+        return None if marked else Quantity(column.name, "empty", rules=rules)
     cells = sorted(filled, key=str)
     marks = sorted(MISSING_MARKS) if marked else []
     if all(str(cell).lower() in ("true", "false") for cell in cells):
-        return Quantity(column.name, "boolean", missing_marks=marks)
+        return Quantity(column.name, "boolean", missing_marks=marks, rules=rules)
 
     readings = _plausible_readings(column.name, cells, filled)
     if not readings:
@@ -118,16 +139,31 @@ def infer_quantity(column: Column, counts: np.ndarray) -> Quantity | None:
         few = len(cells) <= _FEW_LEVELS
         outcome = "it is read as categories" if few else "such values are read as missing"
         warnings.warn(
-            f"Column {column.name!r} is nearly all {reading.kind} but holds {odd[0]!r}, so "
+            f"Column {column.name!r} is nearly all {reading.kind} but holds {odd[0]!r:.60}, so "
             f"{outcome}. Correct the values, or name the column in categorical_features.",
             stacklevel=2,
         )
         if few:
             return None
+    read = [(c, v) for c, v in zip(cells, values[best], strict=True) if v is not None]
+    rivals = [rival for rival, share in zip(values, shares, strict=True) if share == shares[best]]
+    if reading.kind == "numeric":
+        _doubts.check_numbers(column.name, read)
+    elif reading.kind == "datetime":
+        _doubts.check_year_first(column.name, read)
     if reading.decimal is not None or reading.day_first is not None:
-        rivals = [read for read, share in zip(values, shares, strict=True) if share == shares[best]]
         _warn_if_ambiguous(reading, cells, rivals)
-    return replace(reading, missing_marks=sorted({*marks, *(cell.casefold() for cell in odd)}))
+    return replace(
+        reading,
+        missing_marks=sorted({*marks, *(cell.casefold() for cell in odd)}),
+        layouts=sorted(filter(None, {_doubts.layout_of(cell, reading.kind) for cell, _ in read})),
+        rules=rules,
+    )
+
+
+def is_blank(column: Column) -> bool:
+    """Tell whether a column of cells holds only missing values and marks for them."""
+    return column.cells is not None and not _tally(column.cells, np.ones(len(column.cells)))[0]
 
 
 def _tally(cells: list[Any], counts: np.ndarray) -> tuple[dict[Any, float], bool]:
@@ -170,7 +206,7 @@ def _warn_if_ambiguous(reading: Quantity, cells: list[Any], rivals: list[list[An
         if len(set(values)) > 1:
             choice = "month first" if reading.kind == "datetime" else "with a decimal point"
             warnings.warn(
-                f"Column {reading.name!r} holds {cell!r}, which can be read in two ways. It is "
+                f"Column {reading.name!r} holds {cell!r:.60}, which can be read in two ways. It is "
                 f"read {choice}; if that is wrong, convert the column before fitting.",
                 stacklevel=2,
             )

@@ -7,10 +7,11 @@ import numpy as np
 from scipy import sparse
 
 from sknumembed._limits import MAX_VOCABULARY, check_limit
-from sknumembed._schema import fields
-from sknumembed.encoding._documents import Analyzer, Corpus, Documents, Symbol
+from sknumembed._schema import encoder_migrations, fields
+from sknumembed.encoding._documents import Analyzer, Corpus, Documents, Reading, Symbol
 from sknumembed.encoding._ngrams import NgramIndex
 from sknumembed.encoding._ragged import Ragged
+from sknumembed.encoding._rules import CURRENT, RULES, Version
 
 PADDING, UNKNOWN, FIRST_TOKEN = 0, 1, 2
 
@@ -49,6 +50,8 @@ class SequenceEncoder:
         What the tokens are.
     ngrams : object or None
         The keys and weights of the n-gram table's rows.
+    rules : {1, 2}
+        The format version under which the encoder was first fitted. It reads text as that did.
 
     Examples
     --------
@@ -67,11 +70,13 @@ class SequenceEncoder:
     vocabulary: dict[Symbol, int]
     kind: str | None = None
     ngrams: NgramIndex | None = None
+    rules: Version = CURRENT
 
     def read(self, corpus: Corpus) -> Documents:
-        documents = corpus.documents(
-            self.analyzer, self.lowercase, self.max_length, self.padding_idx, self.nested_text
+        reading = Reading(
+            self.analyzer, self.lowercase, self.max_length, self.padding_idx, RULES[self.rules]
         )
+        documents = corpus.documents(reading, self.nested_text, self.kind == "text")
         if self.kind and documents.kind and documents.kind != self.kind:
             raise ValueError(
                 f"The model was fitted on {self.kind}, but X holds {documents.kind}, such as "
@@ -152,12 +157,15 @@ class SequenceEncoder:
             "keys": self.ngrams.keys,
             "weights": self.ngrams.weights,
         }
-        state = fields.write(self, fields.SEQUENCE_ENCODER)
+        state = {"version": encoder_migrations.VERSION} | fields.write(
+            self, fields.SEQUENCE_ENCODER
+        )
         return state | {"vocabulary": list(self.vocabulary), "ngrams": ngrams}
 
     @classmethod
     def from_dict(cls, state: dict[str, Any]) -> "SequenceEncoder":
         """Rebuild the encoder that gave `state`. Its arrays may have become lists."""
+        state = encoder_migrations.migrate(state)
         vocabulary = {token: row for row, token in enumerate(state["vocabulary"], FIRST_TOKEN)}
         ngrams = state["ngrams"] and NgramIndex(
             tuple(state["ngrams"]["ngram_range"]),

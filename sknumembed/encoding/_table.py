@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from sknumembed._schema import fields
+from sknumembed._schema import encoder_migrations, fields
 from sknumembed.encoding._categories import Categories
-from sknumembed.encoding._containers import Table
-from sknumembed.encoding._quantities import Quantity, infer_quantity
+from sknumembed.encoding._containers import Table, check_not_empty
+from sknumembed.encoding._quantities import Quantity, infer_quantity, is_blank
 
 
 @dataclass
@@ -40,6 +40,7 @@ class TableEncoder:
         cls, table: Table, counts: np.ndarray, categorical_features: Any
     ) -> "TableEncoder":
         """Decide how to read each column of a table whose rows count `counts` times."""
+        check_not_empty(table.data.shape)  # dicts may all be empty
         declared = _declared_categories(categorical_features, table)
         if (kind := table.plain_kind()) and not declared.any():
             is_empty = np.zeros(table.n_columns, dtype=bool)
@@ -67,17 +68,35 @@ class TableEncoder:
 
     def extend(self, table: Table, counts: np.ndarray) -> None:
         """Learn the levels that are new in `table`, and columns filled for the first time."""
+        table = self.align(table)
         for index, known in enumerate(self.columns):
             if isinstance(known, Categories):
-                self.n_codes = known.learn(table.column(index), counts, self.n_codes, True)
-            elif known.kind == "empty":
-                quantity = infer_quantity(table.column(index), counts)
+                column = table.column(index, known.rules)
+                known.check_chunk(column)
+                self.n_codes = known.learn(column, counts, self.n_codes, True)
+            elif known.kind == "empty" and not is_blank(column := table.column(index, known.rules)):
+                quantity = infer_quantity(column, counts, known.rules)
                 if quantity is None:
                     raise ValueError(
                         f"Column {known.name!r} was empty when training began and now holds "
-                        "categories. Start again with it named in categorical_features."
+                        f"categories, such as {next(filter(None, column.cells or []), '')!r:.60}. "
+                        "Start again with it named in categorical_features."
                     )
                 self.columns[index] = quantity
+
+    def align(self, table: Table) -> Table:
+        """Give rows that came as dicts the columns of fit. An absent key is a missing value."""
+        if table.keys is None:
+            return table
+        places = {column.name: index for index, column in enumerate(self.columns)}
+        if unknown := [name for name in table.names if name not in places]:
+            raise ValueError(
+                f"X has the key {unknown[0]!r:.60}, but fit saw {list(places)!r:.200}. Drop or "
+                "rename it."
+            )
+        cells = np.full((table.n_rows, len(places)), None)
+        cells[:, [places[name] for name in table.names]] = table.data
+        return Table(cells, table.row_numbers, list(places))
 
     def check_order(self, table: Table) -> None:
         """Refuse reordered columns; scikit-learn does so only if their names are strings."""
@@ -90,13 +109,26 @@ class TableEncoder:
 
     def encode(self, table: Table) -> Any:
         """Return the matrix. A plain array, dense or sparse, is returned without a copy."""
-        is_numeric = all(column.kind in ("numeric", "boolean") for column in self.columns)
-        if is_numeric and (plain := table.plain_matrix()) is not None:
+        table = self.align(table)
+        kinds = {"%" if getattr(c, "unit", "") == "%" else c.kind for c in self.columns}
+        if kinds <= {"numeric", "boolean"} and (plain := table.plain_matrix()) is not None:
+            if "boolean" in kinds and plain.dtype != bool:
+                self._check_bools(table, plain)
             return plain
         matrix = np.empty((table.n_rows, table.n_columns), order="F")
         for index, known in enumerate(self.columns):
-            matrix[:, index] = known.encode(table.column(index))
+            matrix[:, index] = known.encode(table.column(index, known.rules))
         return matrix
+
+    def _check_bools(self, table: Table, plain: Any) -> None:
+        """Let the first boolean column that holds other numbers give its warning."""
+        values = plain.data if table.is_sparse else plain
+        is_other = (values != 0) & (values != 1) & ~np.isnan(values)
+        suspects = plain.indices[is_other] if table.is_sparse else is_other.any(0).nonzero()[0]
+        for index in np.unique(suspects).tolist():
+            if self.columns[index].kind == "boolean":
+                self.columns[index].encode(table.column(index))
+                return
 
     def transform(self, X: Any) -> np.ndarray:
         """Encode a table.
@@ -112,7 +144,7 @@ class TableEncoder:
             Numbers as they are, dates and durations in seconds, categories as codes, and NaN
             for a missing number.
         """
-        table = Table.read(X)
+        table = self.align(Table.read(X))
         names = [column.name for column in self.columns]
         named = all(isinstance(name, str) for name in [*names, *table.names])
         if table.n_columns != len(names) or (named and table.names != names):
@@ -124,11 +156,13 @@ class TableEncoder:
     def to_dict(self) -> dict[str, Any]:
         """Return the encoder as data that JSON can hold."""
         columns = [fields.write(column, _record_of(column.kind)[1]) for column in self.columns]
-        return {"columns": deepcopy(columns), "n_codes": self.n_codes}
+        version = encoder_migrations.VERSION
+        return {"version": version, "columns": deepcopy(columns), "n_codes": self.n_codes}
 
     @classmethod
     def from_dict(cls, state: dict[str, Any]) -> "TableEncoder":
         """Rebuild the encoder that gave `state`."""
+        state = encoder_migrations.migrate(state)
         columns = []
         for column in state["columns"]:
             record, names = _record_of(column["kind"])
