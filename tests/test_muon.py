@@ -10,7 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from skorch.callbacks import Freezer, LRScheduler
 
-from sknumembed._training.muon import Muon, orthogonalize
+from sknumembed._training.muon import orthogonalize
+from sknumembed._training.optimizers import GroupOptimizer
 
 
 def by_svd(block):
@@ -45,10 +46,10 @@ def test_steps_equal_torchs_muon_for_each_member_and_adamw_for_the_rest(max_valu
     torch.manual_seed(0)
     weight, bias = torch.zeros(2, 6, 9), torch.ones(4)
     members, stock_bias = [member.clone() for member in weight], bias.clone()
-    groups = [{"params": weight, "orthogonal": True}, {"params": bias}]
+    groups = [{"params": weight, "rule": "muon"}, {"params": bias}]
     optimizers = [
-        Muon(groups, lr=0.1, weight_decay=0.5),
-        torch.optim.AdamW([stock_bias], lr=0.1, weight_decay=0.5),
+        GroupOptimizer(groups, "adamw", lr=0.1, weight_decay=0.5),
+        torch.optim.AdamW([stock_bias], lr=0.1, betas=(0.9, 0.95), weight_decay=0.5),
         # Its steps have entries of 0.2 times the rate, where ours have 0.15.
         torch.optim.Muon(
             members, 0.075, 0.5 / 0.75, momentum=0.9, ns_steps=3, adjust_lr_fn="match_rms_adamw"
@@ -76,7 +77,7 @@ def test_steps_equal_torchs_muon_for_each_member_and_adamw_for_the_rest(max_valu
 )
 def test_only_hidden_layers_are_orthogonalised(params, n_hidden):
     clf = table_clf(**params).fit(*numbers())
-    groups = [group for group in clf.net_.optimizer_.param_groups if group.get("orthogonal")]
+    groups = [group for group in clf.net_.optimizer_.param_groups if group["rule"] == "muon"]
     assert len(groups) == n_hidden
     assert all(group["params"][0].shape[1] > 1 for group in groups)  # the output has one unit
 
@@ -95,7 +96,7 @@ def test_a_pickled_stream_keeps_its_momentum():
     clf = table_clf().partial_fit(X, y, classes=np.unique(y))
     restored = pickle.loads(pickle.dumps(clf)).partial_fit(X, y)
     np.testing.assert_array_equal(outputs(restored, X), outputs(clf.partial_fit(X, y), X))
-    steps = restored.net_.optimizer_.state[restored.module_.layers[0].weight]["step"]
+    steps = restored.net_.optimizer_.state[restored.module_.layers[-1].weight]["step"]
     assert steps == sum(restored.net_.history[:, "train_batch_count"])
 
 

@@ -2,6 +2,7 @@ import json
 from collections import Counter
 
 import numpy as np
+import onnx
 import onnxruntime
 import pytest
 from helpers import frame, id_lists, numbers, run_code, sequence_clf, table_clf, table_reg, texts
@@ -12,6 +13,8 @@ from sknumembed import export_onnx
 def export(model, folder):
     export_onnx(model, folder / "model.onnx")
     assert [path.name for path in folder.iterdir()] == ["model.onnx"]
+    assert onnx.load(folder / "model.onnx").ir_version == 8
+    onnx.checker.check_model(folder / "model.onnx")
     return onnxruntime.InferenceSession(folder / "model.onnx")
 
 
@@ -110,3 +113,11 @@ def test_the_documented_ngram_encoding():
     inputs = encoder.transform([tokens])
     actual = dict(zip(inputs["ngram_ids"][0], inputs["ngram_weights"][0] * length, strict=True))
     assert actual == pytest.approx(expected, rel=1e-5)
+
+
+def test_recalled_inputs(tmp_path):
+    X, _ = numbers(80)
+    y = np.arange(80) % 3
+    clf = table_clf().fit(X[:60].repeat(9, axis=0), y[:60].repeat(9))
+    assert clf.score(X[:60], y[:60]) == 1
+    assert_close(export(clf, tmp_path).run(None, {"X": X})[0], clf.predict_proba(X))

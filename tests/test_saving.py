@@ -126,8 +126,8 @@ def test_every_truncation_and_every_changed_byte_is_noticed(saved):
 
 
 def test_newer_and_foreign_files(saved):
-    saved.write_bytes(saved.read_bytes().replace(b'"format_version":"1"', b'"format_version":"2"'))
-    with pytest.raises(ValueError, match="newer format version 2.*Upgrade"):
+    saved.write_bytes(saved.read_bytes().replace(b'"format_version":"2"', b'"format_version":"3"'))
+    with pytest.raises(ValueError, match="newer format version 3.*Upgrade"):
         load_model(saved)
     writers = [
         lambda: joblib.dump(table_clf(), saved),
@@ -186,3 +186,13 @@ def test_the_schema_alone_ties_a_stored_name_to_an_attribute(saved, monkeypatch)
     save_model(swapped, saved)
     monkeypatch.undo()
     np.testing.assert_array_equal(load_model(saved).model_.scaler.low, original.low)
+
+
+def test_a_large_vocabulary_in_another_script_and_a_long_file_name(tmp_path):
+    tokens = [f"{i}{'語' * 2000}" for i in range(9000)]  # 108 MB as JSON
+    clf = sequence_clf(ngram_range=None, max_epochs=1).fit(
+        [tokens[i::6] for i in range(6)], [0, 1] * 3
+    )
+    path = tmp_path / ("é" * 127)
+    save_model(clf, path)
+    assert load_model(path).vocabulary_ == clf.vocabulary_

@@ -99,7 +99,8 @@ def test_warm_start_goes_on_from_the_weights_and_keeps_the_architecture(make, da
     model.set_params(warm_start=True, learning_rate=1e-12, embed_dim=3).fit(X, y)
     assert model.n_iter_ == 2 * n_epochs
     assert_same(outputs(model, X), before)
-    model.set_params(learning_rate="auto", early_stopping=True).fit(X, y)
+    with pytest.warns(UserWarning, match="the earlier fit may have trained on"):
+        model.set_params(learning_rate="auto", early_stopping=True).fit(X, y)
     assert model.loss_curve_[-1] < model.loss_curve_[0]
     assert np.isnan(model.validation_scores_).sum() == 2 * n_epochs
 
@@ -117,3 +118,12 @@ def test_weights_count_across_chunks():
     for label in [1, 0] * 20:
         clf.partial_fit([[0.0]] * 32, [label] * 32, classes=[0, 1])
     assert clf.predict_proba([[0.0]])[0, 1] > 0.85
+
+
+@pytest.mark.parametrize(("make", "data"), CLASSIFIERS)
+def test_a_stream_keeps_one_small_record_for_each_call(make, data):
+    clf = make(batch_size=8)
+    for _ in range(4):
+        clf.partial_fit(*data(40), classes=[0, 1])
+    assert [len(epoch["batches"]) > 0 for epoch in clf.net_.history] == [False] * 3 + [True]
+    assert clf.net_.schedule.step == sum(clf.net_.history[:, "train_batch_count"])

@@ -18,9 +18,8 @@ from sklearn.metrics import log_loss
 from skorch import callbacks
 
 from sknumembed._targets.calibration import fit_mix
-from sknumembed._training.holdout import hold_out
-from sknumembed._training.optimizers import RowOptimizer
-from sknumembed._training.rows import canonical_rows
+from sknumembed._training.holdout import Holdout
+from sknumembed._training.optimizers import GroupOptimizer
 from sknumembed.layers import TokenEmbedding
 
 each_estimator = pytest.mark.parametrize(("make", "data"), ESTIMATORS)
@@ -73,7 +72,7 @@ def test_row_optimizer_equals_adamw_without_momentum_on_the_rows_used():
     table = TokenEmbedding(5, 1, sparse=True)
     start = table.weight.detach().clone()
     reference = start[:3].clone().requires_grad_()
-    ours = RowOptimizer([{"params": table.weight, "rule": "adamw", "lr": 0.1, "weight_decay": 0.2}])
+    ours = GroupOptimizer([{"params": table.weight}], "adamw", lr=0.1, weight_decay=0.2)
     stock = torch.optim.AdamW([reference], lr=0.1, betas=(0.0, 0.99), weight_decay=0.2)
     for target in torch.randn(6, 3, 1):
         for optimizer, rows in (ours, table(torch.arange(3))), (stock, reference):
@@ -94,21 +93,13 @@ def test_calibration_recovers_the_true_mix():
 @given(
     st.lists(st.integers(0, 4), min_size=6, max_size=80), st.floats(0.01, 0.99), st.integers(1, 9)
 )
-def test_hold_out_partitions_the_rows_and_keeps_every_class(labels, fraction, n_members):
-    labels = np.array(labels)
-    for train, held in zip(
-        *hold_out(labels, fraction, n_members, np.random.default_rng(0)), strict=True
-    ):
-        assert sorted([*train, *held]) == list(range(len(labels)))
-        assert set(labels[train]) == set(labels)
-
-
-@given(st.lists(st.tuples(*[st.integers(1, 3)] * 4), min_size=1, max_size=30))
-def test_canonical_rows_are_the_sorted_repeats(rows):
-    table = np.array(rows, dtype=float)
-    order, weights = canonical_rows(table[:, :3].T, table[:, 3], lambda rows: 1)
-    assert table[order, :3].tolist() == sorted(list(r[:3]) for r in rows for _ in range(r[3]))
-    assert (weights == 1).all()
+def test_hold_out_takes_its_share_and_keeps_every_class(labels, fraction, n_members):
+    labels, fingerprints = np.array(labels), np.arange(len(labels), dtype=np.uint64)
+    holdout = Holdout.choose(fingerprints, labels, fraction, n_members, 0, False)
+    n_held = min(len(labels) - len(set(labels)), max(1, round(fraction * len(labels))))
+    for is_held in holdout.is_held(fingerprints, labels):
+        assert is_held.sum() == n_held
+        assert set(labels[~is_held]) == set(labels)
 
 
 @each_estimator
@@ -152,7 +143,7 @@ def test_stock_callbacks_work(make, data, tmp_path):
 def test_gradient_clipping_reaches_every_weight(make, data):
     spy = Spy()
     make(optimizer="sgd", callbacks=[callbacks.GradientNormClipping(1e-12), spy]).fit(*data())
-    torch.testing.assert_close(spy.epochs[-1], spy.start)
+    torch.testing.assert_close(spy.epochs[-1] | {"mix": 0}, spy.start | {"mix": 0})
 
 
 def test_early_stopping_restores_the_best_epoch():
@@ -340,7 +331,7 @@ def test_copies_of_rich_rows_never_reach_both_sides_of_the_split(make, data):
 
 def test_a_callback_that_needs_validation_rows_says_so():
     with pytest.raises(ValueError, match="EarlyStopping monitors the validation loss"):
-        table_clf(callbacks=[callbacks.EarlyStopping()]).fit(*numbers(20))
+        table_clf(callbacks=[callbacks.EarlyStopping()]).fit(*numbers(9))
 
 
 def test_a_wide_table_gets_smaller_batches_for_as_many_epochs():

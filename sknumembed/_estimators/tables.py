@@ -115,8 +115,9 @@ class TableEstimator(TableParameters, EmbedEstimator):
 
     def _read(self, X: Any, reset: bool) -> Table:
         table = Table.read(X)
-        native = table.data.to_native() if table.is_frame else table.data
-        check_columns(self, native, reset)
+        if hasattr(self, "fitted_"):
+            table = self.encoder_.align(table)
+        check_columns(self, table.native() if table.is_frame else table.data, reset)
         if hasattr(self, "fitted_"):
             self.encoder_.check_order(table)
         return table

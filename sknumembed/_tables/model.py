@@ -27,7 +27,6 @@ from sknumembed._training.rows import Sample
 from sknumembed._training.run import Plan
 from sknumembed.encoding import TableEncoder
 from sknumembed.encoding._categories import Categories
-from sknumembed.encoding._cells import loose_key
 from sknumembed.encoding._containers import Table
 from sknumembed.encoding._drift import warn_of_other_scale
 from sknumembed.encoding._hashing import hash_rows, hash_texts
@@ -47,9 +46,7 @@ class TableModel(Model[TableParameters, Table, Matrix]):
         return np.array([isinstance(column, Categories) for column in self.encoder.columns])
 
     def wrap(self, X: Any) -> Table:
-        table = Table.read(X)
-        self.encoder.check_columns(table)
-        return table
+        return self.encoder.checked(Table.read(X))
 
     def learn(self, params: TableParameters, data: Table, weights: np.ndarray) -> Matrix:
         if hasattr(self, "encoder"):
@@ -68,7 +65,7 @@ class TableModel(Model[TableParameters, Table, Matrix]):
             by_code = np.zeros(self.encoder.n_codes)
             for column in self.encoder.columns:
                 if isinstance(column, Categories):
-                    by_code[column.codes] = hash_texts(map(loose_key, column.levels))
+                    by_code[column.codes] = hash_texts(map(column.fold, column.levels))
             matrix = matrix.copy()
             matrix[:, self.is_categorical] = by_code[matrix[:, self.is_categorical].astype(int)]
         return hash_rows(matrix, digits=36)

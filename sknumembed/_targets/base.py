@@ -33,7 +33,7 @@ class Target(ABC):
 
     @abstractmethod
     def strata(self, targets: np.ndarray) -> np.ndarray:
-        """Number the kinds of row that validation should have in proportion, the same in any fit."""
+        """Number the kinds of row to hold out in proportion, in the same way in every fit."""
 
     @abstractmethod
     def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
@@ -45,7 +45,7 @@ class Target(ABC):
 
     @abstractmethod
     def baseline(self, sums: Tensor, counts: Tensor) -> Tensor:
-        """Return the best constant outputs for `counts` rows whose `as_vectors` add up to `sums`."""
+        """Return the best constant for `counts` rows whose `as_vectors` add up to `sums`."""
 
     def begin(self, y: np.ndarray, weights: np.ndarray) -> None:
         """Look at `y` as it was read, rows of weight 0 included."""
