@@ -42,7 +42,7 @@ def check_column(text):
 
 
 def check_tokens(text):
-    """Nothing but white space is lost, and a limit only shortens the result."""
+    """Nothing but white space is lost, a limit only shortens the result, and case is folded."""
     for rules in RULES.values():
         visible = "".join(rules.tokenizer.normalize(text, True).split())
         for split in split_words, split_characters:
@@ -50,7 +50,8 @@ def check_tokens(text):
             assert all(tokens)
             assert "".join("".join(tokens).split()) == visible
             assert split(text, True, 3, rules.tokenizer) == tokens[:3]
-    assert split_words(text.lower(), True) == split_words(text, True)
+    start = text[:14]  # too short for the cap on a letter's marks
+    assert split_words(start.lower(), True) == split_words(start, True)
 
 
 TARGETS = {

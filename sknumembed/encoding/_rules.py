@@ -62,7 +62,7 @@ _CONSONANT = (
 _MARKS = r"[\p{GCB=Extend}\u200d--\u200c]{0,8}"
 _CHARACTER_1 = (
     rf"(?:{FLAG}[\p{{GCB=Extend}}\p{{GCB=SpacingMark}}\u200d]*"
-    rf"|\X(?:(?={_CONSONANT})(?<={_CONSONANT}{_MARKS}{LINKER}{_MARKS})\X)*)"
+    rf"|\X(?:(?={_CONSONANT})(?<={LINKER}{_MARKS})\X)*)"
 )
 
 RULES: dict[Version, Rules] = {

@@ -17,6 +17,7 @@ _INSIDE_EMOJI = rf"(?<=\U0001f3f4)[{FLAG_TAGS}]+|(?<={_PICTURE}\ufe0f?)\u200d(?=
 _DROPPED = regex.compile(rf"(?={_INVISIBLE})(?:({_INSIDE_EMOJI})|.)")
 # Python normalises a run of marks in quadratic time. No language stacks 30 on one letter.
 _EXCESS_MARKS = regex.compile(r"([\p{M}\uff9e\uff9f]{30})[\p{M}\uff9e\uff9f]+")
+_DOT_ON_I = regex.compile(r"\u0307(?<=i\p{M}+)")
 
 
 def drop_invisible(text: str) -> str:
@@ -30,5 +31,5 @@ def fold_case(text: str) -> str:
     """Remove letter case. The language is not known, so Turkish's two i's become one."""
     if text.isascii():
         return text.lower()
-    folded = text.casefold().replace("\u0131", "i").replace("i\u0307", "i")
-    return unicodedata.normalize("NFKC", folded)
+    folded = unicodedata.normalize("NFD", text).casefold().replace("\u0131", "i")
+    return unicodedata.normalize("NFKC", _DOT_ON_I.sub("", folded))

@@ -1,0 +1,92 @@
+"""A version-1 encoder reads input as it always did."""
+
+import copy
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from sknumembed._schema.encoder_migrations import migrate
+from sknumembed.encoding import SequenceEncoder, TableEncoder
+from sknumembed.encoding._containers import Table
+from sknumembed.encoding._documents import Corpus
+
+
+def quantity(name, kind):
+    return {
+        "name": name,
+        "kind": kind,
+        "decimal": None,
+        "unit": "",
+        "day_first": None,
+        "missing_marks": [],
+    }
+
+
+TABLE = {
+    "columns": [
+        {
+            "name": "c",
+            "kind": "categorical",
+            "unknown_code": 0,
+            "levels": ["-", "2020Q1", "İzmir"],
+            "codes": [1, 2, 3],
+        },
+        quantity("flag", "boolean"),
+        quantity("late", "empty"),
+    ],
+    "n_codes": 4,
+}
+SEQUENCE = {
+    "analyzer": "word",
+    "lowercase": True,
+    "max_length": 9,
+    "padding_idx": 0,
+    "nested_text": True,
+    "kind": "text",
+    "vocabulary": ["iyi", "straße", "a", "ស្រ", "a a"],
+    "ngrams": None,
+}
+
+
+def stored_again(encoder):
+    state = json.loads(json.dumps(encoder.to_dict()))
+    assert state["version"] == 2
+    return type(encoder).from_dict(state)
+
+
+def test_a_table_keeps_its_rules_through_training_and_saving():
+    encoder = TableEncoder.from_dict(TABLE)
+    chunk = pd.DataFrame({"c": pd.Categorical(["-"], ["-", "x"], True), "flag": 1, "late": 2.5})
+    encoder.extend(Table.read(chunk), np.ones(1))
+    cells = [None, pd.Period("2020Q1"), "izmir", "İz\u200dmir", "x"]
+    X = pd.DataFrame({"c": cells, "flag": 2, "late": 3})
+    for version_1 in encoder, stored_again(encoder):
+        assert version_1.transform(X).tolist() == [[code, 2, 3] for code in (1, 2, 0, 0, 0)]
+        with pytest.raises(ValueError, match="Column 'late' holds 'NA'"):
+            version_1.transform(X.assign(late="NA"))
+
+
+def test_text_keeps_its_rules_through_training_and_saving():
+    encoder = SequenceEncoder.from_dict(SEQUENCE)
+    encoder.learn_tokens(encoder.read(Corpus.read(["Maße"])), 1, None)
+    for version_1 in encoder, stored_again(encoder):
+        ids = version_1.transform(["İyi Straße STRASSE a\u200ba ស្រ maße"])["token_ids"]
+        assert ids.tolist() == [[1, 3, 1, 4, 4, 5, 7]]
+        assert version_1.transform([["a a"], ["a", "a"]])["token_ids"].tolist() == [[6, 0], [4, 4]]
+
+
+@pytest.mark.parametrize("state", [TABLE, SEQUENCE])
+def test_migration_is_pure_and_done_once(state):
+    before = copy.deepcopy(state)
+    migrated = migrate(state)
+    assert state == before
+    assert migrate(migrated) == migrated
+
+
+@pytest.mark.parametrize(("encoder", "state"), [(TableEncoder, TABLE), (SequenceEncoder, SEQUENCE)])
+@pytest.mark.parametrize(("version", "message"), [(3, "newer .* 3.*Upgrade"), ("2", "not valid")])
+def test_other_versions_are_refused(encoder, state, version, message):
+    with pytest.raises(ValueError, match=message):
+        encoder.from_dict(state | {"version": version})
