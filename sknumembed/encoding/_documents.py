@@ -14,7 +14,6 @@ from collections.abc import (
 )
 from dataclasses import dataclass
 from decimal import Decimal
-from functools import cache
 from itertools import chain, count, islice
 from numbers import Real
 from typing import Any
@@ -261,19 +260,29 @@ def _symbol(token: Any, reading: Reading) -> Symbol | None:
 
 def _from_text(texts: Iterable[str], reading: Reading) -> Documents:
     analyzer, limit = reading.analyzer, reading.max_length
-    settings = reading.lowercase, limit, reading.rules.tokenizer
     starts = (text[: _CHARACTERS_PER_TOKEN * limit] for text in texts)
-    rows: Iterable[Iterable[str]]
     if callable(analyzer):
-        rows = (map(str, _analyze(analyzer, text, limit)) for text in texts)
+        codes, distinct = _number(map(str, _analyze(analyzer, text, limit)) for text in texts)
     elif analyzer == "char":
-        rows = (split_characters(text, *settings) for text in starts)
+        settings = reading.lowercase, limit, reading.rules.tokenizer
+        codes, distinct = _number(split_characters(text, *settings) for text in starts)
     else:
-        # Most space-separated runs repeat, so the slow pattern reads each only once.
-        split = cache(lambda run: split_words(run, *settings))
-        rows = (islice(chain.from_iterable(map(split, text.split())), limit) for text in starts)
-    codes, distinct = _number(rows)
-    return _assemble(codes, [[str(token)] for token in distinct], limit, "text")
+        runs = _Runs(reading)
+        words = (chain.from_iterable(map(runs.__getitem__, text.split())) for text in starts)
+        codes, distinct = _flatten(islice(row, limit) for row in words), list(runs.index)
+    return _sort_symbols(codes, list(map(str, distinct)), "text")
+
+
+class _Runs(dict[str, list[int]]):
+    """The numbered words of each run between spaces. Most runs repeat, and splitting is slow."""
+
+    def __init__(self, reading: Reading) -> None:
+        self.settings = reading.lowercase, reading.max_length, reading.rules.tokenizer
+        self.index: dict[str, int] = defaultdict(count().__next__)
+
+    def __missing__(self, run: str) -> list[int]:
+        self[run] = codes = [self.index[word] for word in split_words(run, *self.settings)]
+        return codes
 
 
 def _analyze(analyzer: Callable[[str], Any], text: str, max_length: int) -> Iterable[Any]:
@@ -286,12 +295,16 @@ def _analyze(analyzer: Callable[[str], Any], text: str, max_length: int) -> Iter
 def _number(rows: Iterable[Iterable[Any]]) -> tuple[Ragged, list[Any]]:
     """Replace each item by its index among the distinct items, in order of appearance."""
     index: dict[Any, int] = defaultdict(count().__next__)
+    return _flatten(map(index.__getitem__, row) for row in rows), list(index)
+
+
+def _flatten(rows: Iterable[Iterable[int]]) -> Ragged:
     flat: list[int] = []
     offsets = [0]
     for row in rows:
-        flat.extend(map(index.__getitem__, row))
+        flat.extend(row)
         offsets.append(len(flat))
-    return Ragged(np.array(flat, dtype=np.int32), np.array(offsets)), list(index)
+    return Ragged(np.array(flat, dtype=np.int32), np.array(offsets))
 
 
 def _assemble(
@@ -299,10 +312,13 @@ def _assemble(
 ) -> Documents:
     """Replace each code by the symbols in `parts[code]`."""
     part_codes, distinct = _number(parts)
-    order = sorted(range(len(distinct)), key=distinct.__getitem__)
-    part_codes.values = np.argsort(order).astype(np.int32)[part_codes.values]
-    codes = codes.expand(part_codes).head(max_length)
-    return Documents(codes, [distinct[i] for i in order], kind if len(codes.values) else None)
+    return _sort_symbols(codes.expand(part_codes).head(max_length), distinct, kind)
+
+
+def _sort_symbols(codes: Ragged, symbols: list[Any], kind: str | None) -> Documents:
+    order = sorted(range(len(symbols)), key=symbols.__getitem__)
+    codes = Ragged(np.argsort(order).astype(np.int32)[codes.values], codes.offsets)
+    return Documents(codes, [symbols[i] for i in order], kind if len(codes.values) else None)
 
 
 def _frame_cells(frame: nw.DataFrame) -> np.ndarray:
