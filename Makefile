@@ -11,6 +11,7 @@ test: $(VENV)/dev
 	OMP_NUM_THREADS=1 $(BIN)/pytest -n auto --maxprocesses 4 -m "not slow"
 
 test-slow: $(VENV)/dev
+	$(BIN)/python -m pip install --quiet -c .ci/constraints.txt -e ".[pretrained]"
 	OMP_NUM_THREADS=1 $(BIN)/pytest -n auto --maxprocesses 4 -m slow
 
 quality: $(VENV)/dev

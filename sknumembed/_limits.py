@@ -24,6 +24,7 @@ RECALLED_VALUES = 4_000_000
 CALIBRATION_VALUES = 400_000
 MUON_VALUES = 1_000_000  # larger layers are updated a few members at a time
 EMBEDDED_COLUMNS = 2048  # in wider tables, those with the most distinct values
+CACHED_VECTOR_VALUES = 100_000_000  # from each pretrained encoder
 NGRAM_ROWS, NGRAM_SCORES = 4_000_000, 20_000_000
 
 

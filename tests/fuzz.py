@@ -3,19 +3,24 @@
 python tests/fuzz.py numbers -max_total_time=60 -rss_limit_mb=1024 -timeout=5
 """
 
+import contextlib
 import json
 import sys
+import tempfile
 import warnings
+from pathlib import Path
 
 import atheris
 import numpy as np
 
 with atheris.instrument_imports(include=["sknumembed"]):
+    from sknumembed._storage import file
     from sknumembed.encoding import TableEncoder
     from sknumembed.encoding._containers import Table
     from sknumembed.encoding._rules import RULES
     from sknumembed.encoding._tokenizer import split_characters, split_words
 
+MODELS = sorted(Path(__file__).with_name("saved_models").glob("*.safetensors"))
 # The fuzzer cannot see into regular expressions, so high bytes stand for pieces that they match.
 NUMBERS = "0 1 12 000 1,200 1.5 e308 e-400 inf nan true $ € % \u2212 \u0663 \u00b2 , . | ?"
 DATES = "2024 0000 9999 01 12 31 69 - / . : T 24:00 1:05:00 pm Z +01:00 jan days, \u0663 |"
@@ -54,7 +59,20 @@ def check_tokens(text):
     assert split_words(start.lower(), True) == split_words(start, True)
 
 
+def check_file(data, folder=Path(tempfile.mkdtemp())):  # noqa: B008
+    """Bytes of a released file are changed and its checksum renewed: it loads, or is refused."""
+    content = bytearray(MODELS[len(data) % len(MODELS)].read_bytes())
+    header = 8 + int.from_bytes(content[:8], "little")
+    for start in range(0, len(data) - 2, 3):
+        content[int.from_bytes(data[start : start + 2]) % header] = data[start + 2] % 128
+    content[file._checksum_place(content)] = file._checksum(content)
+    (folder / "model").write_bytes(content)
+    with contextlib.suppress(ValueError):
+        file.load_model(folder / "model")
+
+
 TARGETS = {
+    "file": check_file,
     "numbers": lambda data: check_column(spell(data, NUMBERS)),
     "dates": lambda data: check_column(spell(data, DATES)),
     "tokens": lambda data: check_tokens(spell(data, TOKENS) + data.decode(errors="ignore")),

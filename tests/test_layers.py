@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sknumembed.layers import (
+    BagEmbedding,
     LinearEmbedding,
     PeriodicEmbedding,
     PiecewiseLinearEmbedding,
@@ -116,3 +117,38 @@ def test_token_embedding_refuses_bad_ids():
             layer(torch.tensor([1, bad]))
     with pytest.raises(TypeError, match="must be integers"):
         layer(torch.tensor([1.0]))
+
+
+@pytest.mark.parametrize(("width", "share"), [(1, 1.0), (9, 0.1), (9, 1.0)])
+def test_a_bag_and_its_deferred_step_equal_a_dense_product(width, share):
+    torch.manual_seed(0)
+    ids, weights, offsets = (
+        torch.randint(20, (30,)),
+        torch.rand(30),
+        torch.tensor([0, 4, 4, 19, 30]),
+    )
+    dense = torch.zeros(5, 20)
+    for entry, bag in enumerate(torch.bucketize(torch.arange(30), offsets, right=True) - 1):
+        dense[bag, ids[entry]] += weights[entry]
+    upstream, factors = torch.randn(5, width) * (torch.rand(5, width) < share), torch.rand(20)
+    for deferred in False, True:
+        layer = BagEmbedding(20, width, deferred=deferred)
+        start, sums = layer.weight.detach().clone(), layer(ids, offsets, weights)
+        torch.testing.assert_close(sums, dense @ start)
+        sums.backward(upstream)
+        layer.descend(0.3, factors)
+        if deferred:
+            assert layer.weight.grad is None
+            expected = start - 0.3 * factors[:, None] * (dense.T @ upstream)
+            torch.testing.assert_close(layer.weight, expected)
+        else:
+            torch.testing.assert_close(layer.weight.grad, dense.T @ upstream)
+
+
+def test_bags_as_rows_and_bad_bags():
+    layer, ids = BagEmbedding(5, 2), torch.tensor([[1, 4], [0, 0]])
+    torch.testing.assert_close(layer(ids), layer.weight[ids].sum(1))
+    with pytest.raises(IndexError, match="from 0 to 4, got 5"):
+        layer(ids + 1)
+    with pytest.raises(ValueError, match="1-D with offsets"):
+        layer(ids[0])

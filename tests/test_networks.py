@@ -96,4 +96,25 @@ def test_ngram_table_is_bounded_by_the_number_of_classes(monkeypatch):
     monkeypatch.setattr("sknumembed._limits.NGRAM_SCORES", 1000)
     X, _ = id_lists(200)
     clf = sequence_clf().fit(X, np.arange(200) % 20)
-    assert clf.module_.ngram_table.weight.shape == (51, 20)
+    assert clf.module_.quick.ngram_table.weight.shape == (51, 20)
+
+
+def test_the_lstm_gets_more_rounds_only_where_it_adds_something():
+    X, y = id_lists(1500)
+    auto = TokenSequenceClassifier(random_state=0).fit(X, np.where(np.arange(1500) % 8, y, 1 - y))
+    assert auto.n_iter_ == auto.auto_params_["max_epochs"] == 6
+    assert auto.module_.mix.min() > 0
+    fixed = TokenSequenceClassifier(max_epochs=2, batch_size=50, random_state=0).fit(X, y)
+    # The LSTM and the rehearsal pass over the training rows, and the n-grams over all.
+    n_rows = fixed.fitted_.weight_scale[1]
+    assert (
+        fixed.net_.history[:, "train_batch_count"]
+        == [2 * np.ceil(0.9 * n_rows / 50) + np.ceil(n_rows / 50)] * 2
+    )
+
+
+def test_held_out_documents_are_learnt_too():
+    X, y = [[i] for i in range(1, 201)], np.random.default_rng(0).integers(2, size=200)
+    network = TokenSequenceClassifier(random_state=0, early_stopping=True).fit(X, y).module_
+    assert network.rehearsal is None
+    assert np.count_nonzero(network.quick.ngram_table.weight[1:].detach()) == network.spec.n_ngrams

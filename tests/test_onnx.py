@@ -104,7 +104,11 @@ def test_the_documented_ngram_encoding():
     state, tokens = encoder.to_dict(), [*X[0].split(), "good", "goodness", "café"]
     ids = [state["vocabulary"].index(t) + 2 if t in state["vocabulary"] else 1 for t in tokens]
     counts = Counter(h | n << 44 for n in (1, 2, 3) for h in hashes(ids, n))
-    counts.update(h for token in tokens for h in hashes(list(map(ord, token)), 4))
+    for gap in state["ngrams"]["gaps"]:
+        pairs = zip([0, *ids], [*ids, 0][gap:], strict=False)
+        counts.update([*hashes([a, 2**32, b], 3)][1] | 3 << 44 for a, b in pairs)
+    for n in state["ngrams"]["piece_lengths"]:
+        counts.update(h for token in tokens for h in hashes(list(map(ord, token)), n))
     keys, weights = state["ngrams"]["keys"].tolist(), state["ngrams"]["weights"]
     expected = {
         i + 1: (1 + np.log(counts[k])) * weights[i] for i, k in enumerate(keys) if k in counts

@@ -35,7 +35,8 @@ def test_load_best_gives_that_epoch_with_its_calibration(make, data, peak, kind,
         loader = callbacks.Checkpoint("distance_best", dirname=tmp_path, load_best=True)
     model = make(max_epochs=6, callbacks=[spy, loader]).fit(*data())
     assert set(model.best_epochs_) == {peak}
-    torch.testing.assert_close(model.module_.state_dict(), spy.states[peak - 1])
+    final = model.module_.state_dict()
+    torch.testing.assert_close(final, {name: spy.states[peak - 1][name] for name in final})
 
 
 @each_classifier
@@ -62,7 +63,9 @@ def test_a_scheduler_reaches_every_weight(make, data):
 @each_classifier
 def test_schedulers_and_freezers_go_on_in_a_stream(make, data):
     halving = callbacks.LRScheduler("LambdaLR", lr_lambda=lambda epoch: 0.5**epoch)
-    cycle = callbacks.LRScheduler("OneCycleLR", max_lr=0.05, total_steps=99, step_every="batch")
+    cycle = callbacks.LRScheduler(
+        torch.optim.lr_scheduler.OneCycleLR, max_lr=0.05, total_steps=99, step_every="batch"
+    )
     halved = make(callbacks=[halving], learning_rate=0.08)
     spy = Snapshots()
     frozen = make(callbacks=[cycle, callbacks.Freezer("*weight*"), spy])

@@ -126,4 +126,4 @@ def test_a_stream_keeps_one_small_record_for_each_call(make, data):
     for _ in range(4):
         clf.partial_fit(*data(40), classes=[0, 1])
     assert [len(epoch["batches"]) > 0 for epoch in clf.net_.history] == [False] * 3 + [True]
-    assert clf.net_.schedule.step == sum(clf.net_.history[:, "train_batch_count"])
+    assert clf.net_.n_steps_ == sum(clf.net_.history[:, "train_batch_count"])

@@ -126,7 +126,9 @@ def test_max_time_ends_a_fit_with_a_usable_model(make, data, monkeypatch):
     assert make(max_time=1e-9).fit(X, y).net_.n_steps_ == 1
 
 
-@pytest.mark.parametrize("undo", [lambda X: 50 * X, lambda X: X + [0, 0, 40], lambda X: X / 100])
+@pytest.mark.parametrize(
+    "undo", [lambda X: 50 * X, lambda X: X + np.array([0, 0, 40]), lambda X: X / 100]
+)
 def test_validation_data_that_skipped_a_transformer(undo):
     (X, y), (X_val, y_val) = numbers(), numbers(40, seed=1)
     with pytest.warns(UserWarning, match="X_val is unlike the training data: column"):

@@ -87,6 +87,11 @@ class EmbedEstimator(TransformerMixin, BaseEstimator, TrainingParameters):
             draft._train(X, y, sample_weight, validation=validation, groups=groups)
         return self
 
+    def fit_transform(self, X: Any, y: Any = None, **fit_params: Any) -> np.ndarray:
+        """Fit, and return the embeddings of `X`. The arguments are those of `fit`."""
+        X = list(X) if isinstance(X, Iterator) else X  # a generator can be read only once
+        return self.fit(X, y, **fit_params).transform(X)
+
     def transform(self, X: Any) -> np.ndarray:
         """Return the learnt embeddings.
 

@@ -1,6 +1,7 @@
 """The values that each constructor parameter accepts."""
 
 import math
+import os
 from collections.abc import Callable, Mapping
 from dataclasses import fields
 from numbers import Integral, Real
@@ -121,6 +122,7 @@ _RULES: dict[str, list[Rule]] = {
         _NONE,
     ],
     "padding_idx": [("an integer", lambda value: _is_int(value, -math.inf)), _NONE],
+    "pretrained": [("a name or a folder", lambda v: isinstance(v, str | os.PathLike) and v), _NONE],
     "random_state": [
         ("an integer from 0 to 2**32 - 1", lambda value: _is_int(value, 0, 2**32 - 1)),
         ("a RandomState", lambda value: isinstance(value, np.random.RandomState)),

@@ -80,7 +80,8 @@ class TokenSequenceClassifier(SequenceEstimator, EmbedClassifier):
     Parameters
     ----------
     embed_dim : int or "auto", default="auto"
-        Length of each token's vector. "auto" is 64, or 32 for more than a million training tokens.
+        Length of each token's vector. "auto" is 32, or 64 for the LSTM alone on at most a million
+        training tokens.
     hidden_size : int or "auto", default="auto"
         Size of the LSTM's state in each direction. "auto" is as for `embed_dim`.
     n_layers : int, default=1
@@ -95,7 +96,8 @@ class TokenSequenceClassifier(SequenceEstimator, EmbedClassifier):
         Share of training tokens that the LSTM sees as unknown. This trains the unknown row.
     ngram_range : (int, int) or None, default=(1, 3)
         Shortest and longest runs of tokens in the n-gram table. For words, the table also holds
-        their four-character pieces. None leaves the LSTM alone.
+        their pieces. If the range spans 2 and 3, it holds pairs of tokens across a short gap too,
+        up to a million training tokens. None leaves the n-grams out.
     analyzer : {{"word", "char"}} or callable, default="word"
         How strings are split. A callable gets the raw string and its tokens are used as they are.
     lowercase : bool, default=True
@@ -109,18 +111,23 @@ class TokenSequenceClassifier(SequenceEstimator, EmbedClassifier):
         Only the first `max_length` tokens of a document are read.
     padding_idx : int or None, default=0
         The id that is padding. It is dropped wherever it stands.
+    pretrained : str, path or None, default=None
+        The Hugging Face name or the folder of a sentence encoder. It stays frozen, and its vectors
+        feed one more path. Needs the ``pretrained`` extra; no code from the hub is run.
     optimizer : {{"adamw", "adam", "sgd"}}, default="adamw"
         "sgd" has no momentum.
     learning_rate : float or "auto", default="auto"
-        Peak learning rate. "auto" is 0.01, 0.02 past a million tokens, or 0.1 with "sgd". The
+        Peak learning rate. "auto" is 0.02 at a width of 32, 0.01 at 64, and 0.1 with "sgd". The
         n-gram table takes SGD steps whose size is set from the data.
     weight_decay : float or "auto", default="auto"
         Decoupled for "adamw", where "auto" is 0.1. Otherwise an L2 penalty, and "auto" is 0.
     batch_size : int or "auto", default="auto"
-        Documents in a step. "auto" is 32.
+        Documents in a step. "auto" is 32 to 96 for the LSTM, and up to 512 for the n-grams.
     max_epochs : int or "auto", default="auto"
-        "auto" gives a number of steps that grows slowly with the documents, and more of
-        them for the LSTM alone.
+        In an epoch every path sees each document once. With "auto" and validation, the n-grams get
+        six such epochs and the LSTM shares one pass among them; it then gets ever longer rounds
+        while it lowers the validation loss, or while nothing has. Otherwise "auto" gives a number
+        of steps that grows slowly with the documents.
     {TRAINING_DOC}
     {CLASS_WEIGHT_DOC}
 

@@ -117,7 +117,12 @@ class TableEstimator(TableParameters, EmbedEstimator):
         table = Table.read(X)
         if hasattr(self, "fitted_"):
             table = self.encoder_.align(table)
-        check_columns(self, table.native() if table.is_frame else table.data, reset)
+        if table.keys is None:
+            check_columns(self, table.native(), reset)
+        elif reset:  # dicts are matched to the columns by their keys
+            self.n_features_in_ = table.n_columns
+            if all(isinstance(name, str) for name in table.keys):
+                self.feature_names_in_ = np.array(table.keys, object)
         if hasattr(self, "fitted_"):
             self.encoder_.check_order(table)
         return table

@@ -26,7 +26,9 @@ def migrate(state: State) -> State:
 def _from_version_1(state: State) -> State:
     """Pin the rules for reading input, and leave empty what version 1 did not record."""
     if "columns" not in state:
-        return state | {"rules": 1}
+        if ngrams := state["ngrams"]:
+            ngrams = ngrams | {"piece_lengths": [4] if ngrams["use_pieces"] else [], "gaps": []}
+        return state | {"rules": 1, "pretrained": None, "ngrams": ngrams}
     return state | {"columns": [_column_from_version_1(column) for column in state["columns"]]}
 
 

@@ -39,6 +39,7 @@ SEQUENCE_ENCODER = {
     "kind": "kind",
     "rules": "rules",
 }
+PRETRAINED = {"name": "name", "probe": "probe"}
 
 
 def write(record: object, fields: Fields) -> dict[str, Any]:

@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 State = dict[str, Any]
 
 
@@ -11,6 +13,10 @@ def _to_version_2(state: State) -> State:
     network = state["network"]
     if "columns" in network:
         network |= {"n_features": len(state["encoder"]["columns"]), "n_recalled": 0}
+    else:
+        network["vector_size"] = 0
+        counts = state["weights"].pop("class_counts")
+        state["weights"]["target_sums"] = np.column_stack([counts, counts.sum(1)])
     for epoch in state["history"]:
         if "valid_loss" in epoch:
             epoch["valid_score"] = -epoch["valid_loss"]

@@ -25,7 +25,7 @@ COLUMNS = same(
 )
 SEQUENCE = same(
     "embed_dim hidden_size n_layers bidirectional pooling n_outputs vocab_size n_ngrams dropout "
-    "token_dropout"
+    "token_dropout vector_size"
 )
 # Keys of the `state_dict`. A star stands for a layer's number.
 WEIGHTS = same(
@@ -35,9 +35,16 @@ WEIGHTS = same(
     "token_bias value_vectors missing_vectors blocks.*.attend.weight blocks.*.attend.bias "
     "blocks.*.merge.weight blocks.*.merge.bias blocks.*.widen.weight blocks.*.widen.bias "
     "blocks.*.narrow.weight blocks.*.narrow.bias embedding.weight layers.*.*.weight_ih_l0 "
-    "layers.*.*.weight_hh_l0 layers.*.*.bias_ih_l0 layers.*.*.bias_hh_l0 class_counts "
-    "ngram_table.weight ngram_bias recall.projections recall.keys recall.answers"
-)
+    "layers.*.*.weight_hh_l0 layers.*.*.bias_ih_l0 layers.*.*.bias_hh_l0 "
+    "recall.projections recall.keys recall.answers target_sums"
+) | {
+    "ngram_table.weight": "quick.ngram_table.weight",
+    "ngram_bias": "quick.ngram_bias",
+    "vector_center": "quick.vector_center",
+    "vector_layers.*.weight": "quick.vector_layers.*.weight",
+    "vector_layers.*.bias": "quick.vector_layers.*.bias",
+    "vector_scale": "quick.vector_scale",
+}
 
 
 def rename(key: str, names: Fields) -> str:

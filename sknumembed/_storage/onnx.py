@@ -30,7 +30,8 @@ def export_onnx(estimator: EmbedEstimator, path: str | os.PathLike[str]) -> None
     """Write a fitted estimator as one ONNX file, with its scaling and its whole ensemble.
 
     A table model takes ``X``, float64 of shape (rows, columns). A sequence model takes
-    ``token_ids`` and, if it has n-grams, ``ngram_ids`` and ``ngram_weights``. The output is
+    ``token_ids`` and, if it has n-grams, ``ngram_ids`` and ``ngram_weights``, and with a
+    pretrained encoder ``vectors``. The output is
     ``probabilities`` or ``predictions``. The file's metadata holds ``classes`` and ``encoder`` as
     JSON; `sknumembed.encoding` turns the latter into the inputs, without torch.
 
@@ -73,10 +74,15 @@ def _export(model: Any, path: str | os.PathLike[str]) -> None:
     if isinstance(model.module_, SequenceNetwork):
         graph = _SequenceGraph(model.module_)
         inputs = {"token_ids": torch.ones(3, 5, dtype=torch.int64)}
-        if model.module_.ngram_table is not None:
+        if model.encoder_.ngrams is not None:
             inputs["ngram_ids"] = torch.zeros(3, 7, dtype=torch.int64)
             inputs["ngram_weights"] = torch.zeros(3, 7, dtype=torch.float32)
         shapes = dict.fromkeys(inputs, {0: rows, 1: rows})  # noqa: RUF024
+        if size := model.module_.spec.vector_size:
+            inputs["vectors"], shapes["vectors"] = (
+                torch.zeros(3, size, dtype=torch.float32),
+                {0: rows},
+            )
     else:
         graph = _TableGraph(model.model_, model.target_)
         inputs = {"X": torch.zeros(3, model.n_features_in_, dtype=torch.float64)}
@@ -133,8 +139,11 @@ class _SequenceGraph(nn.Module):
         token_ids: Tensor,
         ngram_ids: Tensor | None = None,
         ngram_weights: Tensor | None = None,
+        vectors: Tensor | None = None,
     ) -> Tensor:
-        return self.network.target.inverse_link(self.network(token_ids, ngram_ids, ngram_weights))
+        return self.network.target.inverse_link(
+            self.network(token_ids, ngram_ids, ngram_weights, vectors)
+        )
 
 
 class _OnnxLSTM(nn.Module):

@@ -1,5 +1,6 @@
 """Take a fitted estimator apart into plain data, and put it together again."""
 
+import os
 from collections.abc import Mapping
 from typing import Any
 
@@ -123,7 +124,7 @@ def from_state(state: State) -> EmbedEstimator:
     auto = fitted["auto"]
     optimizer = OptimizerSettings("adamw", auto["learning_rate"], auto["weight_decay"])
     history = [{"batches": [], **epoch} for epoch in state["history"]]
-    plan = Plan(target, [target.loss], optimizer, model.predict_raw)
+    plan = Plan(target, optimizer, model.predict_raw)
     net = make_net(model.network.eval(), plan, history)
     net.n_steps_ = sum(epoch["train_batch_count"] for epoch in history)
     holdout = Holdout(**read(records["holdout"], names.HOLDOUT)) if "holdout" in records else None
@@ -138,7 +139,7 @@ def _pack(value: Any) -> Any:
         value = value.item()
     if value is None or isinstance(value, str | int | float):
         return value
-    if isinstance(value, torch.device):
+    if isinstance(value, torch.device | os.PathLike):
         return str(value)
     if isinstance(value, bytes):
         return {"bytes": value.hex()}

@@ -27,7 +27,7 @@ def drop_lone_levels(
         if is_crowded or sample.is_grouped:
             lone = codes[(n_units == 1) & (codes >= first_new) & (codes != column.unknown_code)]
             is_kept[lone] = False
-            if len(lone) > 0.8 * len(sample.order) and not first_new and is_crowded:
+            if len(lone) > 0.8 * len(matrix) and not first_new and is_crowded:
                 _warn_of_identifier(column)
     new_codes = is_kept.cumsum() - 1
     for index, column in columns.items():

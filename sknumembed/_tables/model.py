@@ -118,7 +118,9 @@ class TableModel(Model[TableParameters, Table, Matrix]):
         sample, inputs = job.sample, torch.from_numpy(job.sample.inputs)
         vectors = job.target.as_vectors(torch.from_numpy(job.targets)).double()
         weighted = vectors * torch.from_numpy(job.weights)[:, None]
-        sums = vectors.new_zeros(inputs[-1] + 1, vectors.shape[1]).index_add_(0, inputs, weighted)
+        sums = vectors.new_zeros(int(inputs[-1]) + 1, vectors.shape[1]).index_add_(
+            0, inputs, weighted
+        )
         totals, counts = (
             torch.from_numpy(np.bincount(sample.inputs, shares))[:, None]
             for shares in (job.weights, sample.counts)
@@ -182,7 +184,7 @@ class TableModel(Model[TableParameters, Table, Matrix]):
             n_codes=self.encoder.n_codes,
         )
 
-    def adjust(self, plan: Plan, rows: Rows) -> None:
+    def adjust(self, params: TableParameters, plan: Plan, rows: Rows) -> None:
         settings, weights = plan.optimizer, self.network.linear_weights()
         if settings.name == "muon":
             settings.hidden_weights = set(weights[:-1])
@@ -197,7 +199,7 @@ class TableModel(Model[TableParameters, Table, Matrix]):
             self.encoder.columns, dense_columns(train), dense_columns(matrix), strict=True
         )
         warn_of_other_scale(
-            "X_val", ((f"column {c.name!r}", *pair) for c, *pair in columns if c.kind == "numeric")
+            "X_val", ((f"column {c.name!r}", a, b) for c, a, b in columns if c.kind == "numeric")
         )
         return TableSource(matrix, np.arange(data.n_rows), self.scaler, self.network)
 

@@ -20,7 +20,7 @@ def set_step_scales(columns: ColumnEmbedder, data: Rows, target: Target) -> None
     if not isinstance(layer, MemberPiecewise):
         return
     n_members, n_columns, _, n_edges = layer.step_scale.shape
-    width = target.as_vectors(torch.from_numpy(data.targets[:1])).shape[1]
+    width = target.width
     n_sampled = min(
         _limits.SAMPLE_ROWS, _limits.SAMPLE_VALUES // max(n_members * (width + 1), n_columns)
     )

@@ -3,7 +3,9 @@
 from abc import ABC, abstractmethod
 
 import numpy as np
+import torch
 from numpy.typing import ArrayLike
+from scipy import sparse
 from torch import Tensor
 
 
@@ -18,6 +20,11 @@ class Target(ABC):
     @property
     @abstractmethod
     def n_outputs(self) -> int: ...
+
+    @property
+    def width(self) -> int:
+        """The length of a row of `as_vectors`."""
+        return self.n_outputs
 
     @abstractmethod
     def read(self, y: ArrayLike, n_rows: int, name: str) -> np.ndarray:
@@ -47,6 +54,18 @@ class Target(ABC):
     def baseline(self, sums: Tensor, counts: Tensor) -> Tensor:
         """Return the best constant for `counts` rows whose `as_vectors` add up to `sums`."""
 
+    @abstractmethod
+    def margin_loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        """Return each row's loss for a linear path, with a curvature of 1 and a bounded slope."""
+
+    @abstractmethod
+    def margin_start(self, mean: Tensor) -> Tensor:
+        """Return the best constant under that loss, given the mean of `as_vectors`."""
+
+    @abstractmethod
+    def memberships(self, targets: np.ndarray) -> sparse.csr_array:
+        """Mark the rows (rows, sets) of the sets between which an n-gram may tell."""
+
     def begin(self, y: np.ndarray, weights: np.ndarray) -> None:
         """Look at `y` as it was read, rows of weight 0 included."""
 
@@ -64,6 +83,10 @@ class Target(ABC):
     def as_vectors(self, targets: Tensor) -> Tensor:
         """Return (rows, width) numbers whose differences tell how unlike two targets are."""
         return targets
+
+    def as_matrix(self, targets: np.ndarray) -> sparse.csr_array:
+        """Return `as_vectors` in a form that stays small with many classes."""
+        return sparse.csr_array(self.as_vectors(torch.from_numpy(targets)).numpy())
 
     def for_callbacks(self, outputs: Tensor) -> Tensor:
         """Return predictions that compare with the encoded targets, which callbacks see."""

@@ -7,6 +7,7 @@ from typing import Literal
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
+from scipy import sparse
 from scipy.special import log_expit, log_softmax
 from torch import Tensor
 from torch.nn import functional
@@ -34,6 +35,10 @@ class Classes(Target):
     @property
     def n_outputs(self) -> int:
         return 1 if len(self.classes) == 2 else len(self.classes)
+
+    @property
+    def width(self) -> int:
+        return len(self.classes)
 
     def declare(self, classes: Collection) -> None:
         """Take the classes that a stream will bring, or check them against the earlier ones."""
@@ -84,6 +89,14 @@ class Classes(Target):
     def baseline(self, sums: Tensor, counts: Tensor) -> Tensor:
         logits = torch.log(sums)
         return logits if self.n_outputs > 1 else logits[..., 1:] - logits[..., :1]
+
+    def margin_start(self, mean: Tensor) -> Tensor:
+        return 2 * mean[-self.n_outputs :] - 1
+
+    def memberships(self, targets: np.ndarray) -> sparse.csr_array:
+        return sparse.eye_array(len(self.classes), dtype=np.float32, format="csr")[targets]
+
+    as_matrix = memberships
 
     def inverse_link(self, outputs: Tensor) -> Tensor:
         return class_logits(outputs).softmax(-1)

@@ -1,9 +1,9 @@
 """Losses for each row. Classification outputs have one column for two classes."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional
 
 Loss = Callable[[Tensor, Tensor], Tensor]
@@ -33,17 +33,3 @@ def hinge_loss(outputs: Tensor, targets: Tensor) -> Tensor:
 
 def squared_error(outputs: Tensor, targets: Tensor) -> Tensor:
     return (outputs - targets).square().mean(1)
-
-
-class PathLosses(nn.Module):
-    """A loss of its own for each path, so that a quick learner cannot starve a slow one."""
-
-    def __init__(self, losses: Sequence[Loss]) -> None:
-        super().__init__()
-        self.losses = losses
-
-    def forward(self, paths: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
-        first, *others = (
-            loss(path, targets) for loss, path in zip(self.losses, paths.unbind(1), strict=True)
-        )
-        return (sum(others, first) * weights).mean()

@@ -5,7 +5,9 @@ from dataclasses import dataclass, field
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
+from scipy import sparse
 from torch import Tensor
+from torch.nn import functional
 
 from sknumembed._targets.base import Target
 from sknumembed._targets.losses import squared_error
@@ -62,6 +64,15 @@ class Numbers(Target):
 
     def baseline(self, sums: Tensor, counts: Tensor) -> Tensor:
         return sums / counts
+
+    def margin_loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        return functional.huber_loss(outputs, targets, reduction="none", delta=2).sum(1)
+
+    def margin_start(self, mean: Tensor) -> Tensor:
+        return mean
+
+    def memberships(self, targets: np.ndarray) -> sparse.csr_array:
+        return sparse.csr_array(np.hstack([targets > 0, targets <= 0]), dtype=np.float32)
 
     def compare(self, y: np.ndarray, y_val: np.ndarray) -> None:
         pairs = zip(y.reshape(len(y), -1).T, y_val.reshape(len(y_val), -1).T, strict=True)

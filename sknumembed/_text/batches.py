@@ -16,21 +16,30 @@ from sknumembed.encoding._sequence import Sequences
 class SequenceSource:
     """Encoded documents for a network of one member."""
 
-    def __init__(self, sequences: Sequences, spec: SequenceSpec) -> None:
-        self.sequences = sequences
+    def __init__(self, sequences: Sequences, spec: SequenceSpec, with_tokens: bool = True) -> None:
+        self.sequences, self.with_tokens = sequences, with_tokens
         self.lengths = sequences.ids.lengths
-        # A token brings up to about ten n-grams and pieces, each with a score for every output.
-        ngram_values = 0 if spec.n_ngrams is None else 10 * spec.n_outputs
-        self.values_per_token = spec.values_per_token + ngram_values
+        self.values_per_token = spec.values_per_token
         self.values_per_row = int(self.lengths.max()) * self.values_per_token
 
     def gather(self, rows: np.ndarray) -> tuple[Tensor, ...]:
-        return tuple(map(torch.from_numpy, self.sequences.padded(rows).values()))
+        """Return the inputs of the network's `forward`; those that it does not use are empty."""
+        sequences, (tokens, ids, offsets, weights, vectors) = self.sequences, [np.empty(0)] * 5
+        if self.with_tokens:
+            tokens = sequences.ids.take(rows).padded().astype(np.int64)
+        if sequences.ngrams is not None:
+            bags = sequences.ngrams[rows]
+            ids, offsets, weights = bags.indices, bags.indptr[:-1], bags.data
+        if sequences.vectors is not None:
+            vectors = sequences.vectors[rows]
+        return tuple(map(torch.from_numpy, (tokens, ids, weights, vectors, offsets)))
 
     def shuffled(
         self, rows: np.ndarray, batch_size: int, rng: np.random.Generator
     ) -> Iterator[np.ndarray]:
         order = rng.permutation(rows[0])
+        if not self.with_tokens:
+            return iter(split_evenly(order[None], batch_size))
         pool = np.arange(len(order)) // (recipe.POOL_BATCHES * batch_size)
         # The jitter mixes neighbouring lengths, which may go with different labels.
         lengths = self.lengths[order] * rng.uniform(0.97, 1.03, len(order))

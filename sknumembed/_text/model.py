@@ -1,30 +1,34 @@
 """Turn documents into a network, and run it."""
 
 import copy
+import os
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import torch
+from scipy import sparse
 from torch import Tensor
 
 from sknumembed import _limits
-from sknumembed._targets.classes import Classes
 from sknumembed._text import recipe
 from sknumembed._text.batches import SequenceSource
-from sknumembed._text.network import NgramPath, SequenceNetwork, SequenceSpec
+from sknumembed._text.lessons import add_quick_lessons
+from sknumembed._text.network import SequenceNetwork, SequenceSpec
 from sknumembed._text.parameters import SequenceParameters
+from sknumembed._text.seeding import seed_tokens
 from sknumembed._training.batches import Rows
 from sknumembed._training.model import Job, Model
 from sknumembed._training.parameters import AutoParams
 from sknumembed._training.recipe import Demand
 from sknumembed._training.rows import Sample
-from sknumembed._training.run import Plan, train
+from sknumembed._training.run import Plan
 from sknumembed.encoding import SequenceEncoder
 from sknumembed.encoding._documents import Corpus, Documents
 from sknumembed.encoding._drift import warn_of_unlike
 from sknumembed.encoding._hashing import scramble, sum_rows
-from sknumembed.encoding._ngrams import NgramIndex
+from sknumembed.encoding._pretrained import PretrainedEncoder
 from sknumembed.encoding._sequence import FIRST_TOKEN, UNKNOWN
 
 
@@ -50,7 +54,13 @@ class SequenceModel(Model[SequenceParameters, Corpus, Documents]):
                 data.has_single_cells(),
                 {},
             )
-        return self.encoder.read(data)
+        if params.pretrained is not None:
+            name, known = os.fspath(params.pretrained), self.encoder.pretrained
+            if known:
+                known.check(name)
+            if known or not hasattr(self, "network"):
+                self.encoder.pretrained = PretrainedEncoder.find(name)
+        return self.encoder.read(data, bool(params.verbose))
 
     def sort_keys(self, encoded: Documents) -> list[np.ndarray]:
         return [encoded.codes.ranks()]
@@ -58,7 +68,7 @@ class SequenceModel(Model[SequenceParameters, Corpus, Documents]):
     def settle(
         self, params: SequenceParameters, encoded: Documents, sample: Sample, auto: AutoParams
     ) -> np.ndarray:
-        documents = replace(encoded, codes=encoded.codes.take(sample.order))
+        documents = encoded.take(sample.order)
         self.encoder.learn_tokens(documents, auto["min_df"], params.max_features)
         ids = self.encoder.ids(documents)
         places = np.arange(len(ids.values)) - np.repeat(ids.offsets[:-1], ids.lengths)
@@ -67,19 +77,21 @@ class SequenceModel(Model[SequenceParameters, Corpus, Documents]):
     def automatic(
         self, params: SequenceParameters, encoded: Documents, order: np.ndarray, demand: Demand
     ) -> AutoParams:
-        return recipe.automatic(params, encoded.codes.take(order), len(encoded.symbols))
+        return recipe.automatic(params, encoded.codes.take(order), len(encoded.symbols), demand)
 
     def build(self, params: SequenceParameters, job: Job[Documents]) -> Rows:
-        assert isinstance(job.target, Classes)
         encoder, earlier = self.encoder, getattr(self, "network", None)
-        documents = replace(job.encoded, codes=job.encoded.codes.take(job.sample.order))
+        documents = job.encoded.take(job.sample.order)
         if not earlier and params.ngram_range is not None:
-            use_pieces = encoder.kind == "text" and encoder.analyzer != "char"
-            encoder.ngrams = NgramIndex.empty(params.ngram_range, use_pieces)
-        labels = np.full(len(job.targets), -1)
-        labels[job.train_rows] = job.targets[job.train_rows]  # held-out labels must stay unseen
+            has_words = encoder.kind == "text" and encoder.analyzer != "char"
+            encoder.ngrams = recipe.ngram_index(
+                params.ngram_range, has_words, len(documents.codes.values)
+            )
+        is_trained = np.isin(np.arange(len(job.targets)), job.train_rows)
+        # Held-out labels must stay unseen.
+        members = sparse.csr_array(job.target.memberships(job.targets) * is_trained[:, None])
         max_rows = min(_limits.NGRAM_ROWS, _limits.NGRAM_SCORES // job.target.n_outputs)
-        sequences = encoder.learn_ngrams(documents, labels, max_rows, recipe.WEIGHTING)
+        sequences = encoder.learn_ngrams(documents, members, max_rows, recipe.WEIGHTING)
 
         spec = (
             earlier.spec
@@ -91,6 +103,7 @@ class SequenceModel(Model[SequenceParameters, Corpus, Documents]):
                 bidirectional=bool(params.bidirectional),
                 pooling=params.pooling,
                 n_outputs=job.target.n_outputs,
+                vector_size=len(encoder.pretrained.probe) if encoder.pretrained else 0,
             )
         )
         spec = replace(
@@ -100,34 +113,24 @@ class SequenceModel(Model[SequenceParameters, Corpus, Documents]):
             dropout=float(params.dropout),
             token_dropout=float(params.token_dropout),
         )
-        self.network = SequenceNetwork(spec, job.target, job.generator)
+        self.network = network = SequenceNetwork(spec, job.target, job.generator)
         if earlier:
-            self.network.adopt(earlier)
-        self.network.count_classes(job.targets, job.weights, sequences.ids.lengths == 0)
+            network.adopt(earlier)
+        _count_targets(network, job, sequences.ids.lengths == 0)
+        fresh = [] if earlier else [network.quick]
+        if len(network.default_mix) > 1:
+            if not is_trained.all():
+                fresh.append(network.make_quick_paths())
+                network.rehearsal = fresh[-1]
+            if not earlier:
+                seed_tokens(network, sequences.ids, job)
+        for paths in fresh:
+            vectors = None if sequences.vectors is None else torch.from_numpy(sequences.vectors)
+            paths.start(job.target.margin_start(network.mean_target()[:-1]), vectors)
         return Rows(SequenceSource(sequences, spec), job.targets, job.weights, job.train_rows)
 
-    def adjust(self, plan: Plan, rows: Rows) -> None:
-        assert isinstance(rows.source, SequenceSource)
-        if (table := self.network.ngram_table) is not None:
-            ngrams, rate = rows.source.sequences.ngrams, plan.optimizer.learning_rate
-            plan.optimizer.sgd_tables[table.weight] = recipe.ngram_step(
-                ngrams, plan.batch_size, rate
-            )
-            plan.losses.append(self.network.target.margin_loss)
-
-    def use_held_out_rows(self, rows: Rows, plan: Plan, rng: np.random.Generator) -> None:
-        if self.encoder.ngrams is not None:
-            n_epochs = min(plan.max_epochs, recipe.FINAL_EPOCHS)
-            plan = Plan(
-                plan.target,
-                plan.losses[1:],
-                plan.optimizer,
-                plan.predict_raw,
-                "cosine",
-                plan.batch_size,
-            )
-            rows = rows.with_rows(np.arange(len(rows.targets))[None])
-            train(NgramPath(self.network), rows, None, replace(plan, max_epochs=n_epochs), rng)
+    def adjust(self, params: SequenceParameters, plan: Plan, rows: Rows) -> None:
+        add_quick_lessons(params, self.network, plan, rows)
 
     def source(self, data: Corpus, job: Job[Documents]) -> SequenceSource:
         source = SequenceSource(self.encoder.encode(data), self.network.spec)
@@ -158,3 +161,12 @@ class SequenceModel(Model[SequenceParameters, Corpus, Documents]):
             inputs = source.gather(np.resize(rows, max(2, len(rows))))
             results.append(function(*inputs)[: len(rows)].numpy())
         return np.concatenate(results)[np.argsort(np.concatenate(blocks))]
+
+
+def _count_targets(network: SequenceNetwork, job: Job[Documents], is_empty: np.ndarray) -> None:
+    """Add the documents to the sums from which empty ones are answered."""
+    for sums, shares in zip(
+        network.target_sums, [job.weights, job.weights * is_empty], strict=True
+    ):
+        sums[:-1] += torch.from_numpy(shares @ job.target.as_matrix(job.targets))
+        sums[-1] += shares.sum(dtype=np.float64)

@@ -1,15 +1,15 @@
-"""The network for sequences: an LSTM over token embeddings, beside a table of n-gram scores."""
+"""The network for sequences: an LSTM over token embeddings, beside the quick paths."""
 
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
-from sknumembed._targets.classes import Classes
+from sknumembed._targets.base import Target
 from sknumembed._text import recipe
 from sknumembed._text.parameters import Pooling
+from sknumembed._text.quick import QuickPaths
 from sknumembed._training.network import DTYPE, Network, check_size, linear, random_mask, seeded
 from sknumembed.encoding._sequence import PADDING, UNKNOWN
 from sknumembed.layers import TokenEmbedding
@@ -25,6 +25,7 @@ class SequenceSpec:
     bidirectional: bool
     pooling: Pooling
     n_outputs: int
+    vector_size: int  # 0 without a pretrained encoder
     # These may change when a network is trained further.
     vocab_size: int = 0
     n_ngrams: int | None = None  # None leaves the n-gram path out
@@ -42,11 +43,16 @@ class SequenceSpec:
 
 
 class SequenceNetwork(Network):
-    """Maps token ids, padded behind, and weighted n-gram ids to logits."""
+    """Maps token ids, padded behind, weighted n-gram ids and pretrained vectors to outputs.
 
-    class_counts: Tensor  # of all documents, and of the empty ones
+    While rows are held out, the quick paths exist twice. `quick` trains on all rows, since it
+    hardly overfits and a tenth more data pays; validation sees `rehearsal`, which does not.
+    """
 
-    def __init__(self, spec: SequenceSpec, target: Classes, generator: torch.Generator) -> None:
+    target_sums: Tensor  # of all documents and of the empty ones, each followed by their count
+    rehearsal: QuickPaths | None
+
+    def __init__(self, spec: SequenceSpec, target: Target, generator: torch.Generator) -> None:
         check_size(
             spec.vocab_size * spec.embed_dim
             + 4 * spec.pooled_size * (spec.embed_dim + spec.n_layers * spec.hidden_size)
@@ -54,7 +60,7 @@ class SequenceNetwork(Network):
             + (spec.pooled_size + (spec.n_ngrams or 0)) * spec.n_outputs,
             "Lower embed_dim, hidden_size, n_layers or max_features.",
         )
-        mix = [1.0] if spec.n_ngrams is None else recipe.default_mix(spec.n_outputs)
+        mix = recipe.default_mix(spec.n_ngrams is not None, bool(spec.vector_size), target)
         super().__init__(1, mix, generator)
         self.spec, self.target = spec, target
         self.embedding = TokenEmbedding(
@@ -75,64 +81,67 @@ class SequenceNetwork(Network):
             for n_in in [spec.embed_dim] + [spec.pooled_size] * (spec.n_layers - 1)
         )
         self.head = linear(spec.pooled_size, spec.n_outputs, generator)
-        counts = torch.zeros(2, max(2, spec.n_outputs), dtype=torch.float64)
-        self.register_buffer("class_counts", counts)
-        self.ngram_table = None
-        if spec.n_ngrams is not None:
-            self.ngram_table = TokenEmbedding(
-                spec.n_ngrams + 1, spec.n_outputs, PADDING, init="zeros", sparse=True, dtype=DTYPE
-            )
-            self.ngram_bias = nn.Parameter(torch.zeros(spec.n_outputs, dtype=DTYPE))
+        sums = torch.zeros(2, target.width + 1, dtype=torch.float64)
+        self.register_buffer("target_sums", sums)
+        self.quick, self.rehearsal = self.make_quick_paths(), None
+
+    def make_quick_paths(self) -> QuickPaths:
+        spec = self.spec
+        return QuickPaths(spec.n_ngrams, spec.vector_size, spec.n_outputs, self.generator)
+
+    def finish(self) -> None:
+        self.rehearsal = None
 
     def forward(
         self,
         token_ids: Tensor,
         ngram_ids: Tensor | None = None,
         ngram_weights: Tensor | None = None,
+        vectors: Tensor | None = None,
+        offsets: Tensor | None = None,
     ) -> Tensor:
-        paths = self.paths(token_ids, ngram_ids, ngram_weights)
-        logits = (paths.double() * self.mix.T).sum(1)
-        return torch.where(*self.overrides(token_ids), logits)
+        """With `offsets` the n-grams lie end to end; without, they are padded rows."""
+        inputs = token_ids, ngram_ids, ngram_weights, vectors, offsets
+        outputs = (self.paths(*inputs).double() * self.mix.T).sum(1)
+        return torch.where(*self.overrides(*inputs), outputs)
 
-    def overrides(self, *inputs: Tensor) -> tuple[Tensor, Tensor]:
-        return inputs[0][:, :1] == PADDING, self._empty_logits()
+    def overrides(self, *inputs: Any) -> tuple[Tensor, Tensor]:
+        """Empty documents get the average target, or their own if there were many."""
+        sums = self.target_sums[1] + recipe.PRIOR_DOCUMENTS * self.mean_target()
+        return inputs[0][:, :1] == PADDING, self.target.baseline(sums[:-1], sums[-1])
 
-    def count_classes(self, labels: np.ndarray, weights: np.ndarray, is_empty: np.ndarray) -> None:
-        """Add training documents to the counts from which empty documents are answered."""
-        is_first = not self.class_counts.any()
-        for counts, shares in zip(self.class_counts, [weights, weights * is_empty], strict=True):
-            counts += torch.from_numpy(np.bincount(labels, shares, len(counts)))
-        if is_first and self.ngram_table is not None:  # the best constant for the hinge loss
-            self.ngram_bias.data.copy_(2 * self._prior()[-self.spec.n_outputs :] - 1)
-
-    def _prior(self) -> Tensor:
-        return (self.class_counts[0] + 1e-3) / (self.class_counts[0] + 1e-3).sum()
-
-    def _empty_logits(self) -> Tensor:
-        """The class prior, which gives way to the labels of empty documents if there were many."""
-        sums = self.class_counts[1] + recipe.PRIOR_DOCUMENTS * self._prior()
-        return self.target.baseline(sums, sums.sum())
+    def mean_target(self) -> Tensor:
+        """Return the mean of the targets' vectors, followed by 1."""
+        sums = self.target_sums[0]
+        return (
+            (sums + 1e-3) / (sums[-1] + 1e-3 * self.target.width)
+            if self.target.is_discrete
+            else sums / sums[-1]
+        )
 
     def biases(self) -> list[Tensor]:
         lstms = [lstm for lstm in self.modules() if isinstance(lstm, nn.LSTM)]
-        biases: list[Tensor] = [
-            self.head.bias,
-            *(bias for lstm in lstms for bias in lstm.all_weights[0][2:]),
+        biases = [bias for lstm in lstms for bias in lstm.all_weights[0][2:]]
+        quick = [
+            bias
+            for paths in self.modules()
+            if isinstance(paths, QuickPaths)
+            for bias in paths.biases()
         ]
-        return biases + ([] if self.ngram_table is None else [self.ngram_bias])
+        return [self.head.bias, *biases, *quick]
 
     def paths(self, *inputs: Any) -> Tensor:
-        token_ids, *ngrams = inputs
+        token_ids, *others = inputs
         pooled = self.dropout(self.pool(token_ids), self.spec.dropout)
-        outputs = [self._linear(pooled, self.head.weight.T) + self.head.bias]
-        if self.ngram_table is not None:
-            outputs.append(self.ngram_scores(*ngrams))
-        return torch.stack(outputs, dim=1)
+        recurrent = self._linear(pooled, self.head.weight.T) + self.head.bias
+        with torch.no_grad():  # they have a lesson of their own
+            quick = (self.rehearsal or self.quick)(*others)
+        return torch.stack([recurrent, *quick], dim=1)
 
-    def ngram_scores(self, ngram_ids: Tensor, ngram_weights: Tensor) -> Tensor:
-        assert self.ngram_table is not None
-        scores = self._linear(ngram_weights.unsqueeze(1), self.ngram_table(ngram_ids))
-        return scores.squeeze(1) + self.ngram_bias
+    def quick_paths(self, paths: QuickPaths, _: Tensor, *others: Tensor) -> Tensor:
+        """Like `paths`, with zeros in place of the LSTM."""
+        outputs = paths(*others)
+        return torch.stack([torch.zeros_like(outputs[0]), *outputs], dim=1)
 
     def pool(self, token_ids: Tensor) -> Tensor:
         """Return each sequence's vector, (rows, pooled size); zeros for an empty one."""
@@ -174,18 +183,3 @@ def _at_times(x: Tensor, times: Tensor) -> Tensor:
     """Return `x[times[t, row], row]` for `x` of shape (time, rows, size)."""
     flat = times * x.shape[1] + torch.arange(x.shape[1], device=x.device)
     return x.flatten(0, 1).index_select(0, flat.flatten()).view(*times.shape, x.shape[2])
-
-
-class NgramPath(Network):
-    """The n-gram path of a sequence network, as a network of its own that shares its weights."""
-
-    def __init__(self, whole: SequenceNetwork) -> None:
-        super().__init__(1, [1.0], whole.generator)
-        self.ngram_table, self.ngram_bias = whole.ngram_table, whole.ngram_bias
-        self.scores = whole.ngram_scores
-
-    def biases(self) -> list[Tensor]:
-        return [self.ngram_bias]
-
-    def paths(self, *inputs: Tensor) -> Tensor:
-        return self.scores(*inputs[1:]).unsqueeze(1)

@@ -1,5 +1,6 @@
 """The parameters of the sequence estimators. Their docstrings describe them."""
 
+import os
 from dataclasses import dataclass
 from typing import Literal
 
@@ -27,4 +28,5 @@ class SequenceParameters(TrainingParameters):
     max_features: int | None = 1_000_000
     max_length: int = 2000
     padding_idx: int | None = 0
+    pretrained: str | os.PathLike[str] | None = None
     optimizer: Literal["adamw", "adam", "sgd"] = "adamw"

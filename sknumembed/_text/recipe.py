@@ -3,49 +3,111 @@
 import numpy as np
 from scipy import sparse
 
+from sknumembed._targets.base import Target
 from sknumembed._text.parameters import SequenceParameters
 from sknumembed._training.parameters import AutoParams
-from sknumembed.encoding._ngrams import Weighting
+from sknumembed._training.recipe import Demand
+from sknumembed.encoding._ngrams import NgramIndex, Weighting
 from sknumembed.encoding._ragged import Ragged
 
-MANY_TOKENS = 1_000_000  # past this the LSTM takes most of the time, for little of the accuracy
+MANY_TOKENS = 1_000_000  # past this, the LSTM would memorise documents by their rare tokens
 PRIOR_DOCUMENTS = 50  # empty documents follow the prior until about this many were seen
 POOL_BATCHES = 200  # lengths are sorted within pools, so that batches differ between epochs
-FINAL_EPOCHS = 3  # for the n-grams on all rows: they hardly overfit, and more data pays
+# Where validation can judge it, the LSTM starts with a short round beside the quick paths...
+FIRST_EPOCHS, FIRST_PASSES, MIN_FIRST_STEPS = 6, 1, 18
+# ...and gets rounds of twice the length while it removes this share of the loss that was left...
+WORTHWHILE_GAIN = 0.05
+# ...or while the loss is above this share of a constant's: order may take long to be noticed.
+UNEXPLAINED = 0.9
+ROUND_EPOCHS = 4
+VECTOR_UNITS, VECTOR_DROPOUT = 256, 0.3  # a hidden layer gains over a linear head
+VECTOR_RATE = 0.3  # of the learning rate: the head has many inputs
+SEED_PRIOR, SEED_SCALE = 5.0, 1.0  # documents that temper a token's first vector, and its size
+# A document's vector has unit length, so a step of 0.5 closes half of its gap to the target.
+DOCUMENT_STEP = {True: 0.5, False: 0.25}  # for classes, and for numbers, which are noisier
+CROWDING = 3
+QUICK_STEPS = 10
+BATCH = 96
 WEIGHTING = Weighting(
-    piece=0.6,  # pieces and longer n-grams overlap what words and pairs already say
-    long=0.7,
-    contrast_floor=0.1,  # a raw naive-Bayes ratio would silence n-grams that tell only together
+    piece=0.5,  # pieces and longer n-grams overlap what words and pairs already say
+    long=0.65,
+    idf_power=1.3,  # common n-grams would slow the rare ones down
+    smoothing=0.3,  # documents added to each count
+    contrast_floor=0.05,  # a raw naive-Bayes ratio would silence n-grams that tell only together
     contrast_power=0.6,
 )
 
 
-def automatic(params: SequenceParameters, codes: Ragged, n_symbols: int) -> AutoParams:
-    is_large = len(codes.values) > MANY_TOKENS
-    n_steps = max(60, min(14 * len(codes) ** 0.5, 60 * len(codes) ** (1 / 3)))
-    return {
-        "embed_dim": 32 if is_large else 64,
-        "hidden_size": 32 if is_large else 64,
-        "learning_rate": 0.02 if is_large else 0.01,  # a narrower LSTM bears larger steps
+def automatic(
+    params: SequenceParameters, codes: Ragged, n_symbols: int, demand: Demand
+) -> AutoParams:
+    is_large, has_help = len(codes.values) > MANY_TOKENS, has_quick_paths(params)
+    width = 32 if is_large or has_help else 64  # alone, the LSTM must also hold what n-grams would
+    values = {
+        "embed_dim": width,
+        "hidden_size": width,
+        "learning_rate": 0.02 if width == 32 else 0.01,  # a narrower LSTM bears larger steps
         "min_df": _affordable_min_df(codes, n_symbols) if is_large else 1,
         "weight_decay": 0.1,
-        "batch_size": 32,
-        "n_steps": n_steps if params.ngram_range is not None else 1.75 * n_steps,
+        "batch_size": BATCH
+        if demand.is_validated and is_adaptive(params) and len(codes) > 2000
+        else 32,
+        "n_steps": full_budget(len(codes)) * (1 if has_help else 1.75),
     }
+    if demand.is_validated and is_adaptive(params):  # the rounds end by their own rule
+        values |= {"max_epochs": FIRST_EPOCHS, "n_iter_no_change": 100}
+    return values
 
 
-def default_mix(n_outputs: int) -> list[float]:
-    """Weigh the LSTM and the n-grams, whose scores aim at -1 and 1 and so need stretching."""
-    return [0.3, 3.0 if n_outputs == 1 else 2.0]
+def has_quick_paths(params: SequenceParameters) -> bool:
+    return params.ngram_range is not None or params.pretrained is not None
 
 
-def ngram_step(ngrams: sparse.csr_array, batch_size: int, learning_rate: float) -> float:
-    """Return an SGD step for the mean loss of a batch that is large, yet does not overshoot."""
-    # Documents that share n-grams push the same rows, so their steps add up.
-    similarity = float(np.square(ngrams.sum(axis=0) / ngrams.shape[0]).sum())
-    # A document's vector has unit length, so 0.5 closes half of its gap to the margin.
-    step = min(0.5, 1 / (1 + (batch_size - 1) * similarity))
-    return step * batch_size * min(1, learning_rate / 1e-3)  # a tiny rate slows the table too
+def is_adaptive(params: SequenceParameters) -> bool:
+    return params.max_epochs == "auto" and has_quick_paths(params)
+
+
+def full_budget(n_rows: int) -> float:
+    """Return the steps in which an LSTM learns what it can."""
+    return float(max(60, min(14 * n_rows**0.5, 60 * n_rows ** (1 / 3))))
+
+
+def quick_batch_size(n_rows: int, n_outputs: int) -> int:
+    """Larger batches are cheaper, but an epoch needs its steps, and more with many classes."""
+    return int(np.clip(n_rows // (QUICK_STEPS + n_outputs // 3), 32, 512))
+
+
+def default_mix(has_ngrams: bool, has_vectors: bool, target: Target) -> list[float]:
+    """Weigh the LSTM, the n-grams and the vectors, until validation knows better."""
+    shares = np.array([0.2, *[1.0] * has_ngrams, *[1.0] * has_vectors])
+    shares /= shares.sum()
+    if has_ngrams and target.is_discrete:  # hinge scores aim at -1 and 1, and need stretching
+        shares[1] *= 3.5 if target.n_outputs == 1 else 2.5
+    return [float(share) for share in shares]
+
+
+def ngram_index(ngram_range: tuple[int, int], has_words: bool, n_tokens: int) -> NgramIndex:
+    """Short texts gain from more kinds of n-gram. In a large corpus those cost too much."""
+    low, high = map(int, ngram_range)
+    if n_tokens > MANY_TOKENS:
+        return NgramIndex((low, high), (4,) if has_words else (), ())
+    return NgramIndex((low, high), (3, 5) if has_words else (), (1, 2) if low <= 2 < high else ())
+
+
+def ngram_steps(
+    ngrams: sparse.csr_array, batch_size: int, learning_rate: float, target: Target
+) -> tuple[float, np.ndarray]:
+    """Return an SGD step for a batch's mean loss, and a factor on it for each n-gram.
+
+    Documents that share an n-gram push the same row, so their steps add up. Common n-grams are
+    held back, which lets the step for the others be large.
+    """
+    sample = ngrams[:: 1 + ngrams.nnz // 2_000_000]
+    means, squares = (part.sum(axis=0) / sample.shape[0] for part in (sample, sample.power(2)))
+    factors = 1 / (1 + CROWDING * batch_size * squares)
+    similarity = float(np.square(means) @ factors)
+    step = min(DOCUMENT_STEP[target.is_discrete], 2 / (1 + (batch_size - 1) * similarity))
+    return step * batch_size * min(1, learning_rate / 1e-3), factors  # a tiny rate slows it too
 
 
 def _affordable_min_df(codes: Ragged, n_symbols: int) -> int:

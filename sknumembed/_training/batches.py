@@ -1,12 +1,16 @@
 """The datasets and iterator that skorch is given. A batch is sliced whole, never row by row."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import islice
 from typing import Protocol
 
 import numpy as np
 import torch
 from torch import Tensor
+
+from sknumembed._targets.losses import Loss
+from sknumembed._training.schedules import Schedule
 
 
 class Source(Protocol):
@@ -34,9 +38,13 @@ class Inputs:
     weights: Tensor
     rows: np.ndarray
     is_shared: bool
+    lesson: "Lesson | None"
 
     def __len__(self) -> int:
         return len(self.weights)
+
+
+Batch = tuple[Inputs, Tensor]
 
 
 @dataclass
@@ -55,6 +63,32 @@ class Rows(torch.utils.data.Dataset):
     def with_rows(self, rows: np.ndarray) -> "Rows":
         return replace(self, rows=rows)
 
+    def batch(self, chosen: np.ndarray, lesson: "Lesson | None" = None) -> Batch:
+        rows = chosen.flatten()
+        tensors = self.source.gather(rows)
+        rows = chosen[0] if self.is_shared else rows
+        weights = torch.from_numpy(self.weights[rows])
+        inputs = Inputs(tensors, weights, rows, self.is_shared, lesson)
+        return inputs, torch.from_numpy(self.targets[rows])
+
+
+@dataclass
+class Lesson:
+    """Some paths of a network, with the rows, batches and losses that they train on.
+
+    Each path has a loss of its own, so that a quick learner cannot starve a slow one.
+    """
+
+    rows: Rows
+    batch_size: int
+    losses: dict[int, Loss]  # by path
+    paths: Callable[..., Tensor] | None = None  # in place of the network's own
+    steps_per_epoch: int | None = None  # None is one pass over the rows
+    schedule: Schedule = field(init=False)
+
+    def __len__(self) -> int:
+        return self.steps_per_epoch or -(-len(self.rows) // self.batch_size)
+
 
 @dataclass
 class Split:
@@ -64,26 +98,30 @@ class Split:
     valid: Rows | None
 
 
+class Course:
+    """A skorch iterator that gives each lesson its steps in every epoch."""
+
+    def __init__(self, lessons: Sequence[Lesson], rng: np.random.Generator) -> None:
+        self.streams = [(lesson, _endless(lesson, rng)) for lesson in lessons]
+
+    def __iter__(self) -> Iterator[Batch]:
+        for lesson, stream in self.streams:
+            yield from (lesson.rows.batch(rows, lesson) for rows in islice(stream, len(lesson)))
+
+
+def _endless(lesson: Lesson, rng: np.random.Generator) -> Iterator[np.ndarray]:
+    while True:
+        yield from lesson.rows.source.shuffled(lesson.rows.rows, lesson.batch_size, rng)
+
+
 @dataclass
-class Batches:
-    """A skorch iterator. It shuffles when it has a generator."""
+class Blocks:
+    """A skorch iterator for evaluation."""
 
     dataset: Rows
-    batch_size: int
-    rng: np.random.Generator | None = None
 
-    def __iter__(self) -> Iterator[tuple[Inputs, Tensor]]:
-        data = self.dataset
-        if self.rng is None:
-            batches = data.source.in_blocks(data.rows)
-        else:
-            batches = data.source.shuffled(data.rows, self.batch_size, self.rng)
-        for batch in batches:
-            rows = batch.flatten()
-            tensors = data.source.gather(rows)
-            rows = batch[0] if data.is_shared else rows
-            inputs = Inputs(tensors, torch.from_numpy(data.weights[rows]), rows, data.is_shared)
-            yield inputs, torch.from_numpy(data.targets[rows])
+    def __iter__(self) -> Iterator[Batch]:
+        return map(self.dataset.batch, self.dataset.source.in_blocks(self.dataset.rows))
 
 
 def split_evenly(rows: np.ndarray, max_size: int) -> list[np.ndarray]:

@@ -56,11 +56,8 @@ class TrainingMonitor(RunCallback):
 class Progress(RunCallback):
     """A progress bar over the batches, with the losses and the time left."""
 
-    def __init__(self, n_steps: int) -> None:
-        self.n_steps = n_steps
-
     def on_train_begin(self, net: EmbeddingNet, **kwargs: Any) -> None:
-        self.bar = tqdm(total=self.n_steps, unit="batch")
+        self.bar = tqdm(total=0, unit="batch")
 
     def on_batch_end(
         self, net: EmbeddingNet, batch: Any = None, training: Any = None, **step: Any
@@ -74,6 +71,10 @@ class Progress(RunCallback):
         if "valid_score" in epoch:
             status += f", validation score {epoch['valid_score']:.4f}"
         self.bar.set_postfix_str(status, refresh=False)
+
+    def expect(self, n_steps: int) -> None:
+        if hasattr(self, "bar"):
+            self.bar.total += n_steps
 
     def close(self) -> None:
         if hasattr(self, "bar"):

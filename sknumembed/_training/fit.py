@@ -11,7 +11,7 @@ from sklearn.utils import check_random_state
 from sknumembed import _limits
 from sknumembed._targets.base import Target
 from sknumembed._training import recipe
-from sknumembed._training.batches import Rows
+from sknumembed._training.batches import Lesson, Rows
 from sknumembed._training.examples import Examples
 from sknumembed._training.holdout import Holdout, member_rows, tell_apart
 from sknumembed._training.model import Job, Model
@@ -84,7 +84,8 @@ class Fit:
                 fingerprints = examples.groups[sample.order]
             holdout, is_held = self._split(sample, fingerprints, targets, is_held, seed)
             auto["early_stopping"] = holdout is not None
-        rng = np.random.default_rng([seed, 1 + len(earlier.net.history) if earlier else 1])
+        n_before = len(earlier.net.history) if earlier else 0
+        rng = np.random.default_rng([seed, 1 + n_before])
         generator = torch.Generator().manual_seed(int(rng.integers(2**62)))
         train_rows = member_rows(~is_held)
         job = Job(
@@ -110,9 +111,10 @@ class Fit:
                 validation = replace(examples.take(sample.order), weights=sample.weights)
         if validation and (scorer := self.scorer):
             plan.score = lambda rows, outputs: scorer(validation.take(rows), outputs)
-        net, best_epochs = train(model.network, rows, valid, plan, rng, earlier and earlier.net)
-        if holdout:
-            model.use_held_out_rows(rows, plan, rng)
+        net, best_epochs = train(
+            model.network, rows, valid, plan, rng, earlier.net if earlier else None
+        )
+        auto["max_epochs"] = max(auto["max_epochs"], len(net.history) - n_before)
         return Fitted(net, best_epochs, auto, weight_scale, holdout)
 
     def _can_hold_out(self, examples: Examples) -> bool:
@@ -177,11 +179,11 @@ class Fit:
         )
         plan = Plan(
             target=self.target,
-            losses=[self.target.loss],
             optimizer=OptimizerSettings(
                 params.optimizer, auto["learning_rate"], auto["weight_decay"]
             ),
             predict_raw=self.model.predict_raw,
+            lessons=[Lesson(rows, batch_size, {0: self.target.loss})],
             lr_schedule=params.lr_schedule,
             batch_size=batch_size,
             max_epochs=auto["max_epochs"],
@@ -192,7 +194,7 @@ class Fit:
             device=params.device,
             verbose=bool(params.verbose),
         )
-        self.model.adjust(plan, rows)
+        self.model.adjust(params, plan, rows)
         return plan
 
     def _validation_rows(self, validation: Examples, y_train: np.ndarray, job: Job) -> Rows:

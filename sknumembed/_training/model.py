@@ -89,7 +89,7 @@ class Model(ABC, Generic[Params, DataT, Encoded]):
     def embeddings(self, chunk: DataT) -> np.ndarray: ...
 
     @abstractmethod
-    def adjust(self, plan: Plan, rows: Rows) -> None:
+    def adjust(self, params: Params, plan: Plan, rows: Rows) -> None:
         """Add to the plan what is particular to this network."""
 
     def evaluate(self, data: DataT, compute: Callable[[DataT], np.ndarray]) -> np.ndarray:
@@ -111,6 +111,3 @@ class Model(ABC, Generic[Params, DataT, Encoded]):
 
     def predict_raw(self, X: Any) -> np.ndarray:
         return self.evaluate(self.wrap(X), self.outputs)
-
-    def use_held_out_rows(self, rows: Rows, plan: Plan, rng: np.random.Generator) -> None:
-        """Learn from the validation rows, once they have done their job."""

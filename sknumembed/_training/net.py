@@ -1,7 +1,9 @@
 """The one skorch subclass."""
 
 import math
+import time
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -14,12 +16,9 @@ from torch import Tensor
 
 from sknumembed._targets.base import Target
 from sknumembed._targets.classes import Classes
-from sknumembed._training.batches import Inputs, Rows, Split
+from sknumembed._training.batches import Batch, Blocks, Course, Inputs, Rows, Split
 from sknumembed._training.network import Network
 from sknumembed._training.optimizers import OptimizerSettings, make_optimizer, used_rows
-from sknumembed._training.schedules import Schedule
-
-Batch = tuple[Inputs, Tensor]
 
 
 class _Stop(Exception):
@@ -38,24 +37,24 @@ class EmbeddingNet(NeuralNet):
         module: Network,
         *,
         settings: OptimizerSettings,
-        schedule: Schedule,
         target: Target,
         predict_raw: Callable[[Any], np.ndarray],
         **kwargs: Any,
     ) -> None:
         super().__init__(module, **kwargs)
         self.settings = settings
-        self.schedule = schedule
         self.target = target
         self.predict_raw = predict_raw
+        self.deadline = math.inf
         self.n_steps_ = 0  # over all calls
         self.lowest_: dict[str, float] = {}
+        self._course: Course | None = None
         self._stopping = False
 
     # skorch pickles the module apart, to move it off a GPU. That would store the weights twice.
 
     def __getstate__(self) -> dict[str, Any]:
-        return self.__dict__
+        return self.__dict__ | {"_course": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(state)
@@ -70,15 +69,18 @@ class EmbeddingNet(NeuralNet):
     def get_split_datasets(self, X: Split, y: None = None, **_: Any) -> tuple[Rows, Rows | None]:
         return X.train, X.valid
 
-    def partial_fit(self, X: Split, y: None = None, **_: Any) -> "EmbeddingNet":
+    def get_iterator(self, dataset: Rows, training: bool = False) -> Course | Blocks:
+        return self._course if training and self._course else Blocks(dataset)
+
+    def run(self, split: Split, rounds: Iterable[tuple[Course, int]]) -> None:
+        """Train on each course for its number of epochs. Unlike `partial_fit`, let Ctrl-C pass."""
         self._stopping = False
-        self.notify("on_train_begin", X=X, y=y)
-        try:
-            self.fit_loop(X, y)
-        except _Stop:
-            self._stopping = False
-        self.notify("on_train_end", X=X, y=y)
-        return self
+        self.notify("on_train_begin", X=split, y=None)
+        with suppress(_Stop):
+            for self._course, n_epochs in rounds:
+                self.fit_loop(split, epochs=n_epochs)
+        self._stopping, self._course = False, None
+        self.notify("on_train_end", X=split, y=None)
 
     def run_single_epoch(self, iterator: Any, training: bool, *args: Any, **kwargs: Any) -> None:
         batches = self._in_time(iterator) if training else iterator
@@ -87,7 +89,7 @@ class EmbeddingNet(NeuralNet):
     def _in_time(self, batches: Iterable[Batch]) -> Iterator[Batch]:
         for batch in batches:
             yield batch
-            if self.schedule.time_used() >= 1:
+            if time.monotonic() >= self.deadline:
                 self.stop_after_epoch()
                 return
 
@@ -121,50 +123,57 @@ class EmbeddingNet(NeuralNet):
 
     def infer(self, x: Inputs, **_: Any) -> tuple[Tensor, ...]:
         network, tensors = self.module_, [tensor.to(self.device) for tensor in x.tensors]
-        paths = network.paths(*tensors)
+        paths = ((x.lesson and x.lesson.paths) or network.paths)(*tensors)
         if x.is_shared:
             paths = paths.unflatten(0, (network.n_members, -1)).mean(0)
         outputs = network.mix.mean(0).to(paths.dtype) @ paths.detach()
         if network.training or (overrides := network.overrides(*tensors)) is None:
             return outputs, paths
-        return torch.where(*overrides, outputs).to(paths.dtype), paths, overrides[0]
+        return torch.where(overrides[0], overrides[1], outputs).to(paths.dtype), paths, overrides[0]
 
     def get_loss(self, y_pred: Any, y_true: Tensor, X: Any = None, training: bool = False) -> Any:
-        return self.criterion_(y_pred[1], y_true.to(self.device), X.weights.to(self.device))
+        if X.lesson is None:
+            return self._mean(self.target.loss(y_pred[0], y_true.to(self.device)), X)
+        paths, targets = y_pred[1].unbind(1), y_true.to(self.device)
+        first, *others = (loss(paths[path], targets) for path, loss in X.lesson.losses.items())
+        return self._mean(sum(others, first), X)
+
+    def _mean(self, losses: Tensor, inputs: Inputs) -> Tensor:
+        return (losses * inputs.weights.to(self.device)).mean()
 
     def train_step(self, batch: Batch, **_: Any) -> dict[str, Any]:
         """Take one step, without the closure and the bookkeeping of skorch's own."""
         if not self.module_.training:
             self.module_.train()
         inputs, targets = batch
+        assert inputs.lesson is not None
         y_pred = self.infer(inputs)
         loss = self.get_loss(y_pred, targets, inputs, training=True)
         if loss.requires_grad:  # a callback may have frozen every weight
             (loss * self.module_.n_members).backward()  # each member learns as it would alone
         gradients = TeeGenerator(self._with_dense_gradients())
         self.notify("on_grad_computed", named_parameters=gradients, batch=batch, training=True)
-        self.optimizer_.step(factor=self.schedule.advance())
+        self.optimizer_.step(factor=inputs.lesson.schedule.advance())
         self.n_steps_ += 1
-        return {"loss": self._reported_loss(loss, y_pred[0], batch), "y_pred": y_pred}
-
-    def _reported_loss(self, loss: Tensor, outputs: Tensor, batch: Batch) -> Tensor:
-        """With several paths, report the loss of their mix, to compare with validation."""
-        if len(self.criterion_.losses) == 1:
-            return loss.detach()
-        losses = self.criterion_.losses[0](outputs, batch[1].to(self.device))
-        mean: Tensor = (losses * batch[0].weights.to(self.device)).mean()
-        return mean
+        if y_pred[1].shape[1] > 1:  # report the loss of the mix, to compare with validation
+            loss = self._mean(self.target.loss(y_pred[0], targets.to(self.device)), inputs)
+        return {"loss": loss.detach(), "y_pred": y_pred}
 
     def _with_dense_gradients(self) -> Iterator[tuple[str, Tensor]]:
         """Show a table as the rows in use, since `clip_grad_norm_` refuses sparse gradients."""
         for name, parameter in self.module_.named_parameters():
-            if parameter.grad is None or not parameter.grad.is_sparse:
+            if parameter in self.optimizer_.bags:
+                gradients = self.optimizer_.bags[parameter].pending()
+                parts = [(torch.zeros_like(gradient), gradient) for gradient in gradients]
+            elif parameter.grad is not None and parameter.grad.is_sparse:
+                rows, gradient = used_rows(parameter)
+                parts = [(parameter.detach()[rows], gradient)]
+            else:
                 yield name, parameter
                 continue
-            rows, gradient = used_rows(parameter)
-            stand_in = parameter.detach()[rows]
-            stand_in.grad = gradient
-            yield name, stand_in
+            for stand_in, gradient in parts:
+                stand_in.grad = gradient
+                yield name, stand_in
 
     # What follows lets skorch's scoring callbacks treat the net as a scikit-learn estimator.
 

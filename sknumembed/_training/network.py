@@ -40,6 +40,9 @@ class Network(nn.Module):
         """Return a mask (rows, 1) of the rows that are answered without the paths, and how."""
         return None
 
+    def finish(self) -> None:
+        """Let go of the parts that only validation needed."""
+
     def biases(self) -> list[Tensor]:
         """List the weights that are not decayed."""
         raise NotImplementedError

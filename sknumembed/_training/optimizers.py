@@ -1,5 +1,6 @@
 """One optimizer for all weights, so that a user's LRScheduler reaches every one of them."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,6 +12,7 @@ from sknumembed._training import recipe
 from sknumembed._training.muon import muon_step
 from sknumembed._training.network import Network, copy_into_corner
 from sknumembed._training.parameters import Optimizer
+from sknumembed.layers import BagEmbedding
 
 Group = dict[str, Any]
 
@@ -20,8 +22,12 @@ class OptimizerSettings:
     name: Optimizer
     learning_rate: float
     weight_decay: float
-    # Tables that take plain SGD steps of this size, whatever `name` is.
-    sgd_tables: dict[Tensor, float] = field(default_factory=dict)
+    # Weights that take plain SGD steps of this size, whatever `name` is.
+    sgd_steps: dict[Tensor, float] = field(default_factory=dict)
+    # For the rows of a bag table, factors on that step.
+    row_factors: dict[Tensor, Tensor] = field(default_factory=dict)
+    # Weights whose rate is this many times `learning_rate`.
+    rate_factors: dict[Tensor, float] = field(default_factory=dict)
     # Dense weights whose decay is this many times `weight_decay`.
     decay_factors: dict[Tensor, float] = field(default_factory=dict)
     # The weights whose steps "muon" orthogonalises.
@@ -40,6 +46,8 @@ class GroupOptimizer(torch.optim.Optimizer):
         defaults = {"rule": rule, "lr": lr, "weight_decay": weight_decay, "betas": recipe.BETAS}
         # An LRScheduler needs "initial_lr" when there is a history.
         super().__init__(groups, defaults | {"scale": 1.0, "initial_lr": lr})
+        self.bags: dict[Tensor, BagEmbedding] = {}  # the layers of weights that update themselves
+        self.row_factors: dict[Tensor, Tensor] = {}
 
     @torch.no_grad()
     def step(self, closure: None = None, factor: float = 1.0) -> None:  # type: ignore[override]
@@ -47,7 +55,9 @@ class GroupOptimizer(torch.optim.Optimizer):
         for group in self.param_groups:
             rate, dense = group["lr"] * group["scale"] * factor, []
             for weight in group["params"]:
-                if weight.grad is not None and weight.grad.is_sparse:
+                if weight in self.bags:
+                    self.bags[weight].descend(rate, self.row_factors.get(weight))
+                elif weight.grad is not None and weight.grad.is_sparse:
                     self._update_rows(weight, group["rule"], rate, group["weight_decay"])
                 elif weight.grad is not None:
                     dense.append(weight)
@@ -106,24 +116,25 @@ class GroupOptimizer(torch.optim.Optimizer):
             gradient = gradient.add(table.index_select(0, rows), alpha=decay)
         table.index_add_(0, rows, gradient * -rate)
 
-    def inherit_state(self, earlier: "GroupOptimizer") -> None:
+    def inherit_state(self, earlier: "GroupOptimizer", old_weights: dict[Tensor, Tensor]) -> None:
         """Copy the states of an earlier run, with zeros for rows that have been added since."""
-        for group, old_group in zip(self.param_groups, earlier.param_groups, strict=True):
-            for weight, old in zip(group["params"], old_group["params"], strict=True):
-                for name, state in earlier.state.get(old, {}).items():
-                    copy_into_corner(self._buffer(weight, name, state.ndim), state)
+        for weight, old in old_weights.items():
+            for name, state in earlier.state.get(old, {}).items():
+                copy_into_corner(self._buffer(weight, name, state.ndim), state)
 
-    def inherit_callback_effects(self, earlier: "GroupOptimizer") -> None:
-        """Keep frozen what a callback froze, and the rates where a scheduler left them."""
-        keeps_rates = self.defaults["lr"] == earlier.defaults["lr"]
-        for group, old_group in zip(self.param_groups, earlier.param_groups, strict=True):
-            for name in old_group.keys() - {"params", "rule", "scale", "weight_decay"}:
-                group[name] = old_group[name] if keeps_rates else group.get(name, old_group[name])
-            for weight, old in zip(group["params"], old_group["params"], strict=True):
-                weight.requires_grad_(old.requires_grad)
+    def inherit_rates(self, earlier: "GroupOptimizer") -> None:
+        """Keep the rates, and what else a scheduler has set, where it left them."""
+        own = {"params", "rule", "scale", "weight_decay"}
+        left = {key: value for key, value in earlier.param_groups[0].items() if key not in own}
+        is_same_rate = self.defaults["lr"] == earlier.defaults["lr"]
+        for group in self.param_groups:
+            group.update(left if is_same_rate else left | group)
 
-    def layout(self) -> list[tuple[Optimizer, int]]:
-        return [(group["rule"], len(group["params"])) for group in self.param_groups]
+    def keep_only(self, weights: Iterable[Tensor]) -> None:
+        kept, self.row_factors = set(weights), {}
+        self.bags = {weight: bag for weight, bag in self.bags.items() if weight in kept}
+        for group in self.param_groups:
+            group["params"] = [weight for weight in group["params"] if weight in kept]
 
 
 def used_rows(table: Tensor) -> tuple[Tensor, Tensor]:
@@ -141,18 +152,25 @@ def make_optimizer(network: Network, settings: OptimizerSettings) -> GroupOptimi
     plain: Group = {"params": []}
     biases: Group = {"params": [], "weight_decay": 0.0}
     groups = [plain, biases]
+    special = {*settings.hidden_weights, *settings.decay_factors, *settings.rate_factors}
     for weight in network.parameters():
-        if weight in settings.sgd_tables:
-            scale = settings.sgd_tables[weight] / settings.learning_rate
+        if weight in settings.sgd_steps:
+            scale = settings.sgd_steps[weight] / settings.learning_rate
             groups.append({"params": [weight], "rule": "sgd", "scale": scale, "weight_decay": 0.0})
-        elif weight in settings.hidden_weights or weight in settings.decay_factors:
+        elif weight in special:
             groups.append(
                 {
                     "params": [weight],
                     "rule": "muon" if weight in settings.hidden_weights else rule,
-                    "weight_decay": decay * settings.decay_factors.get(weight, 1),
+                    "scale": settings.rate_factors.get(weight, 1),
+                    "weight_decay": decay
+                    * settings.decay_factors.get(weight, weight not in undecayed),
                 }
             )
         else:
             (biases if weight in undecayed else plain)["params"].append(weight)
-    return GroupOptimizer(groups, rule, settings.learning_rate, decay)
+    optimizer = GroupOptimizer(groups, rule, settings.learning_rate, decay)
+    bags = (layer for layer in network.modules() if isinstance(layer, BagEmbedding))
+    optimizer.bags = {bag.weight: bag for bag in bags if bag.deferred}
+    optimizer.row_factors = settings.row_factors
+    return optimizer

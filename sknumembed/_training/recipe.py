@@ -33,9 +33,13 @@ class Demand:
     has_validation: bool
     can_hold_out: bool
 
+    @property
+    def is_validated(self) -> bool:
+        return self.has_validation or (self.can_hold_out and self.n_rows >= MIN_ROWS_TO_HOLD_OUT)
+
 
 def resolve(params: TrainingParameters, automatic: AutoParams, demand: Demand) -> AutoParams:
-    """Add the shared values to a model's own, which hold `n_steps`; explicit parameters win."""
+    """Add the shared values to a model's own, which hold a budget; explicit parameters win."""
 
     def chosen(name: str, value: object) -> object:
         given = getattr(params, name)
@@ -43,18 +47,16 @@ def resolve(params: TrainingParameters, automatic: AutoParams, demand: Demand) -
         return value if given == "auto" else given
 
     values = dict(automatic)
-    values["early_stopping"] = demand.has_validation or (
-        demand.can_hold_out and demand.n_rows >= MIN_ROWS_TO_HOLD_OUT
-    )
+    values["early_stopping"] = demand.is_validated
     if params.optimizer in ("adam", "sgd"):
         values["weight_decay"] = 0.0  # AdamW's values would crush a model as an L2 penalty
     if params.optimizer == "sgd":
         values["learning_rate"] = SGD_RATE
-    n_steps = values.pop("n_steps")
+    n_steps, n_epochs = values.pop("n_steps"), values.pop("max_epochs", None)
     values = {name: chosen(name, value) for name, value in values.items()}
     n_batches = -(-demand.n_rows // values["batch_size"])
-    values["max_epochs"] = chosen("max_epochs", max(2, round(n_steps / n_batches)))
-    patience = max(MIN_PATIENCE, values["max_epochs"] // 2)
+    values["max_epochs"] = chosen("max_epochs", n_epochs or max(2, round(n_steps / n_batches)))
+    patience = values.get("n_iter_no_change", max(MIN_PATIENCE, values["max_epochs"] // 2))
     values["n_iter_no_change"] = chosen("n_iter_no_change", patience)
     if demand.is_streaming:
         values.update(max_epochs=1, early_stopping=False)

@@ -1,25 +1,28 @@
 """Set up a skorch net for one training run, run it, and let go of the data."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import Any
 
 import numpy as np
 import torch
 from skorch.callbacks import Checkpoint, EarlyStopping
 from skorch.history import History
+from torch import nn
 
 from sknumembed._targets.base import Target
-from sknumembed._targets.losses import Loss, PathLosses
-from sknumembed._training.batches import Batches, Rows, Split
+from sknumembed._training.batches import Course, Lesson, Rows, Split
 from sknumembed._training.callbacks import Progress, TrainingMonitor
 from sknumembed._training.net import EmbeddingNet
 from sknumembed._training.network import Network
 from sknumembed._training.optimizers import OptimizerSettings
 from sknumembed._training.parameters import ScheduleName
 from sknumembed._training.schedules import Schedule
-from sknumembed._training.validation import Score, Validation
+from sknumembed._training.validation import Evidence, Score, Validation
+
+Round = tuple[list[Lesson], int]
 
 
 @dataclass
@@ -27,9 +30,11 @@ class Plan:
     """One training run, with every "auto" resolved."""
 
     target: Target
-    losses: list[Loss]  # one for each path
     optimizer: OptimizerSettings
     predict_raw: Callable[[Any], np.ndarray]
+    lessons: list[Lesson] = field(default_factory=list)
+    # Yields further rounds of lessons and epochs, as the evidence of each one suggests.
+    go_on: Callable[[Callable[[], Evidence]], Iterator[Round]] = lambda evidence: iter(())
     lr_schedule: ScheduleName = "cosine"
     batch_size: int = 1
     max_epochs: int = 1
@@ -46,23 +51,20 @@ def make_net(network: Network, plan: Plan, epochs: Sequence[dict[str, Any]]) -> 
     """Return an initialised net whose history starts with `epochs`."""
     net = EmbeddingNet(
         network,
-        criterion=PathLosses(plan.losses),
+        criterion=nn.Identity,  # the target and the lessons hold the losses
         settings=plan.optimizer,
-        schedule=Schedule(plan.lr_schedule, None, deadline=plan.deadline),
         target=plan.target,
         predict_raw=plan.predict_raw,
         lr=plan.optimizer.learning_rate,
         batch_size=plan.batch_size,
         max_epochs=plan.max_epochs,
-        iterator_train=Batches,
-        iterator_valid=Batches,
         train_split=None,
         use_caching=True,  # scoring callbacks can read the batches, but not the datasets
         callbacks=list(plan.callbacks),
         device=plan.device,
         verbose=int(plan.verbose),
     ).initialize()
-    net.history = History(list(epochs))
+    net.history, net.deadline = History(list(epochs)), plan.deadline
     return net
 
 
@@ -82,15 +84,12 @@ def train(
                 f"The callback {name} monitors the validation loss, but no rows are validated. Use "
                 "fit with X_val or early_stopping=True, or monitor the training loss."
             )
-    n_steps = plan.max_epochs * -(-len(rows) // plan.batch_size)
-    if not plan.is_streaming:
-        net.schedule.n_steps = n_steps
     if earlier is not None:
         _go_on_from(earlier, net, plan)
 
     # A callback that loads its best epoch has the last word.
     loaders = [callback for _, callback in net.callbacks_ if getattr(callback, "load_best", False)]
-    validation, progress = None, Progress(n_steps)
+    validation, progress = None, Progress()
     if validation_rows is not None:
         validation = Validation(validation_rows, plan.patience, plan.score, restores=not loaders)
     own: list[tuple[str, Any]] = [("training_monitor", TrainingMonitor())]
@@ -98,15 +97,30 @@ def train(
     own += [("progress", progress)] if plan.verbose else []
     others = net.callbacks_
     net.callbacks_ = own + others
-    net.iterator_train__rng = rng
+
+    def rounds() -> Iterator[tuple[Course, int]]:
+        later = plan.go_on(lambda: validation.evidence) if validation else []
+        for lessons, n_epochs in chain([(plan.lessons, plan.max_epochs)], later):
+            for lesson in lessons:
+                lesson.schedule = Schedule(
+                    plan.lr_schedule, n_epochs * len(lesson), 0, plan.deadline
+                )
+                if plan.is_streaming:  # each lesson has had its share of the steps so far
+                    done = net.n_steps_ * len(lesson) // sum(map(len, lessons))
+                    lesson.schedule = Schedule(plan.lr_schedule, None, done)
+            progress.expect(n_epochs * sum(map(len, lessons)))
+            yield Course(lessons, rng), n_epochs
+
     try:
-        net.partial_fit(Split(rows, validation_rows))
+        net.run(Split(rows, validation_rows), rounds())
     finally:
         progress.close()
 
     net.callbacks_ = others  # ours hold validation rows and copies of the weights
     net.device = "cpu"
-    network.cpu().eval()
+    network.cpu().eval().finish()
+    net.settings = OptimizerSettings(plan.optimizer.name, net.lr, plan.optimizer.weight_decay)
+    net.optimizer_.keep_only(network.parameters())
     if not plan.is_streaming:  # only the next partial_fit has a use for it
         net.optimizer_.state.clear()
     for state in net.optimizer_.state.values():
@@ -119,14 +133,18 @@ def train(
 
 def _go_on_from(earlier: EmbeddingNet, net: EmbeddingNet, plan: Plan) -> None:
     net.n_steps_, net.lowest_ = earlier.n_steps_, earlier.lowest_
-    is_alike = net.optimizer_.layout() == earlier.optimizer_.layout()
-    if is_alike and plan.callbacks:
-        net.optimizer_.inherit_callback_effects(earlier.optimizer_)
+    by_name = dict(earlier.module_.named_parameters())
+    old_weights = {
+        w: by_name[name] for name, w in net.module_.named_parameters() if name in by_name
+    }
+    if plan.callbacks:  # what they froze stays frozen, and their schedules go on
+        net.optimizer_.inherit_rates(earlier.optimizer_)
+        for weight, old in old_weights.items():
+            weight.requires_grad_(old.requires_grad)
     if plan.is_streaming:
-        net.schedule.step = earlier.n_steps_
-        net.history[-1:] = [earlier.history[-1] | {"batches": []}]  # a stream may be endless
-        if is_alike:
-            net.optimizer_.inherit_state(earlier.optimizer_)
+        net.history[-1] = earlier.history[-1] | {"batches": []}  # a stream may be endless
+        if earlier.settings.name == plan.optimizer.name:
+            net.optimizer_.inherit_state(earlier.optimizer_, old_weights)
 
 
 def _loaded_epoch(callback: object, net: EmbeddingNet) -> int | None:

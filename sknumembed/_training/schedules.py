@@ -20,7 +20,7 @@ class Schedule:
     n_steps: int | None
     step: int = 0
     deadline: float = math.inf
-    start: float = field(default_factory=time.monotonic)
+    start: float = field(default_factory=lambda: time.monotonic())
 
     def time_used(self) -> float:
         """Return the share of the time that has passed; 1 or more once it is up."""

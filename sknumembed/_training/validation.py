@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -9,12 +10,39 @@ import torch
 from torch import Tensor
 
 from sknumembed import _limits
+from sknumembed._targets.base import Target
 from sknumembed._training import recipe
-from sknumembed._training.batches import Rows
+from sknumembed._training.batches import Batch, Rows
 from sknumembed._training.callbacks import RunCallback
-from sknumembed._training.net import Batch, EmbeddingNet, mixed
+from sknumembed._training.net import EmbeddingNet, mixed
 
 Score = Callable[[np.ndarray, np.ndarray], float]  # of rows and their raw outputs
+
+
+@dataclass
+class Evidence:
+    """What the paths gave for the validation rows in the latest epoch."""
+
+    target: Target
+    paths: Tensor
+    targets: Tensor
+    weights: Tensor
+    default_mix: Tensor
+
+    def loss(self, chosen: slice) -> float:
+        """Return the calibrated loss of some of the paths."""
+        paths, default = self.paths[:, chosen], self.default_mix[chosen]
+        mix = self.target.calibrate(paths, self.targets, self.weights, default, default)
+        return self._mean_loss(mix.float() @ paths)
+
+    def constant_loss(self) -> float:
+        sums = self.weights @ self.target.as_vectors(self.targets)
+        constant = self.target.baseline(sums + 1e-6, self.weights.sum() + 2e-6)
+        return self._mean_loss(constant.float().expand(len(self.targets), -1))
+
+    def _mean_loss(self, outputs: Tensor) -> float:
+        losses = self.target.loss(outputs, self.targets)
+        return float(losses @ self.weights / self.weights.sum().clamp(min=1e-30))
 
 
 class Validation(RunCallback):
@@ -89,6 +117,7 @@ class Validation(RunCallback):
         losses = (losses * weights).view(self.shape).sum(1) / totals
         loss = losses.mean().item()
         net.record_loss("valid_loss", loss)
+        self.evidence = Evidence(net.target, paths, targets, usable, self.default_mix)
         if self.score is None:
             net.history.record("valid_score", -loss)
             return -(losses + recipe.PEER_WEIGHT * loss)

@@ -42,6 +42,11 @@ class Documents:
     codes: Ragged
     symbols: list[Any]
     kind: str | None  # "text", "ids", or None if every row is empty
+    vectors: np.ndarray | None = None  # from a pretrained encoder
+
+    def take(self, rows: np.ndarray) -> "Documents":
+        vectors = None if self.vectors is None else self.vectors[rows]
+        return Documents(self.codes.take(rows), self.symbols, self.kind, vectors)
 
 
 @dataclass
@@ -136,6 +141,10 @@ class Corpus:
         if None not in texts:
             return documents
         return self._add_lists(documents, cells, [text is None for text in texts], reading)
+
+    def texts(self) -> list[str]:
+        """Return each document as it was written. A list of tokens is joined by spaces."""
+        return [_joined(row) for row in self.rows]
 
     def has_single_cells(self) -> bool:
         """Tell whether no row is a list of several tokens: each is a string, or holds one item."""
@@ -235,6 +244,11 @@ def _as_text(cell: Any) -> str | None:
         return ""
     # Whether 42 has become 42.0 depends on the other rows in a frame, so both are "42".
     return level_key(plain_cell(cell)) if isinstance(cell, Real | Decimal | np.bool_) else None
+
+
+def _joined(row: Any) -> str:
+    text = _as_text(row)
+    return " ".join(map(_joined, row)) if text is None else text
 
 
 def _is_running_text(cell: Any) -> bool:

@@ -1,8 +1,9 @@
 """Count a document's n-grams and word pieces, and weight them for the n-gram table."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -15,7 +16,7 @@ _ROW_BITS, _LENGTH_SHIFT = np.uint64(16), np.uint64(44)
 _BLOCK_ROWS, _BLOCK_TOKENS = 2**16, 400_000
 _MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 MAX_NGRAM_LENGTH = 15
-_PIECE_LENGTH = 4
+_GAP = np.uint64(2**32)  # no token has this id
 _MAX_PIECE_CHARACTERS = 40
 
 
@@ -25,6 +26,8 @@ class Weighting:
 
     piece: float
     long: float
+    idf_power: float
+    smoothing: float
     contrast_floor: float
     contrast_power: float
 
@@ -34,69 +37,72 @@ class NgramIndex:
     """Maps n-grams to rows of the n-gram table. Row 0 is padding; key `i` has row `i + 1`."""
 
     ngram_range: tuple[int, int]
-    use_pieces: bool
-    keys: np.ndarray
-    weights: np.ndarray
-
-    @classmethod
-    def empty(cls, ngram_range: tuple[int, int], use_pieces: bool) -> "NgramIndex":
-        low, high = map(int, ngram_range)
-        return cls((low, high), use_pieces, np.empty(0, np.uint64), np.empty(0, np.float32))
+    piece_lengths: tuple[int, ...]
+    gaps: tuple[int, ...]  # a pair of tokens with this many between them is an n-gram too
+    keys: np.ndarray = field(default_factory=lambda: np.empty(0, np.uint64))
+    weights: np.ndarray = field(default_factory=lambda: np.empty(0, np.float32))
 
     def learn(
         self, ids: Ragged, pieces: Ragged, codes: Ragged, max_rows: int, how: Weighting
-    ) -> None:
-        """Append the unseen n-grams of these documents, most frequent first, with idf weights."""
-        keys, frequency = np.empty(0, np.uint64), np.empty(0, np.int64)
-        for block_keys, counts in self._count(ids, pieces, codes):
-            keys = np.concatenate([keys, block_keys])
-            frequency = np.concatenate([frequency, np.diff(counts.indptr)])
-            order = np.argsort(keys, kind="stable")  # merges two sorted runs
+    ) -> sparse.csr_array:
+        """Append the unseen n-grams, most frequent first, with idf weights. Return the counts."""
+        blocks = list(self._count(ids, pieces, codes))
+        keys = np.concatenate([block_keys for block_keys, _ in blocks])
+        frequency = np.concatenate([np.diff(counts.indptr) for _, counts in blocks])
+        if len(blocks) > 1:
+            order = np.argsort(keys, kind="stable")  # merges sorted runs
             starts = _run_starts(keys[order])
-            keys, frequency = keys[order][starts], np.add.reduceat(frequency[order], starts)
+            keys, frequency = keys[order[starts]], np.add.reduceat(frequency[order], starts)
         length = keys >> _LENGTH_SHIFT
         is_short = (length >= 1) & (length <= max(2, self.ngram_range[0]))
         new = np.flatnonzero((is_short | (frequency > 1)) & (self._rows_of(keys) == 0))
         new = new[np.argsort(-frequency[new], kind="stable")][: max(0, max_rows - len(self.keys))]
-        idf = np.log((1 + len(ids)) / (1 + frequency[new])) + 1
+        idf = (np.log((1 + len(ids)) / (1 + frequency[new])) + 1) ** how.idf_power
         idf *= np.where(is_short[new], 1, np.where(length[new] == 0, how.piece, how.long))
+        (known, rows), order = self._sorted, np.argsort(new)
+        places = np.searchsorted(known, keys[new[order]])  # so that a stream never sorts them all
+        self._sorted = (
+            np.insert(known, places, keys[new[order]]),
+            np.insert(rows, places, order + len(self.keys) + 1),
+        )
         self.keys = np.concatenate([self.keys, keys[new]])
         self.weights = np.concatenate([self.weights, idf.astype(np.float32)])
-        del self._sorted
+        return self._stack(blocks.pop(0) for _ in range(len(blocks)))
 
     def count(self, ids: Ragged, pieces: Ragged, codes: Ragged) -> sparse.csr_array:
         """Return the counts, of shape (documents, table rows)."""
-        blocks = []
-        for keys, counts in self._count(ids, pieces, codes):
+        return self._stack(self._count(ids, pieces, codes))
+
+    def _stack(self, blocks: Iterable[tuple[np.ndarray, sparse.csc_array]]) -> sparse.csr_array:
+        parts = []
+        for keys, counts in blocks:
             rows = self._rows_of(keys)
             known = counts[:, np.flatnonzero(rows)].tocsr()
-            entries = known.data, rows[rows > 0][known.indices], known.indptr
-            blocks.append(sparse.csr_array(entries, shape=(known.shape[0], len(self.keys) + 1)))
-        return sparse.vstack(blocks, format="csr")
+            entries = known.data.astype(np.float32), rows[rows > 0][known.indices], known.indptr
+            parts.append(sparse.csr_array(entries, shape=(known.shape[0], len(self.keys) + 1)))
+        return parts[0] if len(parts) == 1 else sparse.vstack(parts, format="csr")
 
     def favour_telling(
-        self, counts: sparse.csr_array, labels: np.ndarray, first: int, how: Weighting
+        self, counts: sparse.csr_array, members: sparse.csr_array, first: int, how: Weighting
     ) -> None:
         """Scale the weights from key `first` on by how unevenly an n-gram falls over the classes.
 
         This is the naive-Bayes log-count ratio of Wang and Manning 2012, for any number of
-        classes. Documents with a negative label are left out.
+        classes. `members` (documents, classes) marks each document's classes, if they may be seen.
         """
-        rows = np.flatnonzero(labels >= 0)
-        _, classes = np.unique(labels[rows], return_inverse=True)
-        n_classes = classes.max() + 1
-        members = sparse.csr_array(
-            (np.ones(len(rows), np.float32), (classes.astype(np.int32), rows.astype(np.int32))),
-            shape=(n_classes, len(labels)),
-        )
         present = (np.ones_like(counts.data), counts.indices, counts.indptr)
-        by_class = members @ sparse.csr_array(present, shape=counts.shape)
+        by_class = members.T.tocsr() @ sparse.csr_array(present, shape=counts.shape)
         totals = by_class.sum(axis=1)
-        by_class.data *= np.repeat(totals.mean() / np.maximum(totals, 1), np.diff(by_class.indptr))
-        by_class.data = np.log1p(by_class.data)
-        peak = by_class.max(axis=0).toarray().ravel()
-        contrast = np.where(peak > 0, peak - by_class.sum(axis=0) / n_classes, np.log(2) / 2)
-        self.weights[first:] *= (how.contrast_floor + contrast[first + 1 :]) ** how.contrast_power
+        n_classes = max(1, np.count_nonzero(members.sum(axis=0)))
+        scales = totals.sum() / n_classes / np.maximum(totals, 1) / how.smoothing
+        logs = np.log1p(by_class.data * np.repeat(scales, np.diff(by_class.indptr)))
+        is_new = by_class.indices > first
+        keys, logs = by_class.indices[is_new] - first - 1, logs[is_new]
+        peak = np.zeros(len(self.keys) - first, logs.dtype)
+        np.maximum.at(peak, keys, logs)
+        mean = np.bincount(keys, logs, len(peak)) / n_classes
+        contrast = np.where(peak > 0, peak - mean, np.log1p(1 / how.smoothing) / 2)
+        self.weights[first:] *= (how.contrast_floor + contrast) ** how.contrast_power
 
     def weigh(self, counts: sparse.csr_array) -> sparse.csr_array:
         """Turn counts, in place, into weights of unit length for each document."""
@@ -109,12 +115,15 @@ class NgramIndex:
         return counts
 
     def pieces_of(self, symbols: list[str]) -> Ragged:
-        """Return the keys of each symbol's runs of four characters, word boundaries included."""
-        words = [word[:_MAX_PIECE_CHARACTERS] if self.use_pieces else "" for word in symbols]
+        """Return the keys of each symbol's runs of characters, word boundaries included."""
+        words = [word[:_MAX_PIECE_CHARACTERS] if self.piece_lengths else "" for word in symbols]
         raw = "".join(words).encode("utf-32-le", errors="surrogatepass")
         characters = Ragged.from_lengths(np.frombuffer(raw, "<u4"), [len(word) for word in words])
-        keys, owners = _hash_runs(characters, _PIECE_LENGTH)
-        return Ragged.from_lengths(keys, np.bincount(owners, minlength=len(words)))
+        runs = [_hash_runs(characters, length) for length in self.piece_lengths or [1]]
+        keys, owners = map(np.concatenate, zip(*runs, strict=True))
+        return Ragged.from_lengths(
+            keys[np.argsort(owners, kind="stable")], np.bincount(owners, minlength=len(words))
+        )
 
     def _count(
         self, ids: Ragged, pieces: Ragged, codes: Ragged
@@ -128,10 +137,13 @@ class NgramIndex:
             for length in range(low, high + 1):
                 keys, rows = _hash_runs(block, length)
                 parts.append((keys | (np.uint64(length) << _LENGTH_SHIFT), rows))
+            for gap in self.gaps:
+                keys, rows = _hash_runs(block, gap + 2, ends_only=True)
+                parts.append((keys | (np.uint64(3) << _LENGTH_SHIFT), rows))
             pairs = np.concatenate([(k << _ROW_BITS) | rows.view(np.uint64) for k, rows in parts])
             pairs.sort()
             starts = _run_starts(pairs)
-            counts = np.diff(starts, append=len(pairs)).astype(np.float32)
+            counts = np.minimum(np.diff(starts, append=len(pairs)), 2**16 - 1).astype(np.uint16)
             pairs = pairs[starts]
             keys, documents = pairs >> _ROW_BITS, pairs.astype(np.uint16).astype(np.int32)
             starts = _run_starts(keys)
@@ -150,10 +162,13 @@ class NgramIndex:
         return keys[order], (order + 1).astype(np.int32)
 
 
-def _hash_runs(sequences: Ragged, length: int) -> tuple[np.ndarray, np.ndarray]:
+def _hash_runs(
+    sequences: Ragged, length: int, ends_only: bool = False
+) -> tuple[np.ndarray, np.ndarray]:
     """Hash each run of `length` values to 44 bits, and say which row it is from.
 
-    A zero marks both ends of a row, so that runs also tell how it starts and stops.
+    A zero marks both ends of a row, so that runs also tell how it starts and stops. With
+    `ends_only`, what lies between a run's first and last value is hashed as one gap.
     """
     values, lengths = sequences.values.astype(np.uint64), sequences.lengths
     if length > 1:
@@ -163,8 +178,9 @@ def _hash_runs(sequences: Ragged, length: int) -> tuple[np.ndarray, np.ndarray]:
     rows = np.repeat(np.arange(len(lengths)), lengths)
     n_runs = max(0, len(values) - length + 1)
     keys = np.zeros(n_runs, np.uint64)
-    for shift in range(length):
-        keys += values[shift : shift + n_runs] + np.uint64(1)
+    parts: list[Any] = [values[shift : shift + n_runs] for shift in range(length)]
+    for part in (parts[0], _GAP, parts[-1]) if ends_only else parts:
+        keys += part + np.uint64(1)
         keys *= _MULTIPLIER
         keys ^= keys >> np.uint64(29)
     inside = rows[:n_runs] == rows[length - 1 :]

@@ -70,12 +70,16 @@ class Ragged:
             yield Ragged(self.values[offsets[0] : offsets[-1]], offsets - offsets[0])
             start = stop
 
-    def rows_holding(self, n_values: int) -> np.ndarray:
-        """Count, for each value, the rows that hold it."""
+    def presence(self, n_values: int) -> sparse.csr_array:
+        """Mark the values that each row holds."""
         entries = np.ones(len(self.values), bool), self.values.copy(), self.offsets.copy()
         matrix = sparse.csr_array(entries, shape=(len(self), n_values))
         matrix.sum_duplicates()
-        return np.bincount(matrix.indices, minlength=n_values)
+        return matrix
+
+    def rows_holding(self, n_values: int) -> np.ndarray:
+        """Count, for each value, the rows that hold it."""
+        return np.bincount(self.presence(n_values).indices, minlength=n_values)
 
     def ranks(self) -> np.ndarray:
         """Number the rows so that equal rows tie, whatever order they came in."""

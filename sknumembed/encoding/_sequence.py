@@ -10,6 +10,7 @@ from sknumembed._limits import MAX_VOCABULARY, check_limit
 from sknumembed._schema import encoder_migrations, fields
 from sknumembed.encoding._documents import Analyzer, Corpus, Documents, Reading, Symbol
 from sknumembed.encoding._ngrams import NgramIndex, Weighting
+from sknumembed.encoding._pretrained import PretrainedEncoder
 from sknumembed.encoding._ragged import Ragged
 from sknumembed.encoding._rules import CURRENT, RULES, Version
 
@@ -22,6 +23,7 @@ class Sequences:
 
     ids: Ragged
     ngrams: sparse.csr_array | None
+    vectors: np.ndarray | None
 
     def padded(self, rows: np.ndarray) -> dict[str, np.ndarray]:
         """Return the network's inputs for `rows`, with zeros behind each."""
@@ -31,6 +33,8 @@ class Sequences:
             weights = Ragged(self.ngrams.data, self.ngrams.indptr).take(rows)
             inputs["ngram_ids"] = ngram_ids.padded().astype(np.int64)
             inputs["ngram_weights"] = weights.padded()
+        if self.vectors is not None:
+            inputs["vectors"] = self.vectors[rows]
         return inputs
 
 
@@ -50,6 +54,8 @@ class SequenceEncoder:
         What the tokens are.
     ngrams : object or None
         The keys and weights of the n-gram table's rows.
+    pretrained : object or None
+        The ``name`` of the sentence encoder, and the ``probe`` vector by which it is recognised.
     rules : {1, 2}
         The format version under which the encoder was first fitted. It reads text as that did.
 
@@ -71,8 +77,9 @@ class SequenceEncoder:
     kind: str | None = None
     ngrams: NgramIndex | None = None
     rules: Version = CURRENT
+    pretrained: PretrainedEncoder | None = None
 
-    def read(self, corpus: Corpus) -> Documents:
+    def read(self, corpus: Corpus, verbose: bool = False) -> Documents:
         reading = Reading(
             self.analyzer, self.lowercase, self.max_length, self.padding_idx, RULES[self.rules]
         )
@@ -82,6 +89,13 @@ class SequenceEncoder:
                 f"The model was fitted on {self.kind}, but X holds {documents.kind}, such as "
                 f"{documents.symbols[-1]!r:.40}. Pass X in the form used at fit."
             )
+        if self.pretrained:
+            if documents.kind == "ids":
+                raise ValueError(
+                    f"A pretrained encoder reads text, but X holds ids, such as "
+                    f"{documents.symbols[-1]!r}. Pass the text, or set pretrained=None."
+                )
+            documents.vectors = self.pretrained.encode(corpus.texts(), verbose)
         return documents
 
     def learn_tokens(self, documents: Documents, min_df: int, max_features: int | None) -> None:
@@ -108,26 +122,26 @@ class SequenceEncoder:
         return Ragged(rows[documents.codes.values], documents.codes.offsets)
 
     def learn_ngrams(
-        self, documents: Documents, labels: np.ndarray, max_rows: int, how: Weighting
+        self, documents: Documents, members: sparse.csr_array, max_rows: int, how: Weighting
     ) -> Sequences:
-        """Append the unseen n-grams, and encode. Only labels that are not negative are used."""
+        """Append the unseen n-grams, and encode. `members` marks the classes that may be seen."""
         ids = self.ids(documents)
         if self.ngrams is None:
-            return Sequences(ids, None)
+            return Sequences(ids, None, documents.vectors)
         n_known = len(self.ngrams.keys)
         pieces = self.ngrams.pieces_of(documents.symbols)
-        self.ngrams.learn(ids, pieces, documents.codes, max_rows, how)
-        counts = self.ngrams.count(ids, pieces, documents.codes)
-        self.ngrams.favour_telling(counts, labels, n_known, how)
-        return Sequences(ids, self.ngrams.weigh(counts))
+        counts = self.ngrams.learn(ids, pieces, documents.codes, max_rows, how)
+        self.ngrams.favour_telling(counts, members, n_known, how)
+        return Sequences(ids, self.ngrams.weigh(counts), documents.vectors)
 
     def encode(self, corpus: Corpus) -> Sequences:
         documents = self.read(corpus)
         ids = self.ids(documents)
         if self.ngrams is None:
-            return Sequences(ids, None)
+            return Sequences(ids, None, documents.vectors)
         pieces = self.ngrams.pieces_of(documents.symbols if documents.kind else [])
-        return Sequences(ids, self.ngrams.weigh(self.ngrams.count(ids, pieces, documents.codes)))
+        counts = self.ngrams.count(ids, pieces, documents.codes)
+        return Sequences(ids, self.ngrams.weigh(counts), documents.vectors)
 
     def transform(self, X: Any) -> dict[str, np.ndarray]:
         """Encode documents as the inputs of the network.
@@ -141,7 +155,7 @@ class SequenceEncoder:
         -------
         dict of ndarray
             ``token_ids`` and, with n-grams, ``ngram_ids`` and ``ngram_weights``. Each has one row
-            for each document, filled up with zeros.
+            for each document, filled up with zeros. With a pretrained encoder, also ``vectors``.
         """
         corpus = Corpus.read(X)
         return self.encode(corpus).padded(np.arange(corpus.n_rows))
@@ -155,14 +169,20 @@ class SequenceEncoder:
             )
         ngrams = self.ngrams and {
             "ngram_range": list(self.ngrams.ngram_range),
-            "use_pieces": self.ngrams.use_pieces,
+            "piece_lengths": list(self.ngrams.piece_lengths),
+            "gaps": list(self.ngrams.gaps),
             "keys": self.ngrams.keys,
             "weights": self.ngrams.weights,
         }
+        pretrained = self.pretrained and fields.write(self.pretrained, fields.PRETRAINED)
         state = {"version": encoder_migrations.VERSION} | fields.write(
             self, fields.SEQUENCE_ENCODER
         )
-        return state | {"vocabulary": list(self.vocabulary), "ngrams": ngrams}
+        return state | {
+            "vocabulary": list(self.vocabulary),
+            "ngrams": ngrams,
+            "pretrained": pretrained,
+        }
 
     @classmethod
     def from_dict(cls, state: dict[str, Any]) -> "SequenceEncoder":
@@ -171,10 +191,17 @@ class SequenceEncoder:
         vocabulary = {token: row for row, token in enumerate(state["vocabulary"], FIRST_TOKEN)}
         ngrams = state["ngrams"] and NgramIndex(
             tuple(state["ngrams"]["ngram_range"]),
-            state["ngrams"]["use_pieces"],
+            tuple(state["ngrams"]["piece_lengths"]),
+            tuple(state["ngrams"]["gaps"]),
             np.asarray(state["ngrams"]["keys"], np.uint64),
             np.asarray(state["ngrams"]["weights"], np.float32),
         )
+        pretrained = state["pretrained"] and PretrainedEncoder(
+            **fields.read(state["pretrained"], fields.PRETRAINED)
+        )
         return cls(
-            **fields.read(state, fields.SEQUENCE_ENCODER), vocabulary=vocabulary, ngrams=ngrams
+            **fields.read(state, fields.SEQUENCE_ENCODER),
+            vocabulary=vocabulary,
+            ngrams=ngrams,
+            pretrained=pretrained,
         )

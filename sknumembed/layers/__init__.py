@@ -1,11 +1,19 @@
 """Embedding layers for use in any torch model.
 
 The numeric layers map ``(*, n_features)`` to ``(*, n_features, embed_dim)``, and
-`TokenEmbedding` maps ids of shape ``(*)`` to ``(*, embed_dim)``.
+`TokenEmbedding` maps ids of shape ``(*)`` to ``(*, embed_dim)``. `BagEmbedding` adds up the vectors
+of each bag of ids.
 """
 
+from sknumembed.layers._bag import BagEmbedding
 from sknumembed.layers._numeric import LinearEmbedding, PeriodicEmbedding
 from sknumembed.layers._piecewise import PiecewiseLinearEmbedding
 from sknumembed.layers._token import TokenEmbedding
 
-__all__ = ["LinearEmbedding", "PeriodicEmbedding", "PiecewiseLinearEmbedding", "TokenEmbedding"]
+__all__ = [
+    "BagEmbedding",
+    "LinearEmbedding",
+    "PeriodicEmbedding",
+    "PiecewiseLinearEmbedding",
+    "TokenEmbedding",
+]

@@ -8,7 +8,44 @@ from torch import Tensor, nn
 from sknumembed.layers._common import check_positive
 
 
-class TokenEmbedding(nn.Module):
+class Table(nn.Module):
+    """The weights and the checks that the lookup tables share."""
+
+    def __init__(
+        self,
+        vocab_size: int,
+        embed_dim: int,
+        init: Literal["uniform", "normal", "zeros"],
+        generator: torch.Generator | None,
+        dtype: torch.dtype | None,
+    ) -> None:
+        super().__init__()
+        check_positive(vocab_size=vocab_size, embed_dim=embed_dim)
+        self.vocab_size, self.embed_dim = vocab_size, embed_dim
+        weight = torch.zeros(vocab_size, embed_dim, dtype=dtype)
+        if init == "uniform":
+            weight.uniform_(-0.1, 0.1, generator=generator)
+        elif init == "normal":
+            weight.normal_(generator=generator)
+        elif init != "zeros":
+            raise ValueError(f'init must be "uniform", "normal" or "zeros", got {init!r}.')
+        self.weight = nn.Parameter(weight)
+
+    def checked(self, ids: Tensor) -> Tensor:
+        """Return the ids as one flat int64 tensor, if they are rows of the table."""
+        if ids.is_floating_point() or ids.is_complex() or ids.dtype == torch.bool:
+            raise TypeError(f"Token ids must be integers, got {ids.dtype}.")
+        flat = ids.reshape(-1).long()
+        if not torch.compiler.is_compiling() and flat.numel():
+            for extreme in map(int, flat.aminmax()):
+                if not 0 <= extreme < self.vocab_size:
+                    raise IndexError(
+                        f"Token ids must be from 0 to {self.vocab_size - 1}, got {extreme}."
+                    )
+        return flat
+
+
+class TokenEmbedding(Table):
     """Look up one learnt vector for each token id.
 
     Maps integer ids of shape ``(*)`` to ``(*, embed_dim)``. An id outside the table raises
@@ -57,33 +94,15 @@ class TokenEmbedding(nn.Module):
         generator: torch.Generator | None = None,
         dtype: torch.dtype | None = None,
     ) -> None:
-        super().__init__()
-        check_positive(vocab_size=vocab_size, embed_dim=embed_dim)
+        super().__init__(vocab_size, embed_dim, init, generator, dtype)
         if padding_idx is not None and not 0 <= padding_idx < vocab_size:
             raise ValueError(f"padding_idx must be from 0 to {vocab_size - 1}, got {padding_idx}.")
-        self.vocab_size, self.embed_dim = vocab_size, embed_dim
         self.padding_idx, self.sparse = padding_idx, sparse
-        weight = torch.zeros(vocab_size, embed_dim, dtype=dtype)
-        if init == "uniform":
-            weight.uniform_(-0.1, 0.1, generator=generator)
-        elif init == "normal":
-            weight.normal_(generator=generator)
-        elif init != "zeros":
-            raise ValueError(f'init must be "uniform", "normal" or "zeros", got {init!r}.')
         if padding_idx is not None:
-            weight[padding_idx] = 0
-        self.weight = nn.Parameter(weight)
+            self.weight.data[padding_idx] = 0
 
     def forward(self, ids: Tensor) -> Tensor:
-        if ids.is_floating_point() or ids.is_complex() or ids.dtype == torch.bool:
-            raise TypeError(f"Token ids must be integers, got {ids.dtype}.")
-        flat = ids.reshape(-1).long()
-        if not torch.compiler.is_compiling() and flat.numel():
-            for extreme in map(int, flat.aminmax()):
-                if not 0 <= extreme < self.vocab_size:
-                    raise IndexError(
-                        f"Token ids must be from 0 to {self.vocab_size - 1}, got {extreme}."
-                    )
+        flat = self.checked(ids)
         if torch.is_grad_enabled() and self.weight.requires_grad:
             rows = _Lookup.apply(self.weight, flat, self.padding_idx, self.sparse)
         else:

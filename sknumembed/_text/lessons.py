@@ -1,0 +1,68 @@
+"""How the paths of a sequence network are trained, and how long the LSTM is given."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import torch
+
+from sknumembed._text import recipe
+from sknumembed._text.batches import SequenceSource
+from sknumembed._text.network import SequenceNetwork
+from sknumembed._text.parameters import SequenceParameters
+from sknumembed._training.batches import Lesson, Rows
+from sknumembed._training.run import Plan, Round
+from sknumembed._training.validation import Evidence
+
+
+def add_quick_lessons(
+    params: SequenceParameters, network: SequenceNetwork, plan: Plan, rows: Rows
+) -> None:
+    assert isinstance(rows.source, SequenceSource)
+    sequences, (recurrent,), target = rows.source.sequences, plan.lessons, plan.target
+    losses = [target.margin_loss] * (sequences.ngrams is not None)
+    losses += [target.loss] * (sequences.vectors is not None)
+    if not losses:
+        return
+    size = plan.batch_size
+    if params.batch_size == "auto":
+        size = recipe.quick_batch_size(len(rows), target.n_outputs)
+    rows = replace(rows, source=SequenceSource(sequences, network.spec, with_tokens=False))
+    everything = rows.with_rows(np.arange(len(rows.targets))[None])
+    settings, size = plan.optimizer, min(size, len(rows))
+    if sequences.ngrams is not None:
+        step, factors = recipe.ngram_steps(sequences.ngrams, size, settings.learning_rate, target)
+    plan.lessons = []
+    for paths, own_rows in (network.quick, everything), (network.rehearsal, rows):
+        if paths is None:
+            continue
+        forward = partial(network.quick_paths, paths)
+        plan.lessons.append(Lesson(own_rows, size, dict(enumerate(losses, start=1)), forward))
+        if paths.ngram_table is not None:
+            settings.sgd_steps[paths.ngram_table.weight] = step
+            settings.row_factors[paths.ngram_table.weight] = torch.from_numpy(factors).float()
+        if paths.vector_layers is not None:
+            weights = paths.vector_layers.parameters()
+            settings.rate_factors |= dict.fromkeys(weights, recipe.VECTOR_RATE)
+    plan.lessons.append(recurrent)
+    if plan.patience and recipe.is_adaptive(params):
+        n_steps = max(recipe.MIN_FIRST_STEPS, recipe.FIRST_PASSES * len(recurrent))
+        n_steps = min(n_steps, recipe.full_budget(len(rows)) / 3)
+        recurrent.steps_per_epoch = -(-int(n_steps) // plan.max_epochs)
+        plan.go_on = partial(_further_rounds, recurrent, n_steps)
+
+
+def _further_rounds(
+    lesson: Lesson, n_steps: float, evidence: Callable[[], Evidence]
+) -> Iterator[Round]:
+    budget = 2 * recipe.full_budget(len(lesson.rows)) - n_steps
+    before, constant = evidence().loss(slice(1, None)), evidence().constant_loss()
+    while budget >= n_steps:
+        loss = evidence().loss(slice(None))
+        if (1 - recipe.WORTHWHILE_GAIN) * before < loss < recipe.UNEXPLAINED * constant:
+            return
+        n_steps, before = min(2 * n_steps, budget), loss
+        budget -= n_steps
+        lesson.steps_per_epoch = -(-int(n_steps) // recipe.ROUND_EPOCHS)
+        yield [lesson], recipe.ROUND_EPOCHS
