@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from sknumembed._version import __version__
 
 if TYPE_CHECKING:
-    from sknumembed._estimators.sequences import TokenSequenceClassifier
+    from sknumembed._estimators.sequences import TokenSequenceClassifier, TokenSequenceRegressor
     from sknumembed._estimators.tables import NumericEmbedClassifier, NumericEmbedRegressor
     from sknumembed._storage.file import load_model, save_model
     from sknumembed._storage.onnx import export_onnx
@@ -15,6 +15,7 @@ __all__ = [
     "NumericEmbedClassifier",
     "NumericEmbedRegressor",
     "TokenSequenceClassifier",
+    "TokenSequenceRegressor",
     "__version__",
     "export_onnx",
     "load_model",
@@ -26,6 +27,7 @@ _HOMES = {
     "NumericEmbedClassifier": "_estimators.tables",
     "NumericEmbedRegressor": "_estimators.tables",
     "TokenSequenceClassifier": "_estimators.sequences",
+    "TokenSequenceRegressor": "_estimators.sequences",
     "export_onnx": "_storage.onnx",
     "load_model": "_storage.file",
     "save_model": "_storage.file",

@@ -4,6 +4,8 @@ MAX_COLUMNS = 200_000
 MAX_LEVELS = 200_000
 MAX_VOCABULARY = 5_000_000
 MAX_LENGTH = 100_000
+MAX_CELL_LENGTH, MAX_TEXT_CHARACTERS = 1_000_000, 200_000_000
+TEXT_TOKENS = 2000  # of a cell are read
 MAX_BINS = 4096
 MAX_LAYERS = 100
 MAX_MEMBERS = 256
@@ -13,7 +15,6 @@ MAX_BATCH_VALUES = 500_000_000
 # Working memory. These bound temporaries, and are not tuned for accuracy.
 CHUNK_CELLS = 1_000_000  # of a table, encoded at once to predict
 CHUNK_DOCUMENTS = 2048
-DENSIFIED_CELLS = 4_000_000  # a larger sparse matrix is made dense one batch at a time
 PREDICTION_VALUES = 2_000_000  # activations in a block of table rows
 VALIDATION_VALUES = 1_000_000  # fewer, as all the training data is in memory too
 SEQUENCE_VALUES, SEQUENCE_ROWS = 8_000_000, 256  # the same for a block of documents
@@ -25,6 +26,8 @@ CALIBRATION_VALUES = 400_000
 MUON_VALUES = 1_000_000  # larger layers are updated a few members at a time
 EMBEDDED_COLUMNS = 2048  # in wider tables, those with the most distinct values
 CACHED_VECTOR_VALUES = 100_000_000  # from each pretrained encoder
+LINEAR_WEIGHTS = 3_000_000  # of a table's linear model, which a fit holds about 60 times
+LINEAR_SCORES = 2_000_000  # rows times scores; more targets than that allows are projected
 NGRAM_ROWS, NGRAM_SCORES = 4_000_000, 20_000_000
 
 

@@ -10,7 +10,12 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from sknumembed import NumericEmbedClassifier, NumericEmbedRegressor, TokenSequenceClassifier
+from sknumembed import (
+    NumericEmbedClassifier,
+    NumericEmbedRegressor,
+    TokenSequenceClassifier,
+    TokenSequenceRegressor,
+)
 
 ROOT = Path(__file__).parents[1]
 DATA = Path(os.environ.get("SKNUMEMBED_DATA", ROOT.parent / "shared" / "data"))
@@ -28,6 +33,11 @@ def table_reg(**params):
 def sequence_clf(**params):
     small = {"max_epochs": 3, "embed_dim": 8, "hidden_size": 8, "random_state": 0}
     return TokenSequenceClassifier(**{**small, **params})
+
+
+def sequence_reg(**params):
+    small = {"max_epochs": 3, "embed_dim": 8, "hidden_size": 8, "random_state": 0}
+    return TokenSequenceRegressor(**{**small, **params})
 
 
 def numbers(n=120, seed=0):

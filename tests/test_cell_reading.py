@@ -83,7 +83,8 @@ def test_new_levels_are_ordinary(column, at_fit, later):
 
 def test_an_identifier_is_reported_only_at_fit():
     with pytest.warns(UserWarning, match="identifier"):
-        encoder = learn(one(["7", "7", *(f"u{i}" for i in range(99))]))
+        X = one(["7", "7", *(f"u{i}" for i in range(99))])
+        encoder = table_clf().fit(X, np.arange(101) % 2).encoder_
     assert set(read(encoder, one([f"v{i}" for i in range(99)]))) == {0}
 
 

@@ -55,7 +55,7 @@ def test_awkward_sizes_train(make, data):
         ([0, 1, 0.5, 1], r"continuous \(0.5 in row 2"),
         (["a", 1, "a", 1], "Unknown label type"),
         ([1, 1, 1, 1], "only one class"),
-        (np.eye(4, 2), "2 label columns"),
+        (2 * np.eye(4, 2), "2 label columns, and holds 2.0 in row 0"),
         ([0, 1, 0], "X has 4 rows"),
     ],
 )

@@ -30,7 +30,9 @@ def test_pooled_vector_matches_a_stock_lstm_on_each_row(pooling, n_layers, bidir
 
 def test_ensemble_matches_a_numpy_formula():
     X, y = numbers()
-    clf = table_clf(scaling=None, hidden_layer_sizes=(5,), n_estimators=3).fit(X, y)
+    clf = table_clf(
+        scaling=None, hidden_layer_sizes=(5,), n_estimators=3, early_stopping=False
+    ).fit(X, y)
     state = {name: tensor.numpy() for name, tensor in clf.module_.state_dict().items()}
     logits = []
     for k in range(3):
@@ -101,7 +103,10 @@ def test_ngram_table_is_bounded_by_the_number_of_classes(monkeypatch):
 
 def test_the_lstm_gets_more_rounds_only_where_it_adds_something():
     X, y = id_lists(1500)
-    auto = TokenSequenceClassifier(random_state=0).fit(X, np.where(np.arange(1500) % 8, y, 1 - y))
+    rng = np.random.default_rng(0)
+    labels = rng.integers(2, size=3000)
+    bags = rng.integers(1, 400, (3000, 10)) + 120 * labels[:, None]
+    auto = TokenSequenceClassifier(random_state=0).fit(bags, labels ^ (rng.random(3000) < 0.1))
     assert auto.n_iter_ == auto.auto_params_["max_epochs"] == 6
     assert auto.module_.mix.min() > 0
     fixed = TokenSequenceClassifier(max_epochs=2, batch_size=50, random_state=0).fit(X, y)

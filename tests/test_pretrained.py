@@ -96,7 +96,7 @@ def test_a_public_encoder_knows_words_that_the_training_set_lacks():
         pretrained="sentence-transformers/all-MiniLM-L6-v2", random_state=0
     )
     try:
-        clf.fit("dog cat horse cow bus car train lorry".split(), [0] * 4 + [1] * 4)
+        clf.fit(["dog", "cat", "horse", "cow", "bus", "car", "train", "lorry"], [0] * 4 + [1] * 4)
     except OSError as error:
         pytest.skip(f"the encoder cannot be had: {error}")
     assert clf.predict(["sheep", "tram"]).tolist() == [0, 1]

@@ -3,12 +3,18 @@
 import pytest
 from sklearn.utils import estimator_checks, get_tags
 
-from sknumembed import NumericEmbedClassifier, NumericEmbedRegressor, TokenSequenceClassifier
+from sknumembed import (
+    NumericEmbedClassifier,
+    NumericEmbedRegressor,
+    TokenSequenceClassifier,
+    TokenSequenceRegressor,
+)
 
 ESTIMATORS = [
     NumericEmbedClassifier(),
     NumericEmbedRegressor(),
     TokenSequenceClassifier(),
+    TokenSequenceRegressor(),
     NumericEmbedClassifier(backbone="transformer"),
     NumericEmbedRegressor(backbone="transformer"),
 ]

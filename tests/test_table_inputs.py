@@ -65,14 +65,6 @@ def test_frames_are_the_same(fitted, convert):
     assert other.column_kinds_ == dict(zip(X, kinds, strict=True))
 
 
-def test_sparse_input_made_dense_by_batches_is_the_same(monkeypatch):
-    X, y = numbers()
-    X[X < 0] = 0
-    monkeypatch.setattr("sknumembed._limits.DENSIFIED_CELLS", 0)
-    actual = table_clf().fit(sparse.csr_array(X), y).predict_proba(X)
-    assert_same(actual, table_clf().fit(X, y).predict_proba(X))
-
-
 @pytest.mark.parametrize("missing", [np.nan, None, pd.NA, pd.NaT])
 @pytest.mark.parametrize("values", [[1.5, 2, 3], ["a", "b"], [True, False], [dt.date(2020, 1, 1)]])
 def test_being_missing_is_learnt(missing, values):

@@ -257,7 +257,8 @@ def test_bad_weights_are_refused(make, data, weight):
 @each_estimator
 def test_every_parameter_is_checked(make, data):
     for name in make().get_params():
-        for bad in ["nonsense", np.nan, object()] + [-1] * (name != "padding_idx"):
+        allowed = {"padding_idx": -1, "pretrained": "nonsense"}.get(name)
+        for bad in {"nonsense", np.nan, object(), -1} - {allowed}:
             with pytest.raises(ValueError, match=f"The '{name}' parameter of"):
                 make(**{name: bad}).fit(*data(10))
     with pytest.raises(ValueError, match="'device' parameter"):

@@ -20,7 +20,7 @@ from sknumembed._targets.base import Target
 from sknumembed._training.device import on_cpu
 from sknumembed._training.examples import Examples, read_groups, read_weights
 from sknumembed._training.fit import Fit, Fitted
-from sknumembed._training.model import Model
+from sknumembed._training.model import Model, finite
 from sknumembed._training.net import EmbeddingNet
 from sknumembed._training.network import Network
 from sknumembed._training.parameters import AutoParams, TrainingParameters
@@ -63,7 +63,8 @@ class EmbedEstimator(TransformerMixin, BaseEstimator, TrainingParameters):
         X : table or documents
             Training input, in any form that the class accepts.
         y : array-like of shape (n_samples,)
-            Labels or targets. The regressor also takes shape (n_samples, n_targets).
+            Labels or targets. Classifiers also take a 0/1 matrix (n_samples, n_labels), dense or
+            sparse, and regressors a matrix (n_samples, n_targets).
         sample_weight : array-like of shape (n_samples,), default=None
             Weight 0 equals removing a row, and a whole weight equals repeating it.
         X_val, y_val : default=None
@@ -106,7 +107,7 @@ class EmbedEstimator(TransformerMixin, BaseEstimator, TrainingParameters):
             For a table, each column's embedding in the first network of the ensemble; for
             documents, the LSTM's pooled vector. `get_feature_names_out` names the columns.
         """
-        return self._evaluate(X, lambda chunk: self.model_.embeddings(chunk))
+        return self._evaluate(X, lambda chunk: finite(self.model_.embeddings(chunk)))
 
     @property
     def module_(self) -> Network:
@@ -199,7 +200,7 @@ class EmbedEstimator(TransformerMixin, BaseEstimator, TrainingParameters):
 
     def _predict(self, X: Any, finish: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
         """Apply `finish` to the network's raw outputs."""
-        return self._evaluate(X, lambda chunk: finish(self.model_.outputs(chunk)))
+        return self._evaluate(X, lambda chunk: finish(finite(self.model_.outputs(chunk))))
 
     def _inverse_link(self, outputs: np.ndarray) -> np.ndarray:
         return self.target_.inverse_link(torch.from_numpy(outputs)).numpy()

@@ -64,17 +64,20 @@ _BOOL: Rule = "True or False", _is_bool
 _COUNT: Rule = "a positive integer", _is_int
 _POSITIVE: Rule = "a positive number", lambda value: _is_number(value) and value > 0
 _RATE: Rule = "a number from 0 to below 1", lambda value: _is_number(value) and value < 1
+_SHARE: Rule = "a number between 0 and 1", lambda value: _is_number(value) and 0 < value < 1
+_COLUMNS: Rule = "a list of names, positions or bools", _is_list
 
 _RULES: dict[str, list[Rule]] = {
     "analyzer": [_option("word", "char"), ("a callable", callable)],
     "batch_size": [_COUNT, _AUTO],
     "bidirectional": [_BOOL],
+    "calendar_features": [_COLUMNS, _option("auto", None)],
     "callbacks": [
         ("a list of skorch callbacks", lambda v: _is_list(v) and all(map(_is_callback, v))),
         _NONE,
     ],
     "categorical_features": [
-        ("a list of names, positions or bools", _is_list),
+        _COLUMNS,
         _option("from_dtype", None),
     ],
     "class_weight": [
@@ -122,6 +125,15 @@ _RULES: dict[str, list[Rule]] = {
         _NONE,
     ],
     "padding_idx": [("an integer", lambda value: _is_int(value, -math.inf)), _NONE],
+    "power": [("a number of 1 or more", lambda value: _is_number(value) and value >= 1)],
+    "quantile": [
+        _SHARE,
+        (
+            "a list of such numbers, all different",
+            lambda v: _is_list(v) and all(map(_SHARE[1], v)) and 0 < len(set(v)) == len(v),
+        ),
+        _NONE,
+    ],
     "pretrained": [("a name or a folder", lambda v: isinstance(v, str | os.PathLike) and v), _NONE],
     "random_state": [
         ("an integer from 0 to 2**32 - 1", lambda value: _is_int(value, 0, 2**32 - 1)),
@@ -134,8 +146,9 @@ _RULES: dict[str, list[Rule]] = {
         ("the name of a scorer", lambda v: isinstance(v, str) and v in get_scorer_names()),
         ("a callable", callable),
     ],
+    "text_features": [_COLUMNS, _option("auto", None)],
     "token_dropout": [_RATE],
-    "validation_fraction": [("a number between 0 and 1", lambda v: _is_number(v) and 0 < v < 1)],
+    "validation_fraction": [_SHARE],
     "verbose": [_BOOL, ("an integer that is not negative", lambda value: _is_int(value, 0))],
     "warm_start": [_BOOL],
     "weight_decay": [("a number that is not negative", _is_number), _AUTO],

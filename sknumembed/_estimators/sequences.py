@@ -1,4 +1,4 @@
-"""The public estimator for text and other token sequences."""
+"""The public estimators for text and other token sequences."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -8,78 +8,15 @@ from numpy.typing import ArrayLike
 from sklearn.utils import Tags
 
 from sknumembed._estimators.base import EmbedEstimator
-from sknumembed._estimators.docs import ATTRIBUTES_DOC, CLASS_WEIGHT_DOC, TRAINING_DOC
+from sknumembed._estimators.docs import ATTRIBUTES_DOC, CLASS_WEIGHT_DOC, LOSS_DOC, TRAINING_DOC
 from sknumembed._estimators.feature_names import check_columns
-from sknumembed._estimators.tasks import EmbedClassifier
-from sknumembed._targets.classes import ClassWeight
+from sknumembed._estimators.tasks import EmbedClassifier, EmbedRegressor
 from sknumembed._text.model import SequenceModel
 from sknumembed._text.parameters import SequenceParameters
 from sknumembed.encoding import SequenceEncoder
 from sknumembed.encoding._documents import Corpus, Symbol
 
-
-class SequenceEstimator(SequenceParameters, EmbedEstimator):
-    """What the estimators for sequences share."""
-
-    model_: SequenceModel
-    _model_type = SequenceModel
-
-    @property
-    def encoder_(self) -> SequenceEncoder:
-        return self.model_.encoder
-
-    @property
-    def vocabulary_(self) -> dict[Symbol, int]:
-        return self.encoder_.vocabulary
-
-    def get_feature_names_out(self, input_features: ArrayLike | None = None) -> np.ndarray:
-        """Name the columns of `transform`.
-
-        Parameters
-        ----------
-        input_features : array-like of str, default=None
-            Only checked against the names seen at fit.
-
-        Returns
-        -------
-        ndarray of str
-            ``tokensequenceclassifier0``, ``tokensequenceclassifier1`` and so on.
-        """
-        self._input_names(input_features)
-        prefix = type(self).__name__.lower()
-        return np.array(
-            [f"{prefix}{i}" for i in range(self.model_.network.spec.pooled_size)], object
-        )
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.categorical = True
-        return tags
-
-    def _read(self, X: Any, reset: bool) -> Corpus:
-        corpus = Corpus.read(X)
-        if corpus.is_matrix and (reset or hasattr(self, "n_features_in_")):
-            named = X if hasattr(X, "columns") else corpus.rows
-            try:
-                check_columns(self, named, reset)
-            except ValueError as error:
-                error.add_note("To pass sequences of another length, pass lists: X.tolist().")
-                raise
-        elif reset and (width := corpus.common_width()):
-            self.n_features_in_ = width
-        return corpus
-
-
-@dataclass(kw_only=True, eq=False, repr=False)
-class TokenSequenceClassifier(SequenceEstimator, EmbedClassifier):
-    __doc__ = f"""Classify text or token ids with an LSTM and a table of n-grams, both from scratch.
-
-    `X` holds one document for each row: a string, a list of tokens or ids, or a row of an id
-    matrix. Ids are symbols, so they may be any integers.
-
-    Parameters
-    ----------
-    embed_dim : int or "auto", default="auto"
+_PARAMETERS_DOC = f"""embed_dim : int or "auto", default="auto"
         Length of each token's vector. "auto" is 32, or 64 for the LSTM alone on at most a million
         training tokens.
     hidden_size : int or "auto", default="auto"
@@ -128,18 +65,84 @@ class TokenSequenceClassifier(SequenceEstimator, EmbedClassifier):
         six such epochs and the LSTM shares one pass among them; it then gets ever longer rounds
         while it lowers the validation loss, or while nothing has. Otherwise "auto" gives a number
         of steps that grows slowly with the documents.
-    {TRAINING_DOC}
+    {TRAINING_DOC}"""
+
+_ATTRIBUTES_DOC = f"""vocabulary_ : dict
+        Each token's row in ``module_.embedding.weight``. Row 0 is padding, row 1 is unknown.
+    encoder_ : sknumembed.encoding.SequenceEncoder
+        How documents are read.
+    {ATTRIBUTES_DOC}"""
+
+
+class SequenceEstimator(SequenceParameters, EmbedEstimator):
+    """What the estimators for sequences share."""
+
+    model_: SequenceModel
+    _model_type = SequenceModel
+
+    @property
+    def encoder_(self) -> SequenceEncoder:
+        return self.model_.encoder
+
+    @property
+    def vocabulary_(self) -> dict[Symbol, int]:
+        return self.encoder_.vocabulary
+
+    def get_feature_names_out(self, input_features: ArrayLike | None = None) -> np.ndarray:
+        """Name the columns of `transform`.
+
+        Parameters
+        ----------
+        input_features : array-like of str, default=None
+            Only checked against the names seen at fit.
+
+        Returns
+        -------
+        ndarray of str
+            The class's name in lower case and a number, such as ``tokensequenceclassifier0``.
+        """
+        self._input_names(input_features)
+        prefix = type(self).__name__.lower()
+        return np.array(
+            [f"{prefix}{i}" for i in range(self.model_.network.spec.pooled_size)], object
+        )
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.categorical = True
+        return tags
+
+    def _read(self, X: Any, reset: bool) -> Corpus:
+        corpus = Corpus.read(X)
+        if corpus.is_matrix and (reset or hasattr(self, "n_features_in_")):
+            named = X if hasattr(X, "columns") else corpus.rows
+            try:
+                check_columns(self, named, reset)
+            except ValueError as error:
+                error.add_note("To pass sequences of another length, pass lists: X.tolist().")
+                raise
+        elif reset and (width := corpus.common_width()):
+            self.n_features_in_ = width
+        return corpus
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class TokenSequenceClassifier(SequenceEstimator, EmbedClassifier):
+    __doc__ = f"""Classify text or token ids with an LSTM and a table of n-grams, both from scratch.
+
+    `X` holds one document for each row: a string, a list of tokens or ids, or a row of an id
+    matrix. Ids are symbols, so they may be any integers.
+
+    Parameters
+    ----------
+    {_PARAMETERS_DOC}
     {CLASS_WEIGHT_DOC}
 
     Attributes
     ----------
     classes_ : ndarray of shape (n_classes,)
-        The sorted labels.
-    vocabulary_ : dict
-        Each token's row in ``module_.embedding.weight``. Row 0 is padding, row 1 is unknown.
-    encoder_ : sknumembed.encoding.SequenceEncoder
-        How documents are read.
-    {ATTRIBUTES_DOC}
+        The sorted labels, or for a 0/1 matrix the positions of its columns.
+    {_ATTRIBUTES_DOC}
 
     Examples
     --------
@@ -149,4 +152,26 @@ class TokenSequenceClassifier(SequenceEstimator, EmbedClassifier):
     ['bad']
     """
 
-    class_weight: ClassWeight = None
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class TokenSequenceRegressor(SequenceEstimator, EmbedRegressor):
+    __doc__ = f"""Predict one or several numbers from text or token ids.
+
+    It takes the same documents as `TokenSequenceClassifier`, and has the same paths.
+
+    Parameters
+    ----------
+    {_PARAMETERS_DOC}
+    {LOSS_DOC}
+
+    Attributes
+    ----------
+    {_ATTRIBUTES_DOC}
+
+    Examples
+    --------
+    >>> texts = ["a fine film", "a dull film", "fine acting", "dull plot"]
+    >>> reg = TokenSequenceRegressor(random_state=0).fit(texts, [9.0, 2.0, 8.0, 3.0])
+    >>> (reg.predict(["A fine evening", "A dull evening"]) > 5.5).tolist()
+    [True, False]
+    """

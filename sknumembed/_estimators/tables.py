@@ -8,12 +8,11 @@ from numpy.typing import ArrayLike
 from sklearn.utils import Tags
 
 from sknumembed._estimators.base import EmbedEstimator
-from sknumembed._estimators.docs import ATTRIBUTES_DOC, CLASS_WEIGHT_DOC, TRAINING_DOC
+from sknumembed._estimators.docs import ATTRIBUTES_DOC, CLASS_WEIGHT_DOC, LOSS_DOC, TRAINING_DOC
 from sknumembed._estimators.feature_names import check_columns
 from sknumembed._estimators.tasks import EmbedClassifier, EmbedRegressor
 from sknumembed._tables.model import TableModel
 from sknumembed._tables.parameters import TableParameters
-from sknumembed._targets.classes import ClassWeight
 from sknumembed.encoding import TableEncoder
 from sknumembed.encoding._containers import Table
 
@@ -45,6 +44,13 @@ _PARAMETERS_DOC = f"""embed_dim : int or "auto", default="auto"
         Names, positions or a mask of the columns to take as categories. "from_dtype" picks
         those with a category or Enum dtype. Text that does not read as numbers or dates is
         categorical in any case.
+    text_features : array-like, "auto" or None, default="auto"
+        Names, positions or a mask of the columns to read as text, through their words, n-grams
+        and word pieces. "auto" picks free text, and lets other strings with more than 30 levels
+        keep their embedding and gain their pieces. None reads all strings as categories.
+    calendar_features : array-like, "auto" or None, default="auto"
+        The date columns that also give their time of day, weekday and day of the year, as far as
+        those vary, in the zone that they had at fit. "auto" is all of them.
     optimizer : {{"muon", "adamw", "adam", "sgd"}}, default="muon"
         "muon" orthogonalises the steps of the hidden layers, and is AdamW for all other weights.
         "sgd" has no momentum.
@@ -64,7 +70,7 @@ _PARAMETERS_DOC = f"""embed_dim : int or "auto", default="auto"
 
 _ATTRIBUTES_DOC = f"""column_kinds_ : dict
         For each column's name or position, what it was taken for: "numeric", "boolean",
-        "categorical", "datetime", "timedelta" or "empty".
+        "categorical", "text", "datetime", "timedelta" or "empty".
     is_categorical_ : ndarray of bool
         Which columns are categorical.
     encoder_ : sknumembed.encoding.TableEncoder
@@ -88,7 +94,7 @@ class TableEstimator(TableParameters, EmbedEstimator):
 
     @property
     def is_categorical_(self) -> np.ndarray:
-        return self.model_.is_categorical
+        return np.array([column.kind == "categorical" for column in self.encoder_.columns])
 
     def get_feature_names_out(self, input_features: ArrayLike | None = None) -> np.ndarray:
         """Name the columns of `transform`.
@@ -102,11 +108,12 @@ class TableEstimator(TableParameters, EmbedEstimator):
         -------
         ndarray of str
             For each input column, as far as it has them: ``<name>_value`` (the scaled value),
-            ``<name>_embed0`` and so on, and ``<name>_missing``.
+            ``<name>_embed0`` and so on, and ``<name>_missing``. A date adds the same for
+            ``<name>_hour``, ``_weekday`` and ``_yearday``; text adds ``<name>_score0`` and
+            ``<name>_topic0`` and so on.
         """
         names = self._input_names(input_features)
-        layout = self.model_.network.spec.columns.layout()
-        return np.array([f"{names[column]}_{part}" for column, part, _ in layout], dtype=object)
+        return np.array([f"{names[c]}_{part}" for c, part, _ in self.model_.layout()], dtype=object)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -143,7 +150,7 @@ class NumericEmbedClassifier(TableEstimator, EmbedClassifier):
     Attributes
     ----------
     classes_ : ndarray of shape (n_classes,)
-        The sorted labels.
+        The sorted labels, or for a 0/1 matrix the positions of its columns.
     {_ATTRIBUTES_DOC}
 
     Examples
@@ -155,20 +162,18 @@ class NumericEmbedClassifier(TableEstimator, EmbedClassifier):
     array([0, 2])
     """
 
-    class_weight: ClassWeight = None
-
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class NumericEmbedRegressor(TableEstimator, EmbedRegressor):
     __doc__ = f"""Predict one or several numbers from a table, with an embedding for each column.
 
-    It takes the same tables as `NumericEmbedClassifier`. Targets may have any scale; the loss is
-    the squared error of the standardised targets. With the default embedding and scaling,
-    predictions level off beyond the range of the training inputs.
+    It takes the same tables as `NumericEmbedClassifier`. Targets may have any scale. With the
+    default embedding and scaling, predictions level off beyond the range of the training inputs.
 
     Parameters
     ----------
     {_PARAMETERS_DOC}
+    {LOSS_DOC}
 
     Attributes
     ----------

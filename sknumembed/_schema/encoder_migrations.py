@@ -29,7 +29,8 @@ def _from_version_1(state: State) -> State:
         if ngrams := state["ngrams"]:
             ngrams = ngrams | {"piece_lengths": [4] if ngrams["use_pieces"] else [], "gaps": []}
         return state | {"rules": 1, "pretrained": None, "ngrams": ngrams}
-    return state | {"columns": [_column_from_version_1(column) for column in state["columns"]]}
+    columns = [_column_from_version_1(column) for column in state["columns"]]
+    return state | {"columns": columns, "calendars": [], "texts": []}
 
 
 def _column_from_version_1(column: State) -> State:

@@ -39,6 +39,7 @@ SEQUENCE_ENCODER = {
     "kind": "kind",
     "rules": "rules",
 }
+CALENDAR = {"column": "column", "zone": "zone", "parts": "parts"}
 PRETRAINED = {"name": "name", "probe": "probe"}
 
 

@@ -17,6 +17,8 @@ from torch import Tensor, nn
 from sknumembed._estimators.base import EmbedEstimator
 from sknumembed._files import write_atomically
 from sknumembed._storage.state import check_own_estimator
+from sknumembed._tables import recipe
+from sknumembed._tables.linear import Bag
 from sknumembed._tables.model import TableModel
 from sknumembed._targets.base import Target
 from sknumembed._text.network import SequenceNetwork
@@ -29,7 +31,7 @@ _OPSET, _IR_VERSION = 18, 8  # the opset's own IR version, so that older runtime
 def export_onnx(estimator: EmbedEstimator, path: str | os.PathLike[str]) -> None:
     """Write a fitted estimator as one ONNX file, with its scaling and its whole ensemble.
 
-    A table model takes ``X``, float64 of shape (rows, columns). A sequence model takes
+    A table model takes ``X``, float64, as ``encoder_.transform`` gives it. A sequence model takes
     ``token_ids`` and, if it has n-grams, ``ngram_ids`` and ``ngram_weights``, and with a
     pretrained encoder ``vectors``. The output is
     ``probabilities`` or ``predictions``. The file's metadata holds ``classes`` and ``encoder`` as
@@ -39,7 +41,7 @@ def export_onnx(estimator: EmbedEstimator, path: str | os.PathLike[str]) -> None
 
     Parameters
     ----------
-    estimator : NumericEmbedClassifier, NumericEmbedRegressor or TokenSequenceClassifier
+    estimator : NumericEmbedClassifier, NumericEmbedRegressor or a sequence estimator
         A fitted estimator.
     path : path
         Where to write the file.
@@ -85,8 +87,10 @@ def _export(model: Any, path: str | os.PathLike[str]) -> None:
             )
     else:
         graph = _TableGraph(model.model_, model.target_)
-        inputs = {"X": torch.zeros(3, model.n_features_in_, dtype=torch.float64)}
-        shapes = {"X": {0: rows}}
+        has_text = bool(model.encoder_.texts)
+        width = len(model.encoder_.sources()) + 14 * has_text
+        inputs = {"X": torch.zeros(3, width, dtype=torch.float64)}
+        shapes = {"X": {0: rows, 1: rows} if has_text else {0: rows}}
     with _quiet_exporter(), torch.no_grad():
         program = torch.onnx.export(
             graph.eval(),
@@ -116,14 +120,29 @@ class _TableGraph(nn.Module):
         super().__init__()
         self.network = copy.deepcopy(model.network)
         self.scaler = {name: torch.tensor(a) for name, a in vars(model.scaler).items()}
-        self.target = target
+        self.target, self.kept = target, model.kept
+        self.n_columns, self.n_texts = len(model.encoder.sources()), len(model.encoder.texts)
+        self.cell_scales = None if model.cell_scales is None else torch.tensor(model.cell_scales)
 
     def forward(self, X: Tensor) -> Tensor:
         scaler = self.scaler
+        bags: list[Bag] = []
+        if self.n_texts:
+            ids, weights = X[:, self.n_columns :: 2].long(), X[:, self.n_columns + 1 :: 2].float()
+            for text in range(self.n_texts):
+                is_own = ids % self.n_texts == text
+                bags.append((ids // self.n_texts * is_own, None, weights * is_own))
+            X = X[:, : self.n_columns]
+        if self.cell_scales is not None:  # as `narrowed` does
+            cells = (X.masked_fill(X.isnan(), 0) * self.cell_scales).clamp(
+                -1, 1
+            ) * recipe.LEVEL_WEIGHT
+            bags.append((torch.arange(self.n_columns).expand_as(X), None, cells.float()))
+            X = X[:, self.kept]
         distance = ((X - scaler["center"]) / scaler["spread"]).clamp(-MAX_DISTANCE, MAX_DISTANCE)
         scaled = distance.float().asinh() * scaler["gain"].float() + scaler["offset"].float()
         is_raw = X.isnan() | ~scaler["scaled"]  # a runtime's Clip need not keep NaN
-        return self.target.inverse_link(self.network(torch.where(is_raw, X.float(), scaled)))
+        return self.target.inverse_link(self.network(torch.where(is_raw, X.float(), scaled), bags))
 
 
 class _SequenceGraph(nn.Module):

@@ -9,16 +9,21 @@ import torch
 from sklearn.utils.validation import check_is_fitted
 
 from sknumembed._estimators.base import EmbedEstimator
-from sknumembed._estimators.sequences import TokenSequenceClassifier
+from sknumembed._estimators.sequences import TokenSequenceClassifier, TokenSequenceRegressor
 from sknumembed._estimators.tables import NumericEmbedClassifier, NumericEmbedRegressor
 from sknumembed._schema import networks as names
 from sknumembed._schema.fields import read, write
 from sknumembed._schema.migrations import State
 from sknumembed._tables.columns import ColumnSpec
+from sknumembed._tables.linear import LinearSpec
 from sknumembed._tables.model import TableModel
 from sknumembed._tables.network import TableSpec, build_table_network
+from sknumembed._targets.base import Target
 from sknumembed._targets.classes import Classes
+from sknumembed._targets.labels import Labels
 from sknumembed._targets.numbers import Numbers
+from sknumembed._targets.positives import Positives
+from sknumembed._targets.quantiles import Quantiles
 from sknumembed._text.model import SequenceModel
 from sknumembed._text.network import SequenceNetwork, SequenceSpec
 from sknumembed._training.fit import Fitted
@@ -30,7 +35,19 @@ from sknumembed.encoding._scaling import Scaler
 
 _ESTIMATORS = {
     kind.__name__: kind
-    for kind in (NumericEmbedClassifier, NumericEmbedRegressor, TokenSequenceClassifier)
+    for kind in (
+        NumericEmbedClassifier,
+        NumericEmbedRegressor,
+        TokenSequenceClassifier,
+        TokenSequenceRegressor,
+    )
+}
+_TARGETS: dict[str, type[Target]] = {
+    "classes": Classes,
+    "labels": Labels,
+    "numbers": Numbers,
+    "quantiles": Quantiles,
+    "positives": Positives,
 }
 
 
@@ -64,14 +81,15 @@ def to_state(estimator: EmbedEstimator) -> State:
     records = {}
     if holdout := estimator.fitted_.holdout:
         records["holdout"] = write(holdout, names.HOLDOUT)
-    if isinstance(target, Classes):
-        values |= write(target, names.CLASSES)
-    else:
-        records["target_scale_"] = write(target, names.NUMBERS)
+    kind = next(name for name, kind in _TARGETS.items() if kind is type(target))
+    stored_target = {name: _pack(v) for name, v in write(target, names.TARGETS[kind]).items()}
     if isinstance(model, TableModel):
         records["scaler_"] = write(model.scaler, names.SCALER)
+        records["wide"] = write(model, names.WIDE)
         network = write(model.network.spec, names.TABLE)
         network["columns"] = write(model.network.spec.columns, names.COLUMNS)
+        linear = model.network.spec.linear
+        network["linear"] = linear and write(linear, names.LINEAR)
     else:
         network = write(model.network.spec, names.SEQUENCE)
     stored = {key: name for name, key in names.WEIGHTS.items()}
@@ -79,6 +97,7 @@ def to_state(estimator: EmbedEstimator) -> State:
         "class": type(estimator).__name__,
         "params": params,
         "encoder": encoder,
+        "target": {"kind": kind, **stored_target},
         "network": network,
         "values": {name: _pack(value) for name, value in values.items()},
         "records": records,
@@ -94,24 +113,26 @@ def to_state(estimator: EmbedEstimator) -> State:
 
 def from_state(state: State) -> EmbedEstimator:
     """Read a state in the present format; `migrations.upgrade` brings older ones to it."""
-    estimator = _ESTIMATORS[state["class"]](**{n: _unpack(v) for n, v in state["params"].items()})
+    estimator: EmbedEstimator = _ESTIMATORS[state["class"]](
+        **{n: _unpack(v) for n, v in state["params"].items()}
+    )
     values = {name: _unpack(value) for name, value in state["values"].items()}
     estimator.__dict__.update(
         read(values, {s: a for s, a in names.ESTIMATOR.items() if s in values})
     )
     records, spec = state["records"], state["network"]
-    target: Any
-    if "classes_" in values:
-        target = Classes(**read(values, names.CLASSES))
-    else:
-        target = Numbers(**read(records["target_scale_"], names.NUMBERS))
+    stored_target = {name: _unpack(value) for name, value in state["target"].items()}
+    kind = stored_target["kind"]
+    target = _TARGETS[kind](**read(stored_target, names.TARGETS[kind]))
     model: TableModel | SequenceModel
     if "scaler_" in records:
         model = TableModel()
         model.encoder = TableEncoder.from_dict(state["encoder"])
         model.scaler = Scaler(**read(records["scaler_"], names.SCALER))
+        vars(model).update(read(records["wide"], names.WIDE))
         columns = ColumnSpec(**read(spec["columns"], names.COLUMNS))
-        spec = TableSpec(columns, **read(spec, names.TABLE))
+        linear = spec["linear"] and LinearSpec(**read(spec["linear"], names.LINEAR))
+        spec = TableSpec(columns, linear=linear, **read(spec, names.TABLE))
         model.network = build_table_network(spec, torch.Generator())
     else:
         model = SequenceModel()

@@ -1,6 +1,7 @@
 """Batches of table rows."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -8,32 +9,36 @@ from scipy import sparse
 from torch import Tensor
 
 from sknumembed import _limits
+from sknumembed._tables.linear import Bag
 from sknumembed._tables.network import TableNetwork
 from sknumembed._training.batches import split_evenly
 from sknumembed.encoding._scaling import Matrix, Scaler
+from sknumembed.encoding._table import EncodedTable
 
 # Kernels round the rows left over from a full vector differently, so blocks are filled up.
 _ROW_MULTIPLE = 32
 
 
+@dataclass
 class TableSource:
-    """Rows `order` of an encoded matrix, scaled and prepared for one network."""
+    """Rows prepared for one network. `derived` is (folds, rows, outputs of the linear model)."""
 
-    def __init__(self, matrix: Matrix, order: np.ndarray, scaler: Scaler, network: TableNetwork):
-        self.matrix, self.order, self.scaler, self.network = matrix, order, scaler, network
-        self.values_per_row = network.n_members * network.spec.values_per_row
-        self.prepared = None
-        if not sparse.issparse(matrix) or len(order) * matrix.shape[1] <= _limits.DENSIFIED_CELLS:
-            prepared = torch.empty(len(order), sum(network.columns.sizes), dtype=torch.float32)
-            for rows in split_evenly(np.arange(len(order)), 1 + 50_000 // matrix.shape[1]):
-                prepared[rows[0] : rows[-1] + 1] = self.gather(rows)[0]
-            self.prepared = prepared
+    network: TableNetwork
+    prepared: Tensor
+    derived: Tensor
+    member_folds: np.ndarray
+
+    @property
+    def values_per_row(self) -> int:
+        return self.network.n_members * self.network.spec.values_per_row
 
     def gather(self, rows: np.ndarray) -> tuple[Tensor, ...]:
-        if self.prepared is not None:
-            return (self.prepared.index_select(0, torch.from_numpy(rows)),)
-        features = torch.from_numpy(self.scaler.transform(self.matrix[self.order[rows]]))
-        return (self.network.columns.prepare(features.to(self.network.mix.device)).T,)
+        places = (
+            rows.reshape(len(self.member_folds), -1)
+            + len(self.prepared) * self.member_folds[:, None]
+        )
+        derived = self.derived.flatten(0, 1).index_select(0, torch.from_numpy(places.ravel()))
+        return self.prepared.index_select(0, torch.from_numpy(rows)), derived
 
     def shuffled(
         self, rows: np.ndarray, batch_size: int, rng: np.random.Generator
@@ -44,6 +49,26 @@ class TableSource:
         return iter(split_evenly(rows, _block_rows(self.network, _limits.VALIDATION_VALUES)))
 
 
+def scaled_features(matrix: Matrix, order: np.ndarray, scaler: Scaler) -> Tensor:
+    """Scale the rows `order`, a few at a time."""
+    features = np.empty((len(order), matrix.shape[1]), np.float32)
+    for rows in split_evenly(np.arange(len(order)), 1 + 50_000 // matrix.shape[1]):
+        features[rows[0] : rows[-1] + 1] = scaler.transform(matrix[order[rows]])
+    return torch.from_numpy(features)
+
+
+def prepared_rows(features: Tensor, network: TableNetwork) -> Tensor:
+    prepared, size = features.new_empty(len(features), sum(network.columns.sizes)), 4096
+    for block, target in zip(features.split(size), prepared.split(size), strict=True):
+        target.copy_(network.columns.prepare(block).T)
+    return prepared
+
+
+def as_bags(bags: list[sparse.csr_array]) -> list[Bag]:
+    parts = ((bag.indices, bag.indptr[:-1], bag.data) for bag in bags)
+    return [(torch.from_numpy(i), torch.from_numpy(o), torch.from_numpy(w)) for i, o, w in parts]
+
+
 def _block_rows(network: TableNetwork, n_values: int) -> int:
     """How many rows to evaluate at once."""
     rows = n_values // (network.n_members * network.spec.values_per_row)
@@ -51,11 +76,22 @@ def _block_rows(network: TableNetwork, n_values: int) -> int:
 
 
 def prediction_blocks(
-    matrix: Matrix, scaler: Scaler, network: TableNetwork
-) -> Iterator[tuple[int, Tensor]]:
-    """Yield a number of rows, and their features followed by filler rows."""
-    size = _block_rows(network, _limits.PREDICTION_VALUES)
-    for start in range(0, matrix.shape[0], size):
-        features = scaler.transform(matrix[start : start + size])
+    encoded: EncodedTable, scaler: Scaler, network: TableNetwork
+) -> Iterator[tuple[int, Tensor, list[Bag]]]:
+    """Yield a number of rows, and their features and bags followed by filler rows."""
+    size, n_rows = _block_rows(network, _limits.PREDICTION_VALUES), encoded.matrix.shape[0]
+    for start in range(0, n_rows, size):
+        block = encoded if n_rows <= size else encoded.take(slice(start, start + size))
+        features = scaler.transform(block.matrix)
         filler = np.zeros((-len(features) % _ROW_MULTIPLE, features.shape[1]), np.float32)
-        yield len(features), torch.from_numpy(np.concatenate([features, filler]))
+        bags: list[Bag] = []
+        for bag in block.bags:
+            offsets = np.pad(bag.indptr, (0, len(filler)), "edge")[:-1]
+            bags.append(
+                (
+                    torch.from_numpy(bag.indices),
+                    torch.from_numpy(offsets),
+                    torch.from_numpy(bag.data),
+                )
+            )
+        yield len(features), torch.from_numpy(np.concatenate([features, filler])), bags

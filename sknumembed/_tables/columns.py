@@ -37,11 +37,18 @@ class ColumnSpec:
     categorical: list[int]
     unknown_codes: list[int]
     n_codes: int
+    level_counts: list[int] | None  # of training rows, for each code
+    embedded_codes: list[int] | None  # those with a row of their own, in order; None is all
+    derived: list[int]  # for each input from the linear model, its column or -1
+
+    @property
+    def n_embedded_codes(self) -> int:
+        return self.n_codes if self.embedded_codes is None else len(self.embedded_codes)
 
     @property
     def width(self) -> int:
         n_vectors = len(self.embedded) + len(self.categorical)
-        return len(self.direct) + n_vectors * self.embed_dim + len(self.flagged)
+        return len(self.direct) + n_vectors * self.embed_dim + len(self.derived) + len(self.flagged)
 
     @property
     def n_parameters(self) -> int:
@@ -49,22 +56,24 @@ class ColumnSpec:
         per_column = max(
             map(len, self.bin_edges), default=50 if self.embedding == "periodic" else 1
         )
-        return self.embed_dim * (len(self.embedded) * per_column + self.n_codes)
+        return self.embed_dim * (len(self.embedded) * per_column + self.n_embedded_codes)
 
-    def layout(self) -> list[tuple[int, str, int]]:
+    def layout(self, derived_names: list[str]) -> list[tuple[int, str, int]]:
         """List (column, part, place in `Embedded.joined`), ordered by column."""
         parts = [(column, "value") for column in self.direct]
         for column in self.embedded + self.categorical:
             parts += [(column, f"embed{i}") for i in range(self.embed_dim)]
+        parts += zip(self.derived, derived_names, strict=True)
         parts += [(column, "missing") for column in self.flagged]
         places = sorted(range(len(parts)), key=lambda place: parts[place][0])
-        return [(*parts[place], place) for place in places]
+        return [(*parts[place], place) for place in places if parts[place][0] >= 0]
 
 
 class Embedded(NamedTuple):
     direct: Tensor  # (members, columns, rows)
     numeric: Tensor  # (members, columns, embed_dim, rows)
     categorical: Tensor  # (members, columns, embed_dim, rows)
+    derived: Tensor  # (members, inputs, rows)
     flags: Tensor  # (members, columns, rows)
 
     def joined(self) -> Tensor:
@@ -102,23 +111,29 @@ class ColumnEmbedder(nn.Module):
     embedded: Tensor
     flagged: Tensor
     categorical: Tensor
-    unknown_codes: Tensor
+    unknown_rows: Tensor
+    code_rows: Tensor
 
     def __init__(self, spec: ColumnSpec, n_members: int, generator: torch.Generator) -> None:
         super().__init__()
         self.n_members, self.embed_dim, self.generator = n_members, spec.embed_dim, generator
         self.bounded = spec.bounded
         self.sizes = [len(c) for c in (spec.direct, spec.embedded, spec.categorical, spec.flagged)]
-        for name in ("direct", "embedded", "flagged", "categorical", "unknown_codes"):
+        for name in ("direct", "embedded", "flagged", "categorical"):
             indices = torch.tensor(getattr(spec, name), dtype=torch.int64)
             self.register_buffer(name, indices, persistent=False)
+        # A level without a row of its own has that of its column's unknown slot.
+        codes = torch.tensor(spec.embedded_codes or range(spec.n_codes), dtype=torch.int64)
+        rows = torch.full((spec.n_codes,), -1).index_copy_(0, codes, torch.arange(len(codes)))
+        self.register_buffer("code_rows", rows, persistent=False)
+        self.register_buffer("unknown_rows", rows[spec.unknown_codes], persistent=False)
         self.numeric = _numeric_layer(spec, n_members, generator) if spec.embedded else None
         self.categories = None
         if spec.categorical:
             self.categories = TokenEmbedding(
-                spec.n_codes * n_members,  # row = code * n_members + member
+                spec.n_embedded_codes * n_members,  # row = code row * n_members + member
                 spec.embed_dim,
-                sparse=spec.n_codes > recipe.DENSE_CODES,
+                sparse=spec.n_embedded_codes > recipe.DENSE_CODES,
                 generator=generator,
                 dtype=DTYPE,
             )
@@ -134,15 +149,19 @@ class ColumnEmbedder(nn.Module):
         embedded = columns.index_select(0, self.embedded)
         if isinstance(self.numeric, MemberPiecewise):
             embedded = self.numeric.locate(embedded.T).T
+        codes = columns.index_select(0, self.categorical)
+        if self.categories is not None:
+            rows = self.code_rows[codes.long()]
+            codes = torch.where(rows < 0, self.unknown_rows[:, None], rows).to(DTYPE)
         parts = [
             direct,
             embedded,
-            columns.index_select(0, self.categorical),
+            codes,
             missing.index_select(0, self.flagged).to(DTYPE),
         ]
         return torch.cat([part for part in parts if part.shape[0]])
 
-    def forward(self, prepared: Tensor) -> Embedded:
+    def forward(self, prepared: Tensor, derived: Tensor) -> Embedded:
         """Embed (members, prepared columns, rows); a first axis of 1 serves all members."""
         direct, values, codes, flags = prepared.split(self.sizes, dim=1)
         n_members, n_rows = self.n_members, prepared.shape[-1]
@@ -158,11 +177,13 @@ class ColumnEmbedder(nn.Module):
                 hidden = random_mask(
                     codes.shape[1:], recipe.UNKNOWN_RATE, self.generator, codes.device
                 )
-                codes = torch.where(hidden, self.unknown_codes[:, None], codes)
+                codes = torch.where(hidden, self.unknown_rows[:, None], codes)
             members = torch.arange(n_members, device=codes.device).view(-1, 1, 1)
             categorical = self.categories(codes * n_members + members).transpose(2, 3)
         shape = n_members, -1, -1
-        return Embedded(direct.expand(shape), numeric, categorical, flags.expand(shape))
+        return Embedded(
+            direct.expand(shape), numeric, categorical, derived.expand(shape), flags.expand(shape)
+        )
 
 
 def _numeric_layer(spec: ColumnSpec, n_members: int, generator: torch.Generator) -> nn.Module:

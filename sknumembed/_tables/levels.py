@@ -1,4 +1,4 @@
-"""Choose the category levels that get an embedding."""
+"""Choose the category levels that are kept."""
 
 import warnings
 
@@ -16,7 +16,8 @@ def drop_lone_levels(
 ) -> None:
     """Make unknown, in `encoder` and `matrix`, the new levels that only one row or group has.
 
-    Validation could never judge what is learnt about them. Codes from `first_new` on are new.
+    That is done where they will not come again or would pile up: in identifiers, free text and
+    later chunks, and under `groups`. Codes from `first_new` on are new.
     """
     columns = {i: c for i, c in enumerate(encoder.columns) if isinstance(c, Categories)}
     is_kept = np.ones(encoder.n_codes, bool)
@@ -24,11 +25,13 @@ def drop_lone_levels(
         pairs = np.unique(matrix[sample.order, index].astype(np.int64) << 32 | sample.units)
         codes, n_units = np.unique(pairs >> 32, return_counts=True)
         is_crowded = len(codes) > recipe.MANY_LEVELS and not sample.is_lookup
-        if is_crowded or sample.is_grouped:
-            lone = codes[(n_units == 1) & (codes >= first_new) & (codes != column.unknown_code)]
+        lone = codes[(n_units == 1) & (codes >= first_new) & (codes != column.unknown_code)]
+        is_identifier = is_crowded and len(lone) > 0.8 * len(matrix)
+        is_endless = is_crowded and (first_new or column.kind == "text" or len(codes) > MAX_LEVELS)
+        if is_identifier or is_endless or sample.is_grouped:
             is_kept[lone] = False
-            if len(lone) > 0.8 * len(matrix) and not first_new and is_crowded:
-                _warn_of_identifier(column)
+        if is_identifier and not first_new and index not in {text.column for text in encoder.texts}:
+            _warn_of_identifier(column)
     new_codes = is_kept.cumsum() - 1
     for index, column in columns.items():
         old = matrix[:, index].astype(np.int64)
@@ -42,7 +45,7 @@ def drop_lone_levels(
 def _warn_of_identifier(column: Categories) -> None:
     warnings.warn(
         f"Column {column.name!r} has {len(column.levels):,} distinct values, such as "
-        f"{column.levels[-1]!r:.60}, and few repeat. It looks like an identifier or free text: "
+        f"{column.levels[-1]!r:.60}, and few repeat. It looks like an identifier: "
         "values seen once are not learnt. Drop the column, or convert it if it holds numbers or "
         "dates.",
         stacklevel=2,

@@ -8,17 +8,25 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
+from scipy import sparse
 from torch import Tensor
 
 from sknumembed import _limits
-from sknumembed._tables import recipe
-from sknumembed._tables.batches import TableSource, prediction_blocks
-from sknumembed._tables.columns import ColumnSpec
+from sknumembed._tables import recipe, scores, survey
+from sknumembed._tables.batches import (
+    TableSource,
+    as_bags,
+    prediction_blocks,
+    prepared_rows,
+    scaled_features,
+)
 from sknumembed._tables.levels import drop_lone_levels
+from sknumembed._tables.linear import Bag, LinearModel
 from sknumembed._tables.network import TableNetwork, TableSpec, build_table_network
 from sknumembed._tables.parameters import TableParameters
-from sknumembed._tables.recall import Recall
+from sknumembed._tables.recall import recurring_inputs
 from sknumembed._tables.step_scales import set_step_scales
+from sknumembed._targets.base import Target
 from sknumembed._training.batches import Rows
 from sknumembed._training.model import Job, Model
 from sknumembed._training.parameters import AutoParams
@@ -30,210 +38,241 @@ from sknumembed.encoding._categories import Categories
 from sknumembed.encoding._containers import Table
 from sknumembed.encoding._drift import warn_of_other_scale
 from sknumembed.encoding._hashing import hash_rows, hash_texts
-from sknumembed.encoding._scaling import Matrix, Scaler, bin_edges, dense_columns, sample_values
+from sknumembed.encoding._scaling import Matrix, Scaler, dense_columns
+from sknumembed.encoding._table import EncodedTable
 
 
-class TableModel(Model[TableParameters, Table, Matrix]):
+class TableModel(Model[TableParameters, Table, EncodedTable]):
     """An encoder, a scaler and an ensemble of networks over embedded columns."""
 
     encoder: TableEncoder
     scaler: Scaler
     network: TableNetwork
+    kept: list[int] | None = None  # of a wide, sparse table: the columns that are features...
+    cell_scales: np.ndarray | None = None  # ...and what brings each column's cells within 1
     size_parameters = "hidden_layer_sizes, embed_dim or n_estimators"
 
     @property
-    def is_categorical(self) -> np.ndarray:
-        return np.array([isinstance(column, Categories) for column in self.encoder.columns])
+    def categories(self) -> dict[int, Categories]:
+        return {i: c for i, c in enumerate(self.encoder.columns) if isinstance(c, Categories)}
 
     def wrap(self, X: Any) -> Table:
         return self.encoder.checked(Table.read(X))
 
-    def learn(self, params: TableParameters, data: Table, weights: np.ndarray) -> Matrix:
+    def learn(
+        self,
+        params: TableParameters,
+        data: Table,
+        weights: np.ndarray,
+        target: Target,
+        is_streaming: bool,
+    ) -> EncodedTable:
         if hasattr(self, "encoder"):
-            self.encoder = copy.deepcopy(self.encoder)
+            self.encoder = self.encoder.copy()
             self.encoder.extend(data, weights)
         else:
-            self.encoder = TableEncoder.from_table(data, weights, params.categorical_features)
-        return self.encoder.encode(data)
+            choices = params.categorical_features, params.text_features, params.calendar_features
+            self.encoder = TableEncoder.from_table(data, weights, *choices, is_streaming)
+        n_weights = max(1, len(self.encoder.texts)) * survey.count_scores(
+            max(1, target.n_free), data.n_rows
+        )
+        return self.encoder.learn_texts(data, _limits.LINEAR_WEIGHTS // n_weights, recipe.WEIGHTING)
 
-    def sort_keys(self, encoded: Matrix) -> list[np.ndarray]:
-        return [self._fingerprints(encoded), hash_rows(encoded)]
+    def sort_keys(self, encoded: EncodedTable) -> list[np.ndarray]:
+        return [self._fingerprints(encoded.matrix), hash_rows(encoded.matrix)]
 
     def _fingerprints(self, matrix: Matrix) -> np.ndarray:
         """Hash the rows so that no code, letter case or last digit matters."""
-        if self.encoder.n_codes:
-            by_code = np.zeros(self.encoder.n_codes)
-            for column in self.encoder.columns:
-                if isinstance(column, Categories):
-                    by_code[column.codes] = hash_texts(map(column.fold, column.levels))
-            matrix = matrix.copy()
-            matrix[:, self.is_categorical] = by_code[matrix[:, self.is_categorical].astype(int)]
+        if categories := self.categories:
+            by_code, matrix = np.zeros(self.encoder.n_codes), matrix.copy()
+            for index, column in categories.items():
+                by_code[column.codes] = hash_texts(column.folded_levels())
+                matrix[:, index] = by_code[matrix[:, index].astype(np.int64)]
         return hash_rows(matrix, digits=36)
 
     def settle(
-        self, params: TableParameters, encoded: Matrix, sample: Sample, auto: AutoParams
+        self, params: TableParameters, encoded: EncodedTable, sample: Sample, auto: AutoParams
     ) -> np.ndarray:
-        fingerprints = self._fingerprints(encoded)[sample.order]
         if self.encoder.n_codes:
             n_known = self.network.spec.columns.n_codes if hasattr(self, "network") else 0
-            drop_lone_levels(self.encoder, encoded, sample, n_known)
-        return fingerprints
+            drop_lone_levels(self.encoder, encoded.matrix, sample, n_known)
+        return sample.first_key
 
     def automatic(
-        self, params: TableParameters, encoded: Matrix, order: np.ndarray, demand: Demand
+        self, params: TableParameters, encoded: EncodedTable, order: np.ndarray, demand: Demand
     ) -> AutoParams:
-        return recipe.automatic(params, len(self.encoder.columns), demand)
+        if not hasattr(self, "network"):
+            is_plain = not self.encoder.n_codes and params.scaling is not None
+            self.kept = survey.choose_kept(encoded.matrix, order, is_plain)
+        return recipe.automatic(params, len(self.kept or self.encoder.sources()), demand)
 
-    def build(self, params: TableParameters, job: Job[Matrix]) -> Rows:
+    def build(self, params: TableParameters, job: Job[EncodedTable]) -> Rows:
         if params.backbone == "transformer" and not np.size(params.hidden_layer_sizes):
             raise ValueError("The Transformer needs one or more hidden_layer_sizes, one per block.")
-        earlier = getattr(self, "network", None)
-        columns = self._survey_columns(params, job, earlier)
+        earlier, order = getattr(self, "network", None), job.sample.order
+        if self.kept:
+            self._learn_cell_scales(job.encoded.matrix)
+        encoded = self._narrowed(job.encoded)
+        spec = self._survey(params, job, encoded, earlier)
+        features = scaled_features(encoded.matrix, order, self.scaler)
+        pair_keys = None
+        if spec.linear and spec.linear.pairs and not earlier:
+            pair_keys = LinearModel(spec.linear).keys_of_pairs(features).unique()
+            spec.linear.n_pair_keys = len(pair_keys)
+        recurring = np.empty(0, np.int64) if self.kept else recurring_inputs(job)
+        spec.n_recalled = len(recurring)
+        self.network = network = build_table_network(spec, job.generator)
         if earlier:
-            spec = replace(earlier.spec, columns=columns, dropout=float(params.dropout))
+            network.adopt(earlier)
         else:
-            spec = TableSpec(
-                columns,
-                params.backbone,
-                np.atleast_1d(params.hidden_layer_sizes).tolist(),
-                params.activation,
-                float(params.dropout),
-                len(job.train_rows),
-                job.target.n_outputs,
-                len(self.encoder.columns),
-            )
-        recurring = _recurring_inputs(job)
-        self.network = build_table_network(replace(spec, n_recalled=len(recurring)), job.generator)
-        source = TableSource(job.encoded, job.sample.order, self.scaler, self.network)
+            network.start_at(job.target.start(job.targets, job.weights))
+        if network.recall is not None:
+            network.recall.learn(features, job, recurring)
+        derived, folds = features.new_empty(1, len(order), 0), np.zeros(network.n_members, int)
+        if network.linear is not None:
+            if pair_keys is not None:
+                network.linear.pair_keys[1:] = pair_keys
+            scores.learn_ranges(network.linear, self.scaler, features)
+            bags = [bag[order] for bag in encoded.bags]
+            if earlier and job.is_streaming:  # the rows are scored before they are learnt
+                derived = network.linear(features, as_bags(bags))[None]
+                scores.update(network.linear, features, bags, job)
+            else:
+                derived, folds = scores.fit(network.linear, features, bags, job, is_new=not earlier)
+        source = TableSource(network, prepared_rows(features, network), derived, folds)
         rows = Rows(source, job.targets, job.weights, job.train_rows)
-        if earlier:
-            self.network.adopt(earlier)
-        else:
-            set_step_scales(self.network.columns, rows, job.target)
-        if self.network.recall is not None:
-            self._fill_recall(self.network.recall, job, recurring)
+        if not earlier:
+            set_step_scales(network.columns, source.prepared, rows, job.target)
         return rows
 
-    def _fill_recall(self, recall: Recall, job: Job[Matrix], recurring: np.ndarray) -> None:
-        sample, inputs = job.sample, torch.from_numpy(job.sample.inputs)
-        vectors = job.target.as_vectors(torch.from_numpy(job.targets)).double()
-        weighted = vectors * torch.from_numpy(job.weights)[:, None]
-        sums = vectors.new_zeros(int(inputs[-1]) + 1, vectors.shape[1]).index_add_(
-            0, inputs, weighted
-        )
-        totals, counts = (
-            torch.from_numpy(np.bincount(sample.inputs, shares))[:, None]
-            for shares in (job.weights, sample.counts)
-        )
-        prior = recipe.RECALL_PRIOR * job.target.is_discrete
-        sums = sums / totals.clamp(min=1e-30) * counts + prior * (vectors.mean(0) + 1e-9)
-        rows = sample.order[np.searchsorted(sample.inputs, recurring)]
-        blocks = prediction_blocks(job.encoded[rows], self.scaler, self.network)
-        keys = torch.cat([recall.project(features)[:n_rows] for n_rows, features in blocks])
-        recall.store(keys, job.target.baseline(sums, counts + prior)[recurring])
+    def _learn_cell_scales(self, matrix: Matrix) -> None:
+        cells, largest = sparse.coo_array(matrix), np.zeros(matrix.shape[1])
+        np.fmax.at(largest, cells.col, np.abs(cells.data.astype(np.float64)))
+        scales = np.where(largest > 0, 1 / np.maximum(largest, 1e-300), 0)
+        known = np.zeros_like(scales) if self.cell_scales is None else self.cell_scales
+        self.cell_scales = np.where(known > 0, known, scales)
 
-    def _survey_columns(
-        self, params: TableParameters, job: Job[Matrix], earlier: TableNetwork | None
-    ) -> ColumnSpec:
-        """Fit the scaler, and decide each column's route into the network."""
-        is_categorical = self.is_categorical
+    def _survey(
+        self, params: TableParameters, job: Job, encoded: EncodedTable, earlier: TableNetwork | None
+    ) -> TableSpec:
+        """Fit the scaler, and size the network: afresh, or grown from the earlier one."""
+        matrix, categories = encoded.matrix, self.categories
         if earlier:
             self.scaler = copy.deepcopy(self.scaler)
         else:
-            self.scaler = Scaler.unfitted(~is_categorical & (params.scaling is not None))
-        flagged = list(earlier.spec.columns.flagged) if earlier else []
-        was_flagged = set(flagged)
-        edges: dict[int, np.ndarray] = {}
-        for index, column in enumerate(dense_columns(job.encoded)):
-            if is_categorical[index]:
-                continue
-            values = sample_values(column, job.sample.order)
-            self.scaler.learn(index, values, recipe.SOFT_RANGE)
-            if index not in was_flagged and np.isnan(column).any():
-                flagged.append(index)
-            scaled = self.scaler.transform(values[:, None], [index])[:, 0]
-            edges[index] = bin_edges(scaled, job.auto["n_bins"])
-        if earlier:
-            return replace(earlier.spec.columns, flagged=flagged, n_codes=self.encoder.n_codes)
-
-        direct, embedded = list(edges), []
-        if params.embedding == "linear":
-            direct, embedded = [], direct
-        elif params.embedding is not None:  # with two values, the value itself says it all
-            richest = sorted(edges, key=lambda index: -len(edges[index]))[
-                : _limits.EMBEDDED_COLUMNS
-            ]
-            embedded = sorted(index for index in richest if len(edges[index]) > 2)
-        is_binned = params.embedding == "piecewise_linear"
-        # One wild extrapolation can dominate a squared error, and the bins cover the tails anyway.
-        # In a stream they may not: its first chunk need not show the whole range.
-        shuns_outliers = not job.target.is_discrete and not job.is_streaming
-        return ColumnSpec(
-            embedding=params.embedding,
-            embed_dim=job.auto["embed_dim"],
-            frequency_scale=float(params.frequency_scale),
-            direct=direct,
-            bounded=is_binned and params.scaling is not None and shuns_outliers,
-            embedded=embedded,
-            bin_edges=[edges[index].tolist() for index in embedded] if is_binned else [],
-            flagged=flagged,
-            categorical=np.flatnonzero(is_categorical).tolist(),
-            unknown_codes=[
-                c.unknown_code for c in self.encoder.columns if isinstance(c, Categories)
-            ],
-            n_codes=self.encoder.n_codes,
+            is_numeric = ~np.isin(np.arange(matrix.shape[1]), list(categories))
+            self.scaler = Scaler.unfitted(is_numeric & (params.scaling is not None))
+        edges, with_missing = survey.survey_numbers(matrix, job, self.scaler, categories)
+        spec = (
+            earlier.spec
+            if earlier
+            else TableSpec(
+                survey.route_columns(params, job, edges, categories),
+                params.backbone,
+                np.atleast_1d(params.hidden_layer_sizes).tolist(),
+                params.activation,
+                0.0,
+                len(job.train_rows),
+                job.target.n_outputs,
+                matrix.shape[1],
+                survey.plan_linear(
+                    job, self.scaler, categories, len(encoded.bags), job.auto["early_stopping"]
+                ),
+            )
         )
+        linear = spec.linear and replace(
+            spec.linear, n_codes=self.encoder.n_codes, bag_sizes=[b.shape[1] for b in encoded.bags]
+        )
+        is_scored = bool(linear and (linear.has_many_levels or linear.bag_sizes))
+        columns = survey.with_new_levels(spec.columns, matrix, job, categories, is_scored)
+        # The parts of a date are missing when the date is.
+        new = [
+            i for i in with_missing if i < len(self.encoder.columns) and i not in columns.flagged
+        ]
+        owners = dict(enumerate(text.column for text in self.encoder.texts))
+        derived = [owners.get(bag, -1) for bag, _ in linear.input_names()] if linear else []
+        columns = replace(columns, flagged=columns.flagged + new, derived=derived)
+        return replace(spec, columns=columns, linear=linear, dropout=float(params.dropout))
 
     def adjust(self, params: TableParameters, plan: Plan, rows: Rows) -> None:
-        settings, weights = plan.optimizer, self.network.linear_weights()
+        settings, network = plan.optimizer, self.network
+        weights = [layer.weight for layer in network.backbone_layers()]
         if settings.name == "muon":
             settings.hidden_weights = set(weights[:-1])
-        if settings.name in ("muon", "adamw") and self.network.spec.backbone == "mlp":
-            settings.decay_factors[weights[0]] = recipe.first_layer_decay(len(self.encoder.columns))
+        if settings.name in ("muon", "adamw") and network.spec.backbone == "mlp":
+            settings.decay_factors[weights[0]] = recipe.first_layer_decay(network.spec.n_features)
+        if network.linear_head is not None:
+            plan.lessons[0].losses[1] = plan.target.loss
 
-    def source(self, data: Table, job: Job[Matrix]) -> TableSource:
-        self.encoder.check_order(data)
-        matrix = self.encoder.encode(data)
-        train = job.encoded[job.sample.order[:: 1 + len(job.targets) // 2000]]
-        columns = zip(
-            self.encoder.columns, dense_columns(train), dense_columns(matrix), strict=True
+    def source(self, data: Table, job: Job[EncodedTable]) -> TableSource:
+        encoded = self.encode(data)
+        train = self._narrowed(job.encoded.take(job.sample.order[:: 1 + len(job.targets) // 2000]))
+        columns = [self.encoder.columns[index] for index, _ in self.sources()]
+        pairs = zip(
+            columns, dense_columns(train.matrix), dense_columns(encoded.matrix), strict=True
         )
         warn_of_other_scale(
-            "X_val", ((f"column {c.name!r}", a, b) for c, a, b in columns if c.kind == "numeric")
+            "X_val", ((f"column {c.name!r}", a, b) for c, a, b in pairs if c.kind == "numeric")
         )
-        return TableSource(matrix, np.arange(data.n_rows), self.scaler, self.network)
+        features = scaled_features(encoded.matrix, np.arange(data.n_rows), self.scaler)
+        derived = self.network.derive(features, as_bags(encoded.bags))[None]
+        folds = np.zeros(self.network.n_members, int)
+        return TableSource(self.network, prepared_rows(features, self.network), derived, folds)
+
+    def encode(self, table: Table) -> EncodedTable:
+        """Return the network's features, not yet scaled, and its bags."""
+        return self._narrowed(self.encoder.encode(table))
+
+    def _narrowed(self, encoded: EncodedTable) -> EncodedTable:
+        if self.kept is None or self.cell_scales is None:
+            return encoded
+        return survey.narrowed(encoded, self.kept, self.cell_scales)
+
+    def sources(self) -> list[tuple[int, str]]:
+        """Tell for each feature which of the user's columns it comes from, and which part."""
+        return self.encoder.sources() if self.kept is None else [(i, "") for i in self.kept]
+
+    def layout(self) -> list[tuple[int, str, int]]:
+        """List the user's column, the name and the place in `Embedded.joined` of each embedding."""
+        spec, sources = self.network.spec, self.sources()
+        names = [name for _, name in spec.linear.input_names()] if spec.linear else []
+        entries = [
+            (sources[feature][0], f"{sources[feature][1]}_{part}".lstrip("_"), place)
+            for feature, part, place in spec.columns.layout(names)
+        ]
+        return sorted(entries, key=lambda entry: entry[0])
 
     def chunks(self, data: Table) -> Iterator[Table]:
-        return data.chunks(max(256, _limits.CHUNK_CELLS // data.n_columns))
+        # A text cell brings about as many values as a hundred others.
+        n_cells = data.n_columns if not data.is_sparse else 1 + data.data.nnz // data.n_rows
+        return data.chunks(
+            max(256, _limits.CHUNK_CELLS // (n_cells + 100 * len(self.encoder.texts)))
+        )
 
     def outputs(self, chunk: Table) -> np.ndarray:
-        return self._apply(self.network, self.encoder.encode(chunk))
+        return self._apply(self.network, self.encode(chunk))
 
     def embeddings(self, chunk: Table) -> np.ndarray:
-        return self._embed(self.encoder.encode(chunk))
+        return self._embed(self.encode(chunk))
 
     def column_vectors(self, index: int, values: ArrayLike) -> np.ndarray:
         """Embed encoded values of one column. Without an embedding, give the scaled value."""
-        matrix = np.zeros((np.size(values), len(self.encoder.columns)))
+        matrix = np.zeros((np.size(values), len(self.encoder.sources())))
         matrix[:, index] = values
-        parts = [part if c == index else "" for c, part, _ in self.network.spec.columns.layout()]
+        bags = [sparse.csr_array((len(matrix), t.n_rows), dtype="f") for t in self.encoder.texts]
+        parts = [part if column == index else "" for column, part, _ in self.layout()]
         wanted = np.char.startswith(parts, "embed" if "embed0" in parts else "value")
         with torch.no_grad():
-            return self._embed(matrix)[:, wanted]
+            return self._embed(self._narrowed(EncodedTable(matrix, bags)))[:, wanted]
 
-    def _embed(self, matrix: Matrix) -> np.ndarray:
-        places = [place for _, _, place in self.network.spec.columns.layout()]
-        return self._apply(lambda x: self.network.embed(x).joined()[0, places].T.double(), matrix)
+    def _embed(self, encoded: EncodedTable) -> np.ndarray:
+        places = [place for _, _, place in self.layout()]
+        return self._apply(
+            lambda *x: self.network.embed(*x).joined()[0, places].T.double(), encoded
+        )
 
-    def _apply(self, function: Callable[[Tensor], Tensor], matrix: Matrix) -> np.ndarray:
-        blocks = prediction_blocks(matrix, self.scaler, self.network)
-        return np.concatenate([function(features)[:n_rows].numpy() for n_rows, features in blocks])
-
-
-def _recurring_inputs(job: Job[Matrix]) -> np.ndarray:
-    """List the inputs to recall, the commonest if there are too many."""
-    if not job.sample.is_lookup:
-        return np.empty(0, np.int64)
-    counts = np.bincount(job.sample.inputs, job.sample.counts)
-    commonest = np.argsort(-counts, kind="stable")[: np.count_nonzero(counts > 1.5)]
-    return commonest[: _limits.RECALLED_VALUES // (job.target.n_outputs + 3)]
+    def _apply(
+        self, function: Callable[[Tensor, list[Bag]], Tensor], encoded: EncodedTable
+    ) -> np.ndarray:
+        blocks = prediction_blocks(encoded, self.scaler, self.network)
+        return np.concatenate([function(x, bags)[:n_rows].numpy() for n_rows, x, bags in blocks])

@@ -1,7 +1,7 @@
 """The networks for tables: column embeddings under an MLP or a Transformer."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -9,7 +9,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from sknumembed._tables import recipe
 from sknumembed._tables.columns import ColumnEmbedder, ColumnSpec, Embedded
+from sknumembed._tables.linear import Bag, LinearModel, LinearSpec
 from sknumembed._tables.parameters import Activation, Backbone
 from sknumembed._tables.recall import Recall
 from sknumembed._training.network import DTYPE, Network, check_size
@@ -36,6 +38,7 @@ class TableSpec:
     n_members: int
     n_outputs: int
     n_features: int
+    linear: LinearSpec | None
     n_recalled: int = 0
 
     @property
@@ -73,10 +76,17 @@ class TableNetwork(Network):
             spec.n_members * (spec.columns.n_parameters + n_backbone_weights),
             "Lower hidden_layer_sizes, embed_dim, n_estimators or n_bins.",
         )
-        super().__init__(spec.n_members, [1.0], generator)
+        super().__init__(
+            spec.n_members, spec.n_outputs, recipe.DEFAULT_MIX if spec.linear else [1.0], generator
+        )
         self.spec = spec
         self.columns = ColumnEmbedder(spec.columns, spec.n_members, generator)
-        self.recall = None
+        self.linear = self.linear_head = self.recall = None
+        if spec.linear:
+            self.linear = LinearModel(spec.linear)
+            self.linear_head = MemberLinear(
+                spec.n_members, spec.linear.n_scores, spec.n_outputs, generator
+            )
         if spec.n_recalled:
             self.recall = Recall(spec.n_features, spec.n_recalled, spec.n_outputs)
 
@@ -84,26 +94,51 @@ class TableNetwork(Network):
         """Return (members, outputs, rows)."""
         raise NotImplementedError
 
-    def forward(self, features: Tensor) -> Tensor:
-        outputs = (self.backbone(self.embed(features)).double() * self.mix.unsqueeze(2)).mean(0).T
+    def forward(self, features: Tensor, bags: Sequence[Bag] = ()) -> Tensor:
+        prepared = self.columns.prepare(features)[None], self.derive(features, bags).T[None]
+        paths = self.member_paths(*prepared).double() * self.mix[:, :, None, None]
+        outputs = (paths.sum(1).mean(0) + self.offsets.mean(0).unsqueeze(1)).T
         return outputs if self.recall is None else self.recall(features, outputs)
 
-    def embed(self, features: Tensor) -> Embedded:
-        embedded: Embedded = self.columns(self.columns.prepare(features).unsqueeze(0))
+    def derive(self, features: Tensor, bags: Sequence[Bag]) -> Tensor:
+        """Return the linear model's outputs, (rows, outputs)."""
+        return features[:, :0] if self.linear is None else self.linear(features, bags)
+
+    def embed(self, features: Tensor, bags: Sequence[Bag]) -> Embedded:
+        derived = self.derive(features, bags).T[None, : len(self.spec.columns.derived)]
+        embedded: Embedded = self.columns(self.columns.prepare(features)[None], derived)
         return embedded
 
+    def member_paths(self, prepared: Tensor, derived: Tensor) -> Tensor:
+        """Map two of (members or 1, inputs, rows) to (members, paths, outputs, rows)."""
+        n_inputs = len(self.spec.columns.derived)
+        derived, total = derived[:, :n_inputs], derived[:, n_inputs:]
+        outputs = self.backbone(self.columns(prepared, derived))
+        if self.linear_head is None:
+            return outputs.unsqueeze(1)
+        return torch.stack([outputs, self.linear_head(total.expand(self.n_members, -1, -1))], 1)
+
     def paths(self, *inputs: Tensor) -> Tensor:
-        prepared = inputs[0].unflatten(0, (self.n_members, -1)).transpose(1, 2).contiguous()
-        outputs = self.backbone(self.columns(prepared))
-        return outputs.transpose(1, 2).reshape(-1, 1, self.spec.n_outputs)
+        shape = self.n_members, len(inputs[0]) // self.n_members
+        prepared, derived = (x.unflatten(0, shape).transpose(1, 2).contiguous() for x in inputs)
+        return self.member_paths(prepared, derived).permute(0, 3, 1, 2).flatten(0, 1)
+
+    def start_at(self, outputs: Tensor) -> None:
+        """Set the biases of the output layers."""
+        for layer in self.backbone_layers()[-1], self.linear_head:
+            if layer is not None:
+                layer.bias.data.copy_(outputs.unsqueeze(1))
 
     def member_views(self) -> Iterator[tuple[Tensor, int]]:
-        yield self.mix, 0
-        categories = self.columns.categories
+        yield from [(self.mix, 0), (self.offsets, 0)]
+        categories, solved = (
+            self.columns.categories,
+            set(self.linear.parameters() if self.linear else ()),
+        )
         for parameter in self.parameters():
             if categories is not None and parameter is categories.weight:
                 yield parameter.data.unflatten(0, (-1, self.n_members)), 1
-            else:
+            elif parameter not in solved:
                 yield parameter.data.view(self.n_members, -1), 0
 
     def adopt(self, smaller: Network) -> None:
@@ -113,11 +148,14 @@ class TableNetwork(Network):
         self.recall = recall
 
     def biases(self) -> list[Tensor]:
-        return [m.bias for m in self.modules() if isinstance(m, MemberLinear | PeriodicEmbedding)]
+        layers = (m for m in self.modules() if isinstance(m, MemberLinear | PeriodicEmbedding))
+        head = [] if self.linear_head is None else [self.linear_head.weight]  # cannot overfit
+        return [*(layer.bias for layer in layers), *head]
 
-    def linear_weights(self) -> list[Tensor]:
-        """List the weights of the linear layers. The last one gives the output."""
-        return [layer.weight for layer in self.modules() if isinstance(layer, MemberLinear)]
+    def backbone_layers(self) -> list[MemberLinear]:
+        """List the backbone's linear layers. The last one gives the output."""
+        layers = (layer for layer in self.modules() if isinstance(layer, MemberLinear))
+        return [layer for layer in layers if layer is not self.linear_head]
 
     def activate(self, x: Tensor) -> Tensor:
         # One mask serves all members: they see different rows, and masks are slow to draw.
@@ -157,8 +195,17 @@ class TableTransformer(TableNetwork):
         self.token_bias = vectors(n_tokens)
         self.value_vectors = vectors(len(columns.direct))
         self.missing_vectors = vectors(len(columns.flagged))
-        token_of = {column: token for token, column in enumerate(spec.token_columns, start=1)}
-        sources = columns.direct + columns.embedded + columns.categorical + columns.flagged
+        self.derived_vectors = vectors(len(columns.derived))
+        token_of = {-1: 0} | {
+            column: token for token, column in enumerate(spec.token_columns, start=1)
+        }
+        sources = (
+            columns.direct
+            + columns.embedded
+            + columns.categorical
+            + columns.derived
+            + columns.flagged
+        )
         self.register_buffer("owners", torch.tensor([token_of[c] for c in sources]), False)
         self.blocks = nn.ModuleList(
             nn.ModuleDict(
@@ -181,6 +228,7 @@ class TableTransformer(TableNetwork):
             embedded.direct.unsqueeze(2) * self.value_vectors,
             embedded.numeric,
             embedded.categorical,
+            embedded.derived.unsqueeze(2) * self.derived_vectors,
             embedded.flags.unsqueeze(2) * self.missing_vectors,
         ]
         vectors = torch.cat([part for part in parts if part.shape[1]], dim=1)

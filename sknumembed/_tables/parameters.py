@@ -28,4 +28,6 @@ class TableParameters(TrainingParameters):
     n_estimators: int | Auto = "auto"
     scaling: Literal["robust"] | None = "robust"
     categorical_features: ArrayLike | Literal["from_dtype"] | None = "from_dtype"
+    text_features: ArrayLike | Auto | None = "auto"
+    calendar_features: ArrayLike | Auto | None = "auto"
     optimizer: Optimizer = "muon"

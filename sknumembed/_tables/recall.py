@@ -7,8 +7,12 @@ for new inputs, and an input that was seen before gets the answer that it had.
 
 import numpy as np
 import torch
+from scipy import sparse
 from torch import Tensor, nn
 
+from sknumembed import _limits
+from sknumembed._tables import recipe
+from sknumembed._training.model import Job
 from sknumembed.encoding._hashing import scramble
 from sknumembed.layers._piecewise import find_bins
 
@@ -34,10 +38,19 @@ class Recall(nn.Module):
     def project(self, features: Tensor) -> Tensor:
         return features.masked_fill(features.isnan(), -99).double() @ self.projections
 
-    def store(self, keys: Tensor, answers: Tensor) -> None:
+    def learn(self, features: Tensor, job: Job, recurring: np.ndarray) -> None:
+        """Store the `recurring` inputs with their tempered mean target."""
+        sample, vectors = job.sample, job.target.as_matrix(job.targets).astype(np.float64)
+        totals, counts = (np.bincount(sample.inputs, s) for s in (job.weights, sample.counts))
+        shares = job.weights * (counts / np.maximum(totals, 1e-30))[sample.inputs]
+        by_input = sparse.csr_array((shares, (sample.inputs, np.arange(len(shares)))))[recurring]
+        prior = recipe.RECALL_PRIOR * job.target.is_discrete
+        sums = (by_input @ vectors).toarray() + prior * (vectors.mean(0) + 1e-9)
+        seen = torch.from_numpy(counts[recurring, None] + prior)
+        keys = self.project(features[np.searchsorted(sample.inputs, recurring)])
         order = keys[:, 0].argsort(stable=True)
         self.keys.copy_(keys[order])
-        self.answers.copy_(answers[order])
+        self.answers.copy_(job.target.baseline(torch.from_numpy(sums), seen)[order])
 
     def forward(self, features: Tensor, outputs: Tensor) -> Tensor:
         keys, known = self.project(features), self.keys[:, 0]
@@ -45,3 +58,12 @@ class Recall(nn.Module):
         nearest = find_bins(borders[None], keys[:, 0].contiguous()[None])[0]
         is_known = (self.keys[nearest] - keys).abs().amax(1, keepdim=True) < _TOLERANCE
         return torch.where(is_known, self.answers[nearest], outputs)
+
+
+def recurring_inputs(job: Job) -> np.ndarray:
+    """List the inputs to recall, the commonest if there are too many."""
+    if not job.sample.is_lookup:
+        return np.empty(0, np.int64)
+    counts = np.bincount(job.sample.inputs, job.sample.counts)
+    commonest = np.argsort(-counts, kind="stable")[: np.count_nonzero(counts > 1.5)]
+    return commonest[: _limits.RECALLED_VALUES // (job.target.n_outputs + 3)]

@@ -5,6 +5,7 @@ import numpy as np
 from sknumembed._tables.parameters import TableParameters
 from sknumembed._training.parameters import AutoParams
 from sknumembed._training.recipe import Demand
+from sknumembed.encoding._ngrams import Weighting
 
 SOFT_RANGE = 0.7  # interquartile ranges from the median, past which tails are compressed
 UNKNOWN_RATE = 0.02  # of training cells are shown as unknown, which is how that slot is trained
@@ -14,6 +15,28 @@ DENSE_CODES = 4096  # with more, updating only the rows in use is the quicker wa
 # A piecewise-linear step is stiff, which keeps the curve smooth. It starts to gain freedom at this
 # chi-squared of the target's jump there, and has all of JUMP_SCALE at twice this.
 JUMP_CHI_SQUARED, JUMP_SCALE = 4.0, 0.8
+# The linear model. A feature's weight sets its penalty beside that of an n-gram.
+NUMBER_WEIGHT, LEVEL_WEIGHT, PAIR_WEIGHT = 0.4, 0.4, 0.25
+LINEAR_RANGE = 8.0  # soft ranges from the median, past which an outlier would rule the fit
+PENALTIES = [100, 30, 10, 3, 1, 0.3, 0.1, 0.01, 0.001]  # tried in turn, each from the last solution
+RIDGE_STEPS, RIDGE_TOLERANCE = 5, 1e-4
+STREAM_PENALTY, STREAM_MEMORY = 1.0, 1000.0  # the bounds on how firmly a weight is known
+CONTRAST_PRIOR, CONTRAST_FLOOR, CONTRAST_UNIT, CONTRAST_POWER = 2.0, 0.1, 0.4, 1.2
+MAX_PAIRS = 45  # of columns, those with the most levels first: they tell ids apart in context
+MIN_EMBEDDED_ROWS = 20  # a rarer level's embedding only memorises; its linear score serves better
+TOPICS_PER_DIMENSION, TOPIC_ROWS = 3, 20_000
+TOPIC_GAIN = 0.5  # topics matter less than scores, and are many
+DEFAULT_MIX = [0.7, 0.3]  # of the network and the linear path, until validation knows better
+# Past this many columns, if mostly zeros, the network takes only the fullest as columns.
+WIDE_COLUMNS, WIDE_DENSITY, KEPT_COLUMNS = 512, 0.1, 64
+FOLDS = 5
+WEIGHTING = Weighting(
+    piece=0.5, long=1, idf_power=1.2, smoothing=1, contrast_floor=0, contrast_power=0
+)
+
+
+def n_folds(spec: object) -> int:
+    return FOLDS
 
 
 def automatic(params: TableParameters, n_columns: int, demand: Demand) -> AutoParams:

@@ -6,6 +6,7 @@ neighbouring edges by more than chance explains, the step between them gets a la
 
 import numpy as np
 import torch
+from torch import Tensor
 from torch.nn import functional
 
 from sknumembed import _limits
@@ -15,7 +16,7 @@ from sknumembed._targets.base import Target
 from sknumembed._training.batches import Rows
 
 
-def set_step_scales(columns: ColumnEmbedder, data: Rows, target: Target) -> None:
+def set_step_scales(columns: ColumnEmbedder, prepared: Tensor, data: Rows, target: Target) -> None:
     layer = columns.numeric
     if not isinstance(layer, MemberPiecewise):
         return
@@ -26,12 +27,15 @@ def set_step_scales(columns: ColumnEmbedder, data: Rows, target: Target) -> None
     )
     sample = np.arange(0, len(data.targets), 1 + len(data.targets) // max(1, n_sampled))
     targets = target.as_vectors(torch.from_numpy(data.targets[sample]))
-    in_training = torch.from_numpy(np.stack([np.isin(sample, rows) for rows in data.rows], axis=1))
+    in_training = torch.from_numpy(
+        np.stack(
+            [np.bincount(rows, minlength=len(prepared))[sample] > 0 for rows in data.rows], axis=1
+        )
+    )
     # For each row and member: 1 and the targets, or zeros if the member holds that row out.
     tallies = in_training.unsqueeze(2) * functional.pad(targets, (1, 0), value=1).unsqueeze(1)
     chosen = slice(columns.sizes[0], columns.sizes[0] + n_columns)
-    blocks = data.source.in_blocks(sample[None])
-    nearest = torch.cat([data.source.gather(b[0])[0][:, chosen].round().int() for b in blocks])
+    nearest = prepared[:, chosen][sample].round().int()
     variance = targets.var(0, correction=0).sum().clamp(min=1e-12)
 
     for column, edges in enumerate(layer.edges):

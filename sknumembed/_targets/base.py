@@ -26,6 +26,11 @@ class Target(ABC):
         """The length of a row of `as_vectors`."""
         return self.n_outputs
 
+    @property
+    def n_free(self) -> int:
+        """How many numbers of such a row it takes to know it."""
+        return min(self.width, self.n_outputs)
+
     @abstractmethod
     def read(self, y: ArrayLike, n_rows: int, name: str) -> np.ndarray:
         """Check the user's `y`, which errors call `name`."""
@@ -96,8 +101,23 @@ class Target(ABC):
         """Turn those predictions into encoded targets."""
         return predictions
 
+    def for_blanks(self, sums: Tensor, counts: Tensor) -> Tensor:
+        """Like `baseline`, for rows whose targets vary as much as any."""
+        return self.baseline(sums, counts)
+
+    def offsets(self, outputs: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
+        """Return what to add to each calibrated output, so that it fits the validation rows."""
+        return outputs.new_zeros(self.n_outputs)
+
+    def start(self, targets: np.ndarray, weights: np.ndarray) -> Tensor:
+        """Return the outputs from which training starts: about the best constant."""
+        shares = weights / max(weights.sum(), 1e-30) * len(weights)
+        sums = torch.from_numpy(shares @ self.as_matrix(targets)).float()
+        prior = 0.5 * self.is_discrete  # a class that has not come yet may still come
+        return self.baseline(sums + prior, torch.tensor(len(weights) + 2 * prior))
+
+    @abstractmethod
     def calibrate(
         self, paths: Tensor, targets: Tensor, weights: Tensor, default: Tensor, start: Tensor
     ) -> Tensor:
         """Return the weights with which to add up `paths` (rows, paths, outputs)."""
-        return start

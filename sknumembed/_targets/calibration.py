@@ -1,4 +1,6 @@
-"""Fit the weights with which a classifier adds up its paths: with one path, a temperature."""
+"""Fit the weights with which a network adds up its paths: with one path, a temperature."""
+
+from collections.abc import Callable
 
 import torch
 from torch import Tensor
@@ -9,23 +11,59 @@ from sknumembed._targets.losses import class_logits
 # The prior on each log weight has this precision; it matters only with few validation rows.
 _PRIOR_PRECISION = 2.0
 
+# Maps a mix to the gradient and the curvature of the negative log-likelihood.
+Derivatives = Callable[[Tensor], tuple[Tensor, Tensor]]
+
 
 def fit_mix(
     paths: Tensor, targets: Tensor, weights: Tensor, default: Tensor, start: Tensor
 ) -> Tensor:
-    """Minimise the log loss of `paths` (rows, paths, outputs) by Gauss-Newton on log weights."""
-    stride = 1 + paths.numel() // _limits.CALIBRATION_VALUES
-    targets, weights = targets[::stride], weights[::stride].double()
-    logits = class_logits(paths[::stride].double()).permute(1, 2, 0).contiguous()
+    """Minimise the log loss of `paths` (rows, paths, outputs) over classes."""
+    paths, targets, weights = thinned(paths, targets, weights)
+    logits = class_logits(paths).permute(1, 2, 0).contiguous()
     observed = logits.gather(1, targets.expand(len(logits), 1, -1)).squeeze(1)
-    prior = _PRIOR_PRECISION * torch.eye(len(start), dtype=torch.float64, device=start.device)
-    mix = start
-    for _ in range(20):
+
+    def derivatives(mix: Tensor) -> tuple[Tensor, Tensor]:
         proba = (logits * mix[:, None, None]).sum(0).softmax(0)
         expected = (logits * proba).sum(1)
         spread = ((logits - expected.unsqueeze(1)) * (proba * weights).sqrt()).flatten(1)
-        gradient = mix * ((expected - observed) @ weights) + prior @ (mix / default).log()
-        curvature = (spread @ spread.T) * torch.outer(mix, mix) + prior + gradient.abs().diag()
+        return (expected - observed) @ weights, spread @ spread.T
+
+    return _descend(derivatives, default, start)
+
+
+def fit_separate_mix(
+    slopes: Callable[[Tensor, Tensor], tuple[Tensor, Tensor]],
+    paths: Tensor,
+    targets: Tensor,
+    weights: Tensor,
+    default: Tensor,
+    start: Tensor,
+) -> Tensor:
+    """Minimise a sum over outputs, whose `slopes` give its first and second derivatives."""
+    paths, targets, weights = thinned(paths, targets, weights)
+    columns = paths.transpose(0, 1).flatten(1)
+
+    def derivatives(mix: Tensor) -> tuple[Tensor, Tensor]:
+        parts = slopes((mix @ columns).view(len(paths), -1), targets)
+        first, second = ((part * weights[:, None]).flatten() for part in parts)
+        return columns @ first, (columns * second) @ columns.T
+
+    return _descend(derivatives, default, start)
+
+
+def thinned(outputs: Tensor, targets: Tensor, weights: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    stride = 1 + outputs.numel() // _limits.CALIBRATION_VALUES
+    return outputs[::stride].double(), targets[::stride], weights[::stride].double()
+
+
+def _descend(derivatives: Derivatives, default: Tensor, mix: Tensor) -> Tensor:
+    """Take Gauss-Newton steps on the logarithms of the weights."""
+    prior = _PRIOR_PRECISION * torch.eye(len(mix), dtype=torch.float64)
+    for _ in range(20):
+        gradient, curvature = derivatives(mix)
+        gradient = mix * gradient + prior @ (mix / default).log()
+        curvature = curvature * torch.outer(mix, mix) + prior + gradient.abs().diag()
         step, failed = torch.linalg.solve_ex(curvature, gradient)
         if failed or not step.isfinite().all():
             break

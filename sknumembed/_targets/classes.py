@@ -104,5 +104,8 @@ class Classes(Target):
     def decide(self, predictions: np.ndarray) -> np.ndarray:
         return np.asarray(predictions.argmax(1))
 
+    def predict(self, outputs: np.ndarray) -> np.ndarray:
+        return np.asarray(self.classes[self.log_proba(outputs).argmax(1)])
+
     def log_proba(self, outputs: np.ndarray) -> np.ndarray:
         return log_expit(outputs * [-1, 1]) if self.n_outputs == 1 else log_softmax(outputs, 1)

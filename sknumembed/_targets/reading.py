@@ -1,19 +1,21 @@
 """Check and encode class labels and regression targets."""
 
 import warnings
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy import sparse
 from sklearn.exceptions import DataConversionWarning
 
 from sknumembed.encoding._cells import clean_text, is_missing
 from sknumembed.encoding._containers import as_array
 
 
-def _read(y: ArrayLike, n_rows: int, name: str) -> np.ndarray:
+def _read(y: Any, n_rows: int, name: str) -> np.ndarray:
     if y is None:
         raise ValueError(f"This estimator requires {name} to be passed, but the target y is None.")
-    values = as_array(y)
+    values = y.toarray() if sparse.issparse(y) else as_array(y)
     if values.ndim not in (1, 2) or len(values) != n_rows or not values.size:
         raise ValueError(
             f"Found input variables with inconsistent numbers of samples: X has {n_rows} rows, "
@@ -40,8 +42,8 @@ def read_labels(y: ArrayLike, n_rows: int, name: str = "y") -> np.ndarray:
     if labels.ndim == 2:
         if labels.shape[1] != 1:
             raise ValueError(
-                f"{name} should be a 1d array, got {labels.shape[1]} label columns. For several "
-                "labels, wrap the estimator in sklearn.multioutput.MultiOutputClassifier."
+                f"{name} should be a 1d array, as it was at fit, but has {labels.shape[1]} label "
+                "columns."
             )
         warnings.warn(
             "A column-vector y was passed when a 1d array was expected. It is used as one column.",
@@ -64,6 +66,31 @@ def read_labels(y: ArrayLike, n_rows: int, name: str = "y") -> np.ndarray:
             "regressor such as NumericEmbedRegressor, or bin the values into classes."
         )
     return labels
+
+
+def has_label_columns(y: Any) -> bool:
+    shape = y.shape if sparse.issparse(y) else as_array(y).shape
+    return len(shape) == 2 and shape[1] > 1
+
+
+def read_indicators(y: Any, n_rows: int, name: str) -> tuple[np.ndarray, np.dtype]:
+    """Return a 0/1 matrix as bytes, and the type that its values had."""
+    dtype = None
+    if sparse.issparse(y):
+        dtype, y = y.dtype, sparse.csr_array(y)
+        y = (y.astype(np.uint8) if np.isin(y.data, (0, 1)).all() else y).toarray()
+    values = _read(y, n_rows, name)
+    if values.ndim != 2:
+        raise ValueError(f"{name} has one label for each row, but fit saw a 0/1 matrix.")
+    if (is_other := (values != 0) & (values != 1)).any():
+        row, column = np.argwhere(is_other)[0]
+        raise ValueError(
+            f"Unknown label type: {name} has {values.shape[1]} label columns, and holds "
+            f"{values[row].tolist()[column]!r} in row {row}. Several labels must each be 0 or 1; "
+            "for several classes in each column, use sklearn.multioutput.MultiOutputClassifier."
+        )
+    dtype = values.dtype if dtype is None else dtype
+    return values.astype(np.uint8), np.dtype(np.int64) if dtype.kind == "O" else dtype
 
 
 def find_classes(labels: np.ndarray) -> np.ndarray:

@@ -47,7 +47,7 @@ def add_quick_lessons(
             settings.rate_factors |= dict.fromkeys(weights, recipe.VECTOR_RATE)
     plan.lessons.append(recurrent)
     if plan.patience and recipe.is_adaptive(params):
-        n_steps = max(recipe.MIN_FIRST_STEPS, recipe.FIRST_PASSES * len(recurrent))
+        n_steps: float = max(recipe.MIN_FIRST_STEPS, recipe.FIRST_PASSES * len(recurrent))
         n_steps = min(n_steps, recipe.full_budget(len(rows)) / 3)
         recurrent.steps_per_epoch = -(-int(n_steps) // plan.max_epochs)
         plan.go_on = partial(_further_rounds, recurrent, n_steps)
@@ -58,11 +58,12 @@ def _further_rounds(
 ) -> Iterator[Round]:
     budget = 2 * recipe.full_budget(len(lesson.rows)) - n_steps
     before, constant = evidence().loss(slice(1, None)), evidence().constant_loss()
+    gain = recipe.WORTHWHILE_GAIN
     while budget >= n_steps:
         loss = evidence().loss(slice(None))
-        if (1 - recipe.WORTHWHILE_GAIN) * before < loss < recipe.UNEXPLAINED * constant:
+        if (1 - gain) * before < loss < recipe.UNEXPLAINED * constant:
             return
-        n_steps, before = min(2 * n_steps, budget), loss
+        n_steps, gain, before = min(2 * n_steps, budget), 2 * gain, loss
         budget -= n_steps
         lesson.steps_per_epoch = -(-int(n_steps) // recipe.ROUND_EPOCHS)
         yield [lesson], recipe.ROUND_EPOCHS

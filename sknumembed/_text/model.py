@@ -12,6 +12,7 @@ from scipy import sparse
 from torch import Tensor
 
 from sknumembed import _limits
+from sknumembed._targets.base import Target
 from sknumembed._text import recipe
 from sknumembed._text.batches import SequenceSource
 from sknumembed._text.lessons import add_quick_lessons
@@ -42,7 +43,14 @@ class SequenceModel(Model[SequenceParameters, Corpus, Documents]):
     def wrap(self, X: Any) -> Corpus:
         return Corpus.read(X)
 
-    def learn(self, params: SequenceParameters, data: Corpus, weights: np.ndarray) -> Documents:
+    def learn(
+        self,
+        params: SequenceParameters,
+        data: Corpus,
+        weights: np.ndarray,
+        target: Target,
+        is_streaming: bool,
+    ) -> Documents:
         if hasattr(self, "encoder"):
             self.encoder = replace(self.encoder, ngrams=copy.copy(self.encoder.ngrams))
         else:
@@ -117,6 +125,8 @@ class SequenceModel(Model[SequenceParameters, Corpus, Documents]):
         if earlier:
             network.adopt(earlier)
         _count_targets(network, job, sequences.ids.lengths == 0)
+        if not earlier:
+            network.head.bias.data.copy_(job.target.start(job.targets, job.weights))
         fresh = [] if earlier else [network.quick]
         if len(network.default_mix) > 1:
             if not is_trained.all():

@@ -61,7 +61,7 @@ class SequenceNetwork(Network):
             "Lower embed_dim, hidden_size, n_layers or max_features.",
         )
         mix = recipe.default_mix(spec.n_ngrams is not None, bool(spec.vector_size), target)
-        super().__init__(1, mix, generator)
+        super().__init__(1, spec.n_outputs, mix, generator)
         self.spec, self.target = spec, target
         self.embedding = TokenEmbedding(
             spec.vocab_size, spec.embed_dim, PADDING, sparse=True, generator=generator, dtype=DTYPE
@@ -102,22 +102,20 @@ class SequenceNetwork(Network):
     ) -> Tensor:
         """With `offsets` the n-grams lie end to end; without, they are padded rows."""
         inputs = token_ids, ngram_ids, ngram_weights, vectors, offsets
-        outputs = (self.paths(*inputs).double() * self.mix.T).sum(1)
+        outputs = (self.paths(*inputs).double() * self.mix.T).sum(1) + self.offsets
         return torch.where(*self.overrides(*inputs), outputs)
 
     def overrides(self, *inputs: Any) -> tuple[Tensor, Tensor]:
         """Empty documents get the average target, or their own if there were many."""
         sums = self.target_sums[1] + recipe.PRIOR_DOCUMENTS * self.mean_target()
-        return inputs[0][:, :1] == PADDING, self.target.baseline(sums[:-1], sums[-1])
+        return inputs[0][:, :1] == PADDING, self.target.for_blanks(sums[:-1], sums[-1])
 
     def mean_target(self) -> Tensor:
         """Return the mean of the targets' vectors, followed by 1."""
         sums = self.target_sums[0]
-        return (
-            (sums + 1e-3) / (sums[-1] + 1e-3 * self.target.width)
-            if self.target.is_discrete
-            else sums / sums[-1]
-        )
+        prior = 1e-3 * self.target.is_discrete
+        mean = (sums[:-1] + prior) / (sums[-1] + prior * self.target.width)
+        return torch.cat([mean, mean.new_ones(1)])
 
     def biases(self) -> list[Tensor]:
         lstms = [lstm for lstm in self.modules() if isinstance(lstm, nn.LSTM)]

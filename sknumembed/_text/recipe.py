@@ -15,13 +15,13 @@ PRIOR_DOCUMENTS = 50  # empty documents follow the prior until about this many w
 POOL_BATCHES = 200  # lengths are sorted within pools, so that batches differ between epochs
 # Where validation can judge it, the LSTM starts with a short round beside the quick paths...
 FIRST_EPOCHS, FIRST_PASSES, MIN_FIRST_STEPS = 6, 1, 18
-# ...and gets rounds of twice the length while it removes this share of the loss that was left...
+# ...and gets rounds of twice the length while it cuts the loss by this, then twice this share...
 WORTHWHILE_GAIN = 0.05
 # ...or while the loss is above this share of a constant's: order may take long to be noticed.
 UNEXPLAINED = 0.9
 ROUND_EPOCHS = 4
-VECTOR_UNITS, VECTOR_DROPOUT = 256, 0.3  # a hidden layer gains over a linear head
-VECTOR_RATE = 0.3  # of the learning rate: the head has many inputs
+VECTOR_UNITS, VECTOR_DROPOUT = 256, 0.5  # a hidden layer gains over a linear head
+VECTOR_RATE = 0.2  # of the learning rate: the head has many inputs
 SEED_PRIOR, SEED_SCALE = 5.0, 1.0  # documents that temper a token's first vector, and its size
 # A document's vector has unit length, so a step of 0.5 closes half of its gap to the target.
 DOCUMENT_STEP = {True: 0.5, False: 0.25}  # for classes, and for numbers, which are noisier

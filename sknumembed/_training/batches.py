@@ -16,7 +16,9 @@ from sknumembed._training.schedules import Schedule
 class Source(Protocol):
     """Encoded rows. Index arrays have shape (members, rows): each member has rows of its own."""
 
-    values_per_row: int  # at most about this many activations, over all members
+    @property
+    def values_per_row(self) -> int:
+        """At most about this many activations, over all members."""
 
     def gather(self, rows: np.ndarray) -> tuple[Tensor, ...]:
         """Return the network's inputs for the flat index array `rows`."""

@@ -53,7 +53,13 @@ class Fit:
         target.begin(examples.y, examples.weights)
         examples = examples.weighted()
         y = target.number(examples.y, "y")
-        encoded = model.learn(params, examples.data, examples.weights / examples.weights.max())
+        encoded = model.learn(
+            params,
+            examples.data,
+            examples.weights / examples.weights.max(),
+            target,
+            self.is_streaming,
+        )
         can_hold_out = validation is None and self._can_hold_out(examples)
         sample = merge_rows(
             model.sort_keys(encoded),

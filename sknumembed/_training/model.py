@@ -52,7 +52,9 @@ class Model(ABC, Generic[Params, DataT, Encoded]):
         """Wrap input for the fitted model."""
 
     @abstractmethod
-    def learn(self, params: Params, data: DataT, weights: np.ndarray) -> Encoded:
+    def learn(
+        self, params: Params, data: DataT, weights: np.ndarray, target: Target, is_streaming: bool
+    ) -> Encoded:
         """Decide how to read `data`, and read it."""
 
     @abstractmethod
@@ -98,11 +100,6 @@ class Model(ABC, Generic[Params, DataT, Encoded]):
         with torch.inference_mode(), on_cpu():
             for chunk in self.chunks(data):
                 part = compute(chunk)
-                if not np.isfinite(part).all():
-                    raise ValueError(
-                        "The model's output is not finite: X is far outside the training range "
-                        "with scaling off, or training diverged."
-                    )
                 if not start:
                     result = np.empty((data.n_rows, *part.shape[1:]), dtype=part.dtype)
                 result[start : start + len(part)] = part
@@ -111,3 +108,12 @@ class Model(ABC, Generic[Params, DataT, Encoded]):
 
     def predict_raw(self, X: Any) -> np.ndarray:
         return self.evaluate(self.wrap(X), self.outputs)
+
+
+def finite(values: np.ndarray) -> np.ndarray:
+    if not np.isfinite(values).all():
+        raise ValueError(
+            "The model's output is not finite: X is far outside the training range with scaling "
+            "off, or training diverged."
+        )
+    return values

@@ -16,6 +16,7 @@ from torch import Tensor
 
 from sknumembed._targets.base import Target
 from sknumembed._targets.classes import Classes
+from sknumembed._targets.labels import Labels
 from sknumembed._training.batches import Batch, Blocks, Course, Inputs, Rows, Split
 from sknumembed._training.network import Network
 from sknumembed._training.optimizers import OptimizerSettings, make_optimizer, used_rows
@@ -127,6 +128,7 @@ class EmbeddingNet(NeuralNet):
         if x.is_shared:
             paths = paths.unflatten(0, (network.n_members, -1)).mean(0)
         outputs = network.mix.mean(0).to(paths.dtype) @ paths.detach()
+        outputs += network.offsets.mean(0)
         if network.training or (overrides := network.overrides(*tensors)) is None:
             return outputs, paths
         return torch.where(overrides[0], overrides[1], outputs).to(paths.dtype), paths, overrides[0]
@@ -179,15 +181,17 @@ class EmbeddingNet(NeuralNet):
 
     @property
     def classes_(self) -> np.ndarray:
-        if not isinstance(self.target, Classes):
+        if not isinstance(self.target, Classes | Labels):
             raise AttributeError("A regression net has no classes.")
         return np.arange(len(self.target.classes))
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """Answer for a dataset of this fit, or for input as the estimator takes it."""
         if isinstance(X, Rows):  # under the present mix, which is newer than the batches
-            mix = self.module_.mix.mean(0).cpu()
-            outputs = torch.cat([mixed(y_pred, mix) for y_pred in self.forward_iter(X)]).cpu()
+            mix, offsets = self.module_.mix.mean(0), self.module_.offsets.mean(0)
+            outputs = torch.cat(
+                [mixed(y_pred, mix, offsets) for y_pred in self.forward_iter(X)]
+            ).cpu()
         else:
             self.module_.eval()
             outputs = torch.from_numpy(self.predict_raw(X))
@@ -203,8 +207,8 @@ class EmbeddingNet(NeuralNet):
         return tags
 
 
-def mixed(y_pred: Iterable[Tensor], mix: Tensor) -> Tensor:
+def mixed(y_pred: Iterable[Tensor], mix: Tensor, offsets: Tensor) -> Tensor:
     """Return a step's outputs in float64, as they would be under another `mix` of the paths."""
     outputs, paths, *is_overridden = y_pred
-    result = mix.to(paths.device) @ paths.double()
+    result = mix.to(paths.device) @ paths.double() + offsets.to(paths.device)
     return torch.where(is_overridden[0], outputs, result) if is_overridden else result

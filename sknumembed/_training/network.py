@@ -21,13 +21,17 @@ class Network(nn.Module):
     """
 
     mix: Tensor  # (members, paths)
+    offsets: Tensor  # (members, outputs), added to the mixed paths
 
-    def __init__(self, n_members: int, mix: list[float], generator: torch.Generator):
+    def __init__(
+        self, n_members: int, n_outputs: int, mix: list[float], generator: torch.Generator
+    ):
         super().__init__()
         self.n_members = n_members
         self.generator = generator
         self.default_mix = mix
         self.register_buffer("mix", torch.tensor([mix] * n_members, dtype=torch.float64))
+        self.register_buffer("offsets", torch.zeros(n_members, n_outputs, dtype=torch.float64))
 
     def paths(self, *inputs: Tensor) -> Tensor:
         """Return outputs of shape (rows, paths, outputs), each row from a single member.
@@ -49,7 +53,7 @@ class Network(nn.Module):
 
     def member_views(self) -> Iterator[tuple[Tensor, int]]:
         """Yield what an epoch leaves, with an axis that runs over the members, and that axis."""
-        yield self.mix, 0
+        yield from [(self.mix, 0), (self.offsets, 0)]
         for parameter in self.parameters():
             yield parameter.data.view(self.n_members, -1), 0
 

@@ -23,6 +23,7 @@ class Sample:
     inputs: np.ndarray  # equal inputs have the same number
     counts: np.ndarray  # how often the row was seen
     units: np.ndarray  # rows with the same number stay on one side of the split
+    first_key: np.ndarray  # of those by which the inputs were sorted
     is_grouped: bool
     is_lookup: bool  # whether the data is a list of recurring inputs, each with its own target
 
@@ -60,6 +61,7 @@ def merge_rows(
         inputs[merged],
         (seen / copies)[merged],
         units,
+        input_keys[0][distinct[merged]],
         is_grouped=groups is not None,
         is_lookup=is_split_by_row and _is_lookup(inputs, target_key[distinct], seen),
     )

@@ -36,8 +36,7 @@ class Evidence:
         return self._mean_loss(mix.float() @ paths)
 
     def constant_loss(self) -> float:
-        sums = self.weights @ self.target.as_vectors(self.targets)
-        constant = self.target.baseline(sums + 1e-6, self.weights.sum() + 2e-6)
+        constant = self.target.start(self.targets.numpy(), self.weights.numpy())
         return self._mean_loss(constant.float().expand(len(self.targets), -1))
 
     def _mean_loss(self, outputs: Tensor) -> float:
@@ -108,11 +107,15 @@ class Validation(RunCallback):
             raise net.diverged("the validation outputs are not finite")
         usable = weights * ~y_pred[2][:, 0] if len(y_pred) > 2 else weights
         self.mix = net.target.calibrate(paths, targets, usable, self.default_mix, self.mix)
+        offsets = net.target.offsets(self.mix.float() @ paths, targets, usable).double()
         net.module_.mix.copy_(self.mix)
+        net.module_.offsets.copy_(offsets)
 
         size = 1 + _limits.VALIDATION_VALUES // paths[0].numel()
         blocks = zip(*(whole.split(size) for whole in (targets, *y_pred)), strict=True)
-        losses = torch.cat([net.target.loss(mixed(rest, self.mix), y) for y, *rest in blocks])
+        losses = torch.cat(
+            [net.target.loss(mixed(rest, self.mix, offsets), y) for y, *rest in blocks]
+        )
         totals = weights.view(self.shape).sum(1).clamp(min=1e-30)
         losses = (losses * weights).view(self.shape).sum(1) / totals
         loss = losses.mean().item()
@@ -124,6 +127,8 @@ class Validation(RunCallback):
         real = self.is_real.nonzero().squeeze(1)
         real = real[rows[real].argsort(stable=True)]
         net.module_.eval()
-        score = float(self.score(rows[real].numpy(), mixed(y_pred, self.mix)[real].numpy()))
+        score = float(
+            self.score(rows[real].numpy(), mixed(y_pred, self.mix, offsets)[real].numpy())
+        )
         net.history.record("valid_score", score)
         return torch.tensor(score, dtype=torch.float64).nan_to_num(-math.inf)

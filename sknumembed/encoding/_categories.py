@@ -6,6 +6,7 @@ from bisect import bisect
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import compress
+from typing import Literal
 
 import numpy as np
 
@@ -31,7 +32,7 @@ class Categories:
     unknown_code: int
     levels: list[str | None] = field(default_factory=list)
     codes: list[int] = field(default_factory=list)
-    kind: str = "categorical"
+    kind: Literal["categorical", "text"] = "categorical"
     forms: list[Form] = field(default_factory=list)  # of all values at fit, also the rare ones
     is_open: bool = False  # whether there were so many values that new ones are to be expected
     order: list[str | None] = field(default_factory=list)  # all the levels of an ordered dtype
@@ -41,19 +42,29 @@ class Categories:
         """Add the column's new levels from `next_code` on, and return the next free code."""
         keys = {level_key(cell) for cell in column.factorized()[1]}
         # Sorted by folded spelling, so that the letter case of a file changes nothing.
-        seen = sorted(keys, key=lambda key: (self.fold(key) or "", key or ""))
+        folded = {key: self._fold(key) for key in keys}
+        seen = sorted(keys, key=lambda key: (folded[key] or "", key or ""))
         self._survey(column, seen)
         if not self.levels and not declared:
             self._warn_about_spelling([key for key in seen if key is not None])
-        new = [key for key in seen if self._find(key) is None]
+        new = [key for key in seen if self._find(key) is None] if self.levels else seen
+        self._folded = [*self.folded_levels(), *(folded[key] for key in new)]
         self._set([*self.levels, *new], [*self.codes, *range(next_code, next_code + len(new))])
         return next_code + len(new)
 
     def renumber(self, new_codes: np.ndarray) -> None:
         """Replace each code `c` by `new_codes[c]`, and forget the levels for which that is -1."""
         codes = new_codes[self.codes]
+        self._folded = list(compress(self.folded_levels(), codes >= 0))
         self.unknown_code = int(new_codes[self.unknown_code])
         self._set(list(compress(self.levels, codes >= 0)), codes[codes >= 0].tolist())
+
+    def folded_levels(self) -> list[str | None]:
+        return self._folded
+
+    @cached_property
+    def _folded(self) -> list[str | None]:
+        return [self._fold(key) for key in self.levels]
 
     def _set(self, levels: list[str | None], codes: list[int]) -> None:
         self.levels, self.codes = levels, codes
@@ -65,7 +76,7 @@ class Categories:
         forms = {form_of(key) for key in seen if key and not _is_mark(key)}
         # Marks such as "?" say only that the column is text.
         self.forms = sorted({*self.forms, *forms} or (_TEXT if any(seen) else ()))
-        self.is_open |= len(seen) > _MANY_LEVELS
+        self.is_open |= len(seen) > _MANY_LEVELS or self.kind == "text"
         if RULES[self.rules].follows_declared_order:
             self.order = [level_key(cell) for cell in column.declared_order()] or self.order
 
@@ -117,22 +128,22 @@ class Categories:
                 "the values as they were at fit, or fit afresh on rows like these."
             )
 
-    def fold(self, key: str | None) -> str | None:
+    def _fold(self, key: str | None) -> str | None:
         return loose_key(key, RULES[self.rules].fold_level)
 
     def _find(self, key: str | None) -> int | None:
         exact, loose = self._lookups
         if key in exact:
             return exact[key]
-        matches = loose.get(self.fold(key), [])
+        matches = loose.get(self._fold(key), [])
         return matches[0] if len(matches) == 1 else None
 
     @cached_property
     def _lookups(self) -> tuple[dict[str | None, int], dict[str | None, list[int]]]:
         exact = dict(zip(self.levels, self.codes, strict=True))
         loose: dict[str | None, list[int]] = {}
-        for key, code in exact.items():
-            loose.setdefault(self.fold(key), []).append(code)
+        for key, code in zip(self._folded, self.codes, strict=True):
+            loose.setdefault(key, []).append(code)
         return exact, loose
 
     @cached_property
@@ -165,7 +176,7 @@ class Categories:
             return
         spellings: dict[str | None, str] = {}
         for key in keys:
-            other = spellings.setdefault(self.fold(key), key)
+            other = spellings.setdefault(self._fold(key), key)
             if other != key:
                 self._warn(
                     f"holds both {other!r} and {key!r}, which are learnt as two categories. If "

@@ -10,6 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from sknumembed._limits import MAX_COLUMNS, check_limit
+from sknumembed.encoding._calendar import Zone, zone_of
 from sknumembed.encoding._cells import plain_cell
 from sknumembed.encoding._parsing import array_to_seconds
 from sknumembed.encoding._rules import CURRENT, RULES, Version
@@ -34,6 +35,7 @@ class Column:
     is_category: bool = False
     # Lists the cells of an ordered dtype. It is a function because it is seldom needed.
     declared_order: Callable[[], list[Any]] = list
+    zone: Zone = None
 
     def complaint(self, row: int, value: Any, problem: str) -> str:
         """Word an error so that it names the column, the row and the value."""
@@ -241,7 +243,10 @@ def _read_series(
 ) -> Column:
     native = series.to_native()
     if dtype == nw.Datetime and dtype.time_zone:
-        series = series.dt.convert_time_zone("UTC").dt.replace_time_zone(None)
+        filled, in_utc = series.drop_nulls(), series.dt.convert_time_zone("UTC")
+        column = _read_array(in_utc.dt.replace_time_zone(None).to_numpy(), name, row_numbers, clean)
+        column.zone = zone_of(filled.head(1).to_list()[0]) if len(filled) else 0
+        return column
     is_integer = dtype.is_integer() and dtype not in (nw.Int128, nw.UInt128)
     if dtype.is_float() or is_integer or dtype in (nw.Boolean, nw.Datetime, nw.Duration):
         values = series.to_numpy()

@@ -93,7 +93,7 @@ class NgramIndex:
         present = (np.ones_like(counts.data), counts.indices, counts.indptr)
         by_class = members.T.tocsr() @ sparse.csr_array(present, shape=counts.shape)
         totals = by_class.sum(axis=1)
-        n_classes = max(1, np.count_nonzero(members.sum(axis=0)))
+        n_classes = int(np.count_nonzero(members.sum(axis=0))) or 1
         scales = totals.sum() / n_classes / np.maximum(totals, 1) / how.smoothing
         logs = np.log1p(by_class.data * np.repeat(scales, np.diff(by_class.indptr)))
         is_new = by_class.indices > first

@@ -66,7 +66,7 @@ class _CachedEncoder:
             if new := sorted(set(texts) - self.vectors.keys()):
                 readable = [text.encode(errors="replace").decode() for text in new]
                 vectors = self.model.encode(readable, show_progress_bar=verbose)
-                self.vectors.update(zip(new, map(np.float32, vectors), strict=True))
+                self.vectors.update(zip(new, (v.astype(np.float32) for v in vectors), strict=True))
             for text in texts:
                 self.vectors.move_to_end(text)
             result = np.stack([self.vectors[text] for text in texts])

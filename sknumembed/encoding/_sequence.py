@@ -122,7 +122,7 @@ class SequenceEncoder:
         return Ragged(rows[documents.codes.values], documents.codes.offsets)
 
     def learn_ngrams(
-        self, documents: Documents, members: sparse.csr_array, max_rows: int, how: Weighting
+        self, documents: Documents, members: sparse.csr_array | None, max_rows: int, how: Weighting
     ) -> Sequences:
         """Append the unseen n-grams, and encode. `members` marks the classes that may be seen."""
         ids = self.ids(documents)
@@ -131,7 +131,8 @@ class SequenceEncoder:
         n_known = len(self.ngrams.keys)
         pieces = self.ngrams.pieces_of(documents.symbols)
         counts = self.ngrams.learn(ids, pieces, documents.codes, max_rows, how)
-        self.ngrams.favour_telling(counts, members, n_known, how)
+        if members is not None:
+            self.ngrams.favour_telling(counts, members, n_known, how)
         return Sequences(ids, self.ngrams.weigh(counts), documents.vectors)
 
     def encode(self, corpus: Corpus) -> Sequences:

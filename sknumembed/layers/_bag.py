@@ -106,8 +106,8 @@ class BagEmbedding(Table):
             ids, offsets, weights, gradient = self._lookups.pop()
             ends = torch.cat([offsets[1:], offsets.new_tensor([len(ids)])])
             bags, columns = gradient.nonzero().unbind(1)
-            if len(bags) > _FEW_COLUMNS * len(offsets):
-                bags, columns = torch.arange(len(offsets), device=ids.device), None
+            if is_dense := len(bags) > _FEW_COLUMNS * len(offsets):
+                bags = torch.arange(len(offsets), device=ids.device)
             # One entry for each id in each of those bags.
             lengths = (ends - offsets).index_select(0, bags).long()
             owners = torch.repeat_interleave(lengths)
@@ -116,7 +116,7 @@ class BagEmbedding(Table):
             rows, shares = ids.index_select(0, entries), weights.index_select(0, entries)
             if row_factors is not None:
                 shares *= row_factors.to(ids.device).index_select(0, rows)
-            if columns is None:
+            if is_dense:
                 places, shape = torch.stack([rows, owners]), (self.vocab_size, len(offsets))
                 batch = torch.sparse_coo_tensor(places, shares, shape, check_invariants=False)
                 self.weight.addmm_(batch, gradient, alpha=-rate)

@@ -146,7 +146,13 @@ def _column_points(estimator: Any, feature: Any, limit: int) -> dict[str, Any]:
         codes = [*column.codes[:limit], column.unknown_code]
         vectors = estimator.model_.column_vectors(index, codes)
         return {"vectors": vectors, "labels": [*labels, "(unknown)"], "name": name}
-    low, high = estimator.model_.scaler.low[index], estimator.model_.scaler.high[index]
+    model = estimator.model_
+    if (index, "") not in model.sources():
+        raise ValueError(
+            f"Column {column.name!r} is mostly zero, so only the linear path reads it."
+        )
+    place = model.sources().index((index, ""))
+    low, high = model.scaler.low[place], model.scaler.high[place]
     if low > high:
         raise ValueError(f"Column {column.name!r} had no values at fit, so it has no embedding.")
     values = np.linspace(low, high, _N_POINTS)

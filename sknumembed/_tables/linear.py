@@ -1,0 +1,129 @@
+"""A linear model over numbers, levels, pairs of levels and n-grams, read from lookup tables.
+
+It is the network's linear path. The shares of its score that come from each text, and from columns
+with many levels, are also inputs of the network, and so are a few topics of each text.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import torch
+from torch import Tensor, nn
+
+from sknumembed._tables import recipe
+from sknumembed._training.network import DTYPE
+from sknumembed.layers import BagEmbedding
+from sknumembed.layers._piecewise import find_bins
+
+Bag = tuple[Tensor, Tensor | None, Tensor]  # the arguments of a `BagEmbedding`
+_PAIR_BASE = 2**26  # above any code, and a pair's key stays exact in float64
+
+
+@dataclass
+class LinearSpec:
+    """The sizes of the linear model. The lists of integers are positions among the features."""
+
+    n_targets: int
+    n_scores: int  # as many as targets, unless those are projected
+    n_topics: int
+    numeric: list[int]
+    categorical: list[int]
+    pairs: list[list[int]]
+    has_many_levels: bool
+    # These may grow when a network is trained further.
+    n_codes: int = 0
+    n_pair_keys: int = 0
+    bag_sizes: list[int] = field(default_factory=list)
+
+    @property
+    def table_sizes(self) -> list[int]:
+        """The rows for numbers and the constant, levels, pairs and their miss, and each bag."""
+        return [len(self.numeric) + 1, self.n_codes + 1, self.n_pair_keys + 1, *self.bag_sizes]
+
+    def input_names(self) -> list[tuple[int, str]]:
+        """Name what the network is given, each with its bag, or -1 for the levels."""
+        scores = [f"score{i}" for i in range(self.n_scores)]
+        names = [*scores, *(f"topic{i}" for i in range(self.n_topics))]
+        parts = [(bag, name) for bag in range(len(self.bag_sizes)) for name in names]
+        return parts + [(-1, name) for name in scores if self.has_many_levels]
+
+
+class LinearModel(nn.Module):
+    """Maps features and bags to the network's derived inputs, followed by the total score.
+
+    Its tables are solved by `scores.py`, not by gradient steps.
+    """
+
+    numeric: Tensor
+    categorical: Tensor
+    pairs: Tensor
+    unsquash: Tensor  # (offset, 1 / gain, low, high, mean) of each numeric feature
+    pair_keys: Tensor  # sorted, after a first that matches nothing
+    target_map: Tensor  # from centred target vectors to scores, followed by that centre
+    standard: Tensor  # the centre and the scale of each output
+    precision: Tensor  # how firmly each row of the tables is known, for further chunks
+
+    def __init__(self, spec: LinearSpec) -> None:
+        super().__init__()
+        self.spec = spec
+        for name in "numeric", "categorical", "pairs":
+            self.register_buffer(name, torch.tensor(getattr(spec, name), dtype=torch.int64), False)
+        widths = [spec.n_scores] * 3 + [spec.n_scores + spec.n_topics] * len(spec.bag_sizes)
+        self.tables = nn.ModuleList(
+            BagEmbedding(size, width, init="zeros", dtype=DTYPE).requires_grad_(False)
+            for size, width in zip(spec.table_sizes, widths, strict=True)
+        )
+        shapes = {
+            "unsquash": (5, len(spec.numeric)),
+            "target_map": (spec.n_targets, spec.n_scores + 1),
+            "standard": (2, len(spec.input_names()) + spec.n_scores),
+            "precision": (len(spec.table_sizes), max(spec.table_sizes)),
+        }
+        for name, shape in shapes.items():
+            self.register_buffer(name, torch.zeros(shape, dtype=DTYPE))
+        self.standard[1] = 1
+        self.register_buffer("pair_keys", -torch.ones(spec.n_pair_keys + 1, dtype=torch.float64))
+
+    def weights(self) -> list[Tensor]:
+        return [table.detach() for table in self.tables.parameters()]
+
+    def numbers(self, features: Tensor) -> Tensor:
+        """Undo the scaler's compression within the training range, and append a constant."""
+        offset, inverse_gain, low, high, mean = self.unsquash
+        x = features.index_select(1, self.numeric)
+        straight = torch.minimum(torch.maximum((x - offset) * inverse_gain, low), high).sinh()
+        centred = (straight - mean).masked_fill(x.isnan(), 0) * recipe.NUMBER_WEIGHT
+        return nn.functional.pad(centred, (0, 1), value=1)
+
+    def keys_of_pairs(self, features: Tensor) -> Tensor:
+        first, second = (features.index_select(1, columns).double() for columns in self.pairs.T)
+        return first * _PAIR_BASE + second
+
+    def level_bags(self, features: Tensor) -> list[Bag]:
+        """Return the rows and weights for the table of levels and for that of pairs, if used."""
+        bags: list[Bag] = []
+        if self.spec.categorical:
+            codes = features.index_select(1, self.categorical).long()
+            bags.append((codes, None, torch.full_like(codes, recipe.LEVEL_WEIGHT, dtype=DTYPE)))
+        if self.spec.pairs:
+            keys = self.keys_of_pairs(features)
+            edges = nn.functional.pad(self.pair_keys, (0, 1), value=2.0**53)
+            rows = find_bins(edges[None], keys.reshape(1, -1) + 0.5).view_as(keys)
+            bags.append((rows, None, (self.pair_keys[rows] == keys) * recipe.PAIR_WEIGHT))
+        return bags
+
+    def forward(self, features: Tensor, bags: Sequence[Bag]) -> Tensor:
+        _, *tables = self.tables
+        # In float64, so that the batch's shape leaves no trace.
+        total = (self.numbers(features).double() @ self.weights()[0].double()).to(DTYPE)
+        levels = [
+            table(*bag) for table, bag in zip(tables, self.level_bags(features), strict=False)
+        ]
+        texts = [table(*bag) for table, bag in zip(tables[2:], bags, strict=True)]
+        return (self.assemble(total, levels, texts) - self.standard[0]) * self.standard[1]
+
+    def assemble(self, numbers: Tensor, levels: list[Tensor], texts: list[Tensor]) -> Tensor:
+        """Lay out the shares of the tables, before they are standardised."""
+        of_levels = sum(levels, torch.zeros_like(numbers))
+        total = sum((text[..., : self.spec.n_scores] for text in texts), numbers + of_levels)
+        return torch.cat([*texts, *[of_levels] * self.spec.has_many_levels, total], dim=-1)
