@@ -25,9 +25,10 @@ SCALER = same("scaled center spread gain offset low high")
 TABLE = same(
     "backbone hidden_layer_sizes activation dropout n_members n_outputs n_features n_recalled"
 )
-WIDE = same("kept cell_scales")
+WIDE = same("kept cell_scales id_columns id_values")
 LINEAR = same(
-    "n_targets n_scores n_topics numeric categorical pairs has_many_levels n_codes n_pair_keys "
+    "n_targets n_scores n_topics numeric categorical pairs has_many_levels n_id_codes "
+    "n_codes n_pair_keys "
     "bag_sizes"
 )
 COLUMNS = same(

@@ -20,6 +20,7 @@ from sknumembed._storage.state import check_own_estimator
 from sknumembed._tables import recipe
 from sknumembed._tables.linear import Bag
 from sknumembed._tables.model import TableModel
+from sknumembed._tables.numbered import id_codes
 from sknumembed._targets.base import Target
 from sknumembed._text.network import SequenceNetwork
 from sknumembed._training.device import on_cpu
@@ -120,7 +121,7 @@ class _TableGraph(nn.Module):
         super().__init__()
         self.network = copy.deepcopy(model.network)
         self.scaler = {name: torch.tensor(a) for name, a in vars(model.scaler).items()}
-        self.target, self.kept = target, model.kept
+        self.target, self.kept, self.ids = target, model.kept, (model.id_columns, model.id_values)
         self.n_columns, self.n_texts = len(model.encoder.sources()), len(model.encoder.texts)
         self.cell_scales = None if model.cell_scales is None else torch.tensor(model.cell_scales)
 
@@ -139,6 +140,8 @@ class _TableGraph(nn.Module):
             ) * recipe.LEVEL_WEIGHT
             bags.append((torch.arange(self.n_columns).expand_as(X), None, cells.float()))
             X = X[:, self.kept]
+        if self.ids[0]:
+            X = torch.cat([X, id_codes(X, *self.ids)], dim=1)
         distance = ((X - scaler["center"]) / scaler["spread"]).clamp(-MAX_DISTANCE, MAX_DISTANCE)
         scaled = distance.float().asinh() * scaler["gain"].float() + scaler["offset"].float()
         is_raw = X.isnan() | ~scaler["scaled"]  # a runtime's Clip need not keep NaN

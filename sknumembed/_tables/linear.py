@@ -30,6 +30,7 @@ class LinearSpec:
     categorical: list[int]
     pairs: list[list[int]]
     has_many_levels: bool
+    n_id_codes: int  # they are negative, and come before the categories' codes
     # These may grow when a network is trained further.
     n_codes: int = 0
     n_pair_keys: int = 0
@@ -38,7 +39,12 @@ class LinearSpec:
     @property
     def table_sizes(self) -> list[int]:
         """The rows for numbers and the constant, levels, pairs and their miss, and each bag."""
-        return [len(self.numeric) + 1, self.n_codes + 1, self.n_pair_keys + 1, *self.bag_sizes]
+        return [
+            len(self.numeric) + 1,
+            self.n_id_codes + self.n_codes + 1,
+            self.n_pair_keys + 1,
+            *self.bag_sizes,
+        ]
 
     def input_names(self) -> list[tuple[int, str]]:
         """Name what the network is given, each with its bag, or -1 for the levels."""
@@ -97,13 +103,13 @@ class LinearModel(nn.Module):
 
     def keys_of_pairs(self, features: Tensor) -> Tensor:
         first, second = (features.index_select(1, columns).double() for columns in self.pairs.T)
-        return first * _PAIR_BASE + second
+        return (first + self.spec.n_id_codes) * _PAIR_BASE + second + self.spec.n_id_codes
 
     def level_bags(self, features: Tensor) -> list[Bag]:
         """Return the rows and weights for the table of levels and for that of pairs, if used."""
         bags: list[Bag] = []
         if self.spec.categorical:
-            codes = features.index_select(1, self.categorical).long()
+            codes = features.index_select(1, self.categorical).long() + self.spec.n_id_codes
             bags.append((codes, None, torch.full_like(codes, recipe.LEVEL_WEIGHT, dtype=DTYPE)))
         if self.spec.pairs:
             keys = self.keys_of_pairs(features)

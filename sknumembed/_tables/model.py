@@ -1,7 +1,7 @@
 """Turn the columns of a table into a network, and run it."""
 
 import copy
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -23,6 +23,7 @@ from sknumembed._tables.batches import (
 from sknumembed._tables.levels import drop_lone_levels
 from sknumembed._tables.linear import Bag, LinearModel
 from sknumembed._tables.network import TableNetwork, TableSpec, build_table_network
+from sknumembed._tables.numbered import find_ids, id_codes
 from sknumembed._tables.parameters import TableParameters
 from sknumembed._tables.recall import recurring_inputs
 from sknumembed._tables.step_scales import set_step_scales
@@ -50,6 +51,8 @@ class TableModel(Model[TableParameters, Table, EncodedTable]):
     network: TableNetwork
     kept: list[int] | None = None  # of a wide, sparse table: the columns that are features...
     cell_scales: np.ndarray | None = None  # ...and what brings each column's cells within 1
+    id_columns: Sequence[int] = ()  # numeric columns whose values are also levels...
+    id_values: Sequence[np.ndarray] = ()  # ...and those values
     size_parameters = "hidden_layer_sizes, embed_dim or n_estimators"
 
     @property
@@ -112,6 +115,14 @@ class TableModel(Model[TableParameters, Table, EncodedTable]):
         earlier, order = getattr(self, "network", None), job.sample.order
         if self.kept:
             self._learn_cell_scales(job.encoded.matrix)
+        elif (
+            not earlier
+            and job.auto["early_stopping"]
+            and isinstance(job.encoded.matrix, np.ndarray)
+        ):
+            numeric = [i for i, c in enumerate(self.encoder.columns) if c.kind == "numeric"]
+            ids = find_ids(job.encoded.matrix, order, numeric, job.auto["n_bins"])
+            self.id_columns, self.id_values = list(ids), list(ids.values())
         encoded = self._narrowed(job.encoded)
         spec = self._survey(params, job, encoded, earlier)
         features = scaled_features(encoded.matrix, order, self.scaler)
@@ -157,12 +168,13 @@ class TableModel(Model[TableParameters, Table, EncodedTable]):
     ) -> TableSpec:
         """Fit the scaler, and size the network: afresh, or grown from the earlier one."""
         matrix, categories = encoded.matrix, self.categories
+        coded = {*categories, *range(matrix.shape[1] - len(self.id_columns), matrix.shape[1])}
         if earlier:
             self.scaler = copy.deepcopy(self.scaler)
         else:
-            is_numeric = ~np.isin(np.arange(matrix.shape[1]), list(categories))
+            is_numeric = ~np.isin(np.arange(matrix.shape[1]), list(coded))
             self.scaler = Scaler.unfitted(is_numeric & (params.scaling is not None))
-        edges, with_missing = survey.survey_numbers(matrix, job, self.scaler, categories)
+        edges, with_missing = survey.survey_numbers(matrix, job, self.scaler, coded)
         spec = (
             earlier.spec
             if earlier
@@ -176,7 +188,12 @@ class TableModel(Model[TableParameters, Table, EncodedTable]):
                 job.target.n_outputs,
                 matrix.shape[1],
                 survey.plan_linear(
-                    job, self.scaler, categories, len(encoded.bags), job.auto["early_stopping"]
+                    job,
+                    self.scaler,
+                    categories,
+                    list(map(len, self.id_values)),
+                    len(encoded.bags),
+                    job.auto["early_stopping"],
                 ),
             )
         )
@@ -207,9 +224,9 @@ class TableModel(Model[TableParameters, Table, EncodedTable]):
     def source(self, data: Table, job: Job[EncodedTable]) -> TableSource:
         encoded = self.encode(data)
         train = self._narrowed(job.encoded.take(job.sample.order[:: 1 + len(job.targets) // 2000]))
-        columns = [self.encoder.columns[index] for index, _ in self.sources()]
+        columns = [self.encoder.columns[index] for index, part in self.sources() if not part]
         pairs = zip(
-            columns, dense_columns(train.matrix), dense_columns(encoded.matrix), strict=True
+            columns, dense_columns(train.matrix), dense_columns(encoded.matrix), strict=False
         )
         warn_of_other_scale(
             "X_val", ((f"column {c.name!r}", a, b) for c, a, b in pairs if c.kind == "numeric")
@@ -224,13 +241,21 @@ class TableModel(Model[TableParameters, Table, EncodedTable]):
         return self._narrowed(self.encoder.encode(table))
 
     def _narrowed(self, encoded: EncodedTable) -> EncodedTable:
+        if self.id_columns:
+            matrix = encoded.matrix
+            matrix = matrix.toarray() if isinstance(matrix, sparse.csr_array) else matrix
+            matrix = np.array(matrix, np.float64)
+            codes = id_codes(torch.from_numpy(matrix), self.id_columns, self.id_values)
+            return EncodedTable(np.hstack([matrix, codes.numpy()]), encoded.bags)
         if self.kept is None or self.cell_scales is None:
             return encoded
         return survey.narrowed(encoded, self.kept, self.cell_scales)
 
     def sources(self) -> list[tuple[int, str]]:
         """Tell for each feature which of the user's columns it comes from, and which part."""
-        return self.encoder.sources() if self.kept is None else [(i, "") for i in self.kept]
+        if self.kept is not None:
+            return [(index, "") for index in self.kept]
+        return self.encoder.sources() + [(index, "id") for index in self.id_columns]
 
     def layout(self) -> list[tuple[int, str, int]]:
         """List the user's column, the name and the place in `Embedded.joined` of each embedding."""

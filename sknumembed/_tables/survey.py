@@ -1,5 +1,6 @@
 """Decide each column's route into the network and into the linear model."""
 
+from collections.abc import Collection
 from dataclasses import replace
 from itertools import combinations
 
@@ -36,12 +37,12 @@ def narrowed(encoded: EncodedTable, kept: list[int], scales: np.ndarray) -> Enco
 
 
 def survey_numbers(
-    matrix: Matrix, job: Job, scaler: Scaler, categories: dict[int, Categories]
+    matrix: Matrix, job: Job, scaler: Scaler, coded: Collection[int]
 ) -> tuple[dict[int, np.ndarray], list[int]]:
     """Fit the scaler. Return each numeric column's bin edges, and those with missing values."""
     edges, with_missing = {}, []
     for index, column in enumerate(dense_columns(matrix)):
-        if index not in categories:
+        if index not in coded:
             values = sample_values(column, job.sample.order)
             scaler.learn(index, values, recipe.SOFT_RANGE)
             with_missing += [index] if np.isnan(column).any() else []
@@ -109,16 +110,26 @@ def count_scores(n_targets: int, n_rows: int) -> int:
 
 
 def plan_linear(
-    job: Job, scaler: Scaler, categories: dict[int, Categories], n_bags: int, is_validated: bool
+    job: Job,
+    scaler: Scaler,
+    categories: dict[int, Categories],
+    id_sizes: list[int],
+    n_bags: int,
+    is_validated: bool,
 ) -> LinearSpec | None:
     """Size the linear model. Without text or many levels it needs validation, to be weighed."""
     sizes = {i: len(c.codes) for i, c in categories.items() if c.kind == "categorical"}
+    ids = dict(enumerate(id_sizes, start=len(scaler.scaled) - len(id_sizes)))
+    sizes |= ids
     has_many_levels = max(sizes.values(), default=0) > recipe.MANY_LEVELS
     if not (n_bags or has_many_levels or is_validated):
         return None
     n_scores = count_scores(job.target.n_free, len(job.targets))
     largest = sorted(sizes, key=lambda index: -sizes[index])
-    pairs = sorted(combinations(largest[:10], 2), key=lambda pair: -sizes[pair[0]] * sizes[pair[1]])
+    pairs = sorted(
+        combinations(largest[: recipe.MAX_PAIRED_COLUMNS], 2),
+        key=lambda pair: -sizes[pair[0]] * sizes[pair[1]],
+    )
     pairs = [pair for pair in pairs if sizes[pair[0]] > recipe.MANY_LEVELS and sizes[pair[1]] > 1]
     affordable = _limits.LINEAR_WEIGHTS // (n_scores * len(job.targets))
     return LinearSpec(
@@ -126,7 +137,8 @@ def plan_linear(
         n_scores=n_scores,
         n_topics=recipe.TOPICS_PER_DIMENSION * job.auto["embed_dim"],
         numeric=np.flatnonzero(scaler.scaled).tolist(),
-        categorical=list(categories),
-        pairs=[list(pair) for pair in pairs[: min(recipe.MAX_PAIRS, affordable)]],
+        categorical=[*categories, *ids],
+        n_id_codes=sum(id_sizes) + len(id_sizes),
+        pairs=[list(pair) for pair in pairs[:affordable]],
         has_many_levels=has_many_levels,
     )

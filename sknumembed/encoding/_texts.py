@@ -26,7 +26,9 @@ def kind_of_strings(column: Column) -> Literal["text", "names"] | None:
     """Tell free text, and short strings of many spellings, from codes and plain categories."""
     cells = sorted({cell for cell in column.cells or [] if isinstance(cell, str)})
     sample = [cell[:300] for cell in cells[:: 1 + len(cells) // _SAMPLE_SIZE]]
-    found = [[] if _CODE.fullmatch(cell) else _WORD.findall(cell) for cell in sample]
+    found: list[list[str]] = [
+        [] if _CODE.fullmatch(cell) else _WORD.findall(cell) for cell in sample
+    ]
     words = list(map(len, found))
     # In "user 12", only the number tells the cells apart.
     if np.count_nonzero(words) <= len(words) / 2 or len(set(map(tuple, found))) == 1:
