@@ -6,8 +6,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from helpers import ESTIMATORS, outputs, run_code, table_clf
+import torch
+from helpers import ESTIMATORS, numbers, outputs, run_code, table_clf
 from scipy import sparse
+from skorch.callbacks import Callback
 
 PAST_THE_LIMITS = """
     import resource
@@ -101,3 +103,25 @@ def test_prediction_from_several_threads(make, data):
         results = list(pool.map(lambda batch: outputs(model, batch), batches))
     for batch, result in zip(batches, results, strict=True):
         np.testing.assert_array_equal(result, outputs(model, batch))
+
+
+def test_small_fits_take_one_thread_and_leave_the_setting(monkeypatch):
+    class Count(Callback):
+        def on_epoch_end(self, net, **kwargs):
+            net.history.record("threads", torch.get_num_threads())
+
+    def fit(_=None):
+        clf = table_clf(callbacks=[Count()]).fit(*numbers())
+        return clf.net_.history[-1, "threads"]
+
+    torch.set_num_threads(3)
+    try:
+        with ThreadPoolExecutor(4) as pool:
+            assert set(pool.map(fit, range(12))) == {fit()} == {1}
+            assert set(pool.map(lambda _: torch.get_num_threads(), range(12))) == {3}
+        with ThreadPoolExecutor(1) as fresh:
+            assert fresh.submit(torch.get_num_threads).result() == torch.get_num_threads() == 3
+        monkeypatch.setattr("sknumembed._training.recipe.THREADED_VALUES", 1000)
+        assert fit() == 3
+    finally:
+        torch.set_num_threads(1)

@@ -124,6 +124,8 @@ class TableEstimator(TableParameters, EmbedEstimator):
         table = Table.read(X)
         if hasattr(self, "fitted_"):
             table = self.encoder_.align(table)
+            if table.is_frame and table.labels == list(getattr(self, "feature_names_in_", ())):
+                return table  # the usual case, without a cost that a single row would notice
         if table.keys is None:
             check_columns(self, table.native(), reset)
         elif reset:  # dicts are matched to the columns by their keys

@@ -50,7 +50,7 @@ WEIGHTS = same(
     "layers.*.*.weight_hh_l0 layers.*.*.bias_ih_l0 layers.*.*.bias_hh_l0 "
     "recall.projections recall.keys recall.answers target_sums derived_vectors "
     "linear.tables.*.weight linear.unsquash linear.target_map linear.standard linear.precision "
-    "linear.pair_keys linear_head.weight linear_head.bias"
+    "linear.pair_keys linear.pair_counts linear_head.weight linear_head.bias"
 ) | {
     "ngram_table.weight": "quick.ngram_table.weight",
     "ngram_bias": "quick.ngram_bias",

@@ -32,6 +32,10 @@ class TableSource:
     def values_per_row(self) -> int:
         return self.network.n_members * self.network.spec.values_per_row
 
+    @property
+    def n_values(self) -> int:
+        return len(self.prepared) * self.values_per_row
+
     def gather(self, rows: np.ndarray) -> tuple[Tensor, ...]:
         places = (
             rows.reshape(len(self.member_folds), -1)

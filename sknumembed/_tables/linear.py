@@ -1,7 +1,7 @@
 """A linear model over numbers, levels, pairs of levels and n-grams, read from lookup tables.
 
-It is the network's linear path. The shares of its score that come from each text, and from columns
-with many levels, are also inputs of the network, and so are a few topics of each text.
+It is the network's linear path. Each text's share of its score, and a few topics of that text, are
+also inputs of the network. Where columns have many levels, so is the rest of the score.
 """
 
 from collections.abc import Sequence
@@ -38,16 +38,16 @@ class LinearSpec:
 
     @property
     def table_sizes(self) -> list[int]:
-        """The rows for numbers and the constant, levels, pairs and their miss, and each bag."""
+        """The rows for dense inputs, levels, pairs and their miss, and each bag."""
         return [
-            len(self.numeric) + 1,
+            len(self.numeric) + len(self.pairs) + 1,
             self.n_id_codes + self.n_codes + 1,
             self.n_pair_keys + 1,
             *self.bag_sizes,
         ]
 
     def input_names(self) -> list[tuple[int, str]]:
-        """Name what the network is given, each with its bag, or -1 for the levels."""
+        """Name what the network is given, each with its bag, or -1 for the other columns."""
         scores = [f"score{i}" for i in range(self.n_scores)]
         names = [*scores, *(f"topic{i}" for i in range(self.n_topics))]
         parts = [(bag, name) for bag in range(len(self.bag_sizes)) for name in names]
@@ -65,6 +65,7 @@ class LinearModel(nn.Module):
     pairs: Tensor
     unsquash: Tensor  # (offset, 1 / gain, low, high, mean) of each numeric feature
     pair_keys: Tensor  # sorted, after a first that matches nothing
+    pair_counts: Tensor  # of training rows: a rare pair is telling in itself
     target_map: Tensor  # from centred target vectors to scores, followed by that centre
     standard: Tensor  # the centre and the scale of each output
     precision: Tensor  # how firmly each row of the tables is known, for further chunks
@@ -81,6 +82,7 @@ class LinearModel(nn.Module):
         )
         shapes = {
             "unsquash": (5, len(spec.numeric)),
+            "pair_counts": (spec.n_pair_keys + 1,),
             "target_map": (spec.n_targets, spec.n_scores + 1),
             "standard": (2, len(spec.input_names()) + spec.n_scores),
             "precision": (len(spec.table_sizes), max(spec.table_sizes)),
@@ -94,12 +96,20 @@ class LinearModel(nn.Module):
         return [table.detach() for table in self.tables.parameters()]
 
     def numbers(self, features: Tensor) -> Tensor:
-        """Undo the scaler's compression within the training range, and append a constant."""
+        """Undo the scaler's compression within the training range, and centre it."""
         offset, inverse_gain, low, high, mean = self.unsquash
         x = features.index_select(1, self.numeric)
         straight = torch.minimum(torch.maximum((x - offset) * inverse_gain, low), high).sinh()
-        centred = (straight - mean).masked_fill(x.isnan(), 0) * recipe.NUMBER_WEIGHT
-        return nn.functional.pad(centred, (0, 1), value=1)
+        return (straight - mean).masked_fill(x.isnan(), 0)
+
+    def dense(self, features: Tensor, levels: list[Bag], n_own: int = 0) -> Tensor:
+        """Join the numbers, how many other rows had each pair, and a constant."""
+        x = self.numbers(features) * recipe.NUMBER_WEIGHT
+        if self.spec.pairs:
+            rows, _, is_known = levels[1]
+            others = ((self.pair_counts[rows] - n_own) * (is_known > 0)).clamp(min=0)
+            x = torch.cat([x, (others.log1p() - 1) * recipe.COUNT_WEIGHT], dim=1)
+        return nn.functional.pad(x, (0, 1), value=1)
 
     def keys_of_pairs(self, features: Tensor) -> Tensor:
         first, second = (features.index_select(1, columns).double() for columns in self.pairs.T)
@@ -120,16 +130,15 @@ class LinearModel(nn.Module):
 
     def forward(self, features: Tensor, bags: Sequence[Bag]) -> Tensor:
         _, *tables = self.tables
+        rows = self.level_bags(features)
         # In float64, so that the batch's shape leaves no trace.
-        total = (self.numbers(features).double() @ self.weights()[0].double()).to(DTYPE)
-        levels = [
-            table(*bag) for table, bag in zip(tables, self.level_bags(features), strict=False)
-        ]
+        total = (self.dense(features, rows).double() @ self.weights()[0].double()).to(DTYPE)
+        levels = [table(*bag) for table, bag in zip(tables, rows, strict=False)]
         texts = [table(*bag) for table, bag in zip(tables[2:], bags, strict=True)]
         return (self.assemble(total, levels, texts) - self.standard[0]) * self.standard[1]
 
     def assemble(self, numbers: Tensor, levels: list[Tensor], texts: list[Tensor]) -> Tensor:
         """Lay out the shares of the tables, before they are standardised."""
-        of_levels = sum(levels, torch.zeros_like(numbers))
-        total = sum((text[..., : self.spec.n_scores] for text in texts), numbers + of_levels)
-        return torch.cat([*texts, *[of_levels] * self.spec.has_many_levels, total], dim=-1)
+        others = sum(levels, numbers)
+        total = sum((text[..., : self.spec.n_scores] for text in texts), others)
+        return torch.cat([*texts, *[others] * self.spec.has_many_levels, total], dim=-1)

@@ -128,8 +128,8 @@ class TableModel(Model[TableParameters, Table, EncodedTable]):
         features = scaled_features(encoded.matrix, order, self.scaler)
         pair_keys = None
         if spec.linear and spec.linear.pairs and not earlier:
-            pair_keys = LinearModel(spec.linear).keys_of_pairs(features).unique()
-            spec.linear.n_pair_keys = len(pair_keys)
+            pair_keys = LinearModel(spec.linear).keys_of_pairs(features).unique(return_counts=True)
+            spec.linear.n_pair_keys = len(pair_keys[0])
         recurring = np.empty(0, np.int64) if self.kept else recurring_inputs(job)
         spec.n_recalled = len(recurring)
         self.network = network = build_table_network(spec, job.generator)
@@ -142,7 +142,7 @@ class TableModel(Model[TableParameters, Table, EncodedTable]):
         derived, folds = features.new_empty(1, len(order), 0), np.zeros(network.n_members, int)
         if network.linear is not None:
             if pair_keys is not None:
-                network.linear.pair_keys[1:] = pair_keys
+                network.linear.pair_keys[1:], network.linear.pair_counts[1:] = pair_keys
             scores.learn_ranges(network.linear, self.scaler, features)
             bags = [bag[order] for bag in encoded.bags]
             if earlier and job.is_streaming:  # the rows are scored before they are learnt

@@ -123,6 +123,14 @@ class TableNetwork(Network):
         prepared, derived = (x.unflatten(0, shape).transpose(1, 2).contiguous() for x in inputs)
         return self.member_paths(prepared, derived).permute(0, 3, 1, 2).flatten(0, 1)
 
+    def ensemble_mix(self, mix: Tensor) -> Tensor:
+        """The linear path also smooths a member's noise, which an average needs less."""
+        if len(mix) == 1:
+            return mix
+        total = mix.sum()
+        share = (mix[1] / total) ** (1 + recipe.ENSEMBLE_POWER * (1 - 1 / self.n_members))
+        return total * torch.stack([1 - share, share])
+
     def start_at(self, outputs: Tensor) -> None:
         """Set the biases of the output layers."""
         for layer in self.backbone_layers()[-1], self.linear_head:

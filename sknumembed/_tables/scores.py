@@ -44,7 +44,7 @@ def learn_ranges(linear: LinearModel, scaler: Scaler, features: Tensor) -> None:
     linear.unsquash[:4] = torch.tensor(
         np.array([offset, inverse, *((ends - offset) * inverse).clip(-limit, limit)])
     )
-    linear.unsquash[4] += is_new * linear.numbers(features)[:, :-1].mean(0) / recipe.NUMBER_WEIGHT
+    linear.unsquash[4] += is_new * linear.numbers(features).mean(0)
 
 
 def _learn_topics(linear: LinearModel, bags: list[sparse.csr_array]) -> None:
@@ -71,7 +71,7 @@ def _learn_targets(linear: LinearModel, job: Job) -> None:
 def _cross_fit(
     linear: LinearModel, features: Tensor, bags: list[sparse.csr_array], job: Job
 ) -> tuple[Tensor, np.ndarray]:
-    design, targets = _design(linear, features, bags), _targets(linear, job)
+    design, targets = _design(linear, features, bags, n_own=1), _targets(linear, job)
     n_folds = recipe.n_folds(linear.spec)
     in_fold, member_folds = _folds(job, n_folds)
     heads = torch.tensor(list(combinations(range(n_folds), 2)))
@@ -118,7 +118,7 @@ def _standardize(linear: LinearModel, outputs: Tensor) -> None:
 
 def update(linear: LinearModel, features: Tensor, bags: list[sparse.csr_array], job: Job) -> None:
     """Fit the tables to a further chunk, moving each row the less the better it is known."""
-    design, sizes = _design(linear, features, bags), linear.spec.table_sizes
+    design, sizes = _design(linear, features, bags, n_own=0), linear.spec.table_sizes
     weights = torch.cat([table[:, : linear.spec.n_scores] for table in linear.weights()])
     errors = _targets(linear, job) - design.times(weights)
     ridge = Ridge(design, errors, torch.from_numpy(job.weights)[:, None])
@@ -136,7 +136,9 @@ def _add(linear: LinearModel, weights: Tensor, precision: Tensor, keep: bool) ->
         known[: len(table)] = new_precision[:, 0]
 
 
-def _design(linear: LinearModel, features: Tensor, bags: list[sparse.csr_array]) -> Design:
+def _design(
+    linear: LinearModel, features: Tensor, bags: list[sparse.csr_array], n_own: int
+) -> Design:
     n_rows, levels = len(features), linear.level_bags(features)
     blocks = [sparse.csr_array((n_rows, size), dtype="f") for size in linear.spec.table_sizes[1:3]]
     for number, (ids, _, weights) in enumerate(levels):
@@ -146,7 +148,9 @@ def _design(linear: LinearModel, features: Tensor, bags: list[sparse.csr_array])
             np.arange(n_rows + 1) * ids.shape[1],
         )
         blocks[number] = sparse.csr_array(entries, shape=blocks[number].shape)
-    return Design(linear.numbers(features), sparse.hstack([*blocks, *bags], "csr", np.float32))
+    return Design(
+        linear.dense(features, levels, n_own), sparse.hstack([*blocks, *bags], "csr", np.float32)
+    )
 
 
 def _blocks(design: Design, sizes: list[int]) -> list[np.ndarray | sparse.csr_array]:

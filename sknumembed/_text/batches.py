@@ -21,6 +21,7 @@ class SequenceSource:
         self.lengths = sequences.ids.lengths
         self.values_per_token = spec.values_per_token
         self.values_per_row = int(self.lengths.max()) * self.values_per_token
+        self.n_values = len(sequences.ids.values) * self.values_per_token
 
     def gather(self, rows: np.ndarray) -> tuple[Tensor, ...]:
         """Return the inputs of the network's `forward`; those that it does not use are empty."""

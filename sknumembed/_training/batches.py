@@ -20,6 +20,10 @@ class Source(Protocol):
     def values_per_row(self) -> int:
         """At most about this many activations, over all members."""
 
+    @property
+    def n_values(self) -> int:
+        """About how many activations all the rows give."""
+
     def gather(self, rows: np.ndarray) -> tuple[Tensor, ...]:
         """Return the network's inputs for the flat index array `rows`."""
 

@@ -1,10 +1,34 @@
-"""Keep torch's default device from having a say."""
+"""Set torch's device and threads for the length of a call."""
 
-from contextlib import AbstractContextManager, nullcontext
+import threading
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 import torch
+
+_lock = threading.Lock()
+_settings: list[int] = []  # to go back to, for each call that is now on one thread
 
 
 def on_cpu() -> AbstractContextManager[object]:
     # A device context slows every operation down, so it is entered only where it changes something.
     return nullcontext() if torch.get_default_device().type == "cpu" else torch.device("cpu")
+
+
+@contextmanager
+def one_thread(is_wanted: bool) -> Iterator[None]:
+    """Run on one thread, and then put the setting back."""
+    with _lock:
+        # A thread that starts during another's fit takes over its 1, which nobody chose.
+        own = torch.get_num_threads()
+        setting = max(_settings, default=1) if own == 1 else own
+        _settings.append(setting)
+        if setting > 1:
+            torch.set_num_threads(1 if is_wanted else setting)
+    try:
+        yield
+    finally:
+        with _lock:
+            _settings.remove(setting)
+            if setting > 1:
+                torch.set_num_threads(setting)

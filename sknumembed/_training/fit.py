@@ -12,6 +12,7 @@ from sknumembed import _limits
 from sknumembed._targets.base import Target
 from sknumembed._training import recipe
 from sknumembed._training.batches import Lesson, Rows
+from sknumembed._training.device import one_thread
 from sknumembed._training.examples import Examples
 from sknumembed._training.holdout import Holdout, member_rows, tell_apart
 from sknumembed._training.model import Job, Model
@@ -105,7 +106,8 @@ class Fit:
             generator,
             self.is_streaming,
         )
-        rows = model.build(params, job)
+        with one_thread(len(targets) < recipe.THREADED_ROWS):
+            rows = model.build(params, job)
         plan = self._plan(auto, rows)
         valid = None
         if validation:
@@ -117,9 +119,10 @@ class Fit:
                 validation = replace(examples.take(sample.order), weights=sample.weights)
         if validation and (scorer := self.scorer):
             plan.score = lambda rows, outputs: scorer(validation.take(rows), outputs)
-        net, best_epochs = train(
-            model.network, rows, valid, plan, rng, earlier.net if earlier else None
-        )
+        with one_thread(rows.source.n_values < recipe.THREADED_VALUES):
+            net, best_epochs = train(
+                model.network, rows, valid, plan, rng, earlier.net if earlier else None
+            )
         auto["max_epochs"] = max(auto["max_epochs"], len(net.history) - n_before)
         return Fitted(net, best_epochs, auto, weight_scale, holdout)
 

@@ -44,6 +44,10 @@ class Network(nn.Module):
         """Return a mask (rows, 1) of the rows that are answered without the paths, and how."""
         return None
 
+    def ensemble_mix(self, mix: Tensor) -> Tensor:
+        """Adapt a mix that suits single members to their average."""
+        return mix
+
     def finish(self) -> None:
         """Let go of the parts that only validation needed."""
 

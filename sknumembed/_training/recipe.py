@@ -11,6 +11,8 @@ MAX_MEAN_COUNT = 1000  # larger whole weights state importance, not how often a 
 FEW_TOTALS = 10  # that more totals share a factor by chance is unlikely
 RECURRING_COUNT = 3  # a bootstrap has most of its rows in inputs that are rarer than this
 LOOKUP_NOISE = 0.1  # of a constant's errors: with more, validation can judge the repeats itself
+# Below these rows, and activations in an epoch, threads gain little, and lose much when busy.
+THREADED_ROWS, THREADED_VALUES = 50_000, 100_000_000
 TIME_RESERVE = 0.1  # of `max_time`, for the last validation
 MIN_PATIENCE = 5  # a cosine schedule often gains most at its end
 PEER_WEIGHT = 2  # one member's few rows are noisy, so the others have a say in its best epoch
@@ -18,7 +20,7 @@ BETAS = 0.9, 0.95  # a short memory of squared gradients suits short runs
 ROW_BETA = 0.99  # a table's row is used seldom, so its memory is longer
 SGD_RATE = 0.1  # plain gradients are much smaller than Adam's steps
 MUON_STEP = 0.15  # the size of a step's entries, as a share of the learning rate
-MUON_ITERATIONS = 3  # more even the step out further, to no gain
+MUON_ITERATIONS = 2  # more even the step out further, to no gain
 WARM_UP_SHARE = 0.05  # Adam's first steps are too bold
 STREAM_WARM_UP_STEPS, STREAM_HALF_LIFE = 10, 100  # a stream's end is unknown
 

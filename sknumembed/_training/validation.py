@@ -108,7 +108,7 @@ class Validation(RunCallback):
         usable = weights * ~y_pred[2][:, 0] if len(y_pred) > 2 else weights
         self.mix = net.target.calibrate(paths, targets, usable, self.default_mix, self.mix)
         offsets = net.target.offsets(self.mix.float() @ paths, targets, usable).double()
-        net.module_.mix.copy_(self.mix)
+        net.module_.mix.copy_(net.module_.ensemble_mix(self.mix) if self.shape[0] > 1 else self.mix)
         net.module_.offsets.copy_(offsets)
 
         size = 1 + _limits.VALIDATION_VALUES // paths[0].numel()

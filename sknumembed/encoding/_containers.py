@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
+from itertools import chain
 from typing import Any
 
 import narwhals.stable.v2 as nw
@@ -104,10 +105,10 @@ class Table:
     @cached_property
     def names(self) -> list[Any]:
         """The columns' names, or their positions, as plain strings and integers."""
-        return [name if type(name) is int else str(name) for name in self._labels]
+        return [name if type(name) is int else str(name) for name in self.labels]
 
     @cached_property
-    def _labels(self) -> Any:
+    def labels(self) -> Any:
         return self.data.columns if self.is_frame else self.keys or range(self.n_columns)
 
     @cached_property
@@ -119,6 +120,14 @@ class Table:
         if self.keys:
             return [dict(zip(self.keys, row, strict=True)) for row in self.data]
         return self.data.to_native() if self.is_frame else self.data
+
+    def as_cells(self) -> "Table":
+        """Return a frame as an array of Python values, which is quicker to read if it is short."""
+        if self.data.implementation.is_pandas():
+            cells = self.data.to_native().to_numpy(dtype=object)
+        else:
+            cells = np.fromiter(chain.from_iterable(self.data.rows()), object)
+        return Table(cells.reshape(self.n_rows, -1), self.row_numbers, self.names)
 
     def take(self, rows: np.ndarray) -> "Table":
         return Table(self.data[rows], rows, self.keys)
@@ -156,7 +165,7 @@ class Table:
     def column(self, index: int, rules: Version = CURRENT) -> Column:
         name, clean = self.names[index], RULES[rules].clean_cell
         if self.is_frame:
-            series = self.data.get_column(self._labels[index])
+            series = self.data.get_column(self.labels[index])
             return _read_series(series, self._dtypes[index], name, self.row_numbers, clean)
         values = self.data[:, [index]].toarray()[:, 0] if self.is_sparse else self.data[:, index]
         return _read_array(values, name, self.row_numbers, clean)

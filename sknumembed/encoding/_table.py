@@ -21,6 +21,7 @@ from sknumembed.encoding._scaling import Matrix
 from sknumembed.encoding._sequence import SequenceEncoder
 from sknumembed.encoding._texts import Text, kind_of_strings
 
+_FEW_ROWS = 4  # up to here, taking a column from a frame costs more than reading its cells
 Selection = ArrayLike | str | None  # names, positions, a mask, or a word that leaves the choice
 
 
@@ -191,6 +192,12 @@ class TableEncoder:
             if "boolean" in kinds and plain.dtype != bool:
                 self._check_bools(table, plain)
             return EncodedTable(plain, [])
+        # Only a dtype can tell of a missing zone, or of a level's place in an order.
+        needs_dtypes = any(c.zone for c in self.calendars) or any(
+            getattr(c, "order", 0) for c in self.columns
+        )
+        if table.is_frame and table.n_rows <= _FEW_ROWS and not needs_dtypes:
+            table = table.as_cells()
         texts = {text.column: text for text in self.texts}
         calendars = {calendar.column: calendar for calendar in self.calendars}
         matrix = np.empty((table.n_rows, len(self.sources())), order="F")
