@@ -124,6 +124,43 @@ def test_benchmarks_write_a_table_and_a_plot_and_cache_peers(script, peer, tmp_p
 
 
 @pytest.mark.slow
+def test_table_benchmark_joins_kinds_of_target_and_ablates(tmp_path):
+    X, y = frame()
+    for name, target in {"two": y, "three": X["job"], "visits_reg": X["visits"]}.items():
+        X.assign(target=target).to_parquet(tmp_path / f"{name}.parquet")
+    command = [EXAMPLES / "benchmarks" / "tables.py", tmp_path, "--out", tmp_path, "--ablate"]
+    output = run_python(*command, "--models", "sknumembed", "without-unknown-rate")
+    for row in "two-class sets", "multiclass sets", "regression sets", "worst set":
+        assert f"| **loss / sknumembed, {row}** | 1.000 |" in output
+    losses = pd.read_csv(next(tmp_path.glob("*-ablation.csv"))).groupby("model")["loss"].sum()
+    assert losses["sknumembed"] != losses["without-unknown-rate"]
+
+
+@pytest.mark.slow
+def test_target_benchmarks(tmp_path):
+    (table, y), (text, label) = frame(), texts()
+    table = table.drop(columns="joined")
+    documents = pd.DataFrame({"text": text, "split": np.resize(["train", "train", "test"], 120)})
+    labels = {"target_a": label, "target_b": (y == "yes").astype(int)}
+    files = {
+        "counts/claims": table.assign(target=table["visits"], exposure=0.5 + label),
+        "regression/amounts": table.assign(target=table["visits"] + label),
+        "multilabel/cells": table.assign(**labels),
+        "multilabel/topics": documents.assign(**labels),
+        "text_regression/stars": documents.assign(target=1.0 + label),
+    }
+    for name, data in files.items():
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        data.to_parquet(tmp_path / f"{name}.parquet")
+    models = ["sknumembed", "sknumembed-single", "HistGB-Poisson", "SVM-labels", "Ridge"]
+    script = EXAMPLES / "benchmarks" / "targets.py"
+    run_python(script, tmp_path, "--out", tmp_path, "--models", *models)
+    tables = "".join(path.read_text() for path in tmp_path.glob("*.md"))
+    assert [name for name in files if f"| {name.split('/')[1]} |" not in tables] == []
+    assert tables.count("**fit time / sknumembed-single**") == 2
+
+
+@pytest.mark.slow
 def test_pictures(tmp_path):
     run_python(EXAMPLES / "pictures.py", cwd=tmp_path)
     assert pyplot.imread(tmp_path / "displays.png").std() > 0

@@ -1,16 +1,23 @@
-"""Single measurements for tables: published marks, latency, arithmetic rate, growth, threads."""
+"""Single measurements for tables: published marks, latency, arithmetic rate, growth, threads.
 
+The folder is `tabular`, and the other folders of data lie beside it.
+"""
+
+import os
+import subprocess
+import sys
 from functools import partial
 
 import numpy as np
 import pandas as pd
 import torch
-from harness import in_new_process, run_measurements, seconds, use_threads
+from harness import in_new_process, run_measurements, seconds, split_rows, use_threads
 from sklearn.datasets import load_iris
 from sklearn.ensemble import HistGradientBoostingClassifier
+from sklearn.metrics import log_loss
 from sklearn.model_selection import GridSearchCV, cross_val_score, train_test_split
 
-from sknumembed import NumericEmbedClassifier
+from sknumembed import NumericEmbedClassifier, TokenSequenceClassifier
 
 ours = partial(NumericEmbedClassifier, random_state=0)
 
@@ -30,6 +37,23 @@ def generate(n_rows, n_columns):
     return X, X[:, 0] * X[:, 1] + np.sin(3 * X[:, 2]) + X[:, 3] > 0.3 * rng.normal(size=n_rows)
 
 
+def generate_texts(n_rows, n_columns, n_words):
+    rng = np.random.default_rng(0)
+    words = np.array(["".join(word) for word in rng.choice(list("abcdefghijklmnop"), (20_000, 6))])
+    y, X = rng.integers(2, size=n_rows), pd.DataFrame({"number": rng.normal(size=n_rows)})
+    for column in range(n_columns):
+        ids = rng.zipf(1.2, (n_rows, n_words)) % len(words)
+        ids[:, 0] = 100 + (y ^ (rng.random(n_rows) < 0.3))
+        X[f"text{column}"] = [" ".join(row) for row in words[ids]]
+    return X, y
+
+
+def catboost(**params):
+    from catboost import CatBoostClassifier
+
+    return CatBoostClassifier(thread_count=1, verbose=0, allow_writing_files=False, **params)
+
+
 def published(folder):
     X, y = read(folder, "adult")
     n = 32_561
@@ -40,11 +64,9 @@ def published(folder):
 
 
 def iris(folder):
-    from catboost import CatBoostClassifier
-
     X, y = load_iris(return_X_y=True)
     print(f"5-fold accuracy: {cross_val_score(ours(), X, y, cv=5).mean():.4f}")
-    for model in ours(), CatBoostClassifier(thread_count=1, verbose=0, allow_writing_files=False):
+    for model in ours(), catboost():
         print(f"{type(model).__name__}: {seconds(partial(model.fit, X, y), budget=2):.3f} s")
 
 
@@ -53,6 +75,39 @@ def one_row(folder):
     for model in ours(), HistGradientBoostingClassifier(random_state=0):
         latency = seconds(partial(model.fit(X, y).predict_proba, X[:1]), budget=1)
         print(f"{type(model).__name__}: {1e3 * latency:.3f} ms")
+
+
+def one_mixed_row(folder):
+    X, y = read(folder, "telco_churn")
+    for model in ours(), catboost(cat_features=list(X.select_dtypes(exclude="number"))):
+        latency = seconds(partial(model.fit(X, y).predict_proba, X[:1]), budget=1)
+        print(f"{type(model).__name__}: {1e3 * latency:.3f} ms")
+
+
+def one_text_column(folder):
+    for name in "sst2", "trec", "subjectivity":
+        data = pd.read_parquet(folder.resolve().parent / "text" / f"{name}.parquet")
+        train, test = split_rows(data, validation=False, stratify=True)
+        for model, key in (ours(), ["text"]), (TokenSequenceClassifier(random_state=0), "text"):
+            time = seconds(partial(model.fit, train[key], train["target"]))
+            accuracy = model.score(test[key], test["target"])
+            print(f"{name}, {type(model).__name__}: {accuracy:.4f} ({time:.1f} s)")
+
+
+def embed_dim(folder):
+    cases = {
+        "an ordinary table": "tabular/phoneme",
+        "many classes": "tabular/letter",
+        "many levels": "tabular_binary/amazon_access",
+        "text": "mixed/kickstarter",
+    }
+    for case, name in cases.items():
+        X, X_test, y, y_test = split(*read(folder.resolve().parent, name))
+        for size in 1, 4, 16:
+            models = (ours(embed_dim=size, random_state=seed).fit(X, y) for seed in range(3))
+            losses = [log_loss(y_test, model.predict_proba(X_test)) for model in models]
+            spread = f"{np.mean(losses):.4f} +- {np.std(losses, ddof=1):.4f} over seeds"
+            print(f"{case} ({name}), embed_dim={size}: log loss {spread}", flush=True)
 
 
 def streaming(folder):
@@ -88,16 +143,46 @@ def growth(folder):
         )
 
 
+def fit_texts(*shape):
+    X, y = generate_texts(*shape)
+    return seconds(lambda: ours().fit(X, y))
+
+
+def text_growth(folder):
+    for shape in (3_000, 1, 20), (30_000, 1, 20), (3_000, 10, 20), (3_000, 1, 200):
+        time, imports, peak = in_new_process(partial(fit_texts, *shape))
+        print(f"(rows, text columns, words) = {shape}: {time:.1f} s, {peak - imports:.0f} MB")
+
+
 def threads(folder):
     X, y = generate(100_000, 50)
     for count in 1, 2:
         use_threads(count)
-        print(f"{count} threads: {seconds(lambda: ours(max_epochs=3).fit(X, y)):.1f} s")
+        time = seconds(lambda: ours(max_epochs=3).fit(X, y), wall=True)
+        print(f"{count} threads: {time:.1f} s")
     for n_jobs in 1, 2:
         search = GridSearchCV(ours(), {"embed_dim": [2, 4]}, cv=4, n_jobs=n_jobs, refit=False)
-        time = seconds(partial(search.fit, X[:5000], y[:5000]))
+        time = seconds(partial(search.fit, X[:5000], y[:5000]), wall=True)
         print(f"GridSearchCV(n_jobs={n_jobs}), two threads allowed: {time:.1f} s")
 
 
+def busy_machine(folder):
+    X, y = generate(2_000, 10)
+    n_cores = len(os.sched_getaffinity(0))  # torch's default, unless OMP_NUM_THREADS is set
+    spin = "import os\nparent = os.getppid()\nwhile os.getppid() == parent: pass"
+    rivals = [subprocess.Popen([sys.executable, "-c", spin]) for _ in range(n_cores)]
+    try:
+        for count in 1, n_cores:
+            use_threads(count)
+            time = seconds(lambda: ours().fit(X, y), budget=6, wall=True)
+            print(f"{count} threads beside {n_cores} busy processes: {time:.2f} s")
+    finally:
+        for rival in rivals:
+            rival.kill()
+            rival.wait()
+
+
 if __name__ == "__main__":
-    run_measurements(__doc__, [published, iris, one_row, streaming, arithmetic, growth, threads])
+    quality = [published, iris, streaming, one_text_column, embed_dim]
+    speed = [one_row, one_mixed_row, arithmetic, growth, text_growth, threads, busy_machine]
+    run_measurements(__doc__, quality + speed)

@@ -1,34 +1,51 @@
 """Compare default settings on a folder of parquet tables, each with a `target` column.
 
-A folder named `regression` is scored by RMSE, any other by log loss.
+The loss is RMSE in a folder named `regression` and for a file whose name ends in `_reg`, and
+otherwise log loss. In a folder named `mixed`, the peers read text and dates through skrub.
 """
 
 from functools import partial
+from unittest import mock
 
 import numpy as np
 import pandas as pd
-from harness import OURS, Model, Task, compare, parse_arguments, report
+from harness import OURS, Model, Task, compare, parse_arguments, report, split_rows
 from sklearn import ensemble, neural_network
 from sklearn.compose import make_column_selector, make_column_transformer
 from sklearn.impute import SimpleImputer
 from sklearn.metrics import log_loss, root_mean_squared_error
-from sklearn.model_selection import train_test_split
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 import sknumembed
+from sknumembed._tables import recipe
+
+# Each switches one heuristic off: through a name in the recipe, or else through a parameter.
+ABLATIONS = {
+    "unknown-rate": {"UNKNOWN_RATE": 0.0},
+    "recall-prior": {"RECALL_PRIOR": 1e-6},
+    "jumps": {"JUMP_SCALE": 0.0},
+    "pairs": {"MAX_PAIRS": 0},
+    "rare-levels": {"MIN_EMBEDDED_ROWS": 2},
+    "contrast": {"CONTRAST_POWER": 0.0},
+    "topics": {"TOPIC_GAIN": 0.0},
+    "first-layer-decay": {"first_layer_decay": lambda n_columns: 1.0},
+    "decay-by-rows": {"weight_decay": 0.1},
+    "text": {"text_features": None},
+    "calendar": {"calendar_features": None},
+}
 
 
-def load_tasks(folder, is_regression, validation):
+def load_tasks(folder, validation):
     for path in sorted(folder.glob("*.parquet")):
-        X = pd.read_parquet(path)
-        y = X.pop("target")
-        for seed in range(1 + validation):
-            parts = train_test_split(
-                X, y, test_size=0.25, random_state=seed, stratify=None if is_regression else y
-            )
-            X, y = parts[0], parts[2]
-        yield Task(path.stem, path, *parts)
+        data = pd.read_parquet(path)
+        group = "two-class" if data["target"].nunique() == 2 else "multiclass"
+        if folder.name == "regression" or path.stem.endswith("_reg"):
+            group = "regression"
+        parts = split_rows(data, validation, stratify=group != "regression")
+        targets = [part.pop("target") for part in parts]
+        method = "predict" if group == "regression" else "predict_proba"
+        yield Task(path.stem, path, *parts, *targets, group, method)
 
 
 def text_columns(task):
@@ -49,49 +66,87 @@ def without_missing_text(task):
     return task.X_train.fillna(fill), task.X_test.fillna(fill)
 
 
-def make_models(kind):
-    """`kind` is "Classifier" or "Regressor"."""
-
-    def ours(task, **params):
-        return getattr(sknumembed, f"NumericEmbed{kind}")(random_state=0, **params)
-
-    def catboost(task):
-        import catboost
-
-        return getattr(catboost, f"CatBoost{kind}")(
-            cat_features=text_columns(task), thread_count=1, verbose=0, allow_writing_files=False
-        )
-
-    def lightgbm(task):
-        import lightgbm
-
-        return getattr(lightgbm, f"LGBM{kind}")(n_jobs=1, verbose=-1)
-
-    def hist_gb(task):
-        return getattr(ensemble, f"HistGradientBoosting{kind}")(random_state=0)
-
-    def mlp(task):
-        numbers = make_pipeline(SimpleImputer(keep_empty_features=True), StandardScaler())
-        columns = make_column_transformer(
-            (numbers, make_column_selector(dtype_include=["number", "bool"])),
-            remainder=OneHotEncoder(handle_unknown="ignore", sparse_output=False),
-        )
-        network = getattr(neural_network, f"MLP{kind}")(early_stopping=True, random_state=0)
-        return make_pipeline(columns, network)
-
-    return {
-        OURS: Model(OURS, ours),
-        "CatBoost": Model("catboost", catboost, without_missing_text),
-        "LightGBM": Model("lightgbm", lightgbm, as_categories),
-        "HistGB": Model("scikit-learn", hist_gb, as_categories),
-        "MLP": Model("scikit-learn", mlp),
-        f"{OURS}-no-embedding": Model(OURS, partial(ours, embedding=None)),
-        f"{OURS}-periodic": Model(OURS, partial(ours, embedding="periodic")),
-        f"{OURS}-transformer": Model(OURS, partial(ours, backbone="transformer")),
-    }
+def build(module, prefix, task, **params):
+    kind = "Regressor" if task.group == "regression" else "Classifier"
+    return getattr(module, prefix + kind)(**params)
 
 
-def score_classifier(estimator, X_test, task):
+def ours(task, **params):
+    return build(sknumembed, "NumericEmbed", task, random_state=0, **params)
+
+
+def ablated(changes):
+    patched = {name: value for name, value in changes.items() if hasattr(recipe, name)}
+    params = {name: value for name, value in changes.items() if name not in patched}
+    context = partial(mock.patch.dict, vars(recipe), patched)
+    return Model(OURS, partial(ours, **params), context=context)
+
+
+def catboost(task, **params):
+    import catboost
+
+    quiet = {"thread_count": 1, "verbose": 0, "allow_writing_files": False}
+    return build(catboost, "CatBoost", task, **quiet, **params)
+
+
+def lightgbm(task):
+    import lightgbm
+
+    return build(lightgbm, "LGBM", task, n_jobs=1, verbose=-1)
+
+
+def skrub_pipeline(task):
+    from skrub import tabular_pipeline
+
+    return tabular_pipeline("regressor" if task.group == "regression" else "classifier")
+
+
+def skrub_catboost(task):
+    from skrub import DatetimeEncoder, StringEncoder, TableVectorizer
+
+    vectorizer = TableVectorizer(
+        high_cardinality=StringEncoder(random_state=0),
+        datetime=DatetimeEncoder(add_weekday=True, add_day_of_year=True),
+    )
+    return make_pipeline(vectorizer, catboost(task))
+
+
+def mlp(task):
+    numbers = make_pipeline(SimpleImputer(keep_empty_features=True), StandardScaler())
+    columns = make_column_transformer(
+        (numbers, make_column_selector(dtype_include=["number", "bool"])),
+        remainder=OneHotEncoder(handle_unknown="ignore", sparse_output=False),
+    )
+    network = build(neural_network, "MLP", task, early_stopping=True, random_state=0)
+    return make_pipeline(columns, network)
+
+
+MODELS = {
+    OURS: Model(OURS, ours),
+    "CatBoost": Model(
+        "catboost",
+        lambda task: catboost(task, cat_features=text_columns(task)),
+        without_missing_text,
+    ),
+    "LightGBM": Model("lightgbm", lightgbm, as_categories),
+    "HistGB": Model(
+        "scikit-learn",
+        partial(build, ensemble, "HistGradientBoosting", random_state=0),
+        as_categories,
+    ),
+    "MLP": Model("scikit-learn", mlp),
+    "skrub": Model("skrub", skrub_pipeline),
+    "skrub + CatBoost": Model("catboost", skrub_catboost),
+    f"{OURS}-no-embedding": Model(OURS, partial(ours, embedding=None)),
+    f"{OURS}-periodic": Model(OURS, partial(ours, embedding="periodic")),
+    f"{OURS}-transformer": Model(OURS, partial(ours, backbone="transformer")),
+    **{f"without-{name}": ablated(changes) for name, changes in ABLATIONS.items()},
+}
+
+
+def score(estimator, X_test, task):
+    if task.group == "regression":
+        return {"RMSE": root_mean_squared_error(task.y_test, estimator.predict(X_test))}
     proba, classes = estimator.predict_proba(X_test), estimator.classes_
     return {
         "log loss": log_loss(task.y_test, proba, labels=classes),
@@ -99,27 +154,23 @@ def score_classifier(estimator, X_test, task):
     }
 
 
-def score_regressor(estimator, X_test, task):
-    return {"RMSE": root_mean_squared_error(task.y_test, estimator.predict(X_test))}
-
-
 def main():
-    names = list(make_models("Classifier"))
-    arguments = parse_arguments(__doc__, names, default=names[:5])
+    flags = {"--ablate": "compare our model with itself, less one heuristic at a time"}
+    arguments = parse_arguments(__doc__, MODELS, flags)
     folder = arguments.folder.resolve()
-    is_regression = folder.name == "regression"
-    kind, method, score, loss = (
-        ("Regressor", "predict", score_regressor, "RMSE")
-        if is_regression
-        else ("Classifier", "predict_proba", score_classifier, "log loss")
-    )
-    tasks = load_tasks(folder, is_regression, arguments.validation)
-    results = compare(tasks, make_models(kind), method, score, arguments)
-
-    def cell(row):
-        return f"{row[loss]:,.0f}" if row[loss] >= 1000 else f"{row[loss]:#.4g}"
-
-    report(results, loss, "CatBoost", cell, arguments.out / folder.name)
+    stem, reference, names = folder.name, "CatBoost", list(MODELS)[:5]
+    if arguments.ablate:
+        stem, reference = f"{stem}-ablation", OURS
+        names = [OURS, *(f"without-{name}" for name in ABLATIONS)]
+    elif folder.name == "mixed":
+        reference, names = "skrub + CatBoost", [OURS, "skrub", "skrub + CatBoost"]
+    models = {name: MODELS[name] for name in arguments.models or names}
+    results = compare(load_tasks(folder, arguments.validation), models, score, arguments)
+    loss = "RMSE" if "RMSE" in results else "log loss"
+    if "RMSE" in results and "log loss" in results:
+        loss, results["loss"] = "loss", results.pop("RMSE").fillna(results.pop("log loss"))
+        del results["error rate"]
+    report(results, loss, reference, arguments.out / stem)
 
 
 if __name__ == "__main__":

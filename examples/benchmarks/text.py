@@ -2,6 +2,9 @@
 
 `imdb.parquet` also gives `imdb_50`, its reviews of at most 50 words. Files whose texts have no
 spaces are reported apart, against an SVM on character n-grams.
+
+`sknumembed-pretrained` and `MiniLM` share the encoder's cache, so that a text is encoded once in a
+run. Their times are therefore not comparable, with each other or with the rest.
 """
 
 import re
@@ -10,13 +13,17 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from harness import OURS, Model, Task, compare, parse_arguments, report
+from harness import OURS, Model, Task, compare, parse_arguments, report, split_rows
 from sklearn.feature_extraction.text import TfidfVectorizer
-from sklearn.model_selection import train_test_split
+from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer
 from sklearn.svm import LinearSVC
 
 from sknumembed import TokenSequenceClassifier
+from sknumembed.encoding._pretrained import PretrainedEncoder
+
+ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 
 
 class FastText:
@@ -50,11 +57,7 @@ def load_tasks(folder, validation):
         if path.stem == "imdb":
             versions["imdb_50"] = data[data["text"].str.split().str.len() <= 50]
         for name, rows in versions.items():
-            train, test = rows[rows["split"] == "train"], rows[rows["split"] == "test"]
-            if validation:
-                train, test = train_test_split(
-                    train, test_size=0.2, random_state=1, stratify=train["target"]
-                )
+            train, test = split_rows(rows, validation, stratify=True)
             texts = train["text"].tolist(), test["text"].tolist()
             yield Task(name, path, *texts, train["target"].to_numpy(), test["target"].to_numpy())
 
@@ -63,10 +66,14 @@ def has_spaces(task):
     return np.mean([" " in text for text in task.X_train]) > 0.5
 
 
-def svm(task):
+def tfidf(task):
     analyzer = "word" if has_spaces(task) else "char"
-    vectorizer = TfidfVectorizer(analyzer=analyzer, ngram_range=(1, 2), sublinear_tf=True)
-    return make_pipeline(vectorizer, LinearSVC())
+    return TfidfVectorizer(analyzer=analyzer, ngram_range=(1, 2), sublinear_tf=True)
+
+
+def minilm(task):
+    encode = PretrainedEncoder.find(ENCODER).encode
+    return make_pipeline(FunctionTransformer(encode), LogisticRegression(max_iter=1000))
 
 
 def ours(**params):
@@ -75,9 +82,11 @@ def ours(**params):
 
 MODELS = {
     OURS: ours(),
-    "SVM": Model("scikit-learn", svm),
+    "SVM": Model("scikit-learn", lambda task: make_pipeline(tfidf(task), LinearSVC())),
     "fastText": Model("fasttext", lambda task: FastText()),
     f"{OURS}-lstm-alone": ours(ngram_range=None),
+    f"{OURS}-pretrained": ours(pretrained=ENCODER),
+    "MiniLM": Model("sentence-transformers", minilm),
     f"{OURS}-dna": ours(
         analyzer="char",
         ngram_range=None,
@@ -95,20 +104,19 @@ def score(estimator, X_test, task):
     return {"error rate": float(np.mean(estimator.predict(X_test) != task.y_test))}
 
 
+def accuracy(row):
+    return f"{100 - 100 * row['error rate']:.2f}"
+
+
 def main():
-    arguments = parse_arguments(__doc__, MODELS, default=list(MODELS)[:4])
-    tasks = list(load_tasks(arguments.folder, arguments.validation))
-    for stem, spaced in ("text", True), ("unspaced", False):
+    arguments = parse_arguments(__doc__, MODELS)
+    folder = arguments.folder.resolve()
+    models = {name: MODELS[name] for name in arguments.models or list(MODELS)[:4]}
+    tasks = list(load_tasks(folder, arguments.validation))
+    for stem, spaced in (folder.name, True), ("unspaced", False):
         chosen = [task for task in tasks if has_spaces(task) == spaced]
-        results = compare(chosen, MODELS, "predict", score, arguments)
-        if len(results):
-            report(
-                results,
-                "error rate",
-                "SVM",
-                lambda row: f"{100 - 100 * row['error rate']:.2f}",
-                arguments.out / stem,
-            )
+        results = compare(chosen, models, score, arguments)
+        report(results, "error rate", "SVM", arguments.out / stem, accuracy)
 
 
 if __name__ == "__main__":
