@@ -23,15 +23,15 @@ RIDGE_STEPS, RIDGE_TOLERANCE = 5, 1e-4
 STREAM_PENALTY, STREAM_MEMORY = 1.0, 1000.0  # the bounds on how firmly a weight is known
 CONTRAST_PRIOR, CONTRAST_FLOOR, CONTRAST_UNIT, CONTRAST_POWER = 2.0, 0.1, 0.4, 1.2
 MAX_PAIRED_COLUMNS = 10  # those with the most levels: pairs tell ids apart in their context
-MIN_EMBEDDED_ROWS = 20  # a rarer level's embedding only memorises; its linear score serves better
+MIN_EMBEDDED_ROWS = 50  # a rarer level's embedding only memorises; its linear score serves better
 TOPICS_PER_DIMENSION, TOPIC_ROWS = 3, 20_000
-TOPIC_GAIN = 0.5  # topics matter less than scores, and are many
+TOPIC_GAIN = 0.2  # topics matter less than scores, and are many
 ENSEMBLE_POWER = 1.0
 DEFAULT_MIX = [0.8, 0.25]  # of the network and the linear path, until validation knows better
 # Past this many columns, if mostly zeros, the network takes only the fullest as columns.
 WIDE_COLUMNS, WIDE_DENSITY, KEPT_COLUMNS = 512, 0.1, 64
 FOLDS = 5
-STEPS, REG_STEPS, BATCH = 1, 2, 3
+STEPS, REG_STEPS, BATCH = 0.75, 1.3, 3
 WEIGHTING = Weighting(
     piece=0.5, long=1, idf_power=1.2, smoothing=1, contrast_floor=0, contrast_power=0
 )
@@ -53,8 +53,8 @@ def automatic(params: TableParameters, n_columns: int, demand: Demand) -> AutoPa
     return {
         "embed_dim": 4 if is_mlp else 16,  # a token is also the Transformer's whole width
         "n_bins": int(np.clip(min(n_rows // 24, 4096 // n_columns), 4, 192)),  # rows to fill each
-        "n_estimators": 8 if is_mlp else 2,  # many small networks beat one of the same cost
-        "learning_rate": 0.07 if params.optimizer == "muon" else 0.025,  # Muon's steps are scaled
+        "n_estimators": 5 if is_mlp else 2,  # many small networks beat one of the same cost
+        "learning_rate": 0.09 if params.optimizer == "muon" else 0.025,  # Muon's steps are scaled
         "weight_decay": round(float(np.clip(decay, 0.05, 0.25)), 3),  # fewer rows overfit sooner
         "batch_size": batch_size,
         "n_steps": n_steps
