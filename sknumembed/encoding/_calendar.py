@@ -3,16 +3,20 @@
 import datetime as dt
 import re
 from dataclasses import dataclass
+from itertools import compress
 from typing import Literal, get_args
-from zoneinfo import ZoneInfo
+from zoneinfo import ZoneInfo, available_timezones
 
 import numpy as np
+
+from sknumembed.encoding._parsing import parse_offset
 
 Part = Literal["hour", "weekday", "yearday"]
 Zone = str | int | None  # a name such as "Europe/Berlin", seconds east of UTC, or none at all
 _DAY = 86_400
 _STEP = 900  # zones change their offset only at whole quarters of an hour
 _FIRST, _LAST = -62e9, 253e9  # the seconds that `datetime` can hold
+_SAMPLE_SIZE = 300
 
 
 @dataclass
@@ -27,9 +31,10 @@ class Calendar:
     def learn(cls, column: int, seconds: np.ndarray, zone: Zone, keep_all: bool) -> "Calendar":
         calendar = cls(column, zone, list(get_args(Part)))
         values = calendar.encode(seconds[~np.isnan(seconds)])
-        varying = [part for part, v in zip(calendar.parts, values, strict=True) if np.ptp(v) > 0]
-        # A stream's first chunk may be a single day, but will show whether times are given.
-        calendar.parts = [p for p in calendar.parts if p in varying or (keep_all and p != "hour")]
+        kept = [len(np.unique(part)) > 1 for part in values]
+        if keep_all:  # a stream's first chunk may be one date, but shows whether times are given
+            kept = [values[0].any() or not len(values[0]), True, True]
+        calendar.parts = list(compress(calendar.parts, kept))
         return calendar
 
     def encode(self, seconds: np.ndarray) -> list[np.ndarray]:
@@ -54,8 +59,32 @@ class Calendar:
         return np.array([offset.total_seconds() for offset in offsets])[rows]
 
 
+def common_zone(zones: list[Zone], seconds: np.ndarray) -> Zone:
+    """Return the zone of dates that each have their own, or None if no one zone gives them all.
+
+    Text and fixed offsets show daylight saving only as a change of offset. They get the first
+    named zone that has those offsets at those instants.
+    """
+    if len(set(zones)) == 1:
+        return zones[0]
+    if not zones or not all(isinstance(zone, int) for zone in zones):
+        return None
+    order = np.argsort(seconds)
+    sample = order[:: 1 + len(order) // _SAMPLE_SIZE]
+    offsets = np.array(zones)
+    for name in sorted(name for name in available_timezones() if "/" in name):
+        calendar = Calendar(0, name, [])
+        # Most zones fail at once, on the first dates.
+        stages = sample[:2], sample, order
+        if all(np.all(calendar._offsets(seconds[rows]) == offsets[rows]) for rows in stages):
+            return name
+    return None
+
+
 def zone_of(cell: object) -> Zone:
-    """Name the zone of a date, whether it comes from zoneinfo, pytz or dateutil."""
+    """Name the zone of a date, whether it comes from zoneinfo, pytz or dateutil, or from text."""
+    if isinstance(cell, str):
+        return parse_offset(cell)
     if not isinstance(cell, dt.datetime) or (offset := cell.utcoffset()) is None:
         return None
     name = getattr(cell.tzinfo, "key", None) or getattr(cell.tzinfo, "zone", None)

@@ -84,6 +84,18 @@ def parse_date(text: str, day_first: bool) -> float | None:
         return None
 
 
+def parse_offset(date: str) -> int | None:
+    """Return the seconds east of UTC that the text of a date states, if it does."""
+    try:
+        offset = dt.datetime.fromisoformat(date).utcoffset()
+        return None if offset is None else int(offset.total_seconds())
+    except ValueError:
+        clock = _TIME_OF_DAY.search(date.lower())
+    if clock and clock[5]:
+        return int(f"{clock[5]}1") * (int(clock[6]) * 3600 + int(clock[7]) * 60)
+    return 0 if clock and clock[0].endswith(("z", "utc", "gmt")) else None
+
+
 def has_short_year(date: str) -> bool:
     """Tell whether text that `parse_date` reads leaves out the century."""
     return not date[:4].isdigit() and not re.search(r"\d{3}", _TIME_OF_DAY.sub("", date.lower()))

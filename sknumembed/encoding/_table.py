@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 
 from sknumembed._schema import encoder_migrations, fields
-from sknumembed.encoding._calendar import Calendar, Zone, zone_of
+from sknumembed.encoding._calendar import Calendar, Zone, common_zone, zone_of
 from sknumembed.encoding._categories import Categories
 from sknumembed.encoding._containers import Column, Table, check_not_empty
 from sknumembed.encoding._ngrams import Weighting
@@ -99,7 +99,8 @@ class TableEncoder:
             column = table.column(index)
             is_declared = bool(declared[index]) or (by_dtype and column.is_category)
             quantity = None if is_declared or as_text[index] else infer_quantity(column, counts)
-            is_date = quantity is not None and quantity.kind == "datetime"
+            date_kinds = ("datetime", "empty") if dated[index] else ("datetime",)
+            is_date = quantity is not None and quantity.kind in date_kinds
             if dated[index] and not is_date:
                 raise ValueError(
                     f"calendar_features names column {column.name!r}, which has no dates."
@@ -111,9 +112,8 @@ class TableEncoder:
                 continue
             encoder.columns.append(quantity)
             if is_date and (dated[index] or isinstance(calendar_features, str)):
-                calendar = Calendar.learn(
-                    index, quantity.encode(column), _zone(column), is_streaming
-                )
+                seconds = quantity.encode(column)
+                calendar = Calendar.learn(index, seconds, _zone(column, seconds), is_streaming)
                 encoder.calendars += [calendar] if calendar.parts else []
         return encoder
 
@@ -151,9 +151,15 @@ class TableEncoder:
                     raise ValueError(
                         f"Column {known.name!r} was empty when training began and now holds "
                         f"categories, such as {next(filter(None, column.cells or []), '')!r:.60}. "
-                        "Start again with it named in categorical_features."
+                        "Start again with it named in categorical_features or text_features."
                     )
                 self.columns[index] = quantity
+                self.calendars = [
+                    replace(c, zone=_zone(column, quantity.encode(column)))
+                    if c.column == index
+                    else c
+                    for c in self.calendars
+                ]
 
     def align(self, table: Table) -> Table:
         """Give rows that came as dicts the columns of fit. An absent key is a missing value."""
@@ -201,7 +207,7 @@ class TableEncoder:
                 bags.append(read(texts[index], column))
             matrix[:, index] = known.encode(column)
             if calendar := calendars.get(index):
-                _check_zone(calendar, column)
+                _check_zone(calendar, column, matrix[:, index])
                 for part in calendar.encode(matrix[:, index]):
                     matrix[:, n_filled], n_filled = part, n_filled + 1
         return EncodedTable(matrix, bags)
@@ -288,17 +294,20 @@ def _as_json(reader: SequenceEncoder) -> dict[str, Any]:
     return state
 
 
-def _zone(column: Column) -> Zone:
-    """Return the zone of the column's dtype, or the one that all its cells have."""
+def _zone(column: Column, seconds: np.ndarray) -> Zone:
+    """Return the zone of the column's dtype, or the one that suits all its dates."""
     if column.cells is None:
         return column.zone
-    zones = {zone_of(cell) for cell in column.cells if cell is not None}
-    return zones.pop() if len(zones) == 1 else None
+    rows = np.flatnonzero(~np.isnan(seconds))
+    codes, first = np.unique(column.values[rows], return_index=True)
+    return common_zone([zone_of(column.cells[code]) for code in codes], seconds[rows[first]])
 
 
-def _check_zone(calendar: Calendar, column: Column) -> None:
-    is_naive = column.kind == "datetime" and column.zone is None
-    if calendar.zone and is_naive and not np.isnan(column.values).all():
+def _check_zone(calendar: Calendar, column: Column, seconds: np.ndarray) -> None:
+    if not calendar.zone or np.isnan(seconds).all():
+        return
+    zones = [column.zone] if column.cells is None else map(zone_of, column.cells)
+    if all(zone is None for zone in zones):
         warnings.warn(
             f"Column {column.name!r} had the time zone {calendar.zone!r} at fit and now has "
             "none, so its times are taken as UTC. If they are local, give them that zone.",

@@ -29,8 +29,8 @@ def kind_of_strings(column: Column) -> Literal["text", "names"] | None:
     found = [[] if _CODE.fullmatch(cell) else _WORD.findall(cell) for cell in sample]
     words = list(map(len, found))
     # In "user 12", only the number tells the cells apart.
-    if np.count_nonzero(words) <= len(words) / 2 or len(set(map(tuple, found))) == 1:
-        return None
+    is_numbered = len(found) > 1 and len(set(map(tuple, found))) == 1
+    if np.count_nonzero(words) <= len(words) / 2 or is_numbered:
         return None
     is_many = len(cells) > _MANY_LEVELS
     seldom_repeats = len(cells) > len(column.values) / 2
