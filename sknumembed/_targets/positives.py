@@ -13,6 +13,7 @@ from sknumembed._targets.losses import MAX_LOG_MEAN, tweedie_deviance
 from sknumembed._targets.numbers import Numbers
 
 _MAX_SLOPE = 2.0  # of a linear path's loss, as for the other targets
+_NO_SCALE = 1e-6  # stands in until a target has been positive, as a stream may start with zeros
 
 
 @dataclass
@@ -34,12 +35,13 @@ class Positives(Numbers):
         return targets
 
     def learn(self, y: np.ndarray, weights: np.ndarray) -> None:
-        if self.width:
-            return
         mean = (weights / weights.sum()) @ y.reshape(len(y), -1)
-        # Without one positive target, as in a stream's first chunk, any scale is as good.
-        self.center, self.spread = np.zeros_like(mean), np.where(mean > 0, mean, 1)
-        self.is_vector = y.ndim == 1
+        spread = np.where(mean > 0, mean, _NO_SCALE)
+        if self.width:
+            spread = np.where(self.spread == _NO_SCALE, spread, self.spread)
+        else:
+            self.is_vector = y.ndim == 1
+        self.center, self.spread = np.zeros_like(mean), spread
 
     def encode(self, y: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         targets, weights = super().encode(y, weights)

@@ -12,10 +12,21 @@ from sknumembed.encoding._cells import clean_text, is_missing
 from sknumembed.encoding._containers import as_array
 
 
+def _as_array(y: Any, name: str) -> np.ndarray:
+    if isinstance(y, list | tuple):
+        lengths = {len(row) for row in y if isinstance(row, list | tuple | set)}
+        if len(lengths) > 1:
+            raise ValueError(
+                f"The rows of {name} differ in length. If they list each row's labels, make a 0/1 "
+                "matrix of them with sklearn.preprocessing.MultiLabelBinarizer."
+            )
+    return as_array(y)
+
+
 def _read(y: Any, n_rows: int, name: str) -> np.ndarray:
     if y is None:
         raise ValueError(f"This estimator requires {name} to be passed, but the target y is None.")
-    values = y.toarray() if sparse.issparse(y) else as_array(y)
+    values = y.toarray() if sparse.issparse(y) else _as_array(y, name)
     if values.ndim not in (1, 2) or len(values) != n_rows or not values.size:
         raise ValueError(
             f"Found input variables with inconsistent numbers of samples: X has {n_rows} rows, "
@@ -69,7 +80,7 @@ def read_labels(y: ArrayLike, n_rows: int, name: str = "y") -> np.ndarray:
 
 
 def has_label_columns(y: Any) -> bool:
-    shape = y.shape if sparse.issparse(y) else as_array(y).shape
+    shape = y.shape if sparse.issparse(y) else _as_array(y, "y").shape
     return len(shape) == 2 and shape[1] > 1
 
 
