@@ -15,6 +15,9 @@ from sknumembed import (
     NumericEmbedRegressor,
     TokenSequenceClassifier,
     TokenSequenceRegressor,
+    export_onnx,
+    load_model,
+    save_model,
 )
 
 ROOT = Path(__file__).parents[1]
@@ -93,6 +96,26 @@ def outputs(model, X):
 
 def assert_same(actual, expected):
     np.testing.assert_allclose(actual, expected, rtol=0, atol=1e-6)
+
+
+def assert_survives_saving(model, X, folder):
+    """Return the loaded model."""
+    save_model(model, folder / "model.safetensors")
+    loaded = load_model(folder / "model.safetensors")
+    np.testing.assert_array_equal(outputs(loaded, X), outputs(model, X), strict=True)
+    np.testing.assert_array_equal(loaded.predict(X), model.predict(X), strict=True)
+    return loaded
+
+
+def assert_onnx_agrees(model, batches, folder):
+    import onnxruntime
+
+    export_onnx(model, folder / "model.onnx")
+    session = onnxruntime.InferenceSession(folder / "model.onnx")
+    for X in batches:
+        inputs = model.encoder_.transform(X)
+        (actual,) = session.run(None, inputs if isinstance(inputs, dict) else {"X": inputs})
+        np.testing.assert_allclose(actual, outputs(model, X), rtol=1e-4, atol=1e-4, strict=True)
 
 
 def run_python(*arguments, cwd=None, **environment):

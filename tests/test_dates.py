@@ -1,0 +1,199 @@
+"""The calendar parts of date columns, and their zones."""
+
+import datetime as dt
+import json
+from zoneinfo import ZoneInfo
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+from helpers import assert_onnx_agrees, assert_same, assert_survives_saving, table_clf, table_reg
+
+from sknumembed.encoding import TableEncoder
+
+
+def instants(n=200, zone=None, start="2021-01-01", days=730):
+    minutes = np.random.default_rng(0).integers(days * 1440, size=n)
+    return pd.Series(pd.Timestamp(start, tz="UTC") + pd.to_timedelta(minutes, "min")).dt.tz_convert(
+        zone
+    )
+
+
+def fit(X, **params):
+    X = X.to_frame("when") if isinstance(X, pd.Series) else X
+    return table_clf(max_epochs=1, n_estimators=1, **params).fit(X, np.arange(len(X)) % 2)
+
+
+def parts(model):
+    return [part for _, part in model.encoder_.sources() if part]
+
+
+def by_pandas(times):
+    return np.c_[
+        times.dt.hour + times.dt.minute / 60, times.dt.day_of_week, times.dt.day_of_year - 1
+    ]
+
+
+@pytest.mark.parametrize("start", ["1950-01-01", "2023-06-01"])
+@pytest.mark.parametrize(
+    "zone",
+    [None, "UTC", "Europe/Berlin", "Australia/Lord_Howe", "dateutil/America/New_York", "+05:45"],
+)
+def test_parts_agree_with_pandas(zone, start):
+    times = instants(zone=zone, start=start).mask(np.arange(200) % 50 == 0)
+    encoder = TableEncoder.from_dict(json.loads(json.dumps(fit(times).encoder_.to_dict())))
+    assert_same(encoder.transform(times.to_frame("when"))[:, 1:], by_pandas(times))
+
+
+@pytest.mark.parametrize("zone", [None, "America/New_York", "-03:30"])
+@pytest.mark.parametrize(
+    "convert",
+    [
+        pa.Table.from_pandas,
+        lambda X: X.convert_dtypes(dtype_backend="pyarrow"),
+        lambda X: X.astype(object),
+        lambda X: [[time.to_pydatetime()] for time in X["when"]],
+    ],
+    ids=["pyarrow", "arrow-backed", "objects", "lists"],
+)
+def test_containers_keep_the_zone(convert, zone):
+    times = instants(40, zone)
+    X = convert(times.to_frame("when"))
+    assert_same(fit(X).encoder_.transform(X)[:, 1:], by_pandas(times))
+
+
+def test_polars_keeps_the_zone():
+    times = instants(40, "Asia/Tokyo")
+    X = pl.from_pandas(times.to_frame("when"))
+    assert_same(fit(X).encoder_.transform(X)[:, 1:], by_pandas(times))
+
+
+@pytest.mark.parametrize("zone", [None, "+09:00", "Europe/Berlin", "America/Chicago"])
+@pytest.mark.parametrize("layout", ["%Y-%m-%dT%H:%M%z", "%d %b %Y %H:%M%z"])
+def test_dates_written_as_text_are_read_by_their_own_clock(layout, zone):
+    times, later = instants(60, zone), instants(60, zone, start="2024-01-01")
+    encoder = fit(times.dt.strftime(layout).mask(times.index == 3)).encoder_
+    assert_same(
+        encoder.transform(later.dt.strftime(layout).to_frame("when"))[:, 1:], by_pandas(later)
+    )
+
+
+def test_dates_from_many_zones_are_read_in_utc():
+    times = instants(60, "UTC")
+    text = pd.Series([t.tz_convert(f"+0{i % 7}:00").isoformat() for i, t in enumerate(times)])
+    assert_same(fit(text).encoder_.transform(text.to_frame("when"))[:, 1:], by_pandas(times))
+
+
+def test_only_parts_that_vary_are_read():
+    assert parts(fit(instants())) == ["hour", "weekday", "yearday"]
+    assert parts(fit(instants().dt.date)) == ["weekday", "yearday"]
+    assert parts(fit(instants(days=1))) == ["hour"]
+    mondays = pd.date_range("2024-01-01 09:00", periods=50, freq="7D", tz="Europe/Berlin")
+    assert parts(fit(pd.Series(mondays))) == ["yearday"]
+    assert parts(fit(instants() - instants().min())) == []
+
+
+@pytest.fixture(scope="module")
+def office():
+    X = instants(1000, "America/New_York").to_frame("when")
+    is_open = X["when"].dt.hour.between(9, 16) & (X["when"].dt.day_of_week < 5)
+    return table_clf(max_epochs=20, n_estimators=2).fit(X, is_open), X
+
+
+def test_opening_hours_hold_across_daylight_saving_and_in_later_years(office):
+    zone = ZoneInfo("America/New_York")
+    for month, day in (1, 17), (7, 17):  # Wednesdays
+        times = [
+            dt.datetime(2024, month, day + later, hour, 30, tzinfo=zone)
+            for later, hour in [(0, 8), (0, 9), (0, 16), (0, 17), (3, 12)]
+        ]
+        assert office[0].predict(pd.DataFrame({"when": times})).tolist() == [0, 1, 1, 0, 0]
+
+
+@pytest.mark.parametrize("zone", ["UTC", "Asia/Kolkata"])
+def test_the_same_instant_in_another_zone_predicts_the_same(office, zone):
+    clf, X = office
+    moved = X.assign(when=X["when"].dt.tz_convert(zone))
+    np.testing.assert_array_equal(clf.predict_proba(moved), clf.predict_proba(X))
+
+
+def test_times_that_lost_their_zone_give_a_warning(office):
+    clf, X = office
+    naive = X.assign(when=X["when"].dt.tz_localize(None))
+    for table in naive, naive.astype(object), naive.astype(str):
+        with pytest.warns(UserWarning, match="'when' had the time zone 'America/New_York'"):
+            clf.predict(table)
+
+
+def test_missing_dates_at_predict(office):
+    clf, _ = office
+    first, *others = (
+        clf.predict_proba(pd.DataFrame({"when": [x]})) for x in (pd.NaT, None, np.nan)
+    )
+    assert np.isfinite(first).all()
+    assert_same(others, [first] * 2)
+
+
+@pytest.mark.parametrize(
+    ("choice", "columns"),
+    [("auto", [0, 2]), (None, []), (["end"], [2]), ([0], [0]), ([False, False, True], [2])],
+)
+def test_calendar_features(choice, columns):
+    X = pd.DataFrame({"start": instants(40), "size": np.arange(40.0), "end": instants(40, days=99)})
+    clf = fit(X, calendar_features=choice)
+    assert [calendar.column for calendar in clf.encoder_.calendars] == columns
+    assert clf.encoder_.transform(X).shape == (40, 3 + 3 * len(columns))
+    assert clf.column_kinds_ == {"start": "datetime", "size": "numeric", "end": "datetime"}
+
+
+def test_calendar_features_refuses_a_column_without_dates():
+    with pytest.raises(ValueError, match="'when', which has no dates"):
+        fit(pd.Series(np.arange(20.0)), calendar_features=["when"])
+
+
+def test_transform_names_the_parts(office):
+    clf, X = office
+    names = clf.get_feature_names_out()
+    assert len(set(names)) == clf.transform(X).shape[1]
+    for part in "hour", "weekday", "yearday":
+        assert any(name.startswith(f"when_{part}") for name in names)
+
+
+def test_a_stream_that_starts_with_one_day_learns_weekdays():
+    days = pd.DataFrame({"when": pd.date_range("2024-01-01", periods=210)})
+    y = 10.0 * (days["when"].dt.day_of_week > 4)
+    reg = table_reg().partial_fit(days.iloc[[0] * 8], np.linspace(-5, 5, 8))
+    for _ in range(20):
+        reg.partial_fit(days[:140], y[:140])
+    assert reg.score(days[140:], y[140:]) > 0.8
+
+
+def test_a_stream_keeps_the_hour_if_its_first_date_has_one():
+    first = pd.DataFrame({"when": [pd.Timestamp("2024-01-01 09:00")]})
+    assert "hour" in parts(table_clf().partial_fit(first, [0], [0, 1]))
+    assert "hour" not in parts(table_clf().partial_fit(first - pd.Timedelta(hours=9), [0], [0, 1]))
+
+
+def test_a_named_column_may_start_empty():
+    X = instants(zone="Asia/Tokyo").to_frame("when")
+    y, empty = X["when"].dt.hour < 12, X.assign(when=None)
+    assert parts(fit(empty, calendar_features=["when"])) == []
+    clf = table_clf(calendar_features=["when"]).partial_fit(empty, y, [False, True])
+    for _ in range(15):
+        clf.partial_fit(X, y)
+    assert_same(clf.encoder_.transform(X)[:, 1:], by_pandas(X["when"]))
+    assert clf.score(X, y) > 0.85
+
+
+def test_saving_keeps_the_zone(office, tmp_path):
+    clf, X = office
+    loaded = assert_survives_saving(clf, X.assign(when=X["when"].dt.tz_convert("UTC")), tmp_path)
+    assert loaded.encoder_.calendars == clf.encoder_.calendars
+
+
+@pytest.mark.slow
+def test_onnx(tmp_path):
+    X = instants(zone="Europe/Berlin").mask(np.arange(200) % 9 == 0).to_frame("when")
+    assert_onnx_agrees(fit(X), [X, X[:1]], tmp_path)
