@@ -25,9 +25,10 @@ SCALER = same("scaled center spread gain offset low high")
 TABLE = same(
     "backbone hidden_layer_sizes activation dropout n_members n_outputs n_features n_recalled"
 )
-WIDE = same("kept cell_scales")
+WIDE = same("kept cell_scales id_columns id_values")
 LINEAR = same(
-    "n_targets n_scores n_topics numeric categorical pairs has_many_levels n_codes n_pair_keys "
+    "n_targets n_scores n_topics numeric categorical pairs has_many_levels n_id_codes "
+    "n_codes n_pair_keys "
     "bag_sizes"
 )
 COLUMNS = same(
@@ -49,7 +50,7 @@ WEIGHTS = same(
     "layers.*.*.weight_hh_l0 layers.*.*.bias_ih_l0 layers.*.*.bias_hh_l0 "
     "recall.projections recall.keys recall.answers target_sums derived_vectors "
     "linear.tables.*.weight linear.unsquash linear.target_map linear.standard linear.precision "
-    "linear.pair_keys linear_head.weight linear_head.bias"
+    "linear.pair_keys linear.pair_counts linear_head.weight linear_head.bias"
 ) | {
     "ngram_table.weight": "quick.ngram_table.weight",
     "ngram_bias": "quick.ngram_bias",
