@@ -33,7 +33,7 @@ class Calendar:
         values = calendar.encode(seconds[~np.isnan(seconds)])
         kept = [len(np.unique(part)) > 1 for part in values]
         if keep_all:  # a stream's first chunk may be one date, but shows whether times are given
-            kept = [values[0].any() or not len(values[0]), True, True]
+            kept = [bool(values[0].any()) or not len(values[0]), True, True]
         calendar.parts = list(compress(calendar.parts, kept))
         return calendar
 
