@@ -6,17 +6,21 @@ from typing import TYPE_CHECKING, Any
 from sknumembed._version import __version__
 
 if TYPE_CHECKING:
+    from sknumembed._estimators.explain import explain
     from sknumembed._estimators.sequences import TokenSequenceClassifier, TokenSequenceRegressor
     from sknumembed._estimators.tables import NumericEmbedClassifier, NumericEmbedRegressor
+    from sknumembed._explaining.explanation import Explanation
     from sknumembed._storage.file import load_model, save_model
     from sknumembed._storage.onnx import export_onnx
 
 __all__ = [
+    "Explanation",
     "NumericEmbedClassifier",
     "NumericEmbedRegressor",
     "TokenSequenceClassifier",
     "TokenSequenceRegressor",
     "__version__",
+    "explain",
     "export_onnx",
     "load_model",
     "save_model",
@@ -24,10 +28,12 @@ __all__ = [
 
 # Imported on first use, so that `sknumembed.encoding` works where torch is not installed.
 _HOMES = {
+    "Explanation": "_explaining.explanation",
     "NumericEmbedClassifier": "_estimators.tables",
     "NumericEmbedRegressor": "_estimators.tables",
     "TokenSequenceClassifier": "_estimators.sequences",
     "TokenSequenceRegressor": "_estimators.sequences",
+    "explain": "_estimators.explain",
     "export_onnx": "_storage.onnx",
     "load_model": "_storage.file",
     "save_model": "_storage.file",

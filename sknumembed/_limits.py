@@ -28,6 +28,9 @@ EMBEDDED_COLUMNS = 2048  # in wider tables, those with the most distinct values
 CACHED_VECTOR_VALUES = 100_000_000  # from each pretrained encoder
 LINEAR_WEIGHTS = 3_000_000  # of a table's linear model, which a fit holds about 60 times
 LINEAR_SCORES = 2_000_000  # rows times scores; more targets than that allows are projected
+SUMMARY_ROWS, SUMMARY_QUANTILES = 4000, 120  # that a table's summary is taken from, and keeps
+EXPLAINED_VALUES = 2_000_000  # activations or contributions in a block of explained rows
+EXPLAINED_TOKENS = 10_000  # in a block of explained documents, each of which has many variants
 NGRAM_ROWS, NGRAM_SCORES = 4_000_000, 20_000_000
 
 

@@ -62,7 +62,8 @@ def test_every_public_name_has_a_reference_entry_and_an_example(suffix):
 
 def test_imports_run_one_way():
     stages = ["_version", "_schema", "_limits", "_files", "datasets", "encoding", "layers"]
-    stages += ["_targets", "_training", "_tables", "_text", "_estimators", "_storage", "plot"]
+    stages += ["_targets", "_training", "_tables", "_text", "_explaining", "_estimators"]
+    stages += ["_storage", "plot"]
     for path in (ROOT / "sknumembed").rglob("*.py"):
         stage = path.relative_to(ROOT / "sknumembed").parts[0].removesuffix(".py")
         for node in ast.walk(ast.parse(path.read_text())):

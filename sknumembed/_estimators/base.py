@@ -209,6 +209,11 @@ class EmbedEstimator(TransformerMixin, BaseEstimator, TrainingParameters):
         check_is_fitted(self)
         return self.model_.evaluate(self._read(X, reset=False), compute)
 
+    def read_input(self, X: Any) -> Table | Corpus:
+        """Wrap `X` for `model_`, with the checks that `predict` makes."""
+        check_is_fitted(self)
+        return self._read(X, reset=False)
+
     def _input_names(self, input_features: Any) -> list[str]:
         """Check `input_features` against fit, by scikit-learn's rules, and return the names."""
         check_is_fitted(self)

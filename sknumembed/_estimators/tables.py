@@ -6,11 +6,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted
 
 from sknumembed._estimators.base import EmbedEstimator
 from sknumembed._estimators.docs import ATTRIBUTES_DOC, CLASS_WEIGHT_DOC, LOSS_DOC, TRAINING_DOC
 from sknumembed._estimators.feature_names import check_columns
 from sknumembed._estimators.tasks import EmbedClassifier, EmbedRegressor
+from sknumembed._explaining.tables import importances
 from sknumembed._tables.model import TableModel
 from sknumembed._tables.parameters import TableParameters
 from sknumembed.encoding import TableEncoder
@@ -73,6 +75,9 @@ _ATTRIBUTES_DOC = f"""column_kinds_ : dict
         "categorical", "text", "datetime", "timedelta" or "empty".
     is_categorical_ : ndarray of bool
         Which columns are categorical.
+    feature_importances_ : ndarray of shape (n_features,)
+        Each column's mean absolute contribution (see `sknumembed.explain`), scaled to add up to 1.
+        It is worked out when it is read, from stored quantiles of the training columns.
     encoder_ : sknumembed.encoding.TableEncoder
         How each column is read, with its levels.
     {ATTRIBUTES_DOC}"""
@@ -95,6 +100,11 @@ class TableEstimator(TableParameters, EmbedEstimator):
     @property
     def is_categorical_(self) -> np.ndarray:
         return np.array([column.kind == "categorical" for column in self.encoder_.columns])
+
+    @property
+    def feature_importances_(self) -> np.ndarray:
+        check_is_fitted(self)
+        return importances(self.model_)
 
     def get_feature_names_out(self, input_features: ArrayLike | None = None) -> np.ndarray:
         """Name the columns of `transform`.

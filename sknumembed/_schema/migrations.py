@@ -22,6 +22,7 @@ def _to_version_2(state: State) -> State:
         network |= {"n_features": len(state["encoder"]["columns"]), "n_recalled": 0}
         network |= {"linear": None}
         records["wide"] = {"kept": None, "cell_scales": None}
+        records["summary"] = None
         network["columns"] |= {"derived": [], "embedded_codes": None, "level_counts": None}
         if "token_bias" in weights:
             weights["derived_vectors"] = weights["token_bias"][:, :0]

@@ -26,6 +26,7 @@ TABLE = same(
     "backbone hidden_layer_sizes activation dropout n_members n_outputs n_features n_recalled"
 )
 WIDE = same("kept cell_scales")
+SUMMARY = same("quantiles cell_sizes n_rows")
 LINEAR = same(
     "n_targets n_scores n_topics numeric categorical pairs has_many_levels n_codes n_pair_keys "
     "bag_sizes"

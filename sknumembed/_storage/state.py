@@ -18,6 +18,7 @@ from sknumembed._tables.columns import ColumnSpec
 from sknumembed._tables.linear import LinearSpec
 from sknumembed._tables.model import TableModel
 from sknumembed._tables.network import TableSpec, build_table_network
+from sknumembed._tables.summary import Summary
 from sknumembed._targets.base import Target
 from sknumembed._targets.classes import Classes
 from sknumembed._targets.labels import Labels
@@ -78,7 +79,7 @@ def to_state(estimator: EmbedEstimator) -> State:
             ) from None
     values = write(estimator, {s: a for s, a in names.ESTIMATOR.items() if a in vars(estimator)})
     values |= write(estimator.fitted_, names.FITTED)
-    records = {}
+    records: State = {}
     if holdout := estimator.fitted_.holdout:
         records["holdout"] = write(holdout, names.HOLDOUT)
     kind = next(name for name, kind in _TARGETS.items() if kind is type(target))
@@ -86,6 +87,7 @@ def to_state(estimator: EmbedEstimator) -> State:
     if isinstance(model, TableModel):
         records["scaler_"] = write(model.scaler, names.SCALER)
         records["wide"] = write(model, names.WIDE)
+        records["summary"] = model.summary and write(model.summary, names.SUMMARY)
         network = write(model.network.spec, names.TABLE)
         network["columns"] = write(model.network.spec.columns, names.COLUMNS)
         linear = model.network.spec.linear
@@ -130,6 +132,7 @@ def from_state(state: State) -> EmbedEstimator:
         model.encoder = TableEncoder.from_dict(state["encoder"])
         model.scaler = Scaler(**read(records["scaler_"], names.SCALER))
         vars(model).update(read(records["wide"], names.WIDE))
+        model.summary = records["summary"] and Summary(**read(records["summary"], names.SUMMARY))
         columns = ColumnSpec(**read(spec["columns"], names.COLUMNS))
         linear = spec["linear"] and LinearSpec(**read(spec["linear"], names.LINEAR))
         spec = TableSpec(columns, linear=linear, **read(spec, names.TABLE))

@@ -40,6 +40,10 @@ class LinearSpec:
         """The rows for numbers and the constant, levels, pairs and their miss, and each bag."""
         return [len(self.numeric) + 1, self.n_codes + 1, self.n_pair_keys + 1, *self.bag_sizes]
 
+    @property
+    def n_bag_outputs(self) -> int:
+        return len(self.bag_sizes) * (self.n_scores + self.n_topics)
+
     def input_names(self) -> list[tuple[int, str]]:
         """Name what the network is given, each with its bag, or -1 for the levels."""
         scores = [f"score{i}" for i in range(self.n_scores)]
@@ -98,6 +102,11 @@ class LinearModel(nn.Module):
     def keys_of_pairs(self, features: Tensor) -> Tensor:
         first, second = (features.index_select(1, columns).double() for columns in self.pairs.T)
         return first * _PAIR_BASE + second
+
+    def codes_of_pairs(self) -> tuple[Tensor, Tensor]:
+        """Return the two codes of each row of the table of pairs, from row 1 on."""
+        keys = self.pair_keys[1:].long()
+        return keys // _PAIR_BASE, keys % _PAIR_BASE
 
     def level_bags(self, features: Tensor) -> list[Bag]:
         """Return the rows and weights for the table of levels and for that of pairs, if used."""

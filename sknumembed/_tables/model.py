@@ -26,6 +26,7 @@ from sknumembed._tables.network import TableNetwork, TableSpec, build_table_netw
 from sknumembed._tables.parameters import TableParameters
 from sknumembed._tables.recall import recurring_inputs
 from sknumembed._tables.step_scales import set_step_scales
+from sknumembed._tables.summary import Summary, summarise
 from sknumembed._targets.base import Target
 from sknumembed._training.batches import Rows
 from sknumembed._training.model import Job, Model
@@ -50,6 +51,7 @@ class TableModel(Model[TableParameters, Table, EncodedTable]):
     network: TableNetwork
     kept: list[int] | None = None  # of a wide, sparse table: the columns that are features...
     cell_scales: np.ndarray | None = None  # ...and what brings each column's cells within 1
+    summary: Summary | None = None  # version-1 files have none
     size_parameters = "hidden_layer_sizes, embed_dim or n_estimators"
 
     @property
@@ -139,6 +141,12 @@ class TableModel(Model[TableParameters, Table, EncodedTable]):
                 scores.update(network.linear, features, bags, job)
             else:
                 derived, folds = scores.fit(network.linear, features, bags, job, is_new=not earlier)
+        self.summary = summarise(
+            [features, derived[0, :, : network.linear.spec.n_bag_outputs if network.linear else 0]],
+            encoded.bags[0][order] if self.kept else None,
+            job.sample.weights,
+            self.summary if job.is_streaming else None,
+        )
         source = TableSource(network, prepared_rows(features, network), derived, folds)
         rows = Rows(source, job.targets, job.weights, job.train_rows)
         if not earlier:

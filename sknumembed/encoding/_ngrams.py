@@ -73,6 +73,25 @@ class NgramIndex:
         """Return the counts, of shape (documents, table rows)."""
         return self._stack(self._count(ids, pieces, codes))
 
+    def locate(self, ids: Ragged, pieces: Ragged, codes: Ragged) -> sparse.coo_array:
+        """Return what `count` does, by (tokens, table rows). An n-gram's tokens share its count."""
+        own = pieces.take(codes.values)
+        parts = [(self._rows_of(own.values), own.row_of_values(), np.ones(len(own.values)))]
+        low, high = self.ngram_range
+        shapes = [(n, n, False) for n in range(low, high + 1)]
+        for length, mark, ends_only in shapes + [(gap + 2, 3, True) for gap in self.gaps]:
+            keys, rows = _hash_runs(ids, length, ends_only)
+            found = self._rows_of(keys | (np.uint64(mark) << _LENGTH_SHIFT))
+            starts = np.arange(len(rows)) - np.searchsorted(rows, rows) - (length > 1)
+            places = starts[:, None] + ([0, length - 1] if ends_only else np.arange(length))
+            is_token = (places >= 0) & (places < ids.lengths[rows, None])
+            runs = is_token.nonzero()[0]
+            tokens = ids.offsets[rows[runs]] + places[is_token]
+            parts.append((found[runs], tokens, 1 / is_token.sum(1)[runs]))
+        found, tokens, shares = map(np.concatenate, zip(*parts, strict=True))
+        entries = shares[found > 0], (tokens[found > 0], found[found > 0])
+        return sparse.coo_array(entries, shape=(len(ids.values), len(self.keys) + 1))
+
     def _stack(self, blocks: Iterable[tuple[np.ndarray, sparse.csc_array]]) -> sparse.csr_array:
         parts = []
         for keys, counts in blocks:

@@ -1,6 +1,6 @@
-"""A column's embedding along its values, or a map of categories or tokens."""
+"""A numeric column's effect along its values, or a map of categories or tokens."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import islice
 from numbers import Integral
 from typing import Any, Self
@@ -8,26 +8,35 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
+from sknumembed._explaining.effects import column_effects
 from sknumembed._storage.state import check_own_estimator
+from sknumembed._tables.columns import ColumnSpec
 from sknumembed.encoding._categories import Categories
-from sknumembed.plot._axes import LITERAL, get_axes, label_points
+from sknumembed.plot._axes import LITERAL, get_axes
+from sknumembed.plot._labels import label_points
+from sknumembed.plot._outputs import output_names, output_unit
 
 _N_POINTS = 500
+_MAX_CURVES = 10  # as many as there are colours
 
 
 class EmbeddingDisplay:
-    """Curves of a numeric column's embedding, or a labelled 2-D map of categories or tokens.
+    """The curve that was learnt for a numeric column, or a labelled 2-D map of categories or tokens.
 
     Parameters
     ----------
     vectors : array-like of shape (n_points, embed_dim)
         The embedding of each point.
     values : array-like of shape (n_points,), default=None
-        The column's value at each point. Gives one curve for each dimension.
+        The column's value at each point. Gives curves: the `effects`, or else each dimension.
     labels : sequence of str, default=None
         The name of each point. Gives a map on the first two principal components.
     name : str, default=""
         What the points are.
+    effects : mapping from str to array-like of shape (n_points,), default=None
+        For each output's name, its mean over typical rows that are given each of the `values`.
+    unit : str, default="Output"
+        What the `effects` are measured in.
 
     Attributes
     ----------
@@ -51,11 +60,15 @@ class EmbeddingDisplay:
         values: ArrayLike | None = None,
         labels: Sequence[str] | None = None,
         name: str = "",
+        effects: Mapping[str, ArrayLike] | None = None,
+        unit: str = "Output",
     ) -> None:
         self.vectors = vectors
         self.values = values
         self.labels = labels
         self.name = name
+        self.effects = effects
+        self.unit = unit
 
     @classmethod
     def from_estimator(
@@ -67,18 +80,21 @@ class EmbeddingDisplay:
         max_labels: int = 40,
         ax: Any = None,
     ) -> Self:
-        """Draw what a fitted estimator has learnt. Of an ensemble, the first network is shown.
+        """Draw what a fitted estimator has learnt.
+
+        A numeric column gives the model's output along its values; a date, its trend without
+        the calendar parts. A map shows the embeddings in the ensemble's first network.
 
         Parameters
         ----------
-        estimator : NumericEmbedClassifier, NumericEmbedRegressor or TokenSequenceClassifier
-            A fitted estimator.
+        estimator : estimator
+            Any fitted estimator of this package.
         feature : str or int, default=None
             For a table, the name or position of a column; the first by default.
         tokens : sequence, default=None
             For sequences, the keys of `vocabulary_` to show; the most frequent by default.
         max_labels : int, default=40
-            Most categories or tokens to show, unless `tokens` names them.
+            Most categories or tokens to show, the commonest first, unless `tokens` names them.
         ax : matplotlib Axes, default=None
             Where to draw; a new figure by default.
 
@@ -102,21 +118,29 @@ class EmbeddingDisplay:
         self.figure_ = ax.figure
         vectors = np.asarray(self.vectors)
         if self.labels is None:
-            for number, curve in enumerate(vectors.T):
-                ax.plot(self.values, curve, label=f"dimension {number}")
-            ax.set_xlabel(self.name, **LITERAL)
-            ax.set_ylabel("Embedding")
-            if vectors.shape[1] <= 8:
-                ax.legend(fontsize="small")
+            self._draw_curves(ax, vectors)
             return self
         left, lengths, _ = np.linalg.svd(vectors - vectors.mean(0), full_matrices=False)
         points = np.pad(left * lengths, [(0, 0), (0, 1)])[:, :2]
         ax.scatter(*points.T, s=12)
         ax.margins(0.15)
-        label_points(ax, self.labels, points)
         ax.set_title(self.name, **LITERAL)
         ax.set(xlabel="First principal component", ylabel="Second principal component")
+        label_points(ax, self.labels, points)
         return self
+
+    def _draw_curves(self, ax: Any, vectors: np.ndarray) -> None:
+        curves = self.effects or {f"dimension {i}": curve for i, curve in enumerate(vectors.T)}
+        lines = [ax.plot(self.values, curve)[0] for curve in curves.values()]
+        ax.set_xlabel(self.name, **LITERAL)
+        ax.set_ylabel(self.unit if self.effects else "Embedding", **LITERAL)
+        if np.asarray(self.values).dtype.kind == "M":
+            ax.tick_params("x", labelrotation=30)
+        if 1 < len(lines) <= _MAX_CURVES:
+            legend = ax.legend(lines, [""] * len(lines), fontsize="small")
+            for text, line, name in zip(legend.get_texts(), lines, curves, strict=True):
+                text.set(text=name, **LITERAL)
+                line.set_label(name)
 
 
 def _token_points(estimator: Any, tokens: Sequence[Any] | None, limit: int) -> dict[str, Any]:
@@ -142,10 +166,9 @@ def _column_points(estimator: Any, feature: Any, limit: int) -> dict[str, Any]:
     column = columns[index]
     name = column.name if isinstance(column.name, str) else f"x{index}"
     if isinstance(column, Categories):
-        labels = ["(missing)" if level is None else level for level in column.levels[:limit]]
-        codes = [*column.codes[:limit], column.unknown_code]
+        labels, codes = _commonest_levels(column, estimator.module_.spec.columns, limit)
         vectors = estimator.model_.column_vectors(index, codes)
-        return {"vectors": vectors, "labels": [*labels, "(unknown)"], "name": name}
+        return {"vectors": vectors, "labels": labels, "name": name}
     model = estimator.model_
     if (index, "") not in model.sources():
         raise ValueError(
@@ -157,7 +180,23 @@ def _column_points(estimator: Any, feature: Any, limit: int) -> dict[str, Any]:
         raise ValueError(f"Column {column.name!r} had no values at fit, so it has no embedding.")
     values = np.linspace(low, high, _N_POINTS)
     vectors = estimator.model_.column_vectors(index, values)
+    curves = column_effects(model, estimator.target_, index, values).T
+    effects = dict(zip(output_names(estimator), curves, strict=True))
     if column.kind == "datetime":
         values = (values * 1e3).astype("datetime64[ms]")
     name += " (seconds)" if column.kind == "timedelta" else ""
-    return {"vectors": vectors, "values": values, "name": name}
+    unit = output_unit(estimator, next(iter(effects)) if len(effects) == 1 else None)
+    return {"vectors": vectors, "values": values, "name": name, "effects": effects, "unit": unit}
+
+
+def _commonest_levels(
+    column: Categories, spec: ColumnSpec, limit: int
+) -> tuple[list[str], list[int]]:
+    """Return labels and codes. Levels without a vector of their own are the last point."""
+    embedded = set(column.codes if spec.embedded_codes is None else spec.embedded_codes)
+    own = [pair for pair in zip(column.levels, column.codes, strict=True) if pair[1] in embedded]
+    if counts := spec.level_counts:
+        own.sort(key=lambda pair: -counts[pair[1]])
+    labels = ["(missing)" if level is None else level for level, _ in own[:limit]]
+    last = "(unknown)" if len(own) == len(column.codes) else "(rare or unknown)"
+    return [*labels, last], [*(code for _, code in own[:limit]), column.unknown_code]

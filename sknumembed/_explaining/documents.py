@@ -1,0 +1,127 @@
+"""Contributions of a document's tokens.
+
+The n-gram path is a sum, whose terms go to their tokens. The other paths are walked.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import compress
+
+import numpy as np
+from scipy import sparse
+
+from sknumembed import _limits
+from sknumembed._explaining import recipe
+from sknumembed._explaining.explanation import Explanation
+from sknumembed._explaining.units import in_units, settle, unit
+from sknumembed._explaining.walks import coalitions, gains, walks
+from sknumembed._targets.base import Target
+from sknumembed._text.batches import SequenceSource
+from sknumembed._text.model import SequenceModel
+from sknumembed._training.model import finite
+from sknumembed.encoding._documents import Corpus, Documents
+from sknumembed.encoding._ragged import Ragged
+from sknumembed.encoding._sequence import UNKNOWN, Sequences
+
+
+def explain_documents(model: SequenceModel, target: Target, corpus: Corpus) -> Explanation:
+    nothing = Ragged(np.empty(0, np.int32), np.zeros(2, np.int64))
+    vectors = np.zeros((1, model.network.spec.vector_size), np.float32)
+    raw_base = _outputs(model, Sequences(nothing, None, vectors))
+    base, values, tokens = in_units(target, raw_base), [], []
+    for documents in _blocks(model, corpus):
+        symbols, ends = documents.symbols, documents.codes.offsets[1:-1]
+        words = [
+            [symbols[c] for c in row.tolist()] for row in np.split(documents.codes.values, ends)
+        ]
+        sequences, of_ngrams = _ngram_values(model, documents)
+        outputs = finite(_outputs(model, sequences))
+        totals = in_units(target, outputs) - base
+        walked = _walked_values(model, sequences, words)
+        for row, (part, rest) in enumerate(zip(np.split(of_ngrams, ends), walked, strict=True)):
+            part = part + rest
+            if len(part):
+                # What any document has over an empty one is no token's doing, so all share it.
+                part += (outputs[row] - raw_base - part.sum(0)) / len(part)
+                part *= unit(target)
+                settle(part[None], totals[row : row + 1])
+            values.append(part.reshape(len(part), *base.shape[1:]))
+        tokens += words
+    return Explanation(values, base.repeat(corpus.n_rows, 0), tokens=tokens)
+
+
+def _blocks(model: SequenceModel, corpus: Corpus) -> Iterator[Documents]:
+    max_rows = _limits.EXPLAINED_VALUES // recipe.DOCUMENT_PASSES
+    max_rows //= model.network.spec.n_outputs + model.network.spec.vector_size
+    for chunk in model.chunks(corpus):
+        documents, start = model.encoder.read(chunk), 0
+        for block in documents.codes.blocks(max(1, max_rows), _limits.EXPLAINED_TOKENS):
+            taken = documents.take(np.arange(start, start + len(block)))
+            used, codes = np.unique(taken.codes.values, return_inverse=True)
+            symbols = [documents.symbols[code] for code in used.tolist()]
+            yield replace(taken, codes=Ragged(codes, taken.codes.offsets), symbols=symbols)
+            start += len(block)
+
+
+def _outputs(model: SequenceModel, sequences: Sequences) -> np.ndarray:
+    """Run the network. Without n-grams, their path gives only its constant."""
+    n_rows, spec = len(sequences.ids), model.network.spec
+    if sequences.ngrams is None and spec.n_ngrams is not None:
+        empty = sparse.csr_array((n_rows, spec.n_ngrams + 1), dtype=np.float32)
+        sequences = replace(sequences, ngrams=empty)
+    source, outputs = SequenceSource(sequences, spec), np.empty((n_rows, spec.n_outputs))
+    for (rows,) in source.in_blocks(np.arange(n_rows)[None]):
+        # The LSTM kernel rounds a lone row differently, so that one is run twice.
+        inputs = source.gather(np.resize(rows, max(2, len(rows))))
+        outputs[rows] = model.network(*inputs)[: len(rows)].numpy()
+    return outputs
+
+
+def _ngram_values(model: SequenceModel, documents: Documents) -> tuple[Sequences, np.ndarray]:
+    """Encode the documents, and give each token its part of the n-gram path: (tokens, outputs)."""
+    index, network, ids = model.encoder.ngrams, model.network, model.encoder.ids(documents)
+    values = np.zeros((len(ids.values), network.spec.n_outputs))
+    if index is None or network.quick.ngram_table is None or not len(values):
+        return Sequences(ids, None, documents.vectors), values
+    pieces = index.pieces_of(documents.symbols)
+    counts = index.count(ids, pieces, documents.codes)
+    weights = index.weigh(counts.copy())
+    counts.data = weights.data / counts.data  # now the weight of one occurrence
+    counts.sort_indices()
+    found = index.locate(ids, pieces, documents.codes)
+    if found.nnz:
+        found.data *= counts[ids.row_of_values()[found.row], found.col]
+        table = network.quick.ngram_table.weight.detach().numpy()
+        values += found.astype(np.float32).tocsr() @ table * float(network.mix[0, 1])
+    return Sequences(ids, weights, documents.vectors), values
+
+
+def _walked_values(
+    model: SequenceModel, sequences: Sequences, words: list[list[str]]
+) -> Iterator[np.ndarray]:
+    """Yield each document's (tokens, outputs). In a long one, neighbours join together.
+
+    To the LSTM an absent token is an unknown one. The pretrained encoder reads the text without it.
+    """
+    pretrained, ids = model.encoder.pretrained, sequences.ids
+    max_spans = 1 + recipe.DOCUMENT_PASSES // 2 if pretrained or model.network.mix[0, 0] else 1
+    separator = "" if model.encoder.analyzer == "char" else " "
+    plans, variants, lengths, texts = [], [], [], []
+    for row, tokens in zip(np.split(ids.values, ids.offsets[1:-1]), words, strict=True):
+        n_spans = max(1, min(len(row), max_spans))
+        n_pairs = min(recipe.DOCUMENT_PASSES // max(1, 2 * (n_spans - 1)), n_spans**2)
+        turns, spans = walks(n_spans, n_pairs), np.arange(len(row)) * n_spans // max(1, len(row))
+        ends = np.zeros((1, n_spans), bool)
+        masks = np.vstack([ends, coalitions(turns), ~ends])[:, spans]
+        plans.append((turns, spans, slice(len(lengths), len(lengths) + len(masks))))
+        variants.append(np.where(masks, row, UNKNOWN).ravel())
+        lengths += [len(row)] * len(masks)
+        texts += [separator.join(compress(tokens, mask)) for mask in masks] if pretrained else []
+    vectors = pretrained.encode(texts) if pretrained else None
+    all_ids = Ragged.from_lengths(np.concatenate(variants), lengths)
+    outputs = _outputs(model, Sequences(all_ids, None, vectors))
+    for turns, spans, rows in plans:
+        stops = outputs[rows]
+        yield (
+            gains(turns, stops[0], stops[1:-1], stops[-1])[spans] / np.bincount(spans)[spans, None]
+        )

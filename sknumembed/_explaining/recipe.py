@@ -1,0 +1,8 @@
+"""Every tuned number of the explanations, with its reason."""
+
+# Passes through the network for one row. A pass skips reading and embedding, so that these stay
+# well within a hundred predictions.
+TABLE_PASSES, DOCUMENT_PASSES = 80, 60
+MAX_REFERENCES = 20  # more hardly change the values
+PATH_STEPS = 8  # gradients on the way from a reference to a row
+CENTRING_ROWS = 16  # are explained in every call, and one row's prediction already pays for 32

@@ -1,0 +1,211 @@
+"""Importances over many rows, or the contributions to one row or document."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any, Literal, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from sknumembed._estimators.explain import explain
+from sknumembed._storage.state import check_own_estimator
+from sknumembed.encoding._cells import is_missing
+from sknumembed.encoding._containers import Table
+from sknumembed.plot._axes import LITERAL, get_axes, shorten
+from sknumembed.plot._outputs import output_names, output_unit
+from sknumembed.plot._tokens import LOWERS, RAISES, draw_tokens
+
+Kind = Literal["importances", "row", "document"]
+
+
+class ExplanationDisplay:
+    """Bars of importances or of one row's contributions, or a document with coloured tokens.
+
+    Red raises the output and blue lowers it.
+
+    Parameters
+    ----------
+    values : array-like of shape (n_labels,)
+        The importance or contribution of each column or token.
+    labels : sequence of str
+        Their names.
+    kind : {"importances", "row", "document"}, default="importances"
+        What the values are.
+    base_value : float, default=0.0
+        The output that contributions start from.
+    unit : str, default="Output"
+        What the values are measured in.
+    max_labels : int, default=15
+        Most bars to draw, the largest first. For a row, one more adds up the rest.
+
+    Attributes
+    ----------
+    ax_ : matplotlib Axes
+    figure_ : matplotlib Figure
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from sknumembed import NumericEmbedClassifier
+    >>> X, y = load_iris(return_X_y=True, as_frame=True)
+    >>> clf = NumericEmbedClassifier(random_state=0).fit(X, y)
+    >>> ExplanationDisplay.from_estimator(clf, X, row=0).labels[0]
+    'sepal length (cm) = 5.1'
+    """
+
+    def __init__(
+        self,
+        *,
+        values: ArrayLike,
+        labels: Sequence[str],
+        kind: Kind = "importances",
+        base_value: float = 0.0,
+        unit: str = "Output",
+        max_labels: int = 15,
+    ) -> None:
+        self.values = values
+        self.labels = labels
+        self.kind = kind
+        self.base_value = base_value
+        self.unit = unit
+        self.max_labels = max_labels
+
+    @classmethod
+    def from_estimator(
+        cls,
+        estimator: Any,
+        X: Any,
+        row: int | None = None,
+        *,
+        output: int | None = None,
+        max_labels: int = 15,
+        ax: Any = None,
+    ) -> Self:
+        """Explain `X`, or one row of it, and draw the result.
+
+        Parameters
+        ----------
+        estimator : estimator
+            Any fitted estimator of this package.
+        X : table or documents
+            Input in the form used at fit.
+        row : int, default=None
+            The position of the row to show. None shows the mean absolute contribution of each
+            column or token over all rows.
+        output : int, default=None
+            The position of the class, label, target or quantile to show. By default importances
+            average over all, and a row shows its likeliest class or a regressor's first output.
+        max_labels : int, default=15
+            Most bars to draw.
+        ax : matplotlib Axes, default=None
+            Where to draw; a new figure by default.
+
+        Returns
+        -------
+        ExplanationDisplay
+        """
+        check_own_estimator(estimator)
+        names = output_names(estimator)
+        if output is not None:
+            output = _position("output", output, len(names))
+        elif len(names) == 1:
+            output = 0
+        if row is None:
+            values, labels = _importances(estimator, X, output)
+            unit = output_unit(estimator, None if output is None else names[output])
+            return cls(values=values, labels=labels, unit=unit, max_labels=max_labels).plot(ax)
+
+        data = estimator.read_input(X)
+        one = data.take(np.array([_position("row", row, data.n_rows)]))
+        explanation = explain(estimator, one.native() if isinstance(one, Table) else one.rows)
+        values = explanation.values[0].reshape(-1, len(names))
+        bases = explanation.base_values.ravel()
+        if output is None:
+            output = int((bases + values.sum(0)).argmax()) if estimator.target_.is_discrete else 0
+        if explanation.tokens:
+            labels = [str(token) for token in explanation.tokens[0]]
+        else:
+            pairs = zip(explanation.feature_names or [], _cells(one), strict=True)
+            labels = [f"{shorten(name)} = {_spelt(cell)}" for name, cell in pairs]
+        return cls(
+            values=values[:, output],
+            labels=labels,
+            kind="document" if explanation.tokens else "row",
+            base_value=float(bases[output]),
+            unit=output_unit(estimator, names[output]),
+            max_labels=max_labels,
+        ).plot(ax)
+
+    def plot(self, ax: Any = None) -> Self:
+        """Draw on `ax`, or in a new figure."""
+        values = np.asarray(self.values, float)
+        if values.shape != (len(self.labels),):
+            raise ValueError(f"Give one value for each of the {len(self.labels)} labels.")
+        if self.max_labels < 1:
+            raise ValueError(f"max_labels must be 1 or more, got {self.max_labels}.")
+        self.ax_ = ax = get_axes(ax)
+        self.figure_ = ax.figure
+        title = self.unit
+        if self.kind != "importances":
+            total, base = _number(self.base_value + values.sum()), _number(self.base_value)
+            title += f": {total} (base {base})"
+        ax.set_title(title, fontsize="medium", **LITERAL)
+        if self.kind == "document":
+            draw_tokens(ax, self.labels, values)
+        else:
+            self._draw_bars(ax, values)
+        return self
+
+    def _draw_bars(self, ax: Any, values: np.ndarray) -> None:
+        shown, rest = np.split(np.argsort(-np.abs(values), kind="stable"), [self.max_labels])
+        labels, widths = [shorten(self.labels[i], 52) for i in shown], values[shown]
+        is_row = self.kind == "row"
+        if is_row and len(rest):
+            labels, widths = [*labels, f"{len(rest):,} more"], np.append(widths, values[rest].sum())
+        colours = [RAISES if width > 0 else LOWERS for width in widths] if is_row else "grey"
+        bars = ax.barh(-np.arange(len(widths)), widths, color=colours)
+        ax.set_yticks(-np.arange(len(widths)), labels, **LITERAL)
+        ax.bar_label(bars, [_number(width) for width in widths], padding=2, fontsize="small")
+        ax.axvline(0, color="black", linewidth=0.8)
+        ax.use_sticky_edges = not is_row
+        ax.margins(x=0.25)
+        ax.set_xlabel("Contribution" if is_row else "Mean absolute contribution")
+
+
+def _position(name: str, value: object, size: int) -> int:
+    if not isinstance(value, int | np.integer) or not -size <= value < size:
+        raise ValueError(f"{name} must be a position from 0 to {size - 1}, got {value!r}.")
+    return int(value) % size
+
+
+def _importances(estimator: Any, X: Any, output: int | None) -> tuple[np.ndarray, list[str]]:
+    explanation = explain(estimator, X)
+    n_rows, n_outputs = len(explanation.values), explanation.base_values[0].size
+    totals: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(n_outputs))
+    if explanation.tokens:
+        for tokens, values in zip(explanation.tokens, explanation.values, strict=True):
+            for token, size in zip(tokens, np.abs(values), strict=True):
+                totals[str(token)] += size
+    labels = explanation.feature_names or list(totals)
+    sums = list(totals.values()) if explanation.tokens else sum(map(np.abs, explanation.values))
+    means = np.reshape(sums, (len(labels), n_outputs)) / n_rows
+    return means.mean(1) if output is None else means[:, output], labels
+
+
+def _cells(table: Table) -> Sequence[Any]:
+    """Return the cells of the first row, as the user gave them."""
+    if table.is_frame:
+        return list(table.data.row(0))
+    return list((table.data.toarray() if table.is_sparse else table.data)[0])
+
+
+def _spelt(cell: object) -> str:
+    if is_missing(cell):
+        return "(missing)"
+    if isinstance(cell, float | np.floating):
+        return f"{cell:.6g}"
+    return shorten(str(cell).removesuffix(" 00:00:00"))
+
+
+def _number(value: float) -> str:
+    return f"{value:,.0f}" if 100 <= abs(value) < 1e12 else f"{value:.3g}"
