@@ -31,7 +31,7 @@ def main():
     clf = NumericEmbedClassifier(random_state=0).fit(X, y)
     text_clf = TokenSequenceClassifier(random_state=0).fit(*generate_texts())
 
-    figure = Figure(figsize=(13, 7), layout="constrained")
+    figure = Figure(figsize=(15, 7.5), layout="constrained")
     axes = [part.subplots() for part in figure.subfigures(2, 3).flat]
     LossCurveDisplay.from_estimator(clf, ax=axes[0])
     EmbeddingDisplay.from_estimator(clf, "worst radius", ax=axes[1])
@@ -39,7 +39,7 @@ def main():
     ExplanationDisplay.from_estimator(clf, X, max_labels=10, ax=axes[3])
     ExplanationDisplay.from_estimator(clf, X, row=40, max_labels=9, ax=axes[4])
     ExplanationDisplay.from_estimator(text_clf, [DOCUMENT], row=0, ax=axes[5])
-    figure.savefig(path, dpi=90)
+    figure.savefig(path, dpi=80)
 
 
 if __name__ == "__main__":

@@ -1,11 +1,12 @@
 import numpy as np
 import pytest
-from helpers import assert_same, frame, sequence_clf, table_clf
+from helpers import assert_same, frame, sequence_clf, table_clf, table_reg, texts
 from matplotlib import pyplot
 from matplotlib.text import Text
 from scipy.spatial.distance import pdist
 
-from sknumembed.plot import EmbeddingDisplay, LossCurveDisplay
+from sknumembed import explain
+from sknumembed.plot import EmbeddingDisplay, ExplanationDisplay, LossCurveDisplay
 
 
 @pytest.fixture(autouse=True)
@@ -32,7 +33,7 @@ def test_a_numeric_column_is_drawn_in_its_own_units():
     X, y = frame()
     clf = table_clf().fit(X, y).set_output(transform="pandas")
     display = EmbeddingDisplay.from_estimator(clf, "amount")
-    values, curve = display.ax_.lines[2].get_data()
+    values, curve = display.ax_.lines[0].get_xdata(), display.vectors[:, 2]
     assert (values[0], values[-1]) == (X["amount"].min(), X["amount"].max())
     assert_same(curve[::5], clf.transform(X[:100].assign(amount=values[::5]))["amount_embed2"])
     assert EmbeddingDisplay.from_estimator(clf, 4).values[0] == X["joined"].min()
@@ -44,7 +45,7 @@ def test_a_numeric_column_is_drawn_in_its_own_units():
 def test_a_map_of_categories_keeps_distances_in_two_dimensions():
     display = EmbeddingDisplay.from_estimator(table_clf(embed_dim=2).fit(*frame()), "job")
     labels = [text.get_text() for text in display.ax_.texts]
-    assert labels == ["Private", "Self employed", "État", "(unknown)"]
+    assert labels == [*frame()[0]["job"].value_counts().index, "(unknown)"]
     assert_same(pdist(display.ax_.collections[0].get_offsets()), pdist(display.vectors))
 
 
@@ -64,3 +65,68 @@ def test_labels_of_close_points_do_not_cover_each_other():
     display.figure_.canvas.draw()
     boxes = [Text.get_window_extent(text) for text in display.ax_.texts]  # without leader lines
     assert [box.count_overlaps(boxes) for box in boxes] == [1] * 5
+
+
+def test_forty_crowded_labels_stay_apart_and_inside():
+    vectors = np.vstack([np.random.default_rng(0).normal(size=(39, 2)) / 50, [1, 1]])
+    display = EmbeddingDisplay(vectors=vectors, labels=[f"level {i}" for i in range(40)]).plot()
+    display.figure_.canvas.draw()
+    boxes = [Text.get_window_extent(text) for text in display.ax_.texts]
+    assert [box.count_overlaps(boxes) for box in boxes] == [1] * 40
+    assert all(display.ax_.bbox.padded(2).contains(*p) for box in boxes for p in box.corners())
+
+
+def test_rare_levels_are_one_point():
+    X = [[f"K{i}"] for i in [*range(40), *range(40), *[39] * 40, *[7] * 30]]
+    display = EmbeddingDisplay.from_estimator(table_clf().fit(X, np.arange(150) % 2))
+    assert display.labels == ["K39", "K7", "(rare or unknown)"]
+
+
+def test_a_curve_is_the_partial_dependence():
+    X = np.random.default_rng(0).uniform(-1, 1, (300, 2))
+    reg = table_reg(max_epochs=20).fit(X, 10 * X[:, 0] ** 2 + X[:, 1])
+    display = EmbeddingDisplay.from_estimator(reg, 0)
+    values, curve = display.ax_.lines[0].get_data()
+    expected = [reg.predict(np.c_[np.full(300, v), X[:, 1]]).mean() for v in values[::50]]
+    np.testing.assert_allclose(curve[::50], expected, atol=0.3)
+    assert display.ax_.get_ylabel() == "Prediction"
+    plain = EmbeddingDisplay(vectors=display.vectors, values=values).plot()
+    assert_same(plain.ax_.lines[2].get_ydata(), display.vectors[:, 2])
+
+
+def test_bars_of_a_table_show_the_users_words():
+    X, y = frame()
+    X, y = X.rename(columns={"amount": r"$\nope$"}), np.where(X["visits"] > 6, r"_$\no$", y)
+    clf = table_clf().fit(X, y)
+    values = explain(clf, X).values
+    overall = ExplanationDisplay.from_estimator(clf, X)
+    assert_same(overall.values, np.abs(values).mean((0, 2)))
+    one = ExplanationDisplay.from_estimator(clf, X, row=10, max_labels=2)
+    assert one.labels[0] == r"$\nope$ = (missing)"
+    assert one.labels[2] == f"job = {X['job'][10]}"
+    widths = [bar.get_width() for bar in one.ax_.patches]
+    assert len(widths) == 3
+    assert_same(one.base_value + sum(widths), clf.decision_function(X)[10].max())
+    other = ExplanationDisplay.from_estimator(clf, X, row=10, output=0)
+    curves = EmbeddingDisplay.from_estimator(clf, 0)
+    assert [text.get_text() for text in curves.ax_.get_legend().texts] == list(clf.classes_)
+    for display in overall, other, curves:
+        display.figure_.canvas.draw()  # would raise on the broken formulas
+    with pytest.raises(ValueError, match="row must be a position from 0 to 119"):
+        ExplanationDisplay.from_estimator(clf, X, row=120)
+
+
+def test_a_document_is_coloured_by_sign():
+    X, y = texts()
+    clf = sequence_clf().fit(X, y)
+    display = ExplanationDisplay.from_estimator(clf, [["good", r"$\nope$", "bad"] * 20], row=0)
+    display.figure_.canvas.draw()
+    words = display.ax_.texts
+    assert [word.get_text() for word in words[:3]] == ["good", r"$\nope$", "bad"]
+    good, _, bad = (word.get_bbox_patch().get_facecolor() for word in words[:3])
+    assert good[0] > good[2] and bad[0] < bad[2]
+    boxes = [word.get_window_extent() for word in words]
+    assert [box.count_overlaps(boxes) for box in boxes] == [1] * 60
+    assert ExplanationDisplay.from_estimator(clf, [""], row=0).labels == []
+    names = ExplanationDisplay.from_estimator(clf, X).ax_.get_yticklabels()
+    assert {name.get_text() for name in names[:2]} == {"good", "bad"}

@@ -8,7 +8,7 @@ import pytest
 from helpers import assert_same, id_lists, sequence_clf
 from sklearn.model_selection import GridSearchCV
 
-from sknumembed import TokenSequenceClassifier, export_onnx, load_model, save_model
+from sknumembed import TokenSequenceClassifier, explain, export_onnx, load_model, save_model
 
 pytestmark = pytest.mark.slow  # the library takes long to import
 WORDS = [f"{kind}{i}" for kind in "ab" for i in range(200)]
@@ -100,3 +100,12 @@ def test_a_public_encoder_knows_words_that_the_training_set_lacks():
     except OSError as error:
         pytest.skip(f"the encoder cannot be had: {error}")
     assert clf.predict(["sheep", "tram"]).tolist() == [0, 1]
+
+
+def test_the_encoders_part_goes_to_the_word_that_it_knows(encoder):
+    clf = TokenSequenceClassifier(pretrained=encoder, random_state=0).fit(X[::2], Y[::2])
+    documents = ["so b1 then", "a3 and so", ""]
+    explanation = explain(clf, documents)
+    totals = [values.sum() for values in explanation.values] + explanation.base_values
+    assert_same(totals, clf.decision_function(documents))
+    assert (explanation.values[0].argmax(), explanation.values[1].argmin()) == (1, 0)

@@ -77,7 +77,7 @@ _ATTRIBUTES_DOC = f"""column_kinds_ : dict
         Which columns are categorical.
     feature_importances_ : ndarray of shape (n_features,)
         Each column's mean absolute contribution (see `sknumembed.explain`), scaled to add up to 1.
-        It is worked out when it is read, from stored quantiles of the training columns.
+        It is worked out when first read, from stored quantiles of the training columns.
     encoder_ : sknumembed.encoding.TableEncoder
         How each column is read, with its levels.
     {ATTRIBUTES_DOC}"""
@@ -104,7 +104,9 @@ class TableEstimator(TableParameters, EmbedEstimator):
     @property
     def feature_importances_(self) -> np.ndarray:
         check_is_fitted(self)
-        return importances(self.model_)
+        if self.fitted_.importances is None:
+            self.fitted_.importances = importances(self.model_)
+        return self.fitted_.importances.copy()
 
     def get_feature_names_out(self, input_features: ArrayLike | None = None) -> np.ndarray:
         """Name the columns of `transform`.

@@ -16,6 +16,7 @@ from sknumembed._explaining.explanation import Explanation
 from sknumembed._explaining.units import in_units, settle, unit
 from sknumembed._explaining.walks import coalitions, gains, walks
 from sknumembed._targets.base import Target
+from sknumembed._targets.classes import Classes
 from sknumembed._text.batches import SequenceSource
 from sknumembed._text.model import SequenceModel
 from sknumembed._training.model import finite
@@ -25,10 +26,8 @@ from sknumembed.encoding._sequence import UNKNOWN, Sequences
 
 
 def explain_documents(model: SequenceModel, target: Target, corpus: Corpus) -> Explanation:
-    nothing = Ragged(np.empty(0, np.int32), np.zeros(2, np.int64))
-    vectors = np.zeros((1, model.network.spec.vector_size), np.float32)
-    raw_base = _outputs(model, Sequences(nothing, None, vectors))
-    base, values, tokens = in_units(target, raw_base), [], []
+    raw_base = _base(model, target)
+    base, bases, values, tokens = in_units(target, raw_base), [], [], []
     for documents in _blocks(model, corpus):
         symbols, ends = documents.symbols, documents.codes.offsets[1:-1]
         words = [
@@ -45,9 +44,22 @@ def explain_documents(model: SequenceModel, target: Target, corpus: Corpus) -> E
                 part += (outputs[row] - raw_base - part.sum(0)) / len(part)
                 part *= unit(target)
                 settle(part[None], totals[row : row + 1])
+            bases.append(base[0] if len(part) else base[0] + totals[row])
             values.append(part.reshape(len(part), *base.shape[1:]))
         tokens += words
-    return Explanation(values, base.repeat(corpus.n_rows, 0), tokens=tokens)
+    return Explanation(values, np.array(bases), tokens=tokens)
+
+
+def _base(model: SequenceModel, target: Target) -> np.ndarray:
+    """Return the raw output for an empty document, (1, outputs)."""
+    ids = Ragged.from_lengths(np.array([UNKNOWN], np.int32), [0, 1])
+    quick = model.network.quick
+    vectors = quick.vector_center.repeat(2, 1).numpy() if model.encoder.pretrained else None
+    empty, unknown = np.split(_outputs(model, Sequences(ids, None, vectors)), 2)
+    if isinstance(target, Classes) and target.n_outputs > 1:
+        # The common level of such logits means nothing, and tokens should not be charged for it.
+        return empty - empty.mean() + unknown.mean()
+    return empty
 
 
 def _blocks(model: SequenceModel, corpus: Corpus) -> Iterator[Documents]:

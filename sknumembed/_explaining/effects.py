@@ -26,7 +26,7 @@ def column_effects(
     scaled = torch.from_numpy(model.scaler.transform(values[:, None], [place])[:, 0])
     outputs = []
     with torch.no_grad(), on_cpu():
-        for row in typical_rows(model)[: 2 * recipe.CENTRING_ROWS, : model.network.spec.n_features]:
+        for row in typical_rows(model)[: recipe.EFFECT_ROWS, : model.network.spec.n_features]:
             features = row.repeat(n, 1)
             features[:, place] = scaled
             outputs.append(in_units(target, model.network(features, as_bags(bags)).numpy()))

@@ -18,7 +18,7 @@ class Explanation:
         For a table, of shape (n_samples, n_features) or (n_samples, n_features, n_outputs). For
         documents, one array of shape (n_tokens,) or (n_tokens, n_outputs) for each.
     base_values : ndarray of shape (n_samples,) or (n_samples, n_outputs)
-        The output for an average row or an empty document. It is the same in every row.
+        The output for an average row or an empty document.
     feature_names : list of str or None
         For a table, the names of its columns; x0, x1, ... if it has none.
     tokens : list of list or None

@@ -11,6 +11,7 @@ from sknumembed import _limits
 from sknumembed._explaining.linear import LinearShares
 from sknumembed._tables.columns import Embedded
 from sknumembed._tables.model import TableModel
+from sknumembed._tables.summary import leaders
 
 _ROW_MULTIPLE = 32  # as in prediction, so that a row's place in its block leaves no trace
 
@@ -48,7 +49,8 @@ class TableGame:
         parts: list = [spec.direct, *vectors, of_bags, of_levels, spec.flagged]
         self.sizes = [len(part) for part in parts]
         self.bag_inputs = slice(sum(self.sizes[:3]), sum(self.sizes[:4]))
-        self.input_sources = torch.from_numpy(np.concatenate(parts).astype(np.int64))
+        sources = leaders(network.spec)[np.concatenate(parts).astype(np.int64)]
+        self.input_sources = torch.from_numpy(sources)
         self.input_owners = source_owners[self.input_sources]
 
         terms: list[int] = []
@@ -59,8 +61,7 @@ class TableGame:
             terms = linear.spec.numeric + linear.spec.categorical + of_bags[::width].tolist()
             weights = network.linear_head.weight.detach() * network.mix[:, 1, None, None]
             self.head = weights.mean(0) * linear.standard[1, -linear.spec.n_scores :]
-        self.term_sources = torch.tensor(terms, dtype=torch.int64)
-        self.term_owners = source_owners[self.term_sources]
+        self.term_owners = source_owners[torch.tensor(terms, dtype=torch.int64)]
         values_per_row = network.n_members * (network.spec.values_per_row + sum(self.sizes))
         self.block_size = max(1, _limits.EXPLAINED_VALUES // values_per_row)
 

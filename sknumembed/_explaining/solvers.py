@@ -12,11 +12,11 @@ from sknumembed._explaining.walks import coalitions, gains, walks
 class Solver:
     """Takes as many references as the budget of passes allows."""
 
-    def __init__(self, game: TableGame, typical: Tensor, passes_per_reference: int) -> None:
-        affordable = recipe.TABLE_PASSES // max(1, passes_per_reference)
+    n_points: int  # at which the backbone is run for each row
+
+    def __init__(self, game: TableGame, typical: Tensor, affordable: int) -> None:
         self.game, self.n_references = game, max(1, min(affordable, recipe.MAX_REFERENCES))
         self.references = slice_means(typical, self.n_references, game.input_sources)
-        self.n_points = recipe.TABLE_PASSES  # at which the backbone is run for each row
 
     def solve(self, inputs: Tensor) -> tuple[Tensor, Tensor | None]:
         """Return (players, outputs, rows), and any mean slopes (bag outputs, outputs, rows)."""
@@ -26,13 +26,14 @@ class Solver:
 class Walker(Solver):
     """Swaps the columns in one at a time, forwards and backwards, from each reference."""
 
-    def __init__(self, game: TableGame, typical: Tensor) -> None:
-        super().__init__(game, typical, 2 * (game.n_players - 1))
+    def __init__(self, game: TableGame, typical: Tensor, budget: int) -> None:
+        super().__init__(game, typical, budget // max(1, 2 * (game.n_players - 1)))
         self.turns = walks(game.n_players, self.n_references)
         # The row itself is the last stop of all walks.
         stops = torch.from_numpy(coalitions(self.turns))
         joined = torch.cat([stops, stops.new_ones(1, game.n_players)]).T[game.input_owners]
         starts = self.references.repeat_interleave(2 * (game.n_players - 1), dim=2)
+        self.n_points = joined.shape[1]
         self.joined = joined.float()[:, None]
         self.rest = (torch.cat([starts, self.references[..., :1]], 2) * ~joined)[:, :, None]
         self.starts = game.backbone(self.references).T.repeat_interleave(2, 0)[..., None].numpy()
@@ -47,10 +48,9 @@ class Walker(Solver):
 class Integrator(Solver):
     """Adds up gradients along the straight line from each reference (Sundararajan et al. 2017)."""
 
-    def __init__(self, game: TableGame, typical: Tensor) -> None:
-        passes = _gradient_passes(game)
-        n_steps = max(1, min(recipe.PATH_STEPS, recipe.TABLE_PASSES // passes))
-        super().__init__(game, typical, n_steps * passes)
+    def __init__(self, game: TableGame, typical: Tensor, budget: int) -> None:
+        passes, n_steps = _gradient_passes(game), _count_steps(game, budget)
+        super().__init__(game, typical, budget // (n_steps * passes))
         self.n_points = n_steps * self.n_references
         # Each line is sampled at other fractions, so that together they leave smaller gaps.
         fractions = (torch.arange(self.n_points, dtype=torch.float32) + 0.5) / self.n_points
@@ -74,12 +74,16 @@ class Integrator(Solver):
 
 
 def _gradient_passes(game: TableGame) -> int:
-    """One forwards, and one backwards for each output."""
-    return 1 + game.network.spec.n_outputs
+    """One forwards, one to keep what gradients need, and one backwards for each output."""
+    return 2 + game.network.spec.n_outputs
 
 
-def choose_solver(game: TableGame, typical: Tensor, needs_slopes: bool) -> Solver:
+def _count_steps(game: TableGame, budget: int) -> int:
+    return max(1, min(recipe.PATH_STEPS, budget // _gradient_passes(game)))
+
+
+def choose_solver(game: TableGame, typical: Tensor, budget: int, needs_slopes: bool) -> Solver:
     """Walk, unless a reference is cheaper with gradients."""
-    limit = min(recipe.PATH_STEPS * _gradient_passes(game), recipe.TABLE_PASSES)
-    can_walk = not needs_slopes and 2 * (game.n_players - 1) <= max(limit, _gradient_passes(game))
-    return Walker(game, typical) if can_walk else Integrator(game, typical)
+    passes = _gradient_passes(game)
+    can_walk = not needs_slopes and 2 * (game.n_players - 1) <= _count_steps(game, budget) * passes
+    return (Walker if can_walk else Integrator)(game, typical, budget)

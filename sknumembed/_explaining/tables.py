@@ -16,6 +16,7 @@ from sknumembed._explaining.units import in_units, settle, unit
 from sknumembed._tables.batches import prediction_blocks
 from sknumembed._tables.linear import Bag
 from sknumembed._tables.model import TableModel
+from sknumembed._tables.summary import leaders
 from sknumembed._targets.base import Target
 from sknumembed._training.device import on_cpu
 from sknumembed._training.model import finite
@@ -25,7 +26,7 @@ from sknumembed.encoding._containers import Table
 class TableExplainer:
     """Raw contributions, shifted so that each column's are 0 on average over typical rows."""
 
-    def __init__(self, model: TableModel) -> None:
+    def __init__(self, model: TableModel, budget: int) -> None:
         self.model, self.game = model, TableGame(model)
         game, network, sources = self.game, model.network, quantiles(model)
         if model.kept:  # a sparse table is compared with empty cells, so that zeros stay zeros
@@ -34,7 +35,7 @@ class TableExplainer:
             empty = network.derive(features, [(ids, ids, features[0, :1])])
             sources[:, game.n_features :] = empty[:, : game.n_bag_outputs]
         typical = game.position(sources)
-        self.solver = choose_solver(game, typical.inputs, needs_slopes=bool(model.kept))
+        self.solver = choose_solver(game, typical.inputs, budget, needs_slopes=bool(model.kept))
         # Few references are off centre by chance. More rows, in the place of the row, tell how far.
         rows = slice_means(typical.inputs, recipe.CENTRING_ROWS, game.input_sources)
         mean_scores = typical.scores.mean(2, keepdim=True)
@@ -101,15 +102,16 @@ def column_names(model: TableModel) -> list[str]:
 
 
 def explain_table(model: TableModel, target: Target, table: Table) -> Explanation:
-    explainer = TableExplainer(model)
+    explainer = TableExplainer(model, recipe.TABLE_PASSES)
     base = in_units(target, explainer.base)
     values, start = np.zeros((table.n_rows, table.n_columns, base.size)), 0
     size = max(1, _limits.EXPLAINED_VALUES // values[0].size)
     for chunk in model.chunks(table):
-        for n_rows, *inputs in prediction_blocks(model.encode(chunk), model.scaler, model.network):
-            totals = in_units(target, finite(model.network(*inputs)[:n_rows].numpy())) - base
+        blocks = prediction_blocks(model.encode(chunk), model.scaler, model.network)
+        for n_rows, features, bags in blocks:
+            totals = in_units(target, finite(model.network(features, bags)[:n_rows].numpy())) - base
             block = values[start : start + n_rows]
-            explainer.fill(block, *inputs)  # type: ignore[arg-type]
+            explainer.fill(block, features, bags)
             block *= unit(target)
             for first in range(0, n_rows, size):
                 settle(block[first : first + size], totals[first : first + size])
@@ -127,7 +129,7 @@ def importances(model: TableModel) -> np.ndarray:
             "values of sknumembed.explain(estimator, X)."
         )
     with torch.inference_mode(False), torch.no_grad(), on_cpu():
-        explainer = TableExplainer(model)
+        explainer = TableExplainer(model, recipe.IMPORTANCE_PASSES)
         parts = zip(*explainer.blocks(typical_rows(model)), strict=True)
         values, slopes = map(torch.cat, parts)
         sizes = values.abs().mean((0, 2)).numpy()
@@ -141,4 +143,5 @@ def importances(model: TableModel) -> np.ndarray:
 def typical_rows(model: TableModel) -> Tensor:
     """Return (rows, sources), in which each source takes each of its quantiles once."""
     sources = quantiles(model)
-    return sources.gather(0, torch.from_numpy(unrelated_orders(*sources.shape).T))
+    orders = unrelated_orders(*sources.shape)[leaders(model.network.spec)]
+    return sources.gather(0, torch.from_numpy(orders.T))

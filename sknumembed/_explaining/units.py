@@ -18,8 +18,9 @@ def in_units(target: Target, outputs: np.ndarray) -> np.ndarray:
 
 def unit(target: Target) -> np.ndarray | float:
     """Return what a step of 1 in each raw output is worth."""
-    is_scaled = isinstance(target, Numbers) and not isinstance(target, Positives)
-    return target.spread if isinstance(target, Numbers) and is_scaled else 1.0
+    if isinstance(target, Numbers) and not isinstance(target, Positives):
+        return target.spread
+    return 1.0
 
 
 def settle(values: np.ndarray, totals: np.ndarray) -> None:

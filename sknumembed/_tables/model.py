@@ -142,7 +142,9 @@ class TableModel(Model[TableParameters, Table, EncodedTable]):
             else:
                 derived, folds = scores.fit(network.linear, features, bags, job, is_new=not earlier)
         self.summary = summarise(
-            [features, derived[0, :, : network.linear.spec.n_bag_outputs if network.linear else 0]],
+            spec,
+            features,
+            derived[0],
             encoded.bags[0][order] if self.kept else None,
             job.sample.weights,
             self.summary if job.is_streaming else None,

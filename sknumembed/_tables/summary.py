@@ -8,6 +8,7 @@ from scipy import sparse
 from torch import Tensor
 
 from sknumembed import _limits
+from sknumembed._tables.network import TableSpec
 
 
 @dataclass
@@ -19,18 +20,28 @@ class Summary:
     n_rows: int
 
 
+def leaders(spec: TableSpec) -> np.ndarray:
+    """Tell whose order each input follows: a feature its own, a bag's outputs that of the first."""
+    width = spec.linear.n_scores + spec.linear.n_topics if spec.linear else 1
+    outputs = np.arange(spec.linear.n_bag_outputs if spec.linear else 0)
+    return np.append(np.arange(spec.n_features), spec.n_features + outputs // width * width)
+
+
 def summarise(
-    inputs: list[Tensor],
+    spec: TableSpec,
+    features: Tensor,
+    derived: Tensor,
     cells: sparse.csr_array | None,
     weights: np.ndarray,
     earlier: Summary | None,
 ) -> Summary:
-    """Summarise blocks of (rows, inputs), together with the `earlier` chunks of a stream."""
+    """Summarise these rows, together with the `earlier` chunks of a stream."""
     n_rows, n_quantiles = len(weights), _limits.SUMMARY_QUANTILES
     weights = weights / weights.max()
     cell_sizes = None if cells is None else weights @ abs(cells) / weights.sum()
     rows = slice(None, None, 1 + n_rows // _limits.SUMMARY_ROWS)
-    values = np.hstack([block[rows].numpy() for block in inputs])
+    followed = leaders(spec)
+    values = np.hstack([features[rows].numpy(), derived[rows].numpy()])[:, : len(followed)]
     shares = weights[rows] / weights[rows].sum()
     if earlier:
         n_rows += earlier.n_rows
@@ -44,4 +55,7 @@ def summarise(
     levels = np.tile((np.arange(n_quantiles) + 0.5) / n_quantiles, (len(columns), 1))
     places = torch.searchsorted(torch.from_numpy(shares[order].cumsum(1)), torch.from_numpy(levels))
     chosen = np.take_along_axis(order, places.numpy(), 1)
-    return Summary(np.take_along_axis(columns, chosen, 1).T.copy(), cell_sizes, n_rows)
+    # The scores and topics of a text rise and fall together, which their ranks keep.
+    ranks = np.take_along_axis(columns, chosen[followed], 1).argsort(1, kind="stable").argsort(1)
+    quantiles = np.take_along_axis(columns, np.take_along_axis(chosen, ranks, 1), 1)
+    return Summary(quantiles.T.copy(), cell_sizes, n_rows)

@@ -34,6 +34,7 @@ class Fitted:
     auto: AutoParams
     weight_scale: tuple[float, int]  # the mean weight, and the rows that it is taken over
     holdout: Holdout | None  # None once the model has trained on all its rows
+    importances: np.ndarray | None = None  # kept once they have been asked for
 
 
 @dataclass

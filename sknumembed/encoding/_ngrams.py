@@ -85,6 +85,8 @@ class NgramIndex:
             starts = np.arange(len(rows)) - np.searchsorted(rows, rows) - (length > 1)
             places = starts[:, None] + ([0, length - 1] if ends_only else np.arange(length))
             is_token = (places >= 0) & (places < ids.lengths[rows, None])
+            is_token[:, 0] |= (is_edges := ~is_token.any(1))  # a gap that spans a whole document
+            places[is_edges] = 0
             runs = is_token.nonzero()[0]
             tokens = ids.offsets[rows[runs]] + places[is_token]
             parts.append((found[runs], tokens, 1 / is_token.sum(1)[runs]))

@@ -135,7 +135,9 @@ class EmbeddingDisplay:
         ax.set_xlabel(self.name, **LITERAL)
         ax.set_ylabel(self.unit if self.effects else "Embedding", **LITERAL)
         if np.asarray(self.values).dtype.kind == "M":
-            ax.tick_params("x", labelrotation=30)
+            from matplotlib.dates import ConciseDateFormatter
+
+            ax.xaxis.set_major_formatter(ConciseDateFormatter(ax.xaxis.get_major_locator()))
         if 1 < len(lines) <= _MAX_CURVES:
             legend = ax.legend(lines, [""] * len(lines), fontsize="small")
             for text, line, name in zip(legend.get_texts(), lines, curves, strict=True):

@@ -168,7 +168,7 @@ class ExplanationDisplay:
         ax.bar_label(bars, [_number(width) for width in widths], padding=2, fontsize="small")
         ax.axvline(0, color="black", linewidth=0.8)
         ax.use_sticky_edges = not is_row
-        ax.margins(x=0.25)
+        ax.margins(x=0.3)
         ax.set_xlabel("Contribution" if is_row else "Mean absolute contribution")
 
 

@@ -5,17 +5,17 @@ from typing import Any
 
 import numpy as np
 
-from sknumembed.plot._axes import LITERAL, shorten
+from sknumembed.plot._axes import LITERAL, settled_size, shorten
 
 _GAP = 3  # points around a label
 
 
 def label_points(ax: Any, labels: Sequence[str], points: np.ndarray) -> None:
     """Give each label in turn the nearest free place in the axes, with a line if that is far."""
-    ax.figure.draw_without_rendering()  # settles the layout, and with it the size of the axes
+    size = settled_size(ax)
     scale = 72 / ax.figure.dpi
-    places, frame = ax.transData.transform(points) * scale, ax.bbox.get_points() * scale
-    axes = [np.arange(low, high, _GAP) for low, high in frame.T]
+    places = (ax.transData.transform(points) - ax.bbox.p0) * scale
+    axes = [np.arange(0, length, _GAP) for length in size]
     grid = np.stack(np.meshgrid(*axes), axis=2).reshape(-1, 2)
     centres, halves = list(places), [np.zeros(2)] * len(places)  # of the boxes that are taken
     for label, point, place in zip(labels, points, places, strict=True):
@@ -23,7 +23,7 @@ def label_points(ax: Any, labels: Sequence[str], points: np.ndarray) -> None:
         probe = ax.text(0, 0, shorten(label), **style)
         half = probe.get_window_extent().size * scale / 2
         probe.remove()
-        clashes = ((grid - half < frame[0]) | (grid + half > frame[1])).any(1).astype(int)
+        clashes = ((grid < half) | (grid + half > size)).any(1).astype(int)
         for centre, other in zip(centres, halves, strict=True):
             near = np.abs(grid - centre) < half + other + _GAP
             clashes += near[:, 0] & near[:, 1]

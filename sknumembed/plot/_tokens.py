@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from sknumembed.plot._axes import LITERAL, shorten
+from sknumembed.plot._axes import LITERAL, settled_size, shorten
 
 RAISES, LOWERS = "#e8684a", "#5b9bd5"
 _SIZES = 12, 10, 8, 7, 6, 5  # of the font: the largest at which the document fits is taken
@@ -21,9 +21,8 @@ def draw_tokens(ax: Any, tokens: Sequence[str], values: np.ndarray) -> None:
     colours = ScalarMappable(Normalize(-limit, limit), palette)
     ax.figure.colorbar(colours, ax=ax, location="bottom", label="Contribution", aspect=40)
     ax.set_axis_off()
-    ax.figure.draw_without_rendering()  # settles the layout, and with it the size of the axes
+    width, height = settled_size(ax)
     scale = 72 / ax.figure.dpi
-    width, height = ax.bbox.size * scale
     style = {"transform": ax.transAxes, "fontsize": _SIZES[0], "in_layout": False, **LITERAL}
     texts = [ax.text(0, 0, shorten(token, 40), **style) for token in tokens]
     lengths = [text.get_window_extent().width * scale / _SIZES[0] for text in texts]
