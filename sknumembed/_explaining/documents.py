@@ -118,7 +118,8 @@ def _walked_values(
     pretrained, ids = model.encoder.pretrained, sequences.ids
     max_spans = 1 + recipe.DOCUMENT_PASSES // 2 if pretrained or model.network.mix[0, 0] else 1
     separator = "" if model.encoder.analyzer == "char" else " "
-    plans, variants, lengths, texts = [], [], [], []
+    plans, variants, texts = [], [], []
+    lengths: list[int] = []
     for row, tokens in zip(np.split(ids.values, ids.offsets[1:-1]), words, strict=True):
         n_spans = max(1, min(len(row), max_spans))
         n_pairs = min(recipe.DOCUMENT_PASSES // max(1, 2 * (n_spans - 1)), n_spans**2)

@@ -21,7 +21,7 @@ _MAX_CURVES = 10  # as many as there are colours
 
 
 class EmbeddingDisplay:
-    """The curve that was learnt for a numeric column, or a labelled 2-D map of categories or tokens.
+    """The curve learnt for a numeric column, or a labelled 2-D map of categories or tokens.
 
     Parameters
     ----------
