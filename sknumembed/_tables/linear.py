@@ -46,6 +46,10 @@ class LinearSpec:
             *self.bag_sizes,
         ]
 
+    @property
+    def n_bag_outputs(self) -> int:
+        return len(self.bag_sizes) * (self.n_scores + self.n_topics)
+
     def input_names(self) -> list[tuple[int, str]]:
         """Name what the network is given, each with its bag, or -1 for the other columns."""
         scores = [f"score{i}" for i in range(self.n_scores)]
@@ -114,6 +118,11 @@ class LinearModel(nn.Module):
     def keys_of_pairs(self, features: Tensor) -> Tensor:
         first, second = (features.index_select(1, columns).double() for columns in self.pairs.T)
         return (first + self.spec.n_id_codes) * _PAIR_BASE + second + self.spec.n_id_codes
+
+    def codes_of_pairs(self) -> tuple[Tensor, Tensor]:
+        """Return the two codes of each row of the table of pairs, from row 1 on."""
+        keys = self.pair_keys[1:].long()
+        return keys // _PAIR_BASE, keys % _PAIR_BASE
 
     def level_bags(self, features: Tensor) -> list[Bag]:
         """Return the rows and weights for the table of levels and for that of pairs, if used."""

@@ -27,6 +27,7 @@ from sknumembed._tables.numbered import find_ids, id_codes
 from sknumembed._tables.parameters import TableParameters
 from sknumembed._tables.recall import recurring_inputs
 from sknumembed._tables.step_scales import set_step_scales
+from sknumembed._tables.summary import Summary, summarise
 from sknumembed._targets.base import Target
 from sknumembed._training.batches import Rows
 from sknumembed._training.model import Job, Model
@@ -53,6 +54,7 @@ class TableModel(Model[TableParameters, Table, EncodedTable]):
     cell_scales: np.ndarray | None = None  # ...and what brings each column's cells within 1
     id_columns: Sequence[int] = ()  # numeric columns whose values are also levels...
     id_values: Sequence[np.ndarray] = ()  # ...and those values
+    summary: Summary | None = None  # version-1 files have none
     size_parameters = "hidden_layer_sizes, embed_dim or n_estimators"
 
     @property
@@ -150,6 +152,14 @@ class TableModel(Model[TableParameters, Table, EncodedTable]):
                 scores.update(network.linear, features, bags, job)
             else:
                 derived, folds = scores.fit(network.linear, features, bags, job, is_new=not earlier)
+        self.summary = summarise(
+            spec,
+            features,
+            derived[0],
+            encoded.bags[0][order] if self.kept else None,
+            job.sample.weights,
+            self.summary if job.is_streaming else None,
+        )
         source = TableSource(network, prepared_rows(features, network), derived, folds)
         rows = Rows(source, job.targets, job.weights, job.train_rows)
         if not earlier:
