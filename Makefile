@@ -1,8 +1,13 @@
 PYTHON ?= python3
 VENV ?= .venv
-BIN := $(VENV)/bin
+# Where torch comes from, if not from pip's usual index. The README names one with CPU builds.
+TORCH_INDEX ?=
 
-.PHONY: demo test test-slow quality lint
+BIN := $(VENV)/bin
+INSTALL := $(BIN)/python -m pip install -c $(VENV)/constraints.txt
+INSTALL_TORCH := $(INSTALL) $(TORCH_INDEX:%=--index-url %) $(shell grep -o '"torch>=[^"]*"' pyproject.toml)
+
+.PHONY: demo test test-slow quality lint docs gallery
 
 demo: $(VENV)/core
 	$(BIN)/python examples/demo.py
@@ -11,7 +16,7 @@ test: $(VENV)/dev
 	OMP_NUM_THREADS=1 $(BIN)/pytest -n auto --maxprocesses 4 -m "not slow"
 
 test-slow: $(VENV)/dev
-	$(BIN)/python -m pip install --quiet -c .ci/constraints.txt -e ".[pretrained]"
+	$(INSTALL) --quiet -e ".[pretrained]"
 	OMP_NUM_THREADS=1 $(BIN)/pytest -n auto --maxprocesses 4 -m slow
 
 quality: $(VENV)/dev
@@ -22,11 +27,23 @@ lint: $(VENV)/dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
+docs: $(VENV)/docs
+	$(BIN)/python -m sphinx --quiet --fresh-env --fail-on-warning docs build/docs
+	@echo "The site is at build/docs/index.html"
+
+gallery: $(VENV)/dev
+	OMP_NUM_THREADS=1 $(BIN)/python docs/draw_gallery.py
+
+# The pinned torch is preferred. Where it has no wheel, any torch in our range will do.
 $(VENV)/core: pyproject.toml .ci/constraints.txt
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install --quiet -c .ci/constraints.txt -e .
+	cp .ci/constraints.txt $(VENV)/constraints.txt
+	$(INSTALL_TORCH) || { \
+	    echo "The pinned torch could not be installed. Trying the others that sknumembed admits."; \
+	    grep -v '^torch==' .ci/constraints.txt > $(VENV)/constraints.txt && $(INSTALL_TORCH); }
+	$(INSTALL) -e .
 	touch $@
 
-$(VENV)/dev: $(VENV)/core
-	$(BIN)/python -m pip install --quiet -c .ci/constraints.txt -e ".[dev]"
+$(VENV)/dev $(VENV)/docs: $(VENV)/core
+	$(INSTALL) -e ".[$(@F)]"
 	touch $@
