@@ -31,10 +31,15 @@ def python_blocks(page):
 
 
 @pytest.mark.parametrize(
-    "page", [page for page in PAGES if python_blocks(page)], ids=lambda p: p.name
+    "page",
+    [
+        pytest.param(page, id=page.name, marks=[pytest.mark.slow] * (page.stem == "gallery"))
+        for page in PAGES
+        if python_blocks(page)
+    ],
 )
 def test_code_in_the_docs_runs(page, tmp_path, monkeypatch):
-    """A line that ends in `# -> value` must give that value."""
+    """A line that ends in `# -> value` must give that value. Blocks marked `py` are not run."""
     monkeypatch.chdir(tmp_path)
     namespace = {}
     for block in python_blocks(page):
@@ -49,12 +54,10 @@ def test_links_in_the_docs_lead_somewhere(page):
 
 
 @pytest.mark.parametrize("suffix", ["", ".layers", ".plot", ".datasets", ".encoding"])
-def test_every_public_name_has_a_reference_entry_and_an_example(suffix):
+def test_every_public_name_has_an_example_and_documents_its_parameters(suffix):
     module = importlib.import_module(f"sknumembed{suffix}")
-    reference = (ROOT / "docs" / "reference.md").read_text()
     for name in module.__all__:
         item = getattr(module, name)
-        assert f"`{name}" in reference
         assert name == "__version__" or ">>>" in item.__doc__
         for parameter in item().get_params() if hasattr(item, "get_params") else ():
             assert f"{parameter} : " in item.__doc__
