@@ -25,15 +25,18 @@ ENCODER_METHODS = ["transform", "to_dict", "from_dict"]  # the others serve `fit
 
 
 def _methods(kind):
-    """List the documented methods that are ours, and scikit-learn's `score` and `set_output`."""
+    """List the methods that are meant for users."""
     if kind.__module__.startswith("sknumembed.encoding"):
         return ENCODER_METHODS
-    return [
+    names = [
         name
         for name, method in inspect.getmembers(kind, inspect.isroutine)
-        if name in ("score", "set_output")
+        if name == "score"
         or (name[0] != "_" and method.__module__.startswith(project) and method.__doc__)
     ]
+    if kind.__module__.startswith("sknumembed.layers"):
+        return [name for name in names if name == "forward" or f"`{name}`" in kind.__doc__]
+    return names
 
 
 def _entry(module, name):
