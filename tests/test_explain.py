@@ -252,3 +252,15 @@ def test_misuse_is_named():
         explain(make_pipeline(table_clf()), X)
     with pytest.raises(ValueError, match="job"):
         explain(table_clf().fit(X, y), X.drop(columns="job"))
+
+
+def test_ids_given_as_numbers_get_their_own_effects():
+    rng = np.random.default_rng(0)
+    X, effects = (
+        np.c_[rng.integers(60, size=(3000, 2)) * 977, rng.normal(size=3000)],
+        rng.normal(size=60),
+    )
+    truth = np.c_[effects[X[:, 0].astype(int) // 977], np.zeros(3000), X[:, 2]]
+    reg = table_reg(max_epochs=16).fit(X, truth.sum(1))
+    assert list(reg.model_.id_columns) == [0, 1]
+    assert np.abs(explain(reg, X[:200]).values - (truth - truth.mean(0))[:200]).mean() < 0.1

@@ -66,7 +66,8 @@ class EmbedEstimator(TransformerMixin, BaseEstimator, TrainingParameters):
             Labels or targets. Classifiers also take a 0/1 matrix (n_samples, n_labels), dense or
             sparse, and regressors a matrix (n_samples, n_targets).
         sample_weight : array-like of shape (n_samples,), default=None
-            Weight 0 equals removing a row, and a whole weight equals repeating it.
+            Weight 0 equals removing a row, and a whole weight equals repeating it. A factor that
+            all weights share changes nothing, even where repeating every row would.
         X_val, y_val : default=None
             Validation data, used in place of held-out rows.
         sample_weight_val : array-like of shape (n_samples_val,), default=None

@@ -19,7 +19,8 @@ from sknumembed.encoding import TableEncoder
 from sknumembed.encoding._containers import Table
 
 _PARAMETERS_DOC = f"""embed_dim : int or "auto", default="auto"
-        Length of each column's embedding. "auto" is 4 for the MLP and 16 for the Transformer.
+        Length of each column's embedding; a text gets three times as many topics.
+        "auto" is 4 for the MLP and 16 for the Transformer.
     embedding : {{"piecewise_linear", "periodic", "linear"}} or None, default="piecewise_linear"
         The layer for numeric columns. The first two go beside the scaled value, "linear" replaces
         it, and None leaves the value alone. Categories are always embedded.
@@ -38,7 +39,7 @@ _PARAMETERS_DOC = f"""embed_dim : int or "auto", default="auto"
         Applied after each activation.
     n_estimators : int or "auto", default="auto"
         Networks that are trained side by side and averaged, each with its own validation rows.
-        "auto" is 8 for the MLP and 2 for the Transformer.
+        "auto" is 4 for the MLP, or 8 below 2,500 rows, and 2 for the Transformer.
     scaling : "robust" or None, default="robust"
         "robust" centres numeric columns on the median, divides by the interquartile range,
         compresses the tails and standardises the result. None uses the values as they are.
@@ -57,17 +58,17 @@ _PARAMETERS_DOC = f"""embed_dim : int or "auto", default="auto"
         "muon" orthogonalises the steps of the hidden layers, and is AdamW for all other weights.
         "sgd" has no momentum.
     learning_rate : float or "auto", default="auto"
-        Peak learning rate. "auto" is 0.07 with "muon", 0.1 with "sgd", and otherwise 0.025.
+        Peak learning rate. "auto" is 0.09 with "muon", 0.1 with "sgd", and otherwise 0.025.
     weight_decay : float or "auto", default="auto"
         Decoupled for "muon" and "adamw", where "auto" falls from 0.25 to 0.05 as the rows grow,
         and is 0.05 in `partial_fit`. The MLP's first layer gets it once for every ten columns,
         from 1 to 6 times. With the other optimizers it is an L2 penalty, and "auto" is 0.
     batch_size : int or "auto", default="auto"
-        Rows for each network in a step. "auto" grows with the root of the rows, from 64 to 1024,
+        Rows for each network in a step. "auto" grows with the root of the rows, from 64 to 2048,
         but only to 256 in wide tables.
     max_epochs : int or "auto", default="auto"
-        "auto" gives a number of steps that grows with the root of the rows, and twice as many
-        for regression.
+        "auto" gives a number of steps that grows with the root of the rows, and nearly twice
+        as many for regression and for ten or more classes.
     {TRAINING_DOC}"""
 
 _ATTRIBUTES_DOC = f"""column_kinds_ : dict

@@ -43,9 +43,8 @@ class TableGame:
 
         of_bags = np.arange(self.n_bag_outputs) + n_features
         vectors = [np.repeat(c, spec.embed_dim) for c in (spec.embedded, spec.categorical)]
-        of_levels = np.repeat(
-            spec.categorical, linear.spec.n_scores * self.has_levels if linear else 0
-        )
+        scored = linear.spec.numeric + linear.spec.categorical if linear else []
+        of_levels = np.repeat(scored, linear.spec.n_scores * self.has_levels if linear else 0)
         parts: list = [spec.direct, *vectors, of_bags, of_levels, spec.flagged]
         self.sizes = [len(part) for part in parts]
         self.bag_inputs = slice(sum(self.sizes[:3]), sum(self.sizes[:4]))
@@ -58,7 +57,7 @@ class TableGame:
         if linear and network.linear_head:
             self.shares = LinearShares(model)
             width = linear.spec.n_scores + linear.spec.n_topics
-            terms = linear.spec.numeric + linear.spec.categorical + of_bags[::width].tolist()
+            terms = scored + of_bags[::width].tolist()
             weights = network.linear_head.weight.detach() * network.mix[:, 1, None, None]
             self.head = weights.mean(0) * linear.standard[1, -linear.spec.n_scores :]
         self.term_owners = source_owners[torch.tensor(terms, dtype=torch.int64)]
@@ -79,7 +78,11 @@ class TableGame:
             scores = torch.cat([numbers, levels, texts[..., :n_scores]], 1)
             if self.has_levels:
                 own = slice(n, n + n_scores)
-                standard = (levels - centre[own] / levels.shape[1]) * scale[own]
+                others, offset = (
+                    torch.cat([numbers, levels], 1),
+                    linear.weights()[0][-1] - centre[own],
+                )
+                standard = (others + offset / others.shape[1]) * scale[own]
                 derived = torch.cat([bags, standard.flatten(1)], 1)
         embedded = network.columns(network.columns.prepare(features)[None], derived.T[None])
         return Position(embedded.joined(), scores.permute(2, 1, 0))

@@ -29,7 +29,7 @@ def save_model(estimator: EmbedEstimator, path: str | os.PathLike[str]) -> None:
 
     Parameters
     ----------
-    estimator : NumericEmbedClassifier, NumericEmbedRegressor or TokenSequenceClassifier
+    estimator : estimator of this package
         A fitted estimator.
     path : path
         Where to write it.

@@ -34,15 +34,15 @@ def export_onnx(estimator: EmbedEstimator, path: str | os.PathLike[str]) -> None
 
     A table model takes ``X``, float64, as ``encoder_.transform`` gives it. A sequence model takes
     ``token_ids`` and, if it has n-grams, ``ngram_ids`` and ``ngram_weights``, and with a
-    pretrained encoder ``vectors``. The output is
-    ``probabilities`` or ``predictions``. The file's metadata holds ``classes`` and ``encoder`` as
-    JSON; `sknumembed.encoding` turns the latter into the inputs, without torch.
+    pretrained encoder ``vectors``. The output is ``probabilities`` or ``predictions``. The file's
+    metadata holds any ``classes`` and the ``encoder`` as JSON; `sknumembed.encoding` turns the
+    latter into the inputs, without torch.
 
     Needs the ``onnx`` extra.
 
     Parameters
     ----------
-    estimator : NumericEmbedClassifier, NumericEmbedRegressor or a sequence estimator
+    estimator : estimator of this package
         A fitted estimator.
     path : path
         Where to write the file.

@@ -267,6 +267,14 @@ class TableModel(Model[TableParameters, Table, EncodedTable]):
             return [(index, "") for index in self.kept]
         return self.encoder.sources() + [(index, "id") for index in self.id_columns]
 
+    def codes_of(self, feature: int) -> list[int]:
+        """List the codes of a categorical feature, or of one that numbers the values of an id."""
+        if column := self.categories.get(feature):
+            return [column.unknown_code, *column.codes]
+        ends = np.cumsum([0, *(len(values) + 1 for values in self.id_values)])
+        number = feature - len(self.encoder.sources())
+        return list(range(-ends[number + 1], -ends[number]))
+
     def layout(self) -> list[tuple[int, str, int]]:
         """List the user's column, the name and the place in `Embedded.joined` of each embedding."""
         spec, sources = self.network.spec, self.sources()

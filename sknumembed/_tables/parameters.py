@@ -22,7 +22,7 @@ class TableParameters(TrainingParameters):
     n_bins: int | Auto = "auto"
     frequency_scale: float = 0.3
     backbone: Backbone = "mlp"
-    hidden_layer_sizes: Sequence[int] | int = (48, 48)
+    hidden_layer_sizes: Sequence[int] | int = (64, 64)
     activation: Activation = "relu"
     dropout: float = 0.0
     n_estimators: int | Auto = "auto"

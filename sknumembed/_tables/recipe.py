@@ -7,61 +7,65 @@ from sknumembed._training.parameters import AutoParams
 from sknumembed._training.recipe import Demand
 from sknumembed.encoding._ngrams import Weighting
 
+# Columns.
 SOFT_RANGE = 0.7  # interquartile ranges from the median, past which tails are compressed
-UNKNOWN_RATE = 0.02  # of training cells are shown as unknown, which is how that slot is trained
-MANY_LEVELS = 30  # with more, a level seen once says nothing and joins the unknown slot
-RECALL_PRIOR = 0.1  # rows of average target that temper a recalled class
-DENSE_CODES = 4096  # with more, updating only the rows in use is the quicker way
 # A piecewise-linear step is stiff, which keeps the curve smooth. It starts to gain freedom at this
 # chi-squared of the target's jump there, and has all of JUMP_SCALE at twice this.
 JUMP_CHI_SQUARED, JUMP_SCALE = 4.0, 0.8
-# The linear model. A feature's weight sets its penalty beside that of an n-gram.
-NUMBER_WEIGHT, LEVEL_WEIGHT, PAIR_WEIGHT, COUNT_WEIGHT = 0.4, 0.4, 0.35, 0.2
-LINEAR_RANGE = 8.0  # soft ranges from the median, past which an outlier would rule the fit
-PENALTIES = [100, 30, 10, 3, 1, 0.3, 0.1, 0.01, 0.001]  # tried in turn, each from the last solution
-RIDGE_STEPS, RIDGE_TOLERANCE = 5, 1e-4
-STREAM_PENALTY, STREAM_MEMORY = 1.0, 1000.0  # the bounds on how firmly a weight is known
-CONTRAST_PRIOR, CONTRAST_FLOOR, CONTRAST_UNIT, CONTRAST_POWER = 2.0, 0.1, 0.4, 1.2
-MAX_PAIRED_COLUMNS = 10  # those with the most levels: pairs tell ids apart in their context
-MIN_EMBEDDED_ROWS = 50  # a rarer level's embedding only memorises; its linear score serves better
-TOPICS_PER_DIMENSION, TOPIC_ROWS = 3, 20_000
-TOPIC_GAIN = 0.2  # topics matter less than scores, and are many
-ENSEMBLE_POWER = 1.0
-DEFAULT_MIX = [0.8, 0.25]  # of the network and the linear path, until validation knows better
+UNKNOWN_RATE = 0.02  # of training cells are shown as unknown, which is how that slot is trained
+MANY_LEVELS = 30  # with more, some are rare, and the linear model has to speak for them
+MIN_EMBEDDED_ROWS = 50  # a rarer one's embedding only memorises; its linear score serves better
+DENSE_CODES = 4096  # with more, updating only the rows in use is the quicker way
+RECALL_PRIOR = 0.1  # rows of average target that temper a recalled class
 # Past this many columns, if mostly zeros, the network takes only the fullest as columns.
 WIDE_COLUMNS, WIDE_DENSITY, KEPT_COLUMNS = 512, 0.1, 64
-FOLDS = 5
-STEPS, REG_STEPS, BATCH = 0.75, 1.3, 3
-WEIGHTING = Weighting(
-    piece=0.5, long=1, idf_power=1.2, smoothing=1, contrast_floor=0, contrast_power=0
-)
 
-
-def n_folds(spec: object) -> int:
-    return FOLDS
+# The linear model. A feature's weight sets its penalty beside that of a text of unit length.
+NUMBER_WEIGHT, LEVEL_WEIGHT, PAIR_WEIGHT, COUNT_WEIGHT = 0.4, 0.4, 0.35, 0.2
+LINEAR_RANGE = 8.0  # soft ranges from the median, past which an outlier would rule the fit
+MAX_PAIRED_COLUMNS = 10  # those with the most levels: pairs tell ids apart in their context
+PENALTIES = [100, 30, 10, 3, 1, 0.3, 0.1, 0.01, 0.001]  # tried in turn, each from the last solution
+RIDGE_STEPS, RIDGE_TOLERANCE = 5, 1e-4  # three times the steps gained nothing
+STREAM_PENALTY, STREAM_MEMORY = 1.0, 1000.0  # a weight starts loose, and never becomes fixed
+# An n-gram's penalty falls as its rows' targets stand out, much as naive Bayes would weigh it.
+CONTRAST_PRIOR, CONTRAST_FLOOR, CONTRAST_UNIT, CONTRAST_POWER = 2.0, 0.1, 0.4, 1.2
+WEIGHTING = Weighting(piece=0.8, idf_power=1.2)  # pieces carry a misspelt word to its kin
+# Topics let a text interact with other columns. They are many and invite overfitting, so are small.
+TOPICS_PER_DIMENSION, TOPIC_GAIN, TOPIC_ROWS = 3, 0.2, 20_000
+DEFAULT_MIX = [0.85, 0.15]  # of the network and the linear path, until validation knows better
+ENSEMBLE_POWER = 1.0  # by which the linear path's share falls from one member to very many
 
 
 def automatic(params: TableParameters, n_columns: int, demand: Demand) -> AutoParams:
     n_rows, root = demand.n_rows, demand.n_rows**0.5
-    # Muon's cost for a step does not depend on the batch, so batches are large.
-    ideal_batch = int(np.clip(2 ** round(np.log2(BATCH * root)), 64, 1024))
+    # Muon's cost for a step does not depend on the batch, so batches are large. A stream's chunk
+    # is seen once, and needs its steps.
+    size = 3 * root if demand.is_streaming else 6 * root
+    ideal_batch = int(np.clip(2 ** round(np.log2(size)), 64, 2048))
     # Wide tables take the same rows in more, smaller steps, to bound the activations.
-    batch_size = min(ideal_batch, max(256, 16_384 // n_columns))
-    n_steps = max(50, min(7.5 * root, 0.3 * n_rows)) * ideal_batch / batch_size
+    batch_size = min(ideal_batch, max(256, 32_768 // n_columns))
+    # A number, or one of many classes, takes longer to fit than a single boundary.
+    effort = 1 if demand.is_discrete and demand.n_outputs < 10 else 1.8
+    n_steps = effort * max(50, min(3.75 * root, 0.2 * n_rows)) * ideal_batch / batch_size
     decay = 0 if demand.is_streaming else n_rows**-0.25  # a small chunk does not mean little data
     is_mlp = params.backbone == "mlp"
     return {
         "embed_dim": 4 if is_mlp else 16,  # a token is also the Transformer's whole width
         "n_bins": int(np.clip(min(n_rows // 24, 4096 // n_columns), 4, 192)),  # rows to fill each
-        "n_estimators": 5 if is_mlp else 2,  # many small networks beat one of the same cost
+        # On few rows members cost little, and each one's held-out rows steady the calibration.
+        "n_estimators": (8 if n_rows < 2500 else 4) if is_mlp else 2,
         "learning_rate": 0.09 if params.optimizer == "muon" else 0.025,  # Muon's steps are scaled
         "weight_decay": round(float(np.clip(decay, 0.05, 0.25)), 3),  # fewer rows overfit sooner
         "batch_size": batch_size,
-        "n_steps": n_steps
-        * (STEPS if demand.is_discrete else REG_STEPS),  # a number takes longer to fit
+        "n_steps": n_steps,
     }
 
 
 def first_layer_decay(n_columns: int) -> float:
     """Return a factor on the weight decay: the more columns, the more ways to overfit."""
     return min(max(n_columns, 10), 60) / 10
+
+
+def count_folds(n_scores: int, n_cells: int) -> int:
+    """More folds leave each head more rows, but the heads grow with their square."""
+    return 8 if n_scores * n_cells < 1_000_000 else 5

@@ -72,7 +72,7 @@ def _cross_fit(
     linear: LinearModel, features: Tensor, bags: list[sparse.csr_array], job: Job
 ) -> tuple[Tensor, np.ndarray]:
     design, targets = _design(linear, features, bags, n_own=1), _targets(linear, job)
-    n_folds = recipe.n_folds(linear.spec)
+    n_folds = recipe.count_folds(linear.spec.n_scores, design.rest.nnz + design.dense.numel())
     in_fold, member_folds = _folds(job, n_folds)
     heads = torch.tensor(list(combinations(range(n_folds), 2)))
     weights, is_unseen = torch.from_numpy(job.weights)[:, None], in_fold[heads].any(1).T

@@ -25,9 +25,7 @@ VECTOR_RATE = 0.2  # of the learning rate: the head has many inputs
 SEED_PRIOR, SEED_SCALE = 5.0, 1.0  # documents that temper a token's first vector, and its size
 # A document's vector has unit length, so a step of 0.5 closes half of its gap to the target.
 DOCUMENT_STEP = {True: 0.5, False: 0.25}  # for classes, and for numbers, which are noisier
-CROWDING = 3
-QUICK_STEPS = 10
-BATCH = 96
+CROWDING = 3  # how much an n-gram that many documents share is held back
 WEIGHTING = Weighting(
     piece=0.5,  # pieces and longer n-grams overlap what words and pairs already say
     long=0.65,
@@ -49,13 +47,12 @@ def automatic(
         "learning_rate": 0.02 if width == 32 else 0.01,  # a narrower LSTM bears larger steps
         "min_df": _affordable_min_df(codes, n_symbols) if is_large else 1,
         "weight_decay": 0.1,
-        "batch_size": BATCH
-        if demand.is_validated and is_adaptive(params) and len(codes) > 2000
-        else 32,
+        "batch_size": 32,
         "n_steps": full_budget(len(codes)) * (1 if has_help else 1.75),
     }
     if demand.is_validated and is_adaptive(params):  # the rounds end by their own rule
         values |= {"max_epochs": FIRST_EPOCHS, "n_iter_no_change": 100}
+        values["batch_size"] = 96 if len(codes) > 2000 else 32  # small steps are mostly overhead
     return values
 
 
@@ -74,7 +71,7 @@ def full_budget(n_rows: int) -> float:
 
 def quick_batch_size(n_rows: int, n_outputs: int) -> int:
     """Larger batches are cheaper, but an epoch needs its steps, and more with many classes."""
-    return int(np.clip(n_rows // (QUICK_STEPS + n_outputs // 3), 32, 512))
+    return int(np.clip(n_rows // (10 + n_outputs // 3), 32, 512))
 
 
 def default_mix(has_ngrams: bool, has_vectors: bool, target: Target) -> list[float]:

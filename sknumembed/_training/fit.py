@@ -76,7 +76,12 @@ class Fit:
         weight_scale = self._weight_scale(weights)
         weights = np.asarray(weights / weight_scale[0], np.float32)
         demand = recipe.Demand(
-            len(weights), target.is_discrete, self.is_streaming, bool(validation), can_hold_out
+            len(weights),
+            target.n_outputs,
+            target.is_discrete,
+            self.is_streaming,
+            bool(validation),
+            can_hold_out,
         )
         auto = recipe.resolve(
             params, model.automatic(params, encoded, sample.order, demand), demand

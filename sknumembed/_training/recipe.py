@@ -20,7 +20,7 @@ BETAS = 0.9, 0.95  # a short memory of squared gradients suits short runs
 ROW_BETA = 0.99  # a table's row is used seldom, so its memory is longer
 SGD_RATE = 0.1  # plain gradients are much smaller than Adam's steps
 MUON_STEP = 0.15  # the size of a step's entries, as a share of the learning rate
-MUON_ITERATIONS = 2  # more even the step out further, to no gain
+MUON_ITERATIONS = 3  # more even the step out further, to no gain
 WARM_UP_SHARE = 0.05  # Adam's first steps are too bold
 STREAM_WARM_UP_STEPS, STREAM_HALF_LIFE = 10, 100  # a stream's end is unknown
 
@@ -30,6 +30,7 @@ class Demand:
     """What a recipe knows of a job."""
 
     n_rows: int
+    n_outputs: int
     is_discrete: bool
     is_streaming: bool
     has_validation: bool

@@ -25,11 +25,11 @@ class Weighting:
     """How much kinds of n-gram count, and how far labels sway that."""
 
     piece: float
-    long: float
     idf_power: float
-    smoothing: float
-    contrast_floor: float
-    contrast_power: float
+    long: float = 1
+    smoothing: float = 1
+    contrast_floor: float = 0
+    contrast_power: float = 0
 
 
 @dataclass

@@ -52,10 +52,10 @@ class LossCurveDisplay:
     def from_estimator(cls, estimator: Any, *, ax: Any = None) -> Self:
         """Draw the curves of a fitted estimator, on `ax` or in a new figure."""
         check_own_estimator(estimator)
-        scores = estimator.validation_scores_
+        losses = np.array([epoch.get("valid_loss", np.nan) for epoch in estimator.net_.history])
         return cls(
             train_loss=np.array(estimator.loss_curve_),
-            valid_loss=None if scores is None else -np.array(scores),
+            valid_loss=None if np.isnan(losses).all() else losses,
             best_epochs=estimator.best_epochs_,
         ).plot(ax)
 
