@@ -27,6 +27,7 @@ MUON_VALUES = 1_000_000  # larger layers are updated a few members at a time
 EMBEDDED_COLUMNS = 2048  # in wider tables, those with the most distinct values
 CACHED_VECTOR_VALUES = 100_000_000  # from each pretrained encoder
 LINEAR_WEIGHTS = 3_000_000  # of a table's linear model, which a fit holds about 60 times
+TOPICS = 96  # of each text
 LINEAR_SCORES = 2_000_000  # rows times scores; more targets than that allows are projected
 SUMMARY_ROWS, SUMMARY_QUANTILES = 4000, 120  # that a table's summary is taken from, and keeps
 EXPLAINED_VALUES = 2_000_000  # activations or contributions in a block of explained rows

@@ -38,6 +38,7 @@ def python_blocks(page):
         if python_blocks(page)
     ],
 )
+@pytest.mark.slow
 def test_code_in_the_docs_runs(page, tmp_path, monkeypatch):
     """A line that ends in `# -> value` must give that value. Blocks marked `py` are not run."""
     monkeypatch.chdir(tmp_path)

@@ -1,5 +1,7 @@
 """The batched networks against plain ones."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
@@ -8,6 +10,7 @@ from sklearn.datasets import load_iris
 from sklearn.model_selection import cross_val_score
 
 from sknumembed import NumericEmbedClassifier, NumericEmbedRegressor, TokenSequenceClassifier
+from sknumembed._text.lessons import _further_rounds
 
 
 @pytest.mark.parametrize("pooling", ["max", "mean", "last"])
@@ -101,14 +104,27 @@ def test_ngram_table_is_bounded_by_the_number_of_classes(monkeypatch):
     assert clf.module_.quick.ngram_table.weight.shape == (51, 20)
 
 
-def test_the_lstm_gets_more_rounds_only_where_it_adds_something():
+@pytest.mark.parametrize(
+    ("quick", "mixed", "steps"),
+    [
+        (0.5, [0.49], []),  # the LSTM adds little
+        (0.5, [0.45, 0.44], [5]),  # it adds, and then no more
+        (0.5, [0.45, 0.38, 0.37], [5, 10]),
+        (1.0, [1.0] * 9, [5, 10, 20, 40, 40]),  # nothing is learnt yet: the whole budget
+    ],
+)
+def test_the_lstm_gets_more_rounds_only_where_they_may_pay(quick, mixed, steps, monkeypatch):
+    monkeypatch.setattr("sknumembed._text.recipe.longest_budget", lambda n_rows: 470)
+    losses = iter(mixed)
+    evidence = SimpleNamespace(
+        loss=lambda paths: quick if paths.start else next(losses), constant_loss=lambda: 1
+    )
+    rounds = _further_rounds(SimpleNamespace(rows=[]), 10, lambda: evidence)
+    assert [lesson.steps_per_epoch for (lesson,), _ in rounds] == steps
+
+
+def test_explicit_epochs_and_batches_are_obeyed_by_every_path():
     X, y = id_lists(1500)
-    rng = np.random.default_rng(0)
-    labels = rng.integers(2, size=3000)
-    bags = rng.integers(1, 400, (3000, 10)) + 120 * labels[:, None]
-    auto = TokenSequenceClassifier(random_state=0).fit(bags, labels ^ (rng.random(3000) < 0.1))
-    assert auto.n_iter_ == auto.auto_params_["max_epochs"] == 6
-    assert auto.module_.mix.min() > 0
     fixed = TokenSequenceClassifier(max_epochs=2, batch_size=50, random_state=0).fit(X, y)
     # The LSTM and the rehearsal pass over the training rows, and the n-grams over all.
     n_rows = fixed.fitted_.weight_scale[1]

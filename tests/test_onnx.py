@@ -37,6 +37,7 @@ def test_numeric_classifier_takes_raw_float64(params, tmp_path):
 
 
 @pytest.mark.parametrize("n_targets", [1, 2])
+@pytest.mark.slow
 def test_regressor(n_targets, tmp_path):
     X, _ = numbers()
     reg = table_reg(scaling=None).fit(X, 1e9 + X[:, :n_targets].squeeze())
@@ -44,6 +45,7 @@ def test_regressor(n_targets, tmp_path):
 
 
 @pytest.mark.parametrize("backbone", ["mlp", "transformer"])
+@pytest.mark.slow
 def test_mixed_columns(backbone, tmp_path):
     X, _ = frame()
     clf = table_clf(backbone=backbone).fit(X, X["visits"] % 3)
@@ -62,6 +64,7 @@ def test_mixed_columns(backbone, tmp_path):
         {"pooling": "last", "bidirectional": False, "ngram_range": None},
     ],
 )
+@pytest.mark.slow
 def test_sequences_of_any_length(params, tmp_path):
     X, y = id_lists()
     clf = sequence_clf(**params).fit(X, y)
@@ -70,6 +73,7 @@ def test_sequences_of_any_length(params, tmp_path):
         assert_close(session.run(None, clf.encoder_.transform(batch))[0], clf.predict_proba(batch))
 
 
+@pytest.mark.slow
 def test_serving_needs_no_torch(tmp_path):
     X, y = texts()
     clf = sequence_clf().fit(X, np.array(["neg", "pos"])[y])
@@ -119,6 +123,7 @@ def test_the_documented_ngram_encoding():
     assert actual == pytest.approx(expected, rel=1e-5)
 
 
+@pytest.mark.slow
 def test_recalled_inputs(tmp_path):
     X, _ = numbers(80)
     y = np.arange(80) % 3

@@ -126,7 +126,7 @@ def test_few_rows_are_near_logistic_regression(n_rows):
         probas = (m.fit(X[:n_rows], y[:n_rows]).predict_proba(X[50:]) for m in models)
         losses.append([log_loss(y[50:], proba) for proba in probas])
     ours, plain = np.mean(losses, axis=0)
-    assert ours < min(np.log(2), 1.2 * plain)
+    assert ours < 1.15 * plain
 
 
 def test_bagging_with_a_class_of_one_row():

@@ -62,6 +62,7 @@ def test_a_loaded_model_is_whole_and_trains_on_like_the_original(make, data, tmp
         np.testing.assert_array_equal(*results)
 
 
+@pytest.mark.slow
 def test_predictions_are_identical_in_a_new_process(tmp_path):
     expected = {}
     for name, (make, data) in CASES.items():
@@ -141,6 +142,7 @@ def test_newer_and_foreign_files(saved):
             load_model(saved)
 
 
+@pytest.mark.slow
 def test_a_failed_or_killed_save_leaves_the_old_file(saved, monkeypatch):
     before = saved.read_bytes()
     code = (
@@ -188,6 +190,7 @@ def test_the_schema_alone_ties_a_stored_name_to_an_attribute(saved, monkeypatch)
     np.testing.assert_array_equal(load_model(saved).model_.scaler.low, original.low)
 
 
+@pytest.mark.slow
 def test_a_large_vocabulary_in_another_script_and_a_long_file_name(tmp_path):
     tokens = [f"{i}{'語' * 2000}" for i in range(9000)]  # 108 MB as JSON
     clf = sequence_clf(ngram_range=None, max_epochs=1).fit(

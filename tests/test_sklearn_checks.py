@@ -34,6 +34,7 @@ def test_check_with_the_other_backbone(estimator, check):
     check(estimator)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("estimator", ESTIMATORS[:-2], ids=repr)
 @pytest.mark.filterwarnings("ignore:X (has|does not have valid) feature names")
 @pytest.mark.parametrize(

@@ -33,6 +33,7 @@ each_classifier = pytest.mark.parametrize(("make", "data"), CLASSIFIERS)
 
 
 @each_classifier
+@pytest.mark.slow
 def test_cross_validation_and_parallel_search(make, data):
     X, y = data()
     assert cross_val_score(make(), X, y, cv=3).mean() > 0.8

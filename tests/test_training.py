@@ -276,6 +276,7 @@ def test_refit_and_set_params(make, data):
 
 
 @each_estimator
+@pytest.mark.slow
 def test_seeds_are_private(make, data):
     X, y = data()
 

@@ -15,7 +15,7 @@ DAY = 86400.0
 def read_column(cells):
     X = pd.DataFrame({"c": cells})
     clf = table_clf(max_epochs=1).fit(X, np.arange(len(X)) % 2)
-    return clf.column_kinds_["c"], clf.encoder_.transform(X).ravel()
+    return clf.column_kinds_["c"], clf.encoder_.transform(X)[:, 0]
 
 
 @pytest.mark.parametrize(

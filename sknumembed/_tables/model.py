@@ -145,13 +145,8 @@ class TableModel(Model[TableParameters, Table, EncodedTable]):
         if network.linear is not None:
             if pair_keys is not None:
                 network.linear.pair_keys[1:], network.linear.pair_counts[1:] = pair_keys
-            scores.learn_ranges(network.linear, self.scaler, features)
             bags = [bag[order] for bag in encoded.bags]
-            if earlier and job.is_streaming:  # the rows are scored before they are learnt
-                derived = network.linear(features, as_bags(bags))[None]
-                scores.update(network.linear, features, bags, job)
-            else:
-                derived, folds = scores.fit(network.linear, features, bags, job, is_new=not earlier)
+            derived, folds = self._solve_linear(features, bags, job, is_new=not earlier)
         self.summary = summarise(
             spec,
             features,
@@ -165,6 +160,29 @@ class TableModel(Model[TableParameters, Table, EncodedTable]):
         if not earlier:
             set_step_scales(network.columns, source.prepared, rows, job.target)
         return rows
+
+    def _solve_linear(
+        self, features: Tensor, bags: list[sparse.csr_array], job: Job, is_new: bool
+    ) -> tuple[Tensor, np.ndarray]:
+        """Return the linear model's outputs (folds, rows, outputs), and each member's fold."""
+        network, linear, head = self.network, self.network.linear, self.network.linear_head
+        assert linear is not None and head is not None
+        scores.learn_ranges(linear, self.scaler, features)
+        if job.is_streaming and not is_new:  # the rows are scored before they are learnt
+            derived = linear(features, as_bags(bags))[None]
+            scores.update(linear, features, bags, job)
+            return derived, np.zeros(network.n_members, int)
+        result = scores.fit(linear, features, bags, job, is_new)
+        if not job.is_streaming:
+            network.default_mix = recipe.default_mix(
+                job.target.count_events(job.targets), sum(linear.spec.table_sizes)
+            )
+        if is_new:
+            weight, bias = scores.first_head(linear, job)
+            head.weight.data.copy_(weight.clamp(-10, 10))
+            head.bias.data.copy_(bias.unsqueeze(1))
+            network.mix.copy_(torch.tensor(network.default_mix))
+        return result
 
     def _learn_cell_scales(self, matrix: Matrix) -> None:
         cells, largest = sparse.coo_array(matrix), np.zeros(matrix.shape[1])
@@ -230,6 +248,9 @@ class TableModel(Model[TableParameters, Table, EncodedTable]):
             settings.decay_factors[weights[0]] = recipe.first_layer_decay(network.spec.n_features)
         if network.linear_head is not None:
             plan.lessons[0].losses[1] = plan.target.loss
+            if not plan.is_streaming:
+                rate = recipe.head_rate(plan.target.count_events(rows.targets))
+                settings.rate_factors = dict.fromkeys(network.linear_head.parameters(), rate)
 
     def source(self, data: Table, job: Job[EncodedTable]) -> TableSource:
         encoded = self.encode(data)

@@ -77,7 +77,10 @@ class TableNetwork(Network):
             "Lower hidden_layer_sizes, embed_dim, n_estimators or n_bins.",
         )
         super().__init__(
-            spec.n_members, spec.n_outputs, recipe.DEFAULT_MIX if spec.linear else [1.0], generator
+            spec.n_members,
+            spec.n_outputs,
+            recipe.default_mix(math.inf, 0) if spec.linear else [1.0],
+            generator,
         )
         self.spec = spec
         self.columns = ColumnEmbedder(spec.columns, spec.n_members, generator)
@@ -132,10 +135,8 @@ class TableNetwork(Network):
         return total * torch.stack([1 - share, share])
 
     def start_at(self, outputs: Tensor) -> None:
-        """Set the biases of the output layers."""
-        for layer in self.backbone_layers()[-1], self.linear_head:
-            if layer is not None:
-                layer.bias.data.copy_(outputs.unsqueeze(1))
+        """Set the biases of the output layer."""
+        self.backbone_layers()[-1].bias.data.copy_(outputs.unsqueeze(1))
 
     def member_views(self) -> Iterator[tuple[Tensor, int]]:
         yield from [(self.mix, 0), (self.offsets, 0)]

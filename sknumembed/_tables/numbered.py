@@ -1,4 +1,4 @@
-"""Numeric columns that may be ids: whole numbers that recur, too many or too scattered for bins.
+"""Numeric columns that may be ids: values that recur, and are too many or too scattered for bins.
 
 They stay numbers for the network. The linear model also takes each value as a level, and since it
 is cross-fitted, that costs nothing where the values are amounts after all.
@@ -21,11 +21,11 @@ def find_ids(
     found = {}
     for index in columns:
         values = matrix[rows, index].astype(np.float64)
-        values = values[~np.isnan(values)]
-        if (values == np.round(values)).all():
-            distinct = np.unique(values)
-            recur = recipe.MANY_LEVELS < len(distinct) <= len(values) / 2
-            if recur and (len(distinct) > n_bins or np.median(np.diff(distinct)) > 1):
+        distinct = np.unique(values[~np.isnan(values)])
+        if recipe.MANY_LEVELS < len(distinct) <= np.count_nonzero(~np.isnan(values)) / 2:
+            gaps = np.diff(distinct / 2)
+            is_counted = len(distinct) > n_bins and (distinct == np.round(distinct)).all()
+            if is_counted or np.median(gaps) > 1.5 * gaps.min():  # rounded amounts lie on a grid
                 found[index] = distinct
     return dict(sorted(found.items(), key=lambda item: -len(item[1]))[: recipe.MAX_PAIRED_COLUMNS])
 
@@ -34,9 +34,12 @@ def id_codes(X: Tensor, columns: Sequence[int], values: Sequence[np.ndarray]) ->
     """Number each column's values from -1 downwards, its unknown slot first, as float64."""
     codes, first = [], 1
     for index, known in zip(columns, values, strict=True):
-        edges = torch.tensor(np.concatenate([[-np.inf], known, [np.inf]]))
-        x = X[:, index]
-        place = find_bins(edges[None], x[None])[0] + 1
-        codes.append(-(first + place * (edges[place] == x)).double())
+        edges = np.concatenate([[-np.inf], known[1:] / 2 + known[:-1] / 2, [np.inf]])
+        x = X[:, index].contiguous()
+        place = find_bins(torch.tensor(edges)[None], x[None])[0]
+        nearest = torch.tensor(known)[place]
+        # A value still matches after a trip through float32 or a text file.
+        is_known = (x - nearest).abs() <= (1e-7 * nearest.abs()).clamp(max=0.25)
+        codes.append(-(first + (place + 1) * is_known).double())
         first += len(known) + 1
     return torch.stack(codes, dim=1)

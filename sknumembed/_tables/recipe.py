@@ -14,7 +14,9 @@ SOFT_RANGE = 0.7  # interquartile ranges from the median, past which tails are c
 JUMP_CHI_SQUARED, JUMP_SCALE = 4.0, 0.8
 UNKNOWN_RATE = 0.02  # of training cells are shown as unknown, which is how that slot is trained
 MANY_LEVELS = 30  # with more, some are rare, and the linear model has to speak for them
-MIN_EMBEDDED_ROWS = 50  # a rarer one's embedding only memorises; its linear score serves better
+# A rarer level's embedding only memorises, and its linear score serves better. The commonest few
+# need less, so that there is a map of them to look at.
+MIN_EMBEDDED_ROWS, MIN_COMMONEST_ROWS = 50, 10
 DENSE_CODES = 4096  # with more, updating only the rows in use is the quicker way
 RECALL_PRIOR = 0.1  # rows of average target that temper a recalled class
 # Past this many columns, if mostly zeros, the network takes only the fullest as columns.
@@ -32,7 +34,7 @@ CONTRAST_PRIOR, CONTRAST_FLOOR, CONTRAST_UNIT, CONTRAST_POWER = 2.0, 0.1, 0.4, 1
 WEIGHTING = Weighting(piece=0.8, idf_power=1.2)  # pieces carry a misspelt word to its kin
 # Topics let a text interact with other columns. They are many and invite overfitting, so are small.
 TOPICS_PER_DIMENSION, TOPIC_GAIN, TOPIC_ROWS = 3, 0.2, 20_000
-DEFAULT_MIX = [0.85, 0.15]  # of the network and the linear path, until validation knows better
+FEW_EVENTS = 40  # rows outside the commonest class, below which a line is all that can be learnt
 ENSEMBLE_POWER = 1.0  # by which the linear path's share falls from one member to very many
 
 
@@ -64,6 +66,21 @@ def automatic(params: TableParameters, n_columns: int, demand: Demand) -> AutoPa
 def first_layer_decay(n_columns: int) -> float:
     """Return a factor on the weight decay: the more columns, the more ways to overfit."""
     return min(max(n_columns, 10), 60) / 10
+
+
+def default_mix(n_events: float, n_weights: int) -> list[float]:
+    """Weigh the network and the linear path, until validation knows better.
+
+    The line leads where events are few, in themselves or beside the line's weights.
+    """
+    enough = max(FEW_EVENTS, min(n_weights / 10, 50 * FEW_EVENTS))
+    share = 0.12 + 0.85 / (1 + (n_events / enough) ** 2)
+    return [1 - share, share]
+
+
+def head_rate(n_events: float) -> float:
+    """Return a factor on the rate of the linear path's head, which few events would mislead."""
+    return min(1, (n_events / (4 * FEW_EVENTS)) ** 2)
 
 
 def count_folds(n_scores: int, n_cells: int) -> int:

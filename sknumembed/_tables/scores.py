@@ -61,8 +61,10 @@ def _learn_topics(linear: LinearModel, bags: list[sparse.csr_array]) -> None:
 
 def _learn_targets(linear: LinearModel, job: Job) -> None:
     n_targets, n_scores = linear.spec.n_targets, linear.spec.n_scores
-    mapping = torch.eye(n_targets)[:, n_targets - n_scores :]
-    if n_scores < n_targets and n_targets > 2:
+    mapping = torch.eye(n_targets)
+    if job.target.n_free < n_targets:  # two classes differ in one direction
+        mapping = torch.tensor([[-(0.5**0.5)], [0.5**0.5]])
+    elif n_scores < n_targets:
         mapping = torch.linalg.qr(torch.randn(n_targets, n_scores, generator=job.generator))[0]
     centre = job.weights @ job.target.as_matrix(job.targets) / job.weights.sum()
     linear.target_map.copy_(torch.column_stack([mapping, torch.from_numpy(centre)]))
@@ -114,6 +116,17 @@ def _standardize(linear: LinearModel, outputs: Tensor) -> None:
         [recipe.TOPIC_GAIN if topic else 1 for topic in is_topic] + [1] * total.shape[1]
     )
     linear.standard.copy_(torch.stack([outputs[0].mean(0), gain / spread.clamp(min=floor)]))
+
+
+def first_head(linear: LinearModel, job: Job) -> tuple[Tensor, Tensor]:
+    """Return the weights and biases that turn the total score into outputs, to first order."""
+    mapping, centre = linear.target_map[:, :-1].T.double(), linear.target_map[:, -1].double()
+    if job.target.is_discrete:  # a class that has not come yet may still come
+        centre = centre.clamp(0.5 / len(job.targets), 1 - 0.5 / len(job.targets))
+    ends = [job.target.baseline(centre + h * mapping, centre.new_ones(1)) for h in (-1e-9, 1e-9)]
+    slopes = ((ends[1] - ends[0]) / 2e-9).T.float()
+    mean, scale = linear.standard[:, -linear.spec.n_scores :]
+    return slopes / scale, job.target.start(job.targets, job.weights) + slopes @ mean
 
 
 def update(linear: LinearModel, features: Tensor, bags: list[sparse.csr_array], job: Job) -> None:

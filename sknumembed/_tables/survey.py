@@ -96,7 +96,9 @@ def with_new_levels(
     for index, column in categories.items():
         counts += np.bincount(matrix[job.sample.order, index].astype(np.int64), minlength=n_codes)
         if len(column.codes) > recipe.MANY_LEVELS:
-            needed[column.codes] = recipe.MIN_EMBEDDED_ROWS if is_scored else 2
+            ranked = np.array(column.codes)[np.argsort(-counts[column.codes], kind="stable")]
+            needed[ranked] = recipe.MIN_EMBEDDED_ROWS if is_scored else 2
+            needed[ranked[: recipe.MANY_LEVELS]] = min(needed[ranked[0]], recipe.MIN_COMMONEST_ROWS)
     earlier = np.pad(np.array(spec.level_counts, np.int64), (0, n_codes - spec.n_codes))
     counts = counts + earlier if job.is_streaming else np.maximum(counts, earlier)
     new = np.setdiff1d(np.flatnonzero(counts >= needed), spec.embedded_codes)
@@ -135,7 +137,7 @@ def plan_linear(
     return LinearSpec(
         n_targets=job.target.width,
         n_scores=n_scores,
-        n_topics=recipe.TOPICS_PER_DIMENSION * job.auto["embed_dim"],
+        n_topics=min(recipe.TOPICS_PER_DIMENSION * job.auto["embed_dim"], _limits.TOPICS),
         numeric=np.flatnonzero(scaler.scaled).tolist(),
         categorical=[*categories, *ids],
         n_id_codes=sum(id_sizes) + len(id_sizes),

@@ -101,6 +101,10 @@ class Target(ABC):
         """Turn those predictions into encoded targets."""
         return predictions
 
+    def count_events(self, targets: np.ndarray) -> int:
+        """Count the rows that there is something to learn from."""
+        return len(targets)
+
     def for_blanks(self, sums: Tensor, counts: Tensor) -> Tensor:
         """Like `baseline`, for rows whose targets vary as much as any."""
         return self.baseline(sums, counts)

@@ -90,6 +90,9 @@ class Classes(Target):
         logits = torch.log(sums)
         return logits if self.n_outputs > 1 else logits[..., 1:] - logits[..., :1]
 
+    def count_events(self, targets: np.ndarray) -> int:
+        return len(targets) - int(np.bincount(targets).max())
+
     def margin_start(self, mean: Tensor) -> Tensor:
         return 2 * mean[-self.n_outputs :] - 1
 

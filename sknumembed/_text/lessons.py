@@ -32,7 +32,7 @@ def add_quick_lessons(
     everything = rows.with_rows(np.arange(len(rows.targets))[None])
     settings, size = plan.optimizer, min(size, len(rows))
     if sequences.ngrams is not None:
-        step, factors = recipe.ngram_steps(sequences.ngrams, size, settings.learning_rate, target)
+        step, factors = recipe.ngram_steps(sequences.ngrams, size, settings.learning_rate)
     plan.lessons = []
     for paths, own_rows in (network.quick, everything), (network.rehearsal, rows):
         if paths is None:
@@ -50,13 +50,14 @@ def add_quick_lessons(
         n_steps: float = max(recipe.MIN_FIRST_STEPS, recipe.FIRST_PASSES * len(recurrent))
         n_steps = min(n_steps, recipe.full_budget(len(rows)) / 3)
         recurrent.steps_per_epoch = -(-int(n_steps) // plan.max_epochs)
+        plan.first_kept = plan.max_epochs  # the quick paths must get to see all rows in full
         plan.go_on = partial(_further_rounds, recurrent, n_steps)
 
 
 def _further_rounds(
     lesson: Lesson, n_steps: float, evidence: Callable[[], Evidence]
 ) -> Iterator[Round]:
-    budget = 2 * recipe.full_budget(len(lesson.rows)) - n_steps
+    budget = recipe.longest_budget(len(lesson.rows)) - n_steps
     before, constant = evidence().loss(slice(1, None)), evidence().constant_loss()
     gain = recipe.WORTHWHILE_GAIN
     while budget >= n_steps:

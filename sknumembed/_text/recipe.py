@@ -24,7 +24,7 @@ VECTOR_UNITS, VECTOR_DROPOUT = 256, 0.5  # a hidden layer gains over a linear he
 VECTOR_RATE = 0.2  # of the learning rate: the head has many inputs
 SEED_PRIOR, SEED_SCALE = 5.0, 1.0  # documents that temper a token's first vector, and its size
 # A document's vector has unit length, so a step of 0.5 closes half of its gap to the target.
-DOCUMENT_STEP = {True: 0.5, False: 0.25}  # for classes, and for numbers, which are noisier
+DOCUMENT_STEP = 0.5
 CROWDING = 3  # how much an n-gram that many documents share is held back
 WEIGHTING = Weighting(
     piece=0.5,  # pieces and longer n-grams overlap what words and pairs already say
@@ -69,9 +69,14 @@ def full_budget(n_rows: int) -> float:
     return float(max(60, min(14 * n_rows**0.5, 60 * n_rows ** (1 / 3))))
 
 
+def longest_budget(n_rows: int) -> float:
+    """Return the steps of all rounds together. Small sets get more, as theirs cost little."""
+    return float(max(2 * full_budget(n_rows), min(4 * n_rows, 1000)))
+
+
 def quick_batch_size(n_rows: int, n_outputs: int) -> int:
     """Larger batches are cheaper, but an epoch needs its steps, and more with many classes."""
-    return int(np.clip(n_rows // (10 + n_outputs // 3), 32, 512))
+    return int(np.clip(n_rows // (10 + n_outputs // 3), 8, 512))
 
 
 def default_mix(has_ngrams: bool, has_vectors: bool, target: Target) -> list[float]:
@@ -92,7 +97,7 @@ def ngram_index(ngram_range: tuple[int, int], has_words: bool, n_tokens: int) ->
 
 
 def ngram_steps(
-    ngrams: sparse.csr_array, batch_size: int, learning_rate: float, target: Target
+    ngrams: sparse.csr_array, batch_size: int, learning_rate: float
 ) -> tuple[float, np.ndarray]:
     """Return an SGD step for a batch's mean loss, and a factor on it for each n-gram.
 
@@ -103,7 +108,7 @@ def ngram_steps(
     means, squares = (part.sum(axis=0) / sample.shape[0] for part in (sample, sample.power(2)))
     factors = 1 / (1 + CROWDING * batch_size * squares)
     similarity = float(np.square(means) @ factors)
-    step = min(DOCUMENT_STEP[target.is_discrete], 2 / (1 + (batch_size - 1) * similarity))
+    step = min(DOCUMENT_STEP, 2 / (1 + (batch_size - 1) * similarity))
     return step * batch_size * min(1, learning_rate / 1e-3), factors  # a tiny rate slows it too
 
 

@@ -39,6 +39,7 @@ class Plan:
     batch_size: int = 1
     max_epochs: int = 1
     patience: int | None = None  # None keeps the last epoch, not the best
+    first_kept: int = 1  # with held-out rows, no earlier epoch of this run is kept
     score: Score | None = None  # None chooses the epoch by the loss
     deadline: float = math.inf
     is_streaming: bool = False
@@ -92,6 +93,9 @@ def train(
     validation, progress = None, Progress()
     if validation_rows is not None:
         validation = Validation(validation_rows, plan.patience, plan.score, restores=not loaders)
+        validation.first_kept = len(net.history) + (
+            1 if validation_rows.is_shared else plan.first_kept
+        )
     own: list[tuple[str, Any]] = [("training_monitor", TrainingMonitor())]
     own += [("validation", validation)] if validation else []
     own += [("progress", progress)] if plan.verbose else []

@@ -52,6 +52,8 @@ class Validation(RunCallback):
     user's, all members keep the same epoch. With `patience=None` nothing is restored.
     """
 
+    first_kept = 1  # no earlier epoch is kept
+
     def __init__(self, rows: Rows, patience: int | None, score: Score | None, restores: bool):
         self.patience, self.score = patience, score
         self.restores = restores and patience is not None
@@ -86,7 +88,7 @@ class Validation(RunCallback):
 
     def on_epoch_end(self, net: EmbeddingNet, **kwargs: Any) -> None:
         scores = self._calibrate_and_score(net).expand(len(self.best_scores))
-        improved = (scores >= self.best_scores) | (self.best_epochs == 0)
+        improved = (scores >= self.best_scores) | (len(net.history) <= self.first_kept)
         self.best_scores[improved], self.best_epochs[improved] = scores[improved], len(net.history)
         members = improved.nonzero().squeeze(1).to(net.device)
         for best, (now, axis) in zip(self.best_weights, net.module_.member_views(), strict=True):
