@@ -8,9 +8,9 @@ from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import accuracy_score, log_loss
-from sklearn.model_selection import GridSearchCV, train_test_split
+from sklearn.model_selection import GridSearchCV, ShuffleSplit, train_test_split
 from sklearn.neural_network import MLPClassifier
-from sklearn.pipeline import Pipeline, make_pipeline
+from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from sknumembed import NumericEmbedClassifier, TokenSequenceClassifier
@@ -25,21 +25,40 @@ def compare(title, models, X, y):
         elapsed = time.perf_counter() - start
         accuracy = accuracy_score(y_test, model.predict(X_test))
         loss = log_loss(y_test, model.predict_proba(X_test))
-        chosen = f"  {model.best_params_}" if hasattr(model, "best_params_") else ""
-        print(f"{name:34}{accuracy:8.3f}{loss:10.3f}{elapsed:9.1f}{chosen}")
+        print(f"{name:34}{accuracy:8.3f}{loss:10.3f}{elapsed:9.1f}")
 
 
 def table_models():
-    ours = Pipeline([("scale", StandardScaler()), ("clf", NumericEmbedClassifier(random_state=0))])
-    grid = {"clf__embed_dim": [2, 4, 8]}
     return {
-        "NumericEmbedClassifier, searched": GridSearchCV(ours, grid, cv=3, scoring="neg_log_loss"),
+        "NumericEmbedClassifier": NumericEmbedClassifier(random_state=0),
         "LogisticRegression": make_pipeline(StandardScaler(), LogisticRegression(max_iter=1000)),
         "MLPClassifier": make_pipeline(
             StandardScaler(), MLPClassifier(max_iter=999, random_state=0)
         ),
         "HistGradientBoostingClassifier": HistGradientBoostingClassifier(random_state=0),
     }
+
+
+def generate_matches(n_rows, n_levels=30, n_traits=4):
+    """Shops, products and regions have hidden traits. A sale needs the traits to match."""
+    rng = np.random.default_rng(0)
+    levels = rng.integers(n_levels, size=(n_rows, 3))
+    shop, product, region = rng.normal(size=(3, n_levels, n_traits))[np.arange(3), levels].swapaxes(
+        0, 1
+    )
+    match = (product * (shop + region)).sum(1) + rng.logistic(size=n_rows) / 2
+    return np.char.add("no", levels.astype(str)), match > 0
+
+
+def search_embed_dim(X, y):
+    print("\nA generated task in which each level has four traits: which embed_dim?")
+    grid = {"embed_dim": [1, 2, 8], "random_state": [0, 1, 2]}
+    split = ShuffleSplit(1, test_size=0.25, random_state=0)
+    search = GridSearchCV(NumericEmbedClassifier(), grid, cv=split, scoring="neg_log_loss")
+    losses = -search.fit(X, y).cv_results_["mean_test_score"].reshape(3, 3)
+    for size, by_seed in zip(grid["embed_dim"], losses, strict=True):
+        print(f"embed_dim={size}: log loss from {min(by_seed):.3f} to {max(by_seed):.3f}, by seed")
+    print(f"chosen: embed_dim={search.best_params_['embed_dim']}")
 
 
 def generate_order_task(n_rows, length=40, seed=0):
@@ -56,6 +75,7 @@ def generate_order_task(n_rows, length=40, seed=0):
 def main():
     compare("Breast cancer", table_models(), *load_breast_cancer(return_X_y=True))
     compare("Digits", table_models(), *load_digits(return_X_y=True))
+    search_embed_dim(*generate_matches(6000))
     models = {
         "TokenSequenceClassifier": TokenSequenceClassifier(random_state=0),
         "TF-IDF and LogisticRegression": make_pipeline(

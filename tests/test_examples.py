@@ -96,9 +96,10 @@ def test_imdb(tmp_path):
 @pytest.mark.slow
 def test_demo():
     output = run_python(EXAMPLES / "demo.py")
-    scores = figures("searched", output) + figures("TokenSequenceClassifier", output)
+    scores = figures("NumericEmbedClassifier", output) + figures("TokenSequenceClassifier", output)
     assert len(scores) == 3
     assert min(scores) > 0.9
+    assert figures("to", output)[-1] < figures("from", output)[0]  # beyond the spread over seeds
 
 
 @pytest.mark.slow

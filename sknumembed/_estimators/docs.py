@@ -15,7 +15,8 @@ TRAINING_DOC = """lr_schedule : {"cosine", "constant"}, default="cosine"
         with None the estimator's `score`.
     max_time : float or None, default=None
         Seconds after which `fit` returns, with the best model so far. The learning rate then
-        decays with the clock. Reading `X` and one step are never cut short.
+        decays with the clock. Reading `X`, solving a table's linear model and one step are never
+        cut short.
     warm_start : bool, default=False
         Make `fit` go on from the fitted weights, keeping the fitted architecture and
         holding out the same rows.
