@@ -62,7 +62,7 @@ _PARAMETERS_DOC = f"""embed_dim : int or "auto", default="auto"
         Documents in a step. "auto" is 32 to 96 for the LSTM, and up to 512 for the n-grams.
     max_epochs : int or "auto", default="auto"
         In an epoch every path sees each document once. With "auto" and validation, the n-grams get
-        six such epochs and the LSTM shares one pass among them; it then gets ever longer rounds
+        six such epochs and the LSTM shares about one pass among them. It then gets longer rounds
         while it lowers the validation loss, or while nothing has. Otherwise "auto" gives a number
         of steps that grows slowly with the documents.
     {TRAINING_DOC}"""

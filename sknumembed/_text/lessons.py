@@ -48,7 +48,8 @@ def add_quick_lessons(
     plan.lessons.append(recurrent)
     if plan.patience and recipe.is_adaptive(params):
         n_steps: float = max(recipe.MIN_FIRST_STEPS, recipe.FIRST_PASSES * len(recurrent))
-        n_steps = min(n_steps, recipe.full_budget(len(rows)) / 3)
+        affordable = len(recurrent) * recipe.FIRST_TOKENS / max(1, len(sequences.ids.values))
+        n_steps = min(n_steps, recipe.full_budget(len(rows)) / 3, max(affordable, plan.max_epochs))
         recurrent.steps_per_epoch = -(-int(n_steps) // plan.max_epochs)
         plan.first_kept = plan.max_epochs  # the quick paths must get to see all rows in full
         plan.go_on = partial(_further_rounds, recurrent, n_steps)

@@ -15,6 +15,7 @@ PRIOR_DOCUMENTS = 50  # empty documents follow the prior until about this many w
 POOL_BATCHES = 200  # lengths are sorted within pools, so that batches differ between epochs
 # Where validation can judge it, the LSTM starts with a short round beside the quick paths...
 FIRST_EPOCHS, FIRST_PASSES, MIN_FIRST_STEPS = 6, 1, 18
+FIRST_TOKENS = 3_500_000  # at most; in a larger corpus, part of a pass shows what it adds
 # ...and gets rounds of twice the length while it cuts the loss by this, then twice this share...
 WORTHWHILE_GAIN = 0.05
 # ...or while the loss is above this share of a constant's: order may take long to be noticed.
