@@ -30,7 +30,7 @@ PAST_THE_LIMITS = """
         (table_clf(hidden_layer_sizes=(10**5, 10**5)), numbers()),
         (table_clf(embed_dim=10**9), numbers()),
         (table_clf(n_estimators=10**6), numbers()),
-        (table_clf(backbone="transformer"), labelled(np.eye(40, 5000))),
+        (table_clf(backbone="transformer"), labelled(np.eye(40, 5000) + 1)),
         (table_clf(hidden_layer_sizes=(10**4,), batch_size=10**5), numbers(10**5)),
         (sequence_clf(embed_dim=10**8), texts()),
         (sequence_clf(hidden_size=10**5), texts()),

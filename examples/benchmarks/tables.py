@@ -23,10 +23,11 @@ from sknumembed._tables import recipe
 # Each switches one heuristic off: through a name in the recipe, or else through a parameter.
 ABLATIONS = {
     "unknown-rate": {"UNKNOWN_RATE": 0.0},
-    "linear-path": {"default_mix": lambda n_events: [1, 1e-9]},
+    "linear-path": {"default_mix": lambda *sizes: [1, 1e-9]},
     "ensemble-mix": {"ENSEMBLE_POWER": 0.0},
     "pair-counts": {"COUNT_WEIGHT": 0.0},
     "jumps": {"JUMP_SCALE": 0.0},
+    "ids": {"MAX_PAIRED_COLUMNS": 0},
     "pairs": {"MAX_PAIRED_COLUMNS": 1},
     "rare-levels": {"MIN_EMBEDDED_ROWS": 2},
     "contrast": {"CONTRAST_POWER": 0.0},

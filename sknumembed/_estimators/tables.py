@@ -39,7 +39,7 @@ _PARAMETERS_DOC = f"""embed_dim : int or "auto", default="auto"
         Applied after each activation.
     n_estimators : int or "auto", default="auto"
         Networks that are trained side by side and averaged, each with its own validation rows.
-        "auto" is 4 for the MLP, or 8 below 2,500 rows, and 2 for the Transformer.
+        "auto" is 4 for the MLP, or 8 with text or below 2,500 rows, and 2 for the Transformer.
     scaling : "robust" or None, default="robust"
         "robust" centres numeric columns on the median, divides by the interquartile range,
         compresses the tails and standardises the result. None uses the values as they are.

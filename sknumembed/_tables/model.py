@@ -109,7 +109,8 @@ class TableModel(Model[TableParameters, Table, EncodedTable]):
         if not hasattr(self, "network"):
             is_plain = not self.encoder.n_codes and params.scaling is not None
             self.kept = survey.choose_kept(encoded.matrix, order, is_plain)
-        return recipe.automatic(params, len(self.kept or self.encoder.sources()), demand)
+        n_columns = len(self.kept or self.encoder.sources())
+        return recipe.automatic(params, n_columns, bool(self.encoder.texts), demand)
 
     def build(self, params: TableParameters, job: Job[EncodedTable]) -> Rows:
         if params.backbone == "transformer" and not np.size(params.hidden_layer_sizes):
@@ -123,7 +124,7 @@ class TableModel(Model[TableParameters, Table, EncodedTable]):
             and isinstance(job.encoded.matrix, np.ndarray)
         ):
             numeric = [i for i, c in enumerate(self.encoder.columns) if c.kind == "numeric"]
-            ids = find_ids(job.encoded.matrix, order, numeric, job.auto["n_bins"])
+            ids = find_ids(job.encoded.matrix, order, numeric)
             self.id_columns, self.id_values = list(ids), list(ids.values())
         encoded = self._narrowed(job.encoded)
         spec = self._survey(params, job, encoded, earlier)

@@ -128,7 +128,7 @@ class TableNetwork(Network):
 
     def ensemble_mix(self, mix: Tensor) -> Tensor:
         """The linear path also smooths a member's noise, which an average needs less."""
-        if len(mix) == 1 or self.spec.columns.derived:  # on those, the members overfit alike
+        if not self.spec.linear or self.spec.linear.bag_sizes:  # on text, members overfit alike
             return mix
         total = mix.sum()
         share = (mix[1] / total) ** (1 + recipe.ENSEMBLE_POWER * (1 - 1 / self.n_members))

@@ -14,9 +14,7 @@ from sknumembed._tables import recipe
 from sknumembed.layers._piecewise import find_bins
 
 
-def find_ids(
-    matrix: np.ndarray, rows: np.ndarray, columns: list[int], n_bins: int
-) -> dict[int, np.ndarray]:
+def find_ids(matrix: np.ndarray, rows: np.ndarray, columns: list[int]) -> dict[int, np.ndarray]:
     """Return the sorted values of those `columns` that may be ids."""
     found = {}
     for index in columns:
@@ -24,8 +22,10 @@ def find_ids(
         distinct = np.unique(values[~np.isnan(values)])
         if recipe.MANY_LEVELS < len(distinct) <= np.count_nonzero(~np.isnan(values)) / 2:
             gaps = np.diff(distinct / 2)
-            is_counted = len(distinct) > n_bins and (distinct == np.round(distinct)).all()
-            if is_counted or np.median(gaps) > 1.5 * gaps.min():  # rounded amounts lie on a grid
+            is_counted = len(distinct) > recipe.MAX_BINS and (distinct == np.round(distinct)).all()
+            if (
+                is_counted or np.median(gaps) > recipe.SCATTER * gaps.min()
+            ):  # rounded amounts lie on a grid
                 found[index] = distinct
     return dict(sorted(found.items(), key=lambda item: -len(item[1]))[: recipe.MAX_PAIRED_COLUMNS])
 

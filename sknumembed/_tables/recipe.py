@@ -12,6 +12,8 @@ SOFT_RANGE = 0.7  # interquartile ranges from the median, past which tails are c
 # A piecewise-linear step is stiff, which keeps the curve smooth. It starts to gain freedom at this
 # chi-squared of the target's jump there, and has all of JUMP_SCALE at twice this.
 JUMP_CHI_SQUARED, JUMP_SCALE = 4.0, 0.8
+MAX_BINS = 192  # more only slow the step down
+SCATTER = 4  # ids have gaps of this many times their smallest; a rounded amount has few such gaps
 UNKNOWN_RATE = 0.02  # of training cells are shown as unknown, which is how that slot is trained
 MANY_LEVELS = 30  # with more, some are rare, and the linear model has to speak for them
 # A rarer level's embedding only memorises, and its linear score serves better. The commonest few
@@ -35,10 +37,12 @@ WEIGHTING = Weighting(piece=0.8, idf_power=1.2)  # pieces carry a misspelt word 
 # Topics let a text interact with other columns. They are many and invite overfitting, so are small.
 TOPICS_PER_DIMENSION, TOPIC_GAIN, TOPIC_ROWS = 3, 0.2, 20_000
 FEW_EVENTS = 40  # rows outside the commonest class, below which a line is all that can be learnt
-ENSEMBLE_POWER = 1.0  # by which the linear path's share falls from one member to very many
+ENSEMBLE_POWER = 1.5  # by which the linear path's share falls from one member to very many
 
 
-def automatic(params: TableParameters, n_columns: int, demand: Demand) -> AutoParams:
+def automatic(
+    params: TableParameters, n_columns: int, has_text: bool, demand: Demand
+) -> AutoParams:
     n_rows, root = demand.n_rows, demand.n_rows**0.5
     # Muon's cost for a step does not depend on the batch, so batches are large. A stream's chunk
     # is seen once, and needs its steps.
@@ -53,9 +57,11 @@ def automatic(params: TableParameters, n_columns: int, demand: Demand) -> AutoPa
     is_mlp = params.backbone == "mlp"
     return {
         "embed_dim": 4 if is_mlp else 16,  # a token is also the Transformer's whole width
-        "n_bins": int(np.clip(min(n_rows // 24, 4096 // n_columns), 4, 192)),  # rows to fill each
+        # Each bin needs rows to fill it.
+        "n_bins": int(np.clip(min(n_rows // 24, 4096 // n_columns), 4, MAX_BINS)),
         # On few rows members cost little, and each one's held-out rows steady the calibration.
-        "n_estimators": (8 if n_rows < 2500 else 4) if is_mlp else 2,
+        # On text, single members are noisier.
+        "n_estimators": (8 if n_rows < 2500 or has_text else 4) if is_mlp else 2,
         "learning_rate": 0.09 if params.optimizer == "muon" else 0.025,  # Muon's steps are scaled
         "weight_decay": round(float(np.clip(decay, 0.05, 0.25)), 3),  # fewer rows overfit sooner
         "batch_size": batch_size,
@@ -74,7 +80,7 @@ def default_mix(n_events: float, n_weights: int) -> list[float]:
     The line leads where events are few, in themselves or beside the line's weights.
     """
     enough = max(FEW_EVENTS, min(n_weights / 10, 50 * FEW_EVENTS))
-    share = 0.12 + 0.85 / (1 + (n_events / enough) ** 2)
+    share = 0.05 + 0.92 / (1 + (n_events / enough) ** 2)
     return [1 - share, share]
 
 
