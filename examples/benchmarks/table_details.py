@@ -85,7 +85,7 @@ def one_mixed_row(folder):
 
 
 def one_text_column(folder):
-    for name in "sst2", "trec", "subjectivity":
+    for name in "sst2", "trec", "subjectivity", "sms_spam":
         data = pd.read_parquet(folder.resolve().parent / "text" / f"{name}.parquet")
         train, test = split_rows(data, validation=False, stratify=True)
         for model, key in (ours(), ["text"]), (TokenSequenceClassifier(random_state=0), "text"):
