@@ -23,14 +23,14 @@ ESTIMATORS = [
 pytestmark = pytest.mark.filterwarnings("ignore:.*token ids are whole numbers")
 
 
-@estimator_checks.parametrize_with_checks(ESTIMATORS[:-2])
+@estimator_checks.parametrize_with_checks(ESTIMATORS[:2])
 def test_check(estimator, check):
     check(estimator)
 
 
 @pytest.mark.slow
-@estimator_checks.parametrize_with_checks(ESTIMATORS[-2:])
-def test_check_with_the_other_backbone(estimator, check):
+@estimator_checks.parametrize_with_checks(ESTIMATORS[2:])
+def test_check_on_sequences_and_the_other_backbone(estimator, check):
     check(estimator)
 
 

@@ -103,7 +103,7 @@ def embed_dim(folder):
     }
     for case, name in cases.items():
         X, X_test, y, y_test = split(*read(folder.resolve().parent, name))
-        for size in 1, 4, 16:
+        for size in 1, 8:
             models = (ours(embed_dim=size, random_state=seed).fit(X, y) for seed in range(3))
             losses = [log_loss(y_test, model.predict_proba(X_test)) for model in models]
             spread = f"{np.mean(losses):.4f} +- {np.std(losses, ddof=1):.4f} over seeds"

@@ -175,9 +175,10 @@ class TableModel(Model[TableParameters, Table, EncodedTable]):
             return derived, np.zeros(network.n_members, int)
         result = scores.fit(linear, features, bags, job, is_new)
         if not job.is_streaming:
-            network.default_mix = recipe.default_mix(
-                job.target.count_events(job.targets), sum(linear.spec.table_sizes)
-            )
+            # A wide table has no recall, so the line must hold what validation cannot judge.
+            is_unjudged = self.kept and job.sample.is_lookup
+            n_events = 0 if is_unjudged else job.target.count_events(job.targets)
+            network.default_mix = recipe.default_mix(n_events, sum(linear.spec.table_sizes))
         if is_new:
             weight, bias = scores.first_head(linear, job)
             head.weight.data.copy_(weight.clamp(-10, 10))

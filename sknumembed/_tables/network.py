@@ -130,6 +130,8 @@ class TableNetwork(Network):
         """The linear path also smooths a member's noise, which an average needs less."""
         if not self.spec.linear or self.spec.linear.bag_sizes:  # on text, members overfit alike
             return mix
+        if self.default_mix[1] > 0.5 and not self.spec.columns.derived:  # too few rows to doubt it
+            return mix
         total = mix.sum()
         share = (mix[1] / total) ** (1 + recipe.ENSEMBLE_POWER * (1 - 1 / self.n_members))
         return total * torch.stack([1 - share, share])

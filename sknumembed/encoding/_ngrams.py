@@ -46,11 +46,13 @@ class NgramIndex:
         self, ids: Ragged, pieces: Ragged, codes: Ragged, max_rows: int, how: Weighting
     ) -> sparse.csr_array:
         """Append the unseen n-grams, most frequent first, with idf weights. Return the counts."""
-        blocks = list(self._count(ids, pieces, codes))
-        keys = np.concatenate([block_keys for block_keys, _ in blocks])
-        frequency = np.concatenate([np.diff(counts.indptr) for _, counts in blocks])
-        if len(blocks) > 1:
-            order = np.argsort(keys, kind="stable")  # merges sorted runs
+        keys, frequency = np.empty(0, np.uint64), np.empty(0, np.int64)
+        is_small, kept = len(ids.values) <= 2 * _BLOCK_TOKENS, []
+        for block in self._count(ids, pieces, codes):
+            kept += [block] if is_small else []  # a large corpus is counted again, to spare memory
+            keys = np.concatenate([keys, block[0]])
+            frequency = np.concatenate([frequency, np.diff(block[1].indptr)])
+            order = np.argsort(keys, kind="stable")  # merges two sorted runs
             starts = _run_starts(keys[order])
             keys, frequency = keys[order[starts]], np.add.reduceat(frequency[order], starts)
         length = keys >> _LENGTH_SHIFT
@@ -67,7 +69,8 @@ class NgramIndex:
         )
         self.keys = np.concatenate([self.keys, keys[new]])
         self.weights = np.concatenate([self.weights, idf.astype(np.float32)])
-        return self._stack(blocks.pop(0) for _ in range(len(blocks)))
+        del keys, frequency, length, order, starts
+        return self._stack(kept) if is_small else self.count(ids, pieces, codes)
 
     def count(self, ids: Ragged, pieces: Ragged, codes: Ragged) -> sparse.csr_array:
         """Return the counts, of shape (documents, table rows)."""
