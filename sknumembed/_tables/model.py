@@ -55,6 +55,7 @@ class TableModel(Model[TableParameters, Table, EncodedTable]):
     id_columns: Sequence[int] = ()  # numeric columns whose values are also levels...
     id_values: Sequence[np.ndarray] = ()  # ...and those values
     summary: Summary | None = None  # version-1 files have none
+    head_rate = 1.0  # of the linear path, in the present fit
     size_parameters = "hidden_layer_sizes, embed_dim or n_estimators"
 
     @property
@@ -178,6 +179,7 @@ class TableModel(Model[TableParameters, Table, EncodedTable]):
             # A wide table has no recall, so the line must hold what validation cannot judge.
             is_unjudged = self.kept and job.sample.is_lookup
             n_events = 0 if is_unjudged else job.target.count_events(job.targets)
+            self.head_rate = recipe.head_rate(n_events)
             network.default_mix = recipe.default_mix(n_events, sum(linear.spec.table_sizes))
         if is_new:
             weight, bias = scores.first_head(linear, job)
@@ -251,8 +253,9 @@ class TableModel(Model[TableParameters, Table, EncodedTable]):
         if network.linear_head is not None:
             plan.lessons[0].losses[1] = plan.target.loss
             if not plan.is_streaming:
-                rate = recipe.head_rate(plan.target.count_events(rows.targets))
-                settings.rate_factors = dict.fromkeys(network.linear_head.parameters(), rate)
+                settings.rate_factors = dict.fromkeys(
+                    network.linear_head.parameters(), self.head_rate
+                )
 
     def source(self, data: Table, job: Job[EncodedTable]) -> TableSource:
         encoded = self.encode(data)
