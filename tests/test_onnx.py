@@ -7,7 +7,7 @@ import onnxruntime
 import pytest
 from helpers import frame, id_lists, numbers, run_code, sequence_clf, table_clf, table_reg, texts
 
-from sknumembed import export_onnx
+from sknumembed import export_onnx, load_model, save_model
 
 
 def export(model, folder):
@@ -130,3 +130,16 @@ def test_recalled_inputs(tmp_path):
     clf = table_clf().fit(X[:60].repeat(9, axis=0), y[:60].repeat(9))
     assert clf.score(X[:60], y[:60]) == 1
     assert_close(export(clf, tmp_path).run(None, {"X": X})[0], clf.predict_proba(X))
+
+
+@pytest.mark.slow
+def test_ids_given_as_numbers(tmp_path):
+    rng = np.random.default_rng(0)
+    ids = rng.choice(10**9, 50, replace=False)
+    X = np.c_[rng.choice(ids, (600, 2)), rng.normal(size=600)]
+    reg = table_reg().fit(X, X[:, 0] % 7)
+    assert list(reg.model_.id_columns) == [0, 1]
+    X[0, 0], X[1, 1] = 5, np.nan
+    assert_close(export(reg, tmp_path).run(None, {"X": X})[0], reg.predict(X))
+    save_model(reg, tmp_path / "model")
+    np.testing.assert_array_equal(load_model(tmp_path / "model").predict(X), reg.predict(X))
