@@ -9,11 +9,10 @@ from torch.nn import functional
 
 from sknumembed import _limits
 from sknumembed._explaining.linear import LinearShares
+from sknumembed._tables.batches import ROW_MULTIPLE
 from sknumembed._tables.columns import Embedded
 from sknumembed._tables.model import TableModel
 from sknumembed._tables.summary import leaders
-
-_ROW_MULTIPLE = 32  # as in prediction, so that a row's place in its block leaves no trace
 
 
 class Position(NamedTuple):
@@ -90,8 +89,8 @@ class TableGame:
     def backbone(self, inputs: Tensor) -> Tensor:
         """Map (members, inputs, rows) to the backbone's part of the outputs, (outputs, rows)."""
         n_rows, dim = inputs.shape[2], self.network.spec.columns.embed_dim
-        if n_rows % _ROW_MULTIPLE:
-            inputs = functional.pad(inputs, (0, -n_rows % _ROW_MULTIPLE))
+        if n_rows % ROW_MULTIPLE:
+            inputs = functional.pad(inputs, (0, -n_rows % ROW_MULTIPLE))
         direct, numeric, categorical, derived, levels, flags = inputs.split(self.sizes, 1)
         if self.has_levels:
             derived = torch.cat([derived, levels.unflatten(1, (-1, self.head.shape[1])).sum(1)], 1)

@@ -16,7 +16,7 @@ from sknumembed.encoding._scaling import Matrix, Scaler
 from sknumembed.encoding._table import EncodedTable
 
 # Kernels round the rows left over from a full vector differently, so blocks are filled up.
-_ROW_MULTIPLE = 32
+ROW_MULTIPLE = 32
 
 
 @dataclass
@@ -76,7 +76,7 @@ def as_bags(bags: list[sparse.csr_array]) -> list[Bag]:
 def _block_rows(network: TableNetwork, n_values: int) -> int:
     """How many rows to evaluate at once."""
     rows = n_values // (network.n_members * network.spec.values_per_row)
-    return max(1, rows // _ROW_MULTIPLE) * _ROW_MULTIPLE
+    return max(1, rows // ROW_MULTIPLE) * ROW_MULTIPLE
 
 
 def prediction_blocks(
@@ -87,7 +87,7 @@ def prediction_blocks(
     for start in range(0, n_rows, size):
         block = encoded if n_rows <= size else encoded.take(slice(start, start + size))
         features = scaler.transform(block.matrix)
-        filler = np.zeros((-len(features) % _ROW_MULTIPLE, features.shape[1]), np.float32)
+        filler = np.zeros((-len(features) % ROW_MULTIPLE, features.shape[1]), np.float32)
         bags: list[Bag] = []
         for bag in block.bags:
             offsets = np.pad(bag.indptr, (0, len(filler)), "edge")[:-1]
