@@ -134,14 +134,14 @@ def test_means_are_positive_in_any_unit_and_far_from_the_data(loss):
 
 def test_exposure_as_weight_gives_the_rate():
     rng = np.random.default_rng(0)
-    X, exposure = rng.normal(size=(3000, 2)), rng.uniform(0.02, 2, 3000)
-    rate = 0.4 * np.exp(0.6 * X[:, 0])
-    counts = rng.poisson(rate * exposure)
-    predictions = (
-        table_reg(loss="poisson", max_epochs=8).fit(X, counts / exposure, exposure).predict(X)
-    )
-    assert predictions @ exposure == pytest.approx(counts.sum(), rel=0.05)
-    assert np.abs(np.log(predictions / rate)).mean() < 0.15
+    X, exposure = rng.normal(size=(6000, 2)), rng.choice([0.1, 1.9], 6000)
+    # Short policies claim at five times the rate, so without weights the rate would be 3, not 1.2.
+    trend = np.exp(0.6 * X[:, 0])
+    counts = rng.poisson(np.where(exposure < 1, 5, 1) * trend * exposure)
+    reg = table_reg(loss="poisson", max_epochs=8).fit(X, counts / exposure, exposure)
+    predictions = reg.predict(X)
+    assert predictions @ exposure == pytest.approx(counts.sum(), rel=0.08)
+    assert np.abs(np.log(predictions / (1.2 * trend))).mean() < 0.15
 
 
 @pytest.mark.parametrize(("loss", "unit"), [("poisson", 1), ("tweedie", 1e4)])

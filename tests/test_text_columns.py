@@ -127,7 +127,11 @@ def test_an_unseen_spelling_lands_near_its_kin():
     reg = table_reg(max_epochs=15).fit(X, [pay[job] + rng.normal() for job in jobs])
     assert reg.column_kinds_ == {"title": "categorical"}
     new = pd.DataFrame({"title": ["senior enginer", "Cleaners", "chief acountant"]})
-    np.testing.assert_allclose(reg.predict(new), [90, 30, 60], atol=14)
+    # An unknown level would get the mean, 60. "enginer" keeps four of its kin's seven pieces.
+    engineer, cleaner, accountant = reg.predict(new)
+    assert 70 < engineer < 100
+    assert 15 < cleaner < 45
+    assert 55 < accountant < 65
 
 
 @pytest.mark.filterwarnings("ignore:.*looks like an identifier")
