@@ -16,6 +16,7 @@ class Target(ABC):
     """
 
     is_discrete: bool  # whether the answer is a boundary between classes, or a number
+    is_recallable = True  # whether a heavy row may be taken to give its input's true answer
 
     @property
     @abstractmethod

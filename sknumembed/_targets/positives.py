@@ -21,6 +21,7 @@ class Positives(Numbers):
     """The targets are divided by their mean, `spread`, and the outputs are their logarithms."""
 
     power: float = 1.0
+    is_recallable = False  # a weight is an exposure, and a long one still gives a noisy rate
 
     def read(self, y: ArrayLike, n_rows: int, name: str) -> np.ndarray:
         targets = super().read(y, n_rows, name)

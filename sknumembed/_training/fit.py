@@ -71,6 +71,7 @@ class Fit:
             examples.groups,
             is_split_by_row=can_hold_out and examples.groups is None,
         )
+        sample.is_lookup &= target.is_recallable
         target.learn(y[sample.order], sample.weights)
         targets, weights = target.encode(y[sample.order], sample.weights)
         weight_scale = self._weight_scale(weights)
