@@ -117,9 +117,12 @@ def test_the_documented_ngram_encoding():
     expected = {
         i + 1: (1 + np.log(counts[k])) * weights[i] for i, k in enumerate(keys) if k in counts
     }
-    length = np.linalg.norm(list(expected.values()))
+    norm = np.linalg.norm(list(expected.values()))
+    expected = {row: weight / norm for row, weight in expected.items()}
+    mean, spread, gain = state["ngrams"]["length_scale"]
+    expected[keys.index(0) + 1] = gain * np.clip((np.log(len(ids)) - mean) / spread, -3, 3)
     inputs = encoder.transform([tokens])
-    actual = dict(zip(inputs["ngram_ids"][0], inputs["ngram_weights"][0] * length, strict=True))
+    actual = dict(zip(inputs["ngram_ids"][0], inputs["ngram_weights"][0], strict=True))
     assert actual == pytest.approx(expected, rel=1e-5)
 
 

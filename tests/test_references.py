@@ -64,12 +64,12 @@ def test_ngram_weights_are_idf_times_a_naive_bayes_contrast():
     X = [rng.integers(1 + 2 * label, 12, 5).tolist() for label in y]
     encoder = sequence_clf(ngram_range=(1, 1), early_stopping=False).fit(X, y).encoder_
     tfidf = TfidfVectorizer(analyzer=list).fit(X)
-    sizes = [sum(len(set(row)) for row in X[label::3]) for label in range(3)]
+    sizes = [sum(len(set(row)) + 1 for row in X[label::3]) for label in range(3)]
     for token, column in tfidf.vocabulary_.items():
         counts = [sum(token in row for row in X[label::3]) for label in range(3)]
         logs = [
             math.log(1 + n * np.mean(sizes) / s / 0.3) for n, s in zip(counts, sizes, strict=True)
         ]
         expected = tfidf.idf_[column] ** 1.3 * (0.05 + max(logs) - np.mean(logs)) ** 0.6
-        row = encoder.transform([[token]])["ngram_ids"].item()
+        row = encoder.transform([[token]])["ngram_ids"].max()  # the other is the length
         assert encoder.ngrams.weights[row - 1] == pytest.approx(expected, rel=1e-5)

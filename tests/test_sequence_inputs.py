@@ -12,6 +12,7 @@ import torch
 from helpers import assert_same, id_lists, sequence_clf, texts
 from scipy import sparse
 
+from sknumembed import TokenSequenceRegressor
 from sknumembed.encoding._tokenizer import split_characters, split_words
 
 
@@ -161,6 +162,10 @@ def test_ngram_counts_match_a_plain_count():
     inputs = encoder.transform(X)
     counters = [Counter(row) + Counter(zip(["^", *row], [*row, "$"], strict=True)) for row in X]
     frequencies = Counter(gram for counter in counters for gram in counter)
+    logs = np.log(list(map(len, X)))
+    lengths = 0.1 * (logs - logs.mean()) / (logs.std() + 0.05)
+    np.testing.assert_allclose(inputs["ngram_weights"][:, 0], lengths.clip(-0.3, 0.3), atol=1e-6)
+    inputs = {name: values[:, 1:] for name, values in inputs.items()}
     rows, uses = np.unique(inputs["ngram_ids"], return_counts=True)
     assert sorted(uses[rows > 0]) == sorted(frequencies.values())
     for counter, ids, weights in zip(
@@ -170,6 +175,16 @@ def test_ngram_counts_match_a_plain_count():
         actual = np.sort(weights[ids > 0] / encoder.ngrams.weights[ids[ids > 0] - 1])
         expected = np.sort(1 + np.log(list(counter.values())))
         np.testing.assert_allclose(actual / actual[0], expected / expected[0], rtol=1e-5)
+
+
+def test_a_documents_length_is_learnt():
+    rng = np.random.default_rng(0)
+    lengths = rng.integers(10, 80, 800)
+    X = [rng.integers(1, 5000, n).tolist() for n in lengths]
+    reg = TokenSequenceRegressor(random_state=0).fit(X[:600], np.log(lengths[:600]))
+    assert reg.score(X[600:], np.log(lengths[600:])) > 0.9
+    # Past the lengths of fit, the answer levels off.
+    assert reg.predict([rng.integers(1, 5000, 2000).tolist()]) < np.log(400)
 
 
 def test_ngram_blocks_leave_no_trace(on_text, monkeypatch):

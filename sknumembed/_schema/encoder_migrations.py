@@ -27,7 +27,8 @@ def _from_version_1(state: State) -> State:
     """Pin the rules for reading input, and leave empty what version 1 did not record."""
     if "columns" not in state:
         if ngrams := state["ngrams"]:
-            ngrams = ngrams | {"piece_lengths": [4] if ngrams["use_pieces"] else [], "gaps": []}
+            pieces = [4] if ngrams["use_pieces"] else []
+            ngrams = ngrams | {"piece_lengths": pieces, "gaps": [], "length_scale": []}
         return state | {"rules": 1, "pretrained": None, "ngrams": ngrams}
     columns = [_column_from_version_1(column) for column in state["columns"]]
     return state | {"columns": columns, "calendars": [], "texts": []}

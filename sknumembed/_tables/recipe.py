@@ -33,7 +33,8 @@ RIDGE_STEPS, RIDGE_TOLERANCE = 5, 1e-4  # three times the steps gained nothing
 STREAM_PENALTY, STREAM_MEMORY = 1.0, 1000.0  # a weight starts loose, and never becomes fixed
 # An n-gram's penalty falls as its rows' targets stand out, much as naive Bayes would weigh it.
 CONTRAST_PRIOR, CONTRAST_FLOOR, CONTRAST_UNIT, CONTRAST_POWER = 2.0, 0.1, 0.4, 1.2
-WEIGHTING = Weighting(piece=0.8, idf_power=1.2)  # pieces carry a misspelt word to its kin
+# Pieces carry a misspelt word to its kin.
+WEIGHTING = Weighting(piece=0.8, idf_power=1.2, length=0.1)
 # Topics let a text interact with other columns. They are many and invite overfitting, so are small.
 TOPICS_PER_DIMENSION, TOPIC_GAIN, TOPIC_ROWS = 3, 0.2, 20_000
 FEW_EVENTS = 40  # rows outside the commonest class, below which a line is all that can be learnt

@@ -30,6 +30,7 @@ CROWDING = 3  # how much an n-gram that many documents share is held back
 WEIGHTING = Weighting(
     piece=0.5,  # pieces and longer n-grams overlap what words and pairs already say
     long=0.65,
+    length=0.1,  # about as much as a word; a longer review is often a better one
     idf_power=1.3,  # common n-grams would slow the rare ones down
     smoothing=0.3,  # documents added to each count
     contrast_floor=0.05,  # a raw naive-Bayes ratio would silence n-grams that tell only together

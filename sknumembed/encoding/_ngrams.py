@@ -18,6 +18,8 @@ _MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 MAX_NGRAM_LENGTH = 15
 _GAP = np.uint64(2**32)  # no token has this id
 _MAX_PIECE_CHARACTERS = 40
+_LENGTH_KEY = np.uint64(0)  # every token has this piece, so its count is the document's length
+_LENGTH_SPREADS = 3  # past this many from the mean, a length says no more
 
 
 @dataclass
@@ -26,6 +28,7 @@ class Weighting:
 
     piece: float
     idf_power: float
+    length: float  # the spread of the weight for a document's length
     long: float = 1
     smoothing: float = 1
     contrast_floor: float = 0
@@ -41,6 +44,7 @@ class NgramIndex:
     gaps: tuple[int, ...]  # a pair of tokens with this many between them is an n-gram too
     keys: np.ndarray = field(default_factory=lambda: np.empty(0, np.uint64))
     weights: np.ndarray = field(default_factory=lambda: np.empty(0, np.float32))
+    length_scale: tuple[float, ...] = ()  # the mean and spread of log lengths, and a gain
 
     def learn(
         self, ids: Ragged, pieces: Ragged, codes: Ragged, max_rows: int, how: Weighting
@@ -69,6 +73,10 @@ class NgramIndex:
         )
         self.keys = np.concatenate([self.keys, keys[new]])
         self.weights = np.concatenate([self.weights, idf.astype(np.float32)])
+        self.weights[len(self.keys) - len(new) :][keys[new] == _LENGTH_KEY] = 0  # see `weigh`
+        if not self.length_scale and _LENGTH_KEY in keys[new]:
+            logs = np.log(ids.lengths[ids.lengths > 0])
+            self.length_scale = float(logs.mean()), float(logs.std() + 0.05), how.length
         del keys, frequency, length, order, starts
         return self._stack(kept) if is_small else self.count(ids, pieces, codes)
 
@@ -129,13 +137,23 @@ class NgramIndex:
         self.weights[first:] *= (how.contrast_floor + contrast) ** how.contrast_power
 
     def weigh(self, counts: sparse.csr_array) -> sparse.csr_array:
-        """Turn counts, in place, into weights of unit length for each document."""
+        """Turn counts, in place, into weights of unit length for each document.
+
+        That hides how long a document is, so one further row has this as its weight.
+        """
+        length_row = self._rows_of(np.array([_LENGTH_KEY]))[0]
         for start in range(0, counts.shape[0], 1024):
             bounds = counts.indptr[start : start + 1025]
             entries = slice(bounds[0], bounds[-1])
-            values = (1 + np.log(counts.data[entries])) * self.weights[counts.indices[entries] - 1]
+            logs, table_rows = np.log(counts.data[entries]), counts.indices[entries]
+            values = (1 + logs) * self.weights[table_rows - 1]
             rows = np.repeat(np.arange(len(bounds) - 1), np.diff(bounds))
-            counts.data[entries] = values / np.sqrt(np.bincount(rows, values**2))[rows]
+            values /= np.sqrt(np.bincount(rows, values**2) + 1e-30)[rows]
+            if length_row:
+                (mean, spread, gain), places = self.length_scale, table_rows == length_row
+                distances = (logs[places] - mean) / spread
+                values[places] = gain * distances.clip(-_LENGTH_SPREADS, _LENGTH_SPREADS)
+            counts.data[entries] = values
         return counts
 
     def pieces_of(self, symbols: list[str]) -> Ragged:
@@ -144,6 +162,7 @@ class NgramIndex:
         raw = "".join(words).encode("utf-32-le", errors="surrogatepass")
         characters = Ragged.from_lengths(np.frombuffer(raw, "<u4"), [len(word) for word in words])
         runs = [_hash_runs(characters, length) for length in self.piece_lengths or [1]]
+        runs.append((np.full(len(words), _LENGTH_KEY), np.arange(len(words))))
         keys, owners = map(np.concatenate, zip(*runs, strict=True))
         return Ragged.from_lengths(
             keys[np.argsort(owners, kind="stable")], np.bincount(owners, minlength=len(words))

@@ -174,6 +174,7 @@ class SequenceEncoder:
             "gaps": list(self.ngrams.gaps),
             "keys": self.ngrams.keys,
             "weights": self.ngrams.weights,
+            "length_scale": list(self.ngrams.length_scale),
         }
         pretrained = self.pretrained and fields.write(self.pretrained, fields.PRETRAINED)
         state = {"version": encoder_migrations.VERSION} | fields.write(
@@ -196,6 +197,7 @@ class SequenceEncoder:
             tuple(state["ngrams"]["gaps"]),
             np.asarray(state["ngrams"]["keys"], np.uint64),
             np.asarray(state["ngrams"]["weights"], np.float32),
+            tuple(state["ngrams"]["length_scale"]),
         )
         pretrained = state["pretrained"] and PretrainedEncoder(
             **fields.read(state["pretrained"], fields.PRETRAINED)
