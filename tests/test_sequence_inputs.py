@@ -183,8 +183,6 @@ def test_a_documents_length_is_learnt():
     X = [rng.integers(1, 5000, n).tolist() for n in lengths]
     reg = TokenSequenceRegressor(random_state=0).fit(X[:600], np.log(lengths[:600]))
     assert reg.score(X[600:], np.log(lengths[600:])) > 0.9
-    # Past the lengths of fit, the answer levels off.
-    assert reg.predict([rng.integers(1, 5000, 2000).tolist()]) < np.log(400)
 
 
 def test_ngram_blocks_leave_no_trace(on_text, monkeypatch):

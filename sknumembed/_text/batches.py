@@ -52,5 +52,7 @@ class SequenceSource:
         while len(order):
             values_per_row = self.values_per_token * max(1, self.lengths[order[0]])
             size = np.clip(_limits.SEQUENCE_VALUES // values_per_row, 1, _limits.SEQUENCE_ROWS)
+            padding = np.cumsum(self.lengths[order[0]] - self.lengths[order[:size]])
+            size = np.searchsorted(padding, recipe.BLOCK_PADDING, "right")
             yield order[None, :size]
             order = order[size:]

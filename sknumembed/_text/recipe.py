@@ -13,6 +13,7 @@ from sknumembed.encoding._ragged import Ragged
 MANY_TOKENS = 1_000_000  # past this, the LSTM would memorise documents by their rare tokens
 PRIOR_DOCUMENTS = 50  # empty documents follow the prior until about this many were seen
 POOL_BATCHES = 200  # lengths are sorted within pools, so that batches differ between epochs
+BLOCK_PADDING = 400  # tokens: about what starting another block costs in prediction
 # Where validation can judge it, the LSTM starts with a short round beside the quick paths...
 FIRST_EPOCHS, FIRST_PASSES, MIN_FIRST_STEPS = 6, 1, 18
 FIRST_TOKENS = 3_500_000  # at most; in a larger corpus, part of a pass shows what it adds

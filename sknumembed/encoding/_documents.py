@@ -14,7 +14,7 @@ from collections.abc import (
 )
 from dataclasses import dataclass
 from decimal import Decimal
-from itertools import chain, count, islice
+from itertools import count, islice
 from numbers import Real
 from typing import Any
 
@@ -280,23 +280,11 @@ def _from_text(texts: Iterable[str], reading: Reading) -> Documents:
     elif analyzer == "char":
         settings = reading.lowercase, limit, reading.rules.tokenizer
         codes, distinct = _number(split_characters(text, *settings) for text in starts)
-    else:
-        runs = _Runs(reading)
-        words = (chain.from_iterable(map(runs.__getitem__, text.split())) for text in starts)
-        codes, distinct = _flatten(islice(row, limit) for row in words), list(runs.index)
+    else:  # most runs between spaces repeat, and splitting them into words is slow
+        codes, runs = _number(text.split() for text in starts)
+        settings = reading.lowercase, limit, reading.rules.tokenizer
+        return _assemble(codes, (split_words(run, *settings) for run in runs), limit, "text")
     return _sort_symbols(codes, list(map(str, distinct)), "text")
-
-
-class _Runs(dict[str, list[int]]):
-    """The numbered words of each run between spaces. Most runs repeat, and splitting is slow."""
-
-    def __init__(self, reading: Reading) -> None:
-        self.settings = reading.lowercase, reading.max_length, reading.rules.tokenizer
-        self.index: dict[str, int] = defaultdict(count().__next__)
-
-    def __missing__(self, run: str) -> list[int]:
-        self[run] = codes = [self.index[word] for word in split_words(run, *self.settings)]
-        return codes
 
 
 def _analyze(analyzer: Callable[[str], Any], text: str, max_length: int) -> Iterable[Any]:
@@ -309,20 +297,16 @@ def _analyze(analyzer: Callable[[str], Any], text: str, max_length: int) -> Iter
 def _number(rows: Iterable[Iterable[Any]]) -> tuple[Ragged, list[Any]]:
     """Replace each item by its index among the distinct items, in order of appearance."""
     index: dict[Any, int] = defaultdict(count().__next__)
-    return _flatten(map(index.__getitem__, row) for row in rows), list(index)
-
-
-def _flatten(rows: Iterable[Iterable[int]]) -> Ragged:
     flat: list[int] = []
-    offsets = [0]
+    offsets, find = [0], index.__getitem__
     for row in rows:
-        flat.extend(row)
+        flat += map(find, row)
         offsets.append(len(flat))
-    return Ragged(np.array(flat, dtype=np.int32), np.array(offsets))
+    return Ragged(np.array(flat, dtype=np.int32), np.array(offsets)), list(index)
 
 
 def _assemble(
-    codes: Ragged, parts: list[list[Any]], max_length: int, kind: str | None
+    codes: Ragged, parts: Iterable[list[Any]], max_length: int, kind: str | None
 ) -> Documents:
     """Replace each code by the symbols in `parts[code]`."""
     part_codes, distinct = _number(parts)
