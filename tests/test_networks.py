@@ -138,4 +138,4 @@ def test_held_out_documents_are_learnt_too():
     X, y = [[i] for i in range(1, 201)], np.random.default_rng(0).integers(2, size=200)
     network = TokenSequenceClassifier(random_state=0, early_stopping=True).fit(X, y).module_
     assert network.rehearsal is None
-    assert np.count_nonzero(network.quick.ngram_table.weight[1:].detach()) == network.spec.n_ngrams
+    assert network.quick.ngram_table.weight[2:].all()  # after the padding and the length

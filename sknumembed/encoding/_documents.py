@@ -32,7 +32,7 @@ Analyzer = str | Callable[[str], Iterable[Any]]
 Symbol = str | int | float
 
 # Text is cut before it is split, generously enough that `max_length` tokens remain.
-_CHARACTERS_PER_TOKEN = 100
+_CHARACTERS_PER_TOKEN, _RUNS_PER_TOKEN = 100, 2
 
 
 @dataclass
@@ -281,7 +281,7 @@ def _from_text(texts: Iterable[str], reading: Reading) -> Documents:
         settings = reading.lowercase, limit, reading.rules.tokenizer
         codes, distinct = _number(split_characters(text, *settings) for text in starts)
     else:  # most runs between spaces repeat, and splitting them into words is slow
-        codes, runs = _number(text.split() for text in starts)
+        codes, runs = _number(text.split()[: _RUNS_PER_TOKEN * limit] for text in starts)
         settings = reading.lowercase, limit, reading.rules.tokenizer
         return _assemble(codes, (split_words(run, *settings) for run in runs), limit, "text")
     return _sort_symbols(codes, list(map(str, distinct)), "text")
@@ -310,7 +310,9 @@ def _assemble(
 ) -> Documents:
     """Replace each code by the symbols in `parts[code]`."""
     part_codes, distinct = _number(parts)
-    return _sort_symbols(codes.expand(part_codes).head(max_length), distinct, kind)
+    before = np.concatenate([[0], part_codes.lengths[codes.values].cumsum()])
+    needed = codes.keep(before[:-1] - before[codes.offsets[:-1]].repeat(codes.lengths) < max_length)
+    return _sort_symbols(needed.expand(part_codes).head(max_length), distinct, kind)
 
 
 def _sort_symbols(codes: Ragged, symbols: list[Any], kind: str | None) -> Documents:
