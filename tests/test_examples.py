@@ -30,14 +30,7 @@ def python_blocks(page):
     return re.findall(r"^```python\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
 
 
-@pytest.mark.parametrize(
-    "page",
-    [
-        pytest.param(page, id=page.name, marks=[pytest.mark.slow] * (page.stem == "gallery"))
-        for page in PAGES
-        if python_blocks(page)
-    ],
-)
+@pytest.mark.parametrize("page", list(filter(python_blocks, PAGES)), ids=lambda page: page.name)
 @pytest.mark.slow
 def test_code_in_the_docs_runs(page, tmp_path, monkeypatch):
     """A line that ends in `# -> value` must give that value. Blocks marked `py` are not run."""

@@ -7,7 +7,7 @@ from scipy import sparse
 from sknumembed._explaining import recipe
 from sknumembed._explaining.tables import typical_rows
 from sknumembed._explaining.units import in_units
-from sknumembed._tables.batches import as_bags
+from sknumembed._tables.linear import as_bag
 from sknumembed._tables.model import TableModel
 from sknumembed._targets.base import Target
 from sknumembed._training.device import on_cpu
@@ -24,10 +24,10 @@ def column_effects(
         entries, shape = (values, np.full(n, column), np.arange(n + 1)), len(model.encoder.columns)
         bags = model.encode(Table(sparse.csr_array(entries, shape=(n, shape)))).bags
     scaled = torch.from_numpy(model.scaler.transform(values[:, None], [place])[:, 0])
-    outputs = []
+    outputs, text_inputs = [], list(map(as_bag, bags))
     with torch.no_grad(), on_cpu():
         for row in typical_rows(model)[: recipe.EFFECT_ROWS, : model.network.spec.n_features]:
             features = row.repeat(n, 1)
             features[:, place] = scaled
-            outputs.append(in_units(target, model.network(features, as_bags(bags)).numpy()))
+            outputs.append(in_units(target, model.network(features, text_inputs).numpy()))
     return np.mean(outputs, axis=0).reshape(n, -1)

@@ -5,11 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
-from scipy import sparse
 from torch import Tensor
 
 from sknumembed import _limits
-from sknumembed._tables.linear import Bag
+from sknumembed._tables.linear import Bag, as_bag
 from sknumembed._tables.network import TableNetwork
 from sknumembed._training.batches import split_evenly
 from sknumembed.encoding._scaling import Matrix, Scaler
@@ -68,11 +67,6 @@ def prepared_rows(features: Tensor, network: TableNetwork) -> Tensor:
     return prepared
 
 
-def as_bags(bags: list[sparse.csr_array]) -> list[Bag]:
-    parts = ((bag.indices, bag.indptr[:-1], bag.data) for bag in bags)
-    return [(torch.from_numpy(i), torch.from_numpy(o), torch.from_numpy(w)) for i, o, w in parts]
-
-
 def _block_rows(network: TableNetwork, n_values: int) -> int:
     """How many rows to evaluate at once."""
     rows = n_values // (network.n_members * network.spec.values_per_row)
@@ -88,14 +82,5 @@ def prediction_blocks(
         block = encoded if n_rows <= size else encoded.take(slice(start, start + size))
         features = scaler.transform(block.matrix)
         filler = np.zeros((-len(features) % ROW_MULTIPLE, features.shape[1]), np.float32)
-        bags: list[Bag] = []
-        for bag in block.bags:
-            offsets = np.pad(bag.indptr, (0, len(filler)), "edge")[:-1]
-            bags.append(
-                (
-                    torch.from_numpy(bag.indices),
-                    torch.from_numpy(offsets),
-                    torch.from_numpy(bag.data),
-                )
-            )
+        bags = [as_bag(bag, len(filler)) for bag in block.bags]
         yield len(features), torch.from_numpy(np.concatenate([features, filler])), bags

@@ -7,7 +7,9 @@ also inputs of the network. Where columns have many levels, so is the rest of th
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+import numpy as np
 import torch
+from scipy import sparse
 from torch import Tensor, nn
 
 from sknumembed._tables import recipe
@@ -17,6 +19,13 @@ from sknumembed.layers._piecewise import find_bins
 
 Bag = tuple[Tensor, Tensor | None, Tensor]  # the arguments of a `BagEmbedding`
 _PAIR_BASE = 2**26  # above any code, and a pair's key stays exact in float64
+
+
+def as_bag(matrix: sparse.csr_array, n_empty: int = 0) -> Bag:
+    """Make a bag of each row's cells, followed by `n_empty` empty bags."""
+    starts = np.append(matrix.indptr, matrix.indptr[-1:].repeat(n_empty))[:-1]
+    ids, offsets, weights = map(torch.from_numpy, (matrix.indices, starts, matrix.data))
+    return ids, offsets, weights
 
 
 @dataclass

@@ -15,13 +15,12 @@ from sknumembed import _limits
 from sknumembed._tables import recipe, scores, survey
 from sknumembed._tables.batches import (
     TableSource,
-    as_bags,
     prediction_blocks,
     prepared_rows,
     scaled_features,
 )
 from sknumembed._tables.levels import drop_lone_levels
-from sknumembed._tables.linear import Bag, LinearModel
+from sknumembed._tables.linear import Bag, LinearModel, as_bag
 from sknumembed._tables.network import TableNetwork, TableSpec, build_table_network
 from sknumembed._tables.numbered import find_ids, id_codes
 from sknumembed._tables.parameters import TableParameters
@@ -119,34 +118,14 @@ class TableModel(Model[TableParameters, Table, EncodedTable]):
         earlier, order = getattr(self, "network", None), job.sample.order
         if self.kept:
             self._learn_cell_scales(job.encoded.matrix)
-        elif (
-            not earlier
-            and job.auto["early_stopping"]
-            and isinstance(job.encoded.matrix, np.ndarray)
-        ):
-            numeric = [i for i, c in enumerate(self.encoder.columns) if c.kind == "numeric"]
-            ids = find_ids(job.encoded.matrix, order, numeric)
-            self.id_columns, self.id_values = list(ids), list(ids.values())
+        elif not earlier and job.auto["early_stopping"]:
+            self._learn_ids(job.encoded.matrix, order)
         encoded = self._narrowed(job.encoded)
         spec = self._survey(params, job, encoded, earlier)
         features = scaled_features(encoded.matrix, order, self.scaler)
-        pair_keys = None
-        if spec.linear and spec.linear.pairs and not earlier:
-            pair_keys = LinearModel(spec.linear).keys_of_pairs(features).unique(return_counts=True)
-            spec.linear.n_pair_keys = len(pair_keys[0])
-        recurring = np.empty(0, np.int64) if self.kept else recurring_inputs(job)
-        spec.n_recalled = len(recurring)
-        self.network = network = build_table_network(spec, job.generator)
-        if earlier:
-            network.adopt(earlier)
-        else:
-            network.start_at(job.target.start(job.targets, job.weights))
-        if network.recall is not None:
-            network.recall.learn(features, job, recurring)
+        self.network = network = self._make_network(spec, features, job, earlier)
         derived, folds = features.new_empty(1, len(order), 0), np.zeros(network.n_members, int)
         if network.linear is not None:
-            if pair_keys is not None:
-                network.linear.pair_keys[1:], network.linear.pair_counts[1:] = pair_keys
             bags = [bag[order] for bag in encoded.bags]
             derived, folds = self._solve_linear(features, bags, job, is_new=not earlier)
         self.summary = summarise(
@@ -163,6 +142,27 @@ class TableModel(Model[TableParameters, Table, EncodedTable]):
             set_step_scales(network.columns, source.prepared, rows, job.target)
         return rows
 
+    def _make_network(
+        self, spec: TableSpec, features: Tensor, job: Job, earlier: TableNetwork | None
+    ) -> TableNetwork:
+        """Size the tables of pairs and of recalled inputs, build the network, and fill them."""
+        pairs = None
+        if spec.linear and spec.linear.pairs and not earlier:
+            pairs = LinearModel(spec.linear).keys_of_pairs(features).unique(return_counts=True)
+            spec.linear.n_pair_keys = len(pairs[0])
+        recurring = np.empty(0, np.int64) if self.kept else recurring_inputs(job)
+        spec.n_recalled = len(recurring)
+        network = build_table_network(spec, job.generator)
+        if earlier:
+            network.adopt(earlier)
+        else:
+            network.start_at(job.target.start(job.targets, job.weights))
+        if network.linear is not None and pairs is not None:
+            network.linear.pair_keys[1:], network.linear.pair_counts[1:] = pairs
+        if network.recall is not None:
+            network.recall.learn(features, job, recurring)
+        return network
+
     def _solve_linear(
         self, features: Tensor, bags: list[sparse.csr_array], job: Job, is_new: bool
     ) -> tuple[Tensor, np.ndarray]:
@@ -171,7 +171,7 @@ class TableModel(Model[TableParameters, Table, EncodedTable]):
         assert linear is not None and head is not None
         scores.learn_ranges(linear, self.scaler, features)
         if job.is_streaming and not is_new:  # the rows are scored before they are learnt
-            derived = linear(features, as_bags(bags))[None]
+            derived = linear(features, list(map(as_bag, bags)))[None]
             scores.update(linear, features, bags, job)
             return derived, np.zeros(network.n_members, int)
         result = scores.fit(linear, features, bags, job, is_new)
@@ -187,6 +187,12 @@ class TableModel(Model[TableParameters, Table, EncodedTable]):
             head.bias.data.copy_(bias.unsqueeze(1))
             network.mix.copy_(torch.tensor(network.default_mix))
         return result
+
+    def _learn_ids(self, matrix: Matrix, order: np.ndarray) -> None:
+        if isinstance(matrix, np.ndarray):
+            numeric = [i for i, c in enumerate(self.encoder.columns) if c.kind == "numeric"]
+            ids = find_ids(matrix, order, numeric)
+            self.id_columns, self.id_values = list(ids), list(ids.values())
 
     def _learn_cell_scales(self, matrix: Matrix) -> None:
         cells, largest = sparse.coo_array(matrix), np.zeros(matrix.shape[1])
@@ -268,7 +274,7 @@ class TableModel(Model[TableParameters, Table, EncodedTable]):
             "X_val", ((f"column {c.name!r}", a, b) for c, a, b in pairs if c.kind == "numeric")
         )
         features = scaled_features(encoded.matrix, np.arange(data.n_rows), self.scaler)
-        derived = self.network.derive(features, as_bags(encoded.bags))[None]
+        derived = self.network.derive(features, list(map(as_bag, encoded.bags)))[None]
         folds = np.zeros(self.network.n_members, int)
         return TableSource(self.network, prepared_rows(features, self.network), derived, folds)
 

@@ -23,9 +23,8 @@ def find_ids(matrix: np.ndarray, rows: np.ndarray, columns: list[int]) -> dict[i
         if recipe.MANY_LEVELS < len(distinct) <= np.count_nonzero(~np.isnan(values)) / 2:
             gaps = np.diff(distinct / 2)
             is_counted = len(distinct) > recipe.MAX_BINS and (distinct == np.round(distinct)).all()
-            if (
-                is_counted or np.median(gaps) > recipe.SCATTER * gaps.min()
-            ):  # rounded amounts lie on a grid
+            is_scattered = np.median(gaps) > recipe.SCATTER * gaps.min()
+            if is_counted or is_scattered:
                 found[index] = distinct
     return dict(sorted(found.items(), key=lambda item: -len(item[1]))[: recipe.MAX_PAIRED_COLUMNS])
 

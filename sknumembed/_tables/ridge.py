@@ -6,6 +6,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from sknumembed._tables import recipe
+from sknumembed._tables.linear import Bag, as_bag
 
 
 class Design:
@@ -13,7 +14,7 @@ class Design:
 
     def __init__(self, dense: Tensor, rest: sparse.csr_array) -> None:
         self.dense, self.rest = dense, rest
-        self._by_row, self._by_column = _as_bags(rest), _as_bags(rest.T.tocsr())
+        self._by_row, self._by_column = as_bag(rest), as_bag(rest.T.tocsr())
 
     def times(self, weights: Tensor) -> Tensor:
         """Map (columns, ...) to (rows, ...)."""
@@ -30,12 +31,7 @@ class Design:
         return product.unflatten(1, values.shape[1:])
 
 
-def _as_bags(matrix: sparse.csr_array) -> tuple[Tensor, Tensor, Tensor]:
-    ids, offsets = torch.from_numpy(matrix.indices), torch.from_numpy(matrix.indptr[:-1])
-    return ids, offsets.to(ids.dtype), torch.from_numpy(matrix.data).float()
-
-
-def _product(bags: tuple[Tensor, Tensor, Tensor], table: Tensor) -> Tensor:
+def _product(bags: Bag, table: Tensor) -> Tensor:
     ids, offsets, entries = bags
     return functional.embedding_bag(ids, table, offsets, mode="sum", per_sample_weights=entries)
 

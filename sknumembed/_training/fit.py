@@ -63,32 +63,12 @@ class Fit:
             self.is_streaming,
         )
         can_hold_out = validation is None and self._can_hold_out(examples)
-        sample = merge_rows(
-            model.sort_keys(encoded),
-            y if y.ndim == 1 else y[:, 0] if y.shape[1] == 1 else hash_rows(y),
-            examples.weights,
-            target.weight_classes(y),
-            examples.groups,
-            is_split_by_row=can_hold_out and examples.groups is None,
-        )
-        sample.is_lookup &= target.is_recallable
+        sample = self._merge(examples, model.sort_keys(encoded), y, can_hold_out)
         target.learn(y[sample.order], sample.weights)
         targets, weights = target.encode(y[sample.order], sample.weights)
         weight_scale = self._weight_scale(weights)
         weights = np.asarray(weights / weight_scale[0], np.float32)
-        demand = recipe.Demand(
-            len(weights),
-            target.n_outputs,
-            target.is_discrete,
-            self.is_streaming,
-            bool(validation),
-            can_hold_out,
-        )
-        auto = recipe.resolve(
-            params, model.automatic(params, encoded, sample.order, demand), demand
-        )
-        if earlier:  # a network that is trained further keeps its shape
-            auto |= {name: earlier.auto[name] for name in _ARCHITECTURE if name in auto}
+        auto = self._resolve(encoded, sample, bool(validation), can_hold_out)
         fingerprints = model.settle(params, encoded, sample, auto)
 
         seed = check_random_state(params.random_state).randint(2**31)
@@ -132,6 +112,38 @@ class Fit:
             )
         auto["max_epochs"] = max(auto["max_epochs"], len(net.history) - n_before)
         return Fitted(net, best_epochs, auto, weight_scale, holdout)
+
+    def _merge(
+        self, examples: Examples, input_keys: list[np.ndarray], y: np.ndarray, can_hold_out: bool
+    ) -> Sample:
+        sample = merge_rows(
+            input_keys,
+            y if y.ndim == 1 else y[:, 0] if y.shape[1] == 1 else hash_rows(y),
+            examples.weights,
+            self.target.weight_classes(y),
+            examples.groups,
+            is_split_by_row=can_hold_out and examples.groups is None,
+        )
+        sample.is_lookup &= self.target.is_recallable
+        return sample
+
+    def _resolve(
+        self, encoded: object, sample: Sample, has_validation: bool, can_hold_out: bool
+    ) -> AutoParams:
+        """Settle every "auto". A network that is trained further keeps its shape."""
+        demand = recipe.Demand(
+            len(sample.order),
+            self.target.n_outputs,
+            self.target.is_discrete,
+            self.is_streaming,
+            has_validation,
+            can_hold_out,
+        )
+        automatic = self.model.automatic(self.params, encoded, sample.order, demand)
+        auto = recipe.resolve(self.params, automatic, demand)
+        if self.earlier:
+            auto |= {name: self.earlier.auto[name] for name in _ARCHITECTURE if name in auto}
+        return auto
 
     def _can_hold_out(self, examples: Examples) -> bool:
         """Tell whether rows may be held out that the model has not trained on."""

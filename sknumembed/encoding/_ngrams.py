@@ -37,7 +37,10 @@ class Weighting:
 
 @dataclass
 class NgramIndex:
-    """Maps n-grams to rows of the n-gram table. Row 0 is padding; key `i` has row `i + 1`."""
+    """Maps n-grams to rows of the n-gram table. Row 0 is padding; key `i` has row `i + 1`.
+
+    One more key stands for the document's length, which rows of unit norm would hide.
+    """
 
     ngram_range: tuple[int, int]
     piece_lengths: tuple[int, ...]
