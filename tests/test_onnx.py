@@ -127,8 +127,8 @@ def test_the_documented_ngram_encoding():
 
 
 @pytest.mark.slow
-def test_recalled_inputs(tmp_path):
-    X, _ = numbers(80)
+@pytest.mark.parametrize("X", [numbers(80)[0], np.eye(80, 600)], ids=["narrow", "wide"])
+def test_recalled_inputs(X, tmp_path):
     y = np.arange(80) % 3
     clf = table_clf().fit(X[:60].repeat(9, axis=0), y[:60].repeat(9))
     assert clf.score(X[:60], y[:60]) == 1

@@ -6,12 +6,13 @@ import pytest
 from helpers import CLASSIFIERS, ESTIMATORS, assert_same, numbers, outputs, table_clf
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy import sparse
 from scipy.special import expit
 from sklearn.ensemble import BaggingClassifier
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss, r2_score
 
-from sknumembed import NumericEmbedClassifier, NumericEmbedRegressor
+from sknumembed import NumericEmbedClassifier, NumericEmbedRegressor, load_model, save_model
 
 
 def weigh(kind, y, rng):
@@ -133,3 +134,19 @@ def test_bagging_with_a_class_of_one_row():
     X, _ = numbers(30)
     bagging = BaggingClassifier(table_clf(), n_estimators=6, random_state=0)
     assert bagging.fit(X, np.arange(30) == 7).predict_proba(X)[:, 1].mean() < 0.3
+
+
+@pytest.mark.parametrize(
+    "shops",
+    [
+        sparse.eye_array(700, format="csr"),
+        np.array([[f"the shop at number {i} of the high street"] for i in range(700)], object),
+    ],
+    ids=["one-hot", "text"],
+)
+def test_entities_that_only_a_bag_tells_apart(shops, tmp_path):
+    labels, rows = np.random.default_rng(0).integers(0, 2, 700), np.arange(600).repeat(10)
+    save_model(table_clf().fit(shops[rows], labels[rows]), tmp_path / "model")
+    proba = load_model(tmp_path / "model").predict_proba(shops)[np.arange(700), labels]
+    assert proba[:600].min() > 0.95
+    assert proba[600:] == pytest.approx(0.5, abs=0.25)  # the others were never seen

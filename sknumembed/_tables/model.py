@@ -123,16 +123,16 @@ class TableModel(Model[TableParameters, Table, EncodedTable]):
         encoded = self._narrowed(job.encoded)
         spec = self._survey(params, job, encoded, earlier)
         features = scaled_features(encoded.matrix, order, self.scaler)
-        self.network = network = self._make_network(spec, features, job, earlier)
+        bags = [bag[order] for bag in encoded.bags]
+        self.network = network = self._make_network(spec, features, bags, job, earlier)
         derived, folds = features.new_empty(1, len(order), 0), np.zeros(network.n_members, int)
         if network.linear is not None:
-            bags = [bag[order] for bag in encoded.bags]
             derived, folds = self._solve_linear(features, bags, job, is_new=not earlier)
         self.summary = summarise(
             spec,
             features,
             derived[0],
-            encoded.bags[0][order] if self.kept else None,
+            bags[0] if self.kept else None,
             job.sample.weights,
             self.summary if job.is_streaming else None,
         )
@@ -143,14 +143,19 @@ class TableModel(Model[TableParameters, Table, EncodedTable]):
         return rows
 
     def _make_network(
-        self, spec: TableSpec, features: Tensor, job: Job, earlier: TableNetwork | None
+        self,
+        spec: TableSpec,
+        features: Tensor,
+        bags: list[sparse.csr_array],
+        job: Job,
+        earlier: TableNetwork | None,
     ) -> TableNetwork:
         """Size the tables of pairs and of recalled inputs, build the network, and fill them."""
         pairs = None
         if spec.linear and spec.linear.pairs and not earlier:
             pairs = LinearModel(spec.linear).keys_of_pairs(features).unique(return_counts=True)
             spec.linear.n_pair_keys = len(pairs[0])
-        recurring = np.empty(0, np.int64) if self.kept else recurring_inputs(job)
+        recurring = recurring_inputs(job)
         spec.n_recalled = len(recurring)
         network = build_table_network(spec, job.generator)
         if earlier:
@@ -160,7 +165,7 @@ class TableModel(Model[TableParameters, Table, EncodedTable]):
         if network.linear is not None and pairs is not None:
             network.linear.pair_keys[1:], network.linear.pair_counts[1:] = pairs
         if network.recall is not None:
-            network.recall.learn(features, job, recurring)
+            network.recall.learn(features, bags, job, recurring)
         return network
 
     def _solve_linear(
@@ -176,9 +181,7 @@ class TableModel(Model[TableParameters, Table, EncodedTable]):
             return derived, np.zeros(network.n_members, int)
         result = scores.fit(linear, features, bags, job, is_new)
         if not job.is_streaming:
-            # A wide table has no recall, so the line must hold what validation cannot judge.
-            is_unjudged = self.kept and job.sample.is_lookup
-            n_events = 0 if is_unjudged else job.target.count_events(job.targets)
+            n_events = job.target.count_events(job.targets)
             self.head_rate = recipe.head_rate(n_events)
             network.default_mix = recipe.default_mix(n_events, sum(linear.spec.table_sizes))
         if is_new:

@@ -91,7 +91,8 @@ class TableNetwork(Network):
                 spec.n_members, spec.linear.n_scores, spec.n_outputs, generator
             )
         if spec.n_recalled:
-            self.recall = Recall(spec.n_features, spec.n_recalled, spec.n_outputs)
+            bag_sizes = spec.linear.bag_sizes if spec.linear else []
+            self.recall = Recall(spec.n_features, bag_sizes, spec.n_recalled, spec.n_outputs)
 
     def backbone(self, embedded: Embedded) -> Tensor:
         """Return (members, outputs, rows)."""
@@ -101,7 +102,7 @@ class TableNetwork(Network):
         prepared = self.columns.prepare(features)[None], self.derive(features, bags).T[None]
         paths = self.member_paths(*prepared).double() * self.mix[:, :, None, None]
         outputs = (paths.sum(1).mean(0) + self.offsets.mean(0).unsqueeze(1)).T
-        return outputs if self.recall is None else self.recall(features, outputs)
+        return outputs if self.recall is None else self.recall(features, bags, outputs)
 
     def derive(self, features: Tensor, bags: Sequence[Bag]) -> Tensor:
         """Return the linear model's outputs, (rows, outputs)."""
