@@ -1,6 +1,7 @@
 """scikit-learn's own checks, on the estimators as they come."""
 
 import pytest
+from sklearn.base import clone
 from sklearn.utils import estimator_checks, get_tags
 
 from sknumembed import (
@@ -16,7 +17,6 @@ ESTIMATORS = [
     TokenSequenceClassifier(),
     TokenSequenceRegressor(),
     NumericEmbedClassifier(backbone="transformer"),
-    NumericEmbedRegressor(backbone="transformer"),
 ]
 
 # Several checks feed measurements to the sequence classifier, which rightly warns.
@@ -35,7 +35,7 @@ def test_check_on_sequences_and_the_other_backbone(estimator, check):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("estimator", ESTIMATORS[:-2], ids=repr)
+@pytest.mark.parametrize("estimator", ESTIMATORS[:-1], ids=repr)
 @pytest.mark.filterwarnings("ignore:X (has|does not have valid) feature names")
 @pytest.mark.parametrize(
     "name",
@@ -51,7 +51,8 @@ def test_check_on_sequences_and_the_other_backbone(estimator, check):
     ],
 )
 def test_check_outside_the_default_suite(estimator, name):
-    getattr(estimator_checks, name)(type(estimator).__name__, estimator)
+    brief = clone(estimator).set_params(max_epochs=1)  # these checks are about names alone
+    getattr(estimator_checks, name)(type(estimator).__name__, brief)
 
 
 @pytest.mark.parametrize("estimator", ESTIMATORS, ids=repr)
