@@ -60,9 +60,9 @@ _PARAMETERS_DOC = f"""embed_dim : int or "auto", default="auto"
     learning_rate : float or "auto", default="auto"
         Peak learning rate. "auto" is 0.09 with "muon", 0.1 with "sgd", and otherwise 0.025.
     weight_decay : float or "auto", default="auto"
-        Decoupled for "muon" and "adamw", where "auto" falls from 0.25 to 0.05 as the rows grow,
-        and is 0.05 in `partial_fit`. The MLP's first layer gets it once for every ten columns,
-        from 1 to 6 times. With the other optimizers it is an L2 penalty, and "auto" is 0.
+        Decoupled for "muon" and "adamw", where "auto" falls from 0.45 to 0.05 as the rows and the
+        steps grow, and is 0.05 in `partial_fit`. The MLP's first layer gets it once for every ten
+        columns, from 1 to 6 times. With the other optimizers it is an L2 penalty, and "auto" is 0.
     batch_size : int or "auto", default="auto"
         Rows for each network in a step. "auto" grows with the root of the rows, from 64 to 2048,
         but only to 256 in wide tables.

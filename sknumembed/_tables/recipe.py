@@ -54,7 +54,9 @@ def automatic(
     # A number, or one of many classes, takes longer to fit than a single boundary.
     effort = 1 if demand.is_discrete and demand.n_outputs < 10 else 1.8
     n_steps = effort * max(50, min(3.75 * root, 0.2 * n_rows)) * ideal_batch / batch_size
-    decay = 0 if demand.is_streaming else n_rows**-0.25  # a small chunk does not mean little data
+    # Fewer rows overfit sooner, and a shorter run must shrink its weights faster. A stream's small
+    # chunk does not mean little data.
+    decay = 0 if demand.is_streaming else min(0.45, 3 * n_rows ** (-1 / 3)) / effort
     is_mlp = params.backbone == "mlp"
     return {
         "embed_dim": 4 if is_mlp else 16,  # a token is also the Transformer's whole width
@@ -64,7 +66,7 @@ def automatic(
         # On text, single members are noisier.
         "n_estimators": (8 if n_rows < 2500 or has_text else 4) if is_mlp else 2,
         "learning_rate": 0.09 if params.optimizer == "muon" else 0.025,  # Muon's steps are scaled
-        "weight_decay": round(float(np.clip(decay, 0.05, 0.25)), 3),  # fewer rows overfit sooner
+        "weight_decay": round(max(decay, 0.05), 3),
         "batch_size": batch_size,
         "n_steps": n_steps,
     }
