@@ -38,7 +38,8 @@ def add_quick_lessons(
         if paths is None:
             continue
         forward = partial(network.quick_paths, paths)
-        plan.lessons.append(Lesson(own_rows, size, dict(enumerate(losses, start=1)), forward))
+        visits = _in_light_visits(own_rows, size)
+        plan.lessons.append(Lesson(visits, size, dict(enumerate(losses, start=1)), forward))
         if paths.ngram_table is not None:
             settings.sgd_steps[paths.ngram_table.weight] = step
             settings.row_factors[paths.ngram_table.weight] = torch.from_numpy(factors).float()
@@ -53,6 +54,21 @@ def add_quick_lessons(
         recurrent.steps_per_epoch = -(-int(n_steps) // plan.max_epochs)
         plan.first_kept = plan.max_epochs  # the quick paths must get to see all rows in full
         plan.go_on = partial(_further_rounds, recurrent, n_steps)
+
+
+def _in_light_visits(rows: Rows, batch_size: int) -> Rows:
+    """Spread a heavy row's weight over several visits, since one large SGD step would overshoot.
+
+    Visits in one batch add up, so a row gets no more than there are batches, which caps its weight.
+    """
+    chosen, most = rows.rows[0], -(-len(rows) // batch_size)
+    capped = rows.weights.astype(np.float64)
+    for _ in range(20):  # each cap lowers the mean, and with it the next cap
+        capped = np.minimum(capped, most * recipe.VISIT_WEIGHT * capped.mean())
+    capped *= rows.weights.mean(dtype=np.float64) / max(capped.mean(), 1e-300)
+    visits = np.ceil(capped / recipe.VISIT_WEIGHT).clip(1, most).astype(np.int64)
+    weights = np.minimum(capped / visits, recipe.VISIT_WEIGHT).astype(np.float32)
+    return replace(rows, weights=weights, rows=chosen.repeat(visits[chosen])[None])
 
 
 def _further_rounds(
