@@ -53,8 +53,11 @@ def fit_separate_mix(
 
 
 def thinned(outputs: Tensor, targets: Tensor, weights: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Keep a bounded sample, whose weights add up to as many equal rows as it is worth."""
     stride = 1 + outputs.numel() // _limits.CALIBRATION_VALUES
-    return outputs[::stride].double(), targets[::stride], weights[::stride].double()
+    weights = weights[::stride].double()
+    weights = weights * weights.sum() / weights.square().sum().clamp(min=1e-300)
+    return outputs[::stride].double(), targets[::stride], weights
 
 
 def _descend(derivatives: Derivatives, default: Tensor, mix: Tensor) -> Tensor:

@@ -19,9 +19,24 @@ class SequenceSource:
     def __init__(self, sequences: Sequences, spec: SequenceSpec, with_tokens: bool = True) -> None:
         self.sequences, self.with_tokens = sequences, with_tokens
         self.lengths = sequences.ids.lengths
+        self.stretch: np.ndarray | None = None  # a factor on each document's n-gram weights
         self.values_per_token = spec.values_per_token
         self.values_per_row = int(self.lengths.max()) * self.values_per_token
         self.n_values = len(sequences.ids.values) * self.values_per_token
+
+    def treat_as_new(self, is_held: np.ndarray) -> None:
+        """Weigh the n-grams of held-out documents as if the others alone had made the table.
+
+        A new document reaches unit length without its unseen n-grams. If one that stands in for it
+        did not, the calibration would make the scores too large.
+        """
+        if (ngrams := self.sequences.ngrams) is not None and is_held.any():
+            is_known = np.zeros(ngrams.shape[1], bool)
+            is_known[ngrams.indices[np.repeat(~is_held, np.diff(ngrams.indptr))]] = True
+            squares = ngrams[is_held].power(2)
+            share = (squares @ is_known + 1e-9) / (squares.sum(axis=1) + 1e-9)
+            self.stretch = np.ones(len(is_held), np.float32)
+            self.stretch[is_held] = share.clip(min=recipe.MIN_KNOWN_SHARE) ** -0.5
 
     def gather(self, rows: np.ndarray) -> tuple[Tensor, ...]:
         """Return the inputs of the network's `forward`; those that it does not use are empty."""
@@ -31,6 +46,8 @@ class SequenceSource:
         if sequences.ngrams is not None:
             bags = sequences.ngrams[rows]
             ids, offsets, weights = bags.indices, bags.indptr[:-1], bags.data
+            if self.stretch is not None:
+                weights = weights * self.stretch[rows].repeat(np.diff(bags.indptr))
         if sequences.vectors is not None:
             vectors = sequences.vectors[rows]
         return tuple(map(torch.from_numpy, (tokens, ids, weights, vectors, offsets)))

@@ -137,7 +137,9 @@ class SequenceModel(Model[SequenceParameters, Corpus, Documents]):
         for paths in fresh:
             vectors = None if sequences.vectors is None else torch.from_numpy(sequences.vectors)
             paths.start(job.target.margin_start(network.mean_target()[:-1]), vectors)
-        return Rows(SequenceSource(sequences, spec), job.targets, job.weights, job.train_rows)
+        source = SequenceSource(sequences, spec)
+        source.treat_as_new(~is_trained)
+        return Rows(source, job.targets, job.weights, job.train_rows)
 
     def adjust(self, params: SequenceParameters, plan: Plan, rows: Rows) -> None:
         add_quick_lessons(params, self.network, plan, rows)
