@@ -27,8 +27,8 @@ ABLATIONS = {
     "ensemble-mix": {"ENSEMBLE_POWER": 0.0},
     "pair-counts": {"COUNT_WEIGHT": 0.0},
     "jumps": {"JUMP_SCALE": 0.0},
-    "ids": {"MAX_PAIRED_COLUMNS": 0},
     "pairs": {"MAX_PAIRED_COLUMNS": 1},
+    "pairs-and-ids": {"MAX_PAIRED_COLUMNS": 0},
     "rare-levels": {"MIN_EMBEDDED_ROWS": 2},
     "contrast": {"CONTRAST_POWER": 0.0},
     "topics": {"TOPIC_GAIN": 0.0},
@@ -55,12 +55,17 @@ def text_columns(task):
     return list(task.X_train.select_dtypes(exclude=["number", "bool"]))
 
 
-def as_categories(task):
+def as_categories(task, max_levels=None):
+    """Past `max_levels`, the rarer levels become missing."""
     both = pd.concat([task.X_train, task.X_test])
-    dtypes = {name: both[name].astype("category").dtype for name in text_columns(task)}
+    levels = {name: both[name].value_counts().index[:max_levels] for name in text_columns(task)}
+    dtypes = {name: pd.CategoricalDtype(sorted(kept)) for name, kept in levels.items()}
     filled = task.X_train.columns[task.X_train.notna().any()]  # HistGB fails on an empty column
     names = [f"x{i}" for i in range(len(filled))]  # LightGBM refuses some characters in names
-    parts = task.X_train, task.X_test
+    parts = (
+        X.assign(**{n: X[n].where(X[n].isin(kept)) for n, kept in levels.items()})
+        for X in (task.X_train, task.X_test)
+    )
     return tuple(X.astype(dtypes)[filled].set_axis(names, axis=1) for X in parts)
 
 
@@ -135,7 +140,7 @@ MODELS = {
     "HistGB": Model(
         "scikit-learn",
         partial(build, ensemble, "HistGradientBoosting", random_state=0),
-        as_categories,
+        partial(as_categories, max_levels=255),
     ),
     "MLP": Model("scikit-learn", mlp),
     "skrub": Model("skrub", skrub_pipeline),
