@@ -139,7 +139,7 @@ class TableModel(Model[TableParameters, Table, EncodedTable]):
         source = TableSource(network, prepared_rows(features, network), derived, folds)
         rows = Rows(source, job.targets, job.weights, job.train_rows)
         if not earlier:
-            set_step_scales(network.columns, source.prepared, rows, job.target)
+            set_step_scales(network.columns, source.prepared, rows, job)
         return rows
 
     def _make_network(

@@ -80,7 +80,7 @@ def _cross_fit(
     weights, is_unseen = torch.from_numpy(job.weights)[:, None], in_fold[heads].any(1).T
     ridge = Ridge(design, targets, weights * ~is_unseen)
     scales = _penalty_scales(linear, ridge, targets)
-    penalty = ridge.search(scales, weights * is_unseen)
+    penalty = ridge.search(scales, weights.sqrt() * is_unseen)  # lest one heavy row decide
     sizes = linear.spec.table_sizes
     _add(linear, ridge.weights.mean(1), (ridge.curvature + penalty * scales).mean(1), keep=False)
 

@@ -12,21 +12,21 @@ from torch.nn import functional
 from sknumembed import _limits
 from sknumembed._tables import recipe
 from sknumembed._tables.columns import ColumnEmbedder, MemberPiecewise
-from sknumembed._targets.base import Target
 from sknumembed._training.batches import Rows
+from sknumembed._training.model import Job
 
 
-def set_step_scales(columns: ColumnEmbedder, prepared: Tensor, data: Rows, target: Target) -> None:
+def set_step_scales(columns: ColumnEmbedder, prepared: Tensor, data: Rows, job: Job) -> None:
     layer = columns.numeric
     if not isinstance(layer, MemberPiecewise):
         return
     n_members, n_columns, _, n_edges = layer.step_scale.shape
-    width = target.width
+    width = job.target.width
     n_sampled = min(
         _limits.SAMPLE_ROWS, _limits.SAMPLE_VALUES // max(n_members * (width + 1), n_columns)
     )
     sample = np.arange(0, len(data.targets), 1 + len(data.targets) // max(1, n_sampled))
-    targets = target.as_vectors(torch.from_numpy(data.targets[sample]))
+    targets = job.target.as_vectors(torch.from_numpy(data.targets[sample]))
     in_training = torch.from_numpy(
         np.stack(
             [np.bincount(rows, minlength=len(prepared))[sample] > 0 for rows in data.rows], axis=1
@@ -44,8 +44,18 @@ def set_step_scales(columns: ColumnEmbedder, prepared: Tensor, data: Rows, targe
         counts = sums[..., 0] + 1e-9
         jumps = (sums[..., 1:] / counts.unsqueeze(2)).diff(dim=0).square().sum(2)
         chi_squared = jumps / variance / (1 / counts[1:] + 1 / counts[:-1])
+        if job.sample.is_grouped:
+            chi_squared /= _design_effect(targets, job.sample.units[sample], nearest[:, column])
         is_step = edges.diff() > 0
         evidence = (chi_squared / recipe.JUMP_CHI_SQUARED - 1).clamp(0, 1)
         scale = is_step.sum() ** -0.5 + recipe.JUMP_SCALE * evidence
         layer.step_scale[:, column, 0, 1:] = scale.T * is_step
         layer.edge_share[column, 0] = counts.sum(1) / counts.sum()
+
+
+def _design_effect(targets: Tensor, groups: np.ndarray, edges: Tensor) -> Tensor:
+    """Tell how many times noisier an edge's mean is because a group's rows there are alike."""
+    cells = (torch.from_numpy(groups).long() << 32 | edges).unique(return_inverse=True)[1]
+    centred = targets - targets.mean(0)
+    sums = torch.zeros_like(centred).index_add_(0, cells, centred)
+    return (sums.square().sum() / centred.square().sum().clamp(min=1e-12)).clamp(min=1)
