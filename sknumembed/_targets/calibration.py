@@ -10,6 +10,7 @@ from sknumembed._targets.losses import class_logits
 
 # The prior on each log weight has this precision; it matters only with few validation rows.
 _PRIOR_PRECISION = 2.0
+_SHIFT_PRECISION = 4.0  # likewise; a path that ignored the weights needs a shift of 1
 
 # Maps a mix to the gradient and the curvature of the negative log-likelihood.
 Derivatives = Callable[[Tensor], tuple[Tensor, Tensor]]
@@ -39,17 +40,42 @@ def fit_separate_mix(
     weights: Tensor,
     default: Tensor,
     start: Tensor,
+    is_likelihood: bool = True,
 ) -> Tensor:
-    """Minimise a sum over outputs, whose `slopes` give its first and second derivatives."""
+    """Minimise a sum over outputs, whose `slopes` give its first and second derivatives.
+
+    A loss that is no log-likelihood is made one by the dispersion that the rows show.
+    """
     paths, targets, weights = thinned(paths, targets, weights)
     columns = paths.transpose(0, 1).flatten(1)
 
     def derivatives(mix: Tensor) -> tuple[Tensor, Tensor]:
         parts = slopes((mix @ columns).view(len(paths), -1), targets)
         first, second = ((part * weights[:, None]).flatten() for part in parts)
-        return columns @ first, (columns * second) @ columns.T
+        dispersion = 1 if is_likelihood else (first.square().sum() + 1e-9) / (second.sum() + 1e-9)
+        return columns @ first / dispersion, (columns * second) @ columns.T / dispersion
 
     return _descend(derivatives, default, start)
+
+
+def fit_class_offsets(outputs: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
+    """Shift the logits towards the heavier classes, as far as the rows bear that out.
+
+    A path that fits all its training rows takes little notice of their weights.
+    """
+    outputs, targets, weights = thinned(outputs, targets, weights)
+    logits, filler = class_logits(outputs), 1e-3 * weights.mean() + 1e-300
+    totals, counts = (targets.bincount(w, logits.shape[1]) for w in (weights, weights.sign()))
+    heaviness, share = ((totals + filler) / (counts + 1e-3)).log(), outputs.new_zeros(())
+    for _ in range(20):
+        proba = (logits + share * heaviness).softmax(1)
+        mean = proba @ heaviness
+        slope = weights @ (mean - heaviness[targets]) + _SHIFT_PRECISION * share
+        step = slope / (weights @ (proba @ heaviness**2 - mean**2) + _SHIFT_PRECISION)
+        share -= step.clamp(-0.3, 0.3)
+        if step.abs() < 0.02:
+            break
+    return share * (heaviness.diff() if outputs.shape[1] == 1 else heaviness - heaviness.mean())
 
 
 def thinned(outputs: Tensor, targets: Tensor, weights: Tensor) -> tuple[Tensor, Tensor, Tensor]:

@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from sknumembed._targets.base import Target
-from sknumembed._targets.calibration import fit_mix
+from sknumembed._targets.calibration import fit_class_offsets, fit_mix
 from sknumembed._targets.losses import class_logits, hinge_loss, log_loss
 from sknumembed._targets.reading import encode_labels, find_classes, read_labels
 
@@ -31,6 +31,7 @@ class Classes(Target):
     loss = staticmethod(log_loss)
     margin_loss = staticmethod(hinge_loss)
     calibrate = staticmethod(fit_mix)
+    offsets = staticmethod(fit_class_offsets)
 
     @property
     def n_outputs(self) -> int:

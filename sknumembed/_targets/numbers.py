@@ -96,13 +96,9 @@ class Numbers(Target):
     ) -> Tensor:
         if len(start) == 1:  # a regression network does not grow overconfident
             return start
-
-        def in_likelihood_units(outputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
-            first, second = self.slopes(outputs, targets)
-            dispersion = first.square().sum() / second.sum() + 1e-9
-            return first / dispersion, second / dispersion
-
-        return fit_separate_mix(in_likelihood_units, paths, targets, weights, default, start)
+        return fit_separate_mix(
+            self.slopes, paths, targets, weights, default, start, is_likelihood=False
+        )
 
     def score(self, y: np.ndarray, predictions: np.ndarray, weights: ArrayLike | None) -> float:
         """Return the share of a constant's loss that the predictions remove."""

@@ -21,6 +21,7 @@ class Positives(Numbers):
     """The targets are divided by their mean, `spread`, and the outputs are their logarithms."""
 
     power: float = 1.0
+    noise = 1.0  # the variance of a weighted row's slope, if above 1; each fit measures it anew
     is_recallable = False  # a weight is an exposure, and a long one still gives a noisy rate
 
     def read(self, y: ArrayLike, n_rows: int, name: str) -> np.ndarray:
@@ -43,6 +44,8 @@ class Positives(Numbers):
         else:
             self.is_vector = y.ndim == 1
         self.center, self.spread = np.zeros_like(mean), spread
+        gaps = (y.reshape(len(y), -1) / spread - 1) * (weights / weights.mean())[:, None]
+        self.noise = max(1.0, float(np.square(gaps).mean()))
 
     def encode(self, y: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         targets, weights = super().encode(y, weights)
@@ -59,10 +62,18 @@ class Positives(Numbers):
         return means ** (1 - self.power) * (means - targets), means ** (2 - self.power)
 
     def margin_loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
-        """Return something with the deviance's slope, bounded."""
-        slopes = self.slopes(outputs.detach(), targets)[0]
+        """Return something with the deviance's slope, bounded, and small where events are rare."""
+        slopes = self.slopes(outputs.detach(), targets)[0] / self.noise
         bound = _MAX_SLOPE * targets.amax().clamp(min=1).sqrt()  # rare large counts must tell
         return (outputs * slopes.clamp(-bound, bound)).sum(1)
+
+    def offsets(self, outputs: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
+        """Correct the level of the means, as far as it is off by more than chance."""
+        means, shares = self.for_callbacks(outputs.double()), weights.double().unsqueeze(1)
+        observed = shares * means ** (1 - self.power) * targets
+        gap = (observed.sum(0) / (shares * means ** (2 - self.power)).sum(0)).log()
+        variance = observed.square().sum(0) / observed.sum(0).square()
+        return (gap * (1 - variance / gap.square()).clamp(min=0)).nan_to_num(0, 0, 0)
 
     def margin_start(self, mean: Tensor) -> Tensor:
         return self.baseline(mean, mean.new_ones(1))

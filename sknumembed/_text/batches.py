@@ -4,12 +4,14 @@ from collections.abc import Iterator
 
 import numpy as np
 import torch
+from scipy import sparse
 from torch import Tensor
 
 from sknumembed import _limits
 from sknumembed._text import recipe
 from sknumembed._text.network import SequenceSpec
 from sknumembed._training.batches import split_evenly
+from sknumembed.encoding._ngrams import NgramIndex
 from sknumembed.encoding._sequence import Sequences
 
 
@@ -19,24 +21,9 @@ class SequenceSource:
     def __init__(self, sequences: Sequences, spec: SequenceSpec, with_tokens: bool = True) -> None:
         self.sequences, self.with_tokens = sequences, with_tokens
         self.lengths = sequences.ids.lengths
-        self.stretch: np.ndarray | None = None  # a factor on each document's n-gram weights
         self.values_per_token = spec.values_per_token
         self.values_per_row = int(self.lengths.max()) * self.values_per_token
         self.n_values = len(sequences.ids.values) * self.values_per_token
-
-    def treat_as_new(self, is_held: np.ndarray) -> None:
-        """Weigh the n-grams of held-out documents as if the others alone had made the table.
-
-        A new document reaches unit length without its unseen n-grams. If one that stands in for it
-        did not, the calibration would make the scores too large.
-        """
-        if (ngrams := self.sequences.ngrams) is not None and is_held.any():
-            is_known = np.zeros(ngrams.shape[1], bool)
-            is_known[ngrams.indices[np.repeat(~is_held, np.diff(ngrams.indptr))]] = True
-            squares = ngrams[is_held].power(2)
-            share = (squares @ is_known + 1e-9) / (squares.sum(axis=1) + 1e-9)
-            self.stretch = np.ones(len(is_held), np.float32)
-            self.stretch[is_held] = share.clip(min=recipe.MIN_KNOWN_SHARE) ** -0.5
 
     def gather(self, rows: np.ndarray) -> tuple[Tensor, ...]:
         """Return the inputs of the network's `forward`; those that it does not use are empty."""
@@ -44,13 +31,15 @@ class SequenceSource:
         if self.with_tokens:
             tokens = sequences.ids.take(rows).padded().astype(np.int64)
         if sequences.ngrams is not None:
-            bags = sequences.ngrams[rows]
+            bags = self.bags(rows)
             ids, offsets, weights = bags.indices, bags.indptr[:-1], bags.data
-            if self.stretch is not None:
-                weights = weights * self.stretch[rows].repeat(np.diff(bags.indptr))
         if sequences.vectors is not None:
             vectors = sequences.vectors[rows]
         return tuple(map(torch.from_numpy, (tokens, ids, weights, vectors, offsets)))
+
+    def bags(self, rows: np.ndarray) -> sparse.csr_array:
+        assert self.sequences.ngrams is not None
+        return self.sequences.ngrams[rows]
 
     def shuffled(
         self, rows: np.ndarray, batch_size: int, rng: np.random.Generator
@@ -73,3 +62,28 @@ class SequenceSource:
             size = np.searchsorted(padding, recipe.BLOCK_PADDING, "right")
             yield order[None, :size]
             order = order[size:]
+
+
+class RehearsalSource(SequenceSource):
+    """Weighs the n-grams of held-out documents as if the others alone had made the table.
+
+    A new document reaches unit length without its unseen n-grams. If one that stands in for it did
+    not, the calibration would make the scores too large.
+    """
+
+    def __init__(
+        self, sequences: Sequences, spec: SequenceSpec, index: NgramIndex, is_trained: np.ndarray
+    ) -> None:
+        super().__init__(sequences, spec)
+        ngrams = sequences.ngrams
+        assert ngrams is not None
+        self.index, self.is_trained = index, is_trained
+        self.is_known = np.zeros(ngrams.shape[1], bool)
+        self.is_known[ngrams.indices[is_trained.repeat(np.diff(ngrams.indptr))]] = True
+
+    def bags(self, rows: np.ndarray) -> sparse.csr_array:
+        bags = super().bags(rows)
+        if not self.is_trained[rows].all():
+            bags.data *= self.is_known[bags.indices]
+            self.index.normalize(bags.data, bags.indices, bags.indptr)
+        return bags

@@ -59,9 +59,9 @@ def add_quick_lessons(
 def _in_light_visits(rows: Rows, batch_size: int) -> Rows:
     """Spread a heavy row's weight over several visits, since one large SGD step would overshoot.
 
-    Visits in one batch add up, so a row gets no more than there are batches, which caps its weight.
+    Visits in one batch add up, so a row gets about one for each batch, which caps its weight.
     """
-    chosen, most = rows.rows[0], -(-len(rows) // batch_size)
+    chosen, most = rows.rows[0], max(recipe.FEW_VISITS, -(-len(rows) // batch_size))
     capped = rows.weights.astype(np.float64)
     for _ in range(20):  # each cap lowers the mean, and with it the next cap
         capped = np.minimum(capped, most * recipe.VISIT_WEIGHT * capped.mean())

@@ -14,7 +14,7 @@ from torch import Tensor
 from sknumembed import _limits
 from sknumembed._targets.base import Target
 from sknumembed._text import recipe
-from sknumembed._text.batches import SequenceSource
+from sknumembed._text.batches import RehearsalSource, SequenceSource
 from sknumembed._text.lessons import add_quick_lessons
 from sknumembed._text.network import SequenceNetwork, SequenceSpec
 from sknumembed._text.parameters import SequenceParameters
@@ -138,7 +138,8 @@ class SequenceModel(Model[SequenceParameters, Corpus, Documents]):
             vectors = None if sequences.vectors is None else torch.from_numpy(sequences.vectors)
             paths.start(job.target.margin_start(network.mean_target()[:-1]), vectors)
         source = SequenceSource(sequences, spec)
-        source.treat_as_new(~is_trained)
+        if encoder.ngrams and not is_trained.all():
+            source = RehearsalSource(sequences, spec, encoder.ngrams, is_trained)
         return Rows(source, job.targets, job.weights, job.train_rows)
 
     def adjust(self, params: SequenceParameters, plan: Plan, rows: Rows) -> None:

@@ -28,7 +28,7 @@ SEED_PRIOR, SEED_SCALE = 5.0, 1.0  # documents that temper a token's first vecto
 # A document's vector has unit length, so a step of 0.5 closes half of its gap to the target.
 DOCUMENT_STEP = 0.5
 VISIT_WEIGHT = 1 / DOCUMENT_STEP  # a document of this weight closes all of it
-MIN_KNOWN_SHARE = 0.05  # of a held-out document's squared weights; less is mostly its length
+FEW_VISITS = 4  # a row may always have these, so that weights tell on a handful of rows too
 CROWDING = 3  # how much an n-gram that many documents share is held back
 WEIGHTING = Weighting(
     piece=0.5,  # pieces and longer n-grams overlap what words and pairs already say

@@ -144,20 +144,30 @@ class NgramIndex:
 
         That hides how long a document is, so one further row has this as its weight.
         """
-        length_row = self._rows_of(np.array([_LENGTH_KEY]))[0]
         for start in range(0, counts.shape[0], 1024):
             bounds = counts.indptr[start : start + 1025]
             entries = slice(bounds[0], bounds[-1])
             logs, table_rows = np.log(counts.data[entries]), counts.indices[entries]
             values = (1 + logs) * self.weights[table_rows - 1]
-            rows = np.repeat(np.arange(len(bounds) - 1), np.diff(bounds))
-            values /= np.sqrt(np.bincount(rows, values**2) + 1e-30)[rows]
-            if length_row:
-                (mean, spread, gain), places = self.length_scale, table_rows == length_row
+            if self.length_scale:
+                (mean, spread, gain), places = self.length_scale, table_rows == self._length_row
                 distances = (logs[places] - mean) / spread
                 values[places] = gain * distances.clip(-_LENGTH_SPREADS, _LENGTH_SPREADS)
+            self.normalize(values, table_rows, bounds)
             counts.data[entries] = values
         return counts
+
+    def normalize(self, values: np.ndarray, table_rows: np.ndarray, bounds: np.ndarray) -> None:
+        """Scale each document's `values` in place to unit length. Its length's weight stays."""
+        places = np.flatnonzero(table_rows == self._length_row)
+        lengths, values[places] = values[places], 0
+        rows = np.repeat(np.arange(len(bounds) - 1), np.diff(bounds))
+        values /= np.sqrt(np.bincount(rows, values**2) + 1e-30)[rows]
+        values[places] = lengths
+
+    @property
+    def _length_row(self) -> int:
+        return int(self._rows_of(np.array([_LENGTH_KEY]))[0])
 
     def pieces_of(self, symbols: list[str]) -> Ragged:
         """Return the keys of each symbol's runs of characters, word boundaries included."""
