@@ -67,8 +67,8 @@ _PARAMETERS_DOC = f"""embed_dim : int or "auto", default="auto"
         Rows for each network in a step. "auto" grows with the root of the rows, from 64 to 2048,
         but only to 256 in wide tables.
     max_epochs : int or "auto", default="auto"
-        "auto" gives a number of steps that grows with the root of the rows, and nearly twice
-        as many for regression and for ten or more classes.
+        "auto" gives a number of steps that grows with the root of the rows, 1.6 times as many
+        for regression, and about twice as many for ten or more classes.
     {TRAINING_DOC}"""
 
 _ATTRIBUTES_DOC = f"""column_kinds_ : dict

@@ -52,8 +52,8 @@ def automatic(
     # Wide tables take the same rows in more, smaller steps, to bound the activations.
     batch_size = min(ideal_batch, max(256, 32_768 // n_columns))
     # A number, or one of many classes, takes longer to fit than a single boundary.
-    effort = 1 if demand.is_discrete and demand.n_outputs < 10 else 1.8
-    n_steps = effort * max(50, min(3.75 * root, 0.2 * n_rows)) * ideal_batch / batch_size
+    effort = (1 if demand.n_outputs < 10 else 2.1) if demand.is_discrete else 1.6
+    n_steps = effort * max(50, min(3.2 * root, 0.2 * n_rows)) * ideal_batch / batch_size
     # Fewer rows overfit sooner, and a shorter run must shrink its weights faster. A stream's small
     # chunk does not mean little data.
     decay = 0 if demand.is_streaming else min(0.45, 3 * n_rows ** (-1 / 3)) / effort
