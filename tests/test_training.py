@@ -352,4 +352,4 @@ def test_a_wide_table_gets_smaller_batches_for_as_many_epochs():
         with pytest.raises(Planned) as planned:
             clf.fit(X, X[:, 0] > 0)
         plans.append(planned.value.args)
-    assert plans == [(1024, 27), (512, 27)]
+    assert plans == [(1024, 23), (512, 23)]
