@@ -137,10 +137,9 @@ class TableModel(Model[TableParameters, Table, EncodedTable]):
             self.summary if job.is_streaming else None,
         )
         source = TableSource(network, prepared_rows(features, network), derived, folds)
-        rows = Rows(source, job.targets, job.weights, job.train_rows)
         if not earlier:
-            set_step_scales(network.columns, source.prepared, rows, job)
-        return rows
+            set_step_scales(network.columns, source.prepared, job)
+        return Rows(source, job.targets, job.weights, job.train_rows)
 
     def _make_network(
         self,

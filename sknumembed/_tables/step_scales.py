@@ -12,11 +12,10 @@ from torch.nn import functional
 from sknumembed import _limits
 from sknumembed._tables import recipe
 from sknumembed._tables.columns import ColumnEmbedder, MemberPiecewise
-from sknumembed._training.batches import Rows
 from sknumembed._training.model import Job
 
 
-def set_step_scales(columns: ColumnEmbedder, prepared: Tensor, data: Rows, job: Job) -> None:
+def set_step_scales(columns: ColumnEmbedder, prepared: Tensor, job: Job) -> None:
     layer = columns.numeric
     if not isinstance(layer, MemberPiecewise):
         return
@@ -25,11 +24,12 @@ def set_step_scales(columns: ColumnEmbedder, prepared: Tensor, data: Rows, job: 
     n_sampled = min(
         _limits.SAMPLE_ROWS, _limits.SAMPLE_VALUES // max(n_members * (width + 1), n_columns)
     )
-    sample = np.arange(0, len(data.targets), 1 + len(data.targets) // max(1, n_sampled))
-    targets = job.target.as_vectors(torch.from_numpy(data.targets[sample]))
+    sample = np.arange(0, len(job.targets), 1 + len(job.targets) // max(1, n_sampled))
+    targets = job.target.as_vectors(torch.from_numpy(job.targets[sample]))
     in_training = torch.from_numpy(
         np.stack(
-            [np.bincount(rows, minlength=len(prepared))[sample] > 0 for rows in data.rows], axis=1
+            [np.bincount(rows, minlength=len(prepared))[sample] > 0 for rows in job.train_rows],
+            axis=1,
         )
     )
     # For each row and member: 1 and the targets, or zeros if the member holds that row out.
