@@ -15,6 +15,7 @@ from sknumembed import (
     NumericEmbedRegressor,
     TokenSequenceClassifier,
     TokenSequenceRegressor,
+    explain,
     export_onnx,
     load_model,
     save_model,
@@ -96,6 +97,21 @@ def outputs(model, X):
 
 def assert_same(actual, expected):
     np.testing.assert_allclose(actual, expected, rtol=0, atol=1e-6)
+
+
+def explained_output(model, X):
+    if hasattr(model, "decision_function"):
+        return model.decision_function(X)
+    is_log = model.loss in ("poisson", "gamma", "tweedie")
+    return np.log(model.predict(X)) if is_log else model.predict(X)
+
+
+def assert_adds_up(model, X):
+    explanation, expected = explain(model, X), explained_output(model, X)
+    assert explanation.base_values.shape == expected.shape
+    totals = np.array([values.sum(0) for values in explanation.values]) + explanation.base_values
+    np.testing.assert_allclose(totals, expected, rtol=1e-9, atol=1e-5)
+    return explanation
 
 
 def assert_survives_saving(model, X, folder):

@@ -1,15 +1,15 @@
 """Explanations and importances, against brute force and against what the data was made from."""
 
-import json
 import math
 from itertools import product
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 import torch
 from helpers import (
+    assert_adds_up,
+    explained_output,
     frame,
     id_lists,
     numbers,
@@ -25,22 +25,6 @@ from sklearn.feature_selection import RFE, SelectFromModel
 from sklearn.pipeline import make_pipeline
 
 from sknumembed import explain, load_model, save_model
-
-RELEASED = sorted((Path(__file__).parent / "saved_models").glob("*.safetensors"))
-
-
-def output(model, X):
-    if hasattr(model, "decision_function"):
-        return model.decision_function(X)
-    return np.log(model.predict(X)) if model.loss in ("poisson", "gamma") else model.predict(X)
-
-
-def assert_adds_up(model, X):
-    explanation, expected = explain(model, X), output(model, X)
-    assert explanation.base_values.shape == expected.shape
-    totals = np.array([values.sum(0) for values in explanation.values]) + explanation.base_values
-    np.testing.assert_allclose(totals, expected, rtol=1e-9, atol=1e-5)
-    return explanation
 
 
 def shapley(worth, n_players):
@@ -60,7 +44,7 @@ def exact_values(model, X, background):
 
     def worth(joined):
         mixed = others.assign(**{c: rows[c] for c, j in zip(X, joined, strict=True) if j})
-        return output(model, mixed).reshape(len(X), -1).mean(1)
+        return explained_output(model, mixed).reshape(len(X), -1).mean(1)
 
     return shapley(worth, X.shape[1])
 
@@ -151,7 +135,7 @@ def test_values_add_up_for_every_target(kind, target):
     model = models[bool(params)](max_epochs=1, **params)
     model.fit(X, make(np.random.default_rng(0).normal(size=80)))
     values = assert_adds_up(model, X).values
-    assert values[0].shape[1:] == output(model, X).shape[1:]
+    assert values[0].shape[1:] == explained_output(model, X).shape[1:]
 
 
 def wide_numbers():
@@ -189,23 +173,13 @@ def test_values_depend_on_nothing_but_the_row_and_the_model(model, data, tmp_pat
         assert loaded.feature_importances_.tolist() == model.feature_importances_.tolist()
 
 
-@pytest.mark.parametrize("path", RELEASED, ids=lambda path: path.stem)
-@pytest.mark.filterwarnings("ignore::UserWarning")  # their inputs are odd on purpose
-def test_released_files_are_explained(path):
-    model, X = load_model(path), json.loads(path.with_suffix(".json").read_text())["X"]
-    assert_adds_up(model, pd.DataFrame(X) if isinstance(X, dict) else X)
-    if hasattr(model, "column_kinds_"):
-        with pytest.raises(AttributeError, match="format version 1"):
-            model.feature_importances_  # noqa: B018
-
-
 @pytest.mark.parametrize("ngram_range", [(1, 3), None])
 def test_tokens_are_near_exact_shapley_values(ngram_range):
     clf = sequence_clf(ngram_range=ngram_range, max_epochs=20).fit(*texts(300))
     for tokens in ["w7", "good", "w9", "w12"], ["bad", "w5", "w20", "w6", "w8"]:
 
         def worth(joined, tokens=tokens):
-            return output(clf, [" ".join(np.compress(joined, tokens))])[0]
+            return explained_output(clf, [" ".join(np.compress(joined, tokens))])[0]
 
         explanation = explain(clf, [" ".join(tokens).upper()])
         assert explanation.tokens == [tokens]

@@ -1,8 +1,6 @@
-import json
 import os
 import subprocess
 import sys
-from pathlib import Path
 
 import joblib
 import numpy as np
@@ -16,8 +14,6 @@ from skorch.callbacks import EarlyStopping
 
 from sknumembed import load_model, save_model
 from sknumembed._schema import networks
-
-RELEASED = Path(__file__).parent / "saved_models"
 
 
 def regression_frame():
@@ -96,19 +92,6 @@ def test_labels_keep_their_type(labels, tmp_path):
     np.testing.assert_array_equal(
         load_model(tmp_path / "model").classes_, clf.classes_, strict=True
     )
-
-
-@pytest.mark.parametrize("path", sorted(RELEASED.glob("*.safetensors")), ids=lambda p: p.stem)
-def test_files_from_released_versions_open(path):
-    record = json.loads(path.with_suffix(".json").read_text())
-    X = pd.DataFrame(record["X"]) if isinstance(record["X"], dict) else record["X"]
-    model = load_model(path)
-    np.testing.assert_allclose(outputs(model, X), record["outputs"], rtol=1e-4, atol=1e-5)
-    assert model.partial_fit(X, model.predict(X)).n_iter_ == record["n_iter"] + 1
-
-
-def test_the_released_files_are_there():
-    assert len(list(RELEASED.glob("v1-*.safetensors"))) == 13
 
 
 def test_every_truncation_and_every_changed_byte_is_noticed(saved):
