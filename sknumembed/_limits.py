@@ -20,19 +20,21 @@ VALIDATION_VALUES = 1_000_000  # fewer, as all the training data is in memory to
 SEQUENCE_VALUES, SEQUENCE_ROWS = 8_000_000, 256  # the same for a block of documents
 SAMPLE_ROWS, SAMPLE_VALUES = 100_000, 8_000_000  # that statistics are taken from
 HELD_OUT_VALUES = 8_000_000  # outputs for held-out rows; with many classes, fewer are held out
-SPELT_OUT_ROWS, SPELT_OUT_FACTOR = 20_000, 4  # rows, or times the distinct ones, that repeats fill
-RECALLED_VALUES = 4_000_000
 CALIBRATION_VALUES = 400_000
 MUON_VALUES = 1_000_000  # larger layers are updated a few members at a time
 EMBEDDED_COLUMNS = 2048  # in wider tables, those with the most distinct values
 CACHED_VECTOR_VALUES = 100_000_000  # from each pretrained encoder
-LINEAR_WEIGHTS = 3_000_000  # of a table's linear model, which a fit holds about 60 times
+PAIR_WEIGHTS = 3_000_000  # of a table's pairs of levels
 TOPICS = 96  # of each text
-LINEAR_SCORES = 2_000_000  # rows times scores; more targets than that allows are projected
 SUMMARY_ROWS, SUMMARY_QUANTILES = 4000, 120  # that a table's summary is taken from, and keeps
 EXPLAINED_VALUES = 2_000_000  # activations or contributions in a block of explained rows
 EXPLAINED_TOKENS = 10_000  # in a block of explained documents, each of which has many variants
 NGRAM_ROWS, NGRAM_SCORES = 4_000_000, 20_000_000
+
+
+def max_ngrams(n_scores: int) -> int:
+    """Return how many n-grams are kept, if each has so many weights."""
+    return min(NGRAM_ROWS, NGRAM_SCORES // n_scores)
 
 
 def check_limit(what: str, size: int, limit: int, remedy: str) -> None:

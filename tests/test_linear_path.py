@@ -10,10 +10,10 @@ from helpers import assert_onnx_agrees, assert_same, assert_survives_saving, tab
 from scipy import sparse
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss, roc_auc_score
+from sknumembed._tables.ridge import Design, Ridge
 
 from sknumembed import NumericEmbedClassifier, NumericEmbedRegressor
 from sknumembed._tables import recipe, scores
-from sknumembed._tables.ridge import Design, Ridge
 
 
 def assert_ranks_like_logistic_regression(model, X, y, n):

@@ -8,9 +8,9 @@ import torch
 from helpers import assert_same, id_lists, numbers, sequence_clf, table_clf
 from sklearn.datasets import load_iris
 from sklearn.model_selection import cross_val_score
+from sknumembed._text.lessons import _further_rounds
 
 from sknumembed import NumericEmbedClassifier, NumericEmbedRegressor, TokenSequenceClassifier
-from sknumembed._text.lessons import _further_rounds
 
 
 @pytest.mark.parametrize("pooling", ["max", "mean", "last"])

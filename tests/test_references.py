@@ -7,10 +7,10 @@ import pytest
 import torch
 from helpers import sequence_clf
 from sklearn.feature_extraction.text import TfidfVectorizer
+from sknumembed._targets.losses import hinge_loss
 from torch.nn import functional
 
 from sknumembed._tables.network import _attention
-from sknumembed._targets.losses import hinge_loss
 from sknumembed._training.schedules import Schedule
 
 

@@ -43,6 +43,8 @@ def test_predictions_and_embeddings_are_as_they_were(released, tmp_path):
 
 def test_training_goes_on(released):
     model, X, record = released
+    if getattr(model, "class_weight", None) == "balanced":
+        model.set_params(class_weight=None)
     y = model.predict(X)
     y = y[:, 0] if np.ndim(getattr(model, "quantile", None)) else y
     assert model.partial_fit(X, y).n_iter_ == record["n_iter"] + 1

@@ -22,7 +22,7 @@ from sknumembed._training.examples import Examples, read_groups, read_weights
 from sknumembed._training.fit import Fit, Fitted
 from sknumembed._training.model import Model, finite
 from sknumembed._training.net import EmbeddingNet
-from sknumembed._training.network import Network
+from sknumembed._training.network import Ensemble
 from sknumembed._training.parameters import AutoParams, TrainingParameters
 from sknumembed._training.recipe import TIME_RESERVE
 from sknumembed.encoding._containers import Table
@@ -66,8 +66,8 @@ class EmbedEstimator(TransformerMixin, BaseEstimator, TrainingParameters):
             Labels or targets. Classifiers also take a 0/1 matrix (n_samples, n_labels), dense or
             sparse, and regressors a matrix (n_samples, n_targets).
         sample_weight : array-like of shape (n_samples,), default=None
-            Weight 0 equals removing a row, and a whole weight equals repeating it. A factor that
-            all weights share changes nothing, even where repeating every row would.
+            How much each row counts in the loss. Weight 0 removes a row, and multiplying all the
+            weights by one number changes nothing.
         X_val, y_val : default=None
             Validation data, used in place of held-out rows.
         sample_weight_val : array-like of shape (n_samples_val,), default=None
@@ -111,7 +111,7 @@ class EmbedEstimator(TransformerMixin, BaseEstimator, TrainingParameters):
         return self._evaluate(X, lambda chunk: finite(self.model_.embeddings(chunk)))
 
     @property
-    def module_(self) -> Network:
+    def module_(self) -> Ensemble:
         return self.model_.network
 
     @property
@@ -188,8 +188,8 @@ class EmbedEstimator(TransformerMixin, BaseEstimator, TrainingParameters):
     def _examples(
         self, data: Table | Corpus, y: ArrayLike, weights: ArrayLike | None, suffix: str
     ) -> Examples:
-        y = self.target_.read(y, data.n_rows, f"y{suffix}")
-        return Examples(data, y, read_weights(weights, data.n_rows, f"sample_weight{suffix}"))
+        weights = read_weights(weights, data.n_rows, f"sample_weight{suffix}")
+        return Examples(data, self.target_.read(y, weights, f"y{suffix}"), weights)
 
     def _answering(self, known: object, outputs: np.ndarray) -> Self:
         """Return a copy that takes `outputs` as the network's for the very object `known`."""

@@ -103,9 +103,7 @@ class SequenceEstimator(SequenceParameters, EmbedEstimator):
         """
         self._input_names(input_features)
         prefix = type(self).__name__.lower()
-        return np.array(
-            [f"{prefix}{i}" for i in range(self.model_.network.spec.pooled_size)], object
-        )
+        return np.array([f"{prefix}{i}" for i in range(self.model_.network.lstm.width)], object)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -126,7 +126,9 @@ class TableEstimator(TableParameters, EmbedEstimator):
             ``<name>_topic0`` and so on.
         """
         names = self._input_names(input_features)
-        return np.array([f"{names[c]}_{part}" for c, part, _ in self.model_.layout()], dtype=object)
+        return np.array(
+            [f"{names[c]}_{part}" for c, part, _ in self.model_.embedding_layout()], dtype=object
+        )
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -1,6 +1,7 @@
 """Contributions of a document's tokens.
 
-The n-gram path is a sum, whose terms go to their tokens. The other paths are walked.
+The n-gram path is a sum, whose terms go to their tokens. The other paths are explained by
+permutations.
 """
 
 from collections.abc import Iterator
@@ -13,11 +14,11 @@ from scipy import sparse
 from sknumembed import _limits
 from sknumembed._explaining import recipe
 from sknumembed._explaining.explanation import Explanation
-from sknumembed._explaining.units import in_units, settle, unit
-from sknumembed._explaining.walks import coalitions, gains, walks
+from sknumembed._explaining.permutations import coalitions, mean_gains, permutations
+from sknumembed._explaining.units import close_gap, in_units, unit
+from sknumembed._linear.terms import Bag, Ngrams
 from sknumembed._targets.base import Target
 from sknumembed._targets.classes import Classes
-from sknumembed._text.batches import SequenceSource
 from sknumembed._text.model import SequenceModel
 from sknumembed._training.model import finite
 from sknumembed.encoding._documents import Corpus, Documents
@@ -36,14 +37,14 @@ def explain_documents(model: SequenceModel, target: Target, corpus: Corpus) -> E
         sequences, of_ngrams = _ngram_values(model, documents)
         outputs = finite(_outputs(model, sequences))
         totals = in_units(target, outputs) - base
-        walked = _walked_values(model, sequences, words)
-        for row, (part, rest) in enumerate(zip(np.split(of_ngrams, ends), walked, strict=True)):
+        permuted = _permuted_values(model, sequences, words)
+        for row, (part, rest) in enumerate(zip(np.split(of_ngrams, ends), permuted, strict=True)):
             part = part + rest
             if len(part):
                 # What any document has over an empty one is no token's doing, so all share it.
                 part += (outputs[row] - raw_base - part.sum(0)) / len(part)
                 part *= unit(target)
-                settle(part[None], totals[row : row + 1])
+                close_gap(part[None], totals[row : row + 1])
             bases.append(base[0] if len(part) else base[0] + totals[row])
             values.append(part.reshape(len(part), *base.shape[1:]))
         tokens += words
@@ -53,8 +54,8 @@ def explain_documents(model: SequenceModel, target: Target, corpus: Corpus) -> E
 def _base(model: SequenceModel, target: Target) -> np.ndarray:
     """Return the raw output for an empty document, (1, outputs)."""
     ids = Ragged.from_lengths(np.array([UNKNOWN], np.int32), [0, 1])
-    quick = model.network.quick
-    vectors = quick.vector_center.repeat(2, 1).numpy() if model.encoder.pretrained else None
+    network = model.network.vector_network
+    vectors = network.center.repeat(2, 1).numpy() if network else None
     empty, unknown = np.split(_outputs(model, Sequences(ids, None, vectors)), 2)
     if isinstance(target, Classes) and target.n_outputs > 1:
         # The common level of such logits means nothing, and tokens should not be charged for it.
@@ -64,7 +65,7 @@ def _base(model: SequenceModel, target: Target) -> np.ndarray:
 
 def _blocks(model: SequenceModel, corpus: Corpus) -> Iterator[Documents]:
     max_rows = _limits.EXPLAINED_VALUES // recipe.DOCUMENT_PASSES
-    max_rows //= model.network.spec.n_outputs + model.network.spec.vector_size
+    max_rows //= model.network.spec["n_outputs"] + model.network.spec["vector_size"]
     for chunk in model.chunks(corpus):
         documents, start = model.encoder.read(chunk), 0
         for block in documents.codes.blocks(max(1, max_rows), _limits.EXPLAINED_TOKENS):
@@ -77,23 +78,17 @@ def _blocks(model: SequenceModel, corpus: Corpus) -> Iterator[Documents]:
 
 def _outputs(model: SequenceModel, sequences: Sequences) -> np.ndarray:
     """Run the network. Without n-grams, their path gives only its constant."""
-    n_rows, spec = len(sequences.ids), model.network.spec
-    if sequences.ngrams is None and spec.n_ngrams is not None:
-        empty = sparse.csr_array((n_rows, spec.n_ngrams + 1), dtype=np.float32)
+    if sequences.ngrams is None and (index := model.encoder.ngrams):
+        empty = sparse.csr_array((len(sequences.ids), len(index.keys) + 1), dtype=np.float32)
         sequences = replace(sequences, ngrams=empty)
-    source, outputs = SequenceSource(sequences, spec), np.empty((n_rows, spec.n_outputs))
-    for (rows,) in source.in_blocks(np.arange(n_rows)[None]):
-        # The LSTM kernel rounds a lone row differently, so that one is run twice.
-        inputs = source.gather(np.resize(rows, max(2, len(rows))))
-        outputs[rows] = model.network(*inputs)[: len(rows)].numpy()
-    return outputs
+    return model.outputs_for(sequences)
 
 
 def _ngram_values(model: SequenceModel, documents: Documents) -> tuple[Sequences, np.ndarray]:
     """Encode the documents, and give each token its part of the n-gram path: (tokens, outputs)."""
     index, network, ids = model.encoder.ngrams, model.network, model.encoder.ids(documents)
-    values = np.zeros((len(ids.values), network.spec.n_outputs))
-    if index is None or network.quick.ngram_table is None or not len(values):
+    values = np.zeros((len(ids.values), network.spec["n_outputs"]))
+    if index is None or not len(values):
         return Sequences(ids, None, documents.vectors), values
     pieces = index.pieces_of(documents.symbols)
     counts = index.count(ids, pieces, documents.codes)
@@ -103,12 +98,14 @@ def _ngram_values(model: SequenceModel, documents: Documents) -> tuple[Sequences
     found = index.locate(ids, pieces, documents.codes)
     if found.nnz:
         found.data *= counts[ids.row_of_values()[found.row], found.col]
-        table = network.quick.ngram_table.weight.detach().numpy()
-        values += found.astype(np.float32).tocsr() @ table * float(network.mix[0, 1])
+        term, weight = network.linears[0].terms[1], float(network.mix[0, network.n_networks])
+        values += found.astype(np.float32).tocsr() @ term.table.weight.numpy() * weight
+        if isinstance(term, Ngrams):
+            values *= term.row_scales(Bag.of_rows(weights)).numpy()[ids.row_of_values()]
     return Sequences(ids, weights, documents.vectors), values
 
 
-def _walked_values(
+def _permuted_values(
     model: SequenceModel, sequences: Sequences, words: list[list[str]]
 ) -> Iterator[np.ndarray]:
     """Yield each document's (tokens, outputs). In a long one, neighbours join together.
@@ -123,7 +120,10 @@ def _walked_values(
     for row, tokens in zip(np.split(ids.values, ids.offsets[1:-1]), words, strict=True):
         n_spans = max(1, min(len(row), max_spans))
         n_pairs = min(recipe.DOCUMENT_PASSES // max(1, 2 * (n_spans - 1)), n_spans**2)
-        turns, spans = walks(n_spans, n_pairs), np.arange(len(row)) * n_spans // max(1, len(row))
+        turns, spans = (
+            permutations(n_spans, n_pairs),
+            np.arange(len(row)) * n_spans // max(1, len(row)),
+        )
         ends = np.zeros((1, n_spans), bool)
         masks = np.vstack([ends, coalitions(turns), ~ends])[:, spans]
         plans.append((turns, spans, slice(len(lengths), len(lengths) + len(masks))))
@@ -134,7 +134,8 @@ def _walked_values(
     all_ids = Ragged.from_lengths(np.concatenate(variants), lengths)
     outputs = _outputs(model, Sequences(all_ids, None, vectors))
     for turns, spans, rows in plans:
-        stops = outputs[rows]
+        worths = outputs[rows]
         yield (
-            gains(turns, stops[0], stops[1:-1], stops[-1])[spans] / np.bincount(spans)[spans, None]
+            mean_gains(turns, worths[0], worths[1:-1], worths[-1])[spans]
+            / np.bincount(spans)[spans, None]
         )

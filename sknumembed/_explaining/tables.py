@@ -4,19 +4,20 @@ from collections.abc import Iterator
 
 import numpy as np
 import torch
+from scipy import sparse
 from torch import Tensor
 
 from sknumembed import _limits
 from sknumembed._explaining import recipe
 from sknumembed._explaining.explanation import Explanation
-from sknumembed._explaining.game import Position, TableGame
-from sknumembed._explaining.solvers import choose_solver
-from sknumembed._explaining.typical import quantiles, slice_means, unrelated_orders
-from sknumembed._explaining.units import in_units, settle, unit
+from sknumembed._explaining.solvers import Solver, choose_solver
+from sknumembed._explaining.typical import quantiles, slice_means, typical_rows
+from sknumembed._explaining.units import close_gap, in_units, unit
+from sknumembed._explaining.value_function import NetworkValue, Players, linear_values
+from sknumembed._linear.terms import Bag
 from sknumembed._tables.batches import prediction_blocks
-from sknumembed._tables.linear import Bag
 from sknumembed._tables.model import TableModel
-from sknumembed._tables.summary import leaders
+from sknumembed._tables.summary import described
 from sknumembed._targets.base import Target
 from sknumembed._training.device import on_cpu
 from sknumembed._training.model import finite
@@ -24,77 +25,91 @@ from sknumembed.encoding._containers import Table
 
 
 class TableExplainer:
-    """Raw contributions, shifted so that each column's are 0 on average over typical rows."""
+    """Raw contributions, shifted so that each column's are 0 on average over typical rows.
+
+    The paths add up, so each is explained alone. The bag of a wide table's cells is compared with
+    an empty one, and its contribution is passed on to the cells through the mean gradients.
+    """
 
     def __init__(self, model: TableModel, budget: int) -> None:
-        self.model, self.game = model, TableGame(model)
-        game, network, sources = self.game, model.network, quantiles(model)
-        if model.kept:  # a sparse table is compared with empty cells, so that zeros stay zeros
-            features = torch.zeros(1, game.n_features, dtype=torch.float32)
-            ids = torch.zeros(1, dtype=torch.int64)
-            empty = network.derive(features, [(ids, ids, features[0, :1])])
-            sources[:, game.n_features :] = empty[:, : game.n_bag_outputs]
-        typical = game.position(sources)
-        self.solver = choose_solver(game, typical.inputs, budget, needs_slopes=bool(model.kept))
-        # Few references are off centre by chance. More rows, in the place of the row, tell how far.
-        rows = slice_means(typical.inputs, recipe.CENTRING_ROWS, game.input_sources)
-        mean_scores = typical.scores.mean(2, keepdim=True)
-        self.centre = torch.zeros(1, dtype=torch.float64)
-        scores = mean_scores.expand(-1, -1, recipe.CENTRING_ROWS)
-        self.centre = self.solve(Position(rows, scores))[0].mean(0)
-        base = game.backbone(rows).double().mean(1) + network.offsets.mean(0)
-        if network.linear and network.linear_head:
-            linear, n_scores = network.linear, network.linear.spec.n_scores
-            total = (
-                mean_scores.sum((1, 2)) + linear.weights()[0][-1] - linear.standard[0, -n_scores:]
-            )
-            biases = network.linear_head.bias[..., 0] * network.mix[:, 1:]
-            base += game.head @ total.double() + biases.mean(0)
+        self.model, self.players = model, Players(model)
+        self.is_wide, typical = model.selection.cell_scales is not None, quantiles(model)
+        if self.is_wide:
+            self.of_cells = self.players.sources == self.players.sources.max()
+            self.cell_table, self.cell_mix, empty = _cell_effects(model, self.of_cells)
+            typical[:, self.of_cells] = empty
+        linear, constant = linear_values(model, self.players, typical)
+        self.centre = linear.mean(2, keepdim=True)
+        base, self.solvers = constant + self.centre.sum((0, 2)), []
+        for number in range(model.network.n_networks):
+            value = NetworkValue(model, number, self.players)
+            inputs = value.inputs(typical)
+            self.solvers.append(choose_solver(value, inputs, budget, needs_slopes=self.is_wide))
+            # A few references miss the mean by chance. Explaining more typical rows measures that.
+            rows = slice_means(inputs, recipe.CENTRING_ROWS, value.sources)
+            self.centre += _in_blocks(self.solvers[-1], rows)[0].mean(2, keepdim=True)
+            base += value(rows).double().mean(1)
         self.base = base.numpy()[None]
 
-    def solve(self, position: Position) -> tuple[Tensor, Tensor]:
-        """Return (rows, players, outputs), and the slopes (rows, raw bag outputs, outputs)."""
-        game, linear = self.game, self.model.network.linear
-        size = max(1, game.block_size // self.solver.n_points)
-        parts = [self.solver.solve(block) for block in position.inputs.split(size, 2)]
-        values = torch.cat([part for part, _ in parts], 2) + game.linear_values(position.scores)
-        slopes = values[:0].permute(2, 0, 1)
-        if self.model.kept and linear:
-            slopes = torch.cat([part for _, part in parts if part is not None], 2).permute(2, 0, 1)
-            slopes = slopes * linear.standard[1, : game.n_bag_outputs, None]
-            slopes[:, : linear.spec.n_scores] += game.head.T
-        return values.permute(2, 0, 1) - self.centre, slopes
-
-    def blocks(self, sources: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
-        """Solve (rows, sources), a few rows at a time."""
-        size = _limits.EXPLAINED_VALUES // (self.game.n_players * self.base.size)
-        for block in sources.split(max(1, min(size, self.game.block_size))):
-            yield self.solve(self.game.position(block))
+    def blocks(self, rows: Tensor) -> Iterator[tuple[Tensor, Tensor | None]]:
+        """Yield (rows, players, outputs), and the slopes (rows, the cells' sums, outputs)."""
+        widest = max(solver.value.values_per_row for solver in self.solvers)
+        widest = max(widest, len(self.players) * self.base.size)
+        for block in rows.split(max(1, _limits.EXPLAINED_VALUES // widest)):
+            values = linear_values(self.model, self.players, block)[0] - self.centre
+            slopes = self.cell_mix.repeat(len(block), 1, 1) if self.is_wide else None
+            for solver in self.solvers:
+                own, gradients = _in_blocks(solver, solver.value.inputs(block))
+                values += own
+                if slopes is not None and gradients is not None:
+                    inputs = self.of_cells[solver.value.features].nonzero().squeeze(1)
+                    slopes[:, : len(inputs)] += gradients[inputs].permute(2, 0, 1)
+            yield values.permute(2, 0, 1), slopes
 
     def fill(self, result: np.ndarray, features: Tensor, bags: list[Bag]) -> None:
         """Write the contributions of one block of features, whose filler rows are left out."""
-        model, game = self.model, self.game
-        derived = model.network.derive(features, bags)[:, : game.n_bag_outputs]
+        ensemble, columns = self.model.network, self.players.columns
+        rows = described(
+            ensemble, features, [linear(features, bags) for linear in ensemble.linears]
+        )
+        cells = (
+            bags[-1].as_matrix(len(self.cell_table)) if self.is_wide else sparse.csr_array((1, 1))
+        )
         start = 0
-        for values, slopes in self.blocks(torch.cat([features, derived], 1)[: len(result)]):
-            rows = slice(start, start + len(values))
-            if model.kept:
-                result[rows, model.kept] = values[:, :-1].numpy()
-                ids, offsets, weights = bags[0]
-                assert offsets is not None
-                bounds = [*offsets.tolist(), len(ids)]
-                for row, slope in enumerate(slopes, start):
-                    cells = slice(bounds[row], bounds[row + 1])
-                    vectors = self.cell_table[ids[cells]] * weights[cells, None]
-                    result[row, ids[cells].numpy()] += (vectors.double() @ slope).numpy()
-            else:
-                result[rows] = values.numpy()
-            start = rows.stop
+        for values, slopes in self.blocks(rows[: len(result)]):
+            result[start : start + len(values), columns[columns >= 0]] = values[:, columns >= 0]
+            for row, slope in enumerate([] if slopes is None else slopes, start):
+                own = slice(*cells.indptr[row : row + 2])
+                ids, is_cell = cells.indices[own], cells.data[own] != 0
+                effects = (self.cell_table[ids] @ slope).numpy() * cells.data[own, None]
+                result[row, ids[is_cell]] += effects[is_cell]
+            start += len(values)
 
-    @property
-    def cell_table(self) -> Tensor:
-        assert self.model.network.linear is not None
-        return self.model.network.linear.weights()[-1]
+
+def _in_blocks(solver: Solver, inputs: Tensor) -> tuple[Tensor, Tensor | None]:
+    size = _limits.EXPLAINED_VALUES // solver.value.values_per_row // solver.n_points
+    values, slopes = zip(*map(solver.solve, inputs.split(max(1, size), 2)), strict=True)
+    return torch.cat(values, 2), None if slopes[0] is None else torch.cat(slopes, 2)
+
+
+def _cell_effects(model: TableModel, of_cells: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Describe the columns of `described` that the bag of cells gives.
+
+    Return what each cell adds to them, what they add to the outputs through the linear paths, and
+    their values for an empty bag.
+    """
+    ensemble, empty = model.network, model.with_one_column(0, [0.0])
+    features = torch.zeros(1, ensemble.n_features, dtype=torch.float32)
+    sums = [linear(features, list(map(Bag.of_rows, empty.bags))) for linear in ensemble.linears]
+    tables = [linear.terms[-1].table.weight for linear in ensemble.linears if linear.inputs]
+    identity = torch.eye(ensemble.spec["n_outputs"], dtype=torch.float32)
+    mixes = [identity.new_zeros(sum(table.shape[1] for table in tables), len(identity))]
+    paths = [linear for linear in ensemble.linears if linear.solver]
+    for linear, weight in zip(paths, ensemble.mix.mean(0)[ensemble.n_networks :], strict=True):
+        if linear.bags:
+            tables.append(linear.terms[-1].table.weight)
+            mixes.append(identity * float(weight))
+    return torch.cat(tables, 1), torch.cat(mixes), described(ensemble, features, sums)[0, of_cells]
 
 
 def column_names(model: TableModel) -> list[str]:
@@ -114,7 +129,7 @@ def explain_table(model: TableModel, target: Target, table: Table) -> Explanatio
             explainer.fill(block, features, bags)
             block *= unit(target)
             for first in range(0, n_rows, size):
-                settle(block[first : first + size], totals[first : first + size])
+                close_gap(block[first : first + size], totals[first : first + size])
             start += n_rows
     values = values.reshape(*values.shape[:2], *base.shape[1:])
     return Explanation(values, base.repeat(table.n_rows, 0), feature_names=column_names(model))
@@ -129,19 +144,14 @@ def importances(model: TableModel) -> np.ndarray:
             "values of sknumembed.explain(estimator, X)."
         )
     with torch.inference_mode(False), torch.no_grad(), on_cpu():
-        explainer = TableExplainer(model, recipe.IMPORTANCE_PASSES)
-        parts = zip(*explainer.blocks(typical_rows(model)), strict=True)
-        values, slopes = map(torch.cat, parts)
-        sizes = values.abs().mean((0, 2)).numpy()
-        if model.kept:
-            of_cells = (explainer.cell_table.double() @ slopes.mean(0)).abs().mean(1).numpy()
-            of_kept, sizes = sizes[:-1], of_cells * model.summary.cell_sizes
-            sizes[model.kept] += of_kept
+        explainer, sizes = (
+            TableExplainer(model, recipe.IMPORTANCE_PASSES),
+            np.zeros(len(model.encoder.columns)),
+        )
+        values, slopes = zip(*explainer.blocks(typical_rows(model)), strict=True)
+        columns = explainer.players.columns
+        sizes[columns[columns >= 0]] = torch.cat(values).abs().mean((0, 2)).numpy()[columns >= 0]
+        if explainer.is_wide:
+            effects = (explainer.cell_table @ torch.cat(slopes).mean(0)).abs().mean(1).numpy()
+            sizes += (effects * model.summary.cell_sizes)[: len(sizes)]
     return sizes / sizes.sum() if sizes.any() else np.full(len(sizes), 1 / len(sizes))
-
-
-def typical_rows(model: TableModel) -> Tensor:
-    """Return (rows, sources), in which each source takes each of its quantiles once."""
-    sources = quantiles(model)
-    orders = unrelated_orders(*sources.shape)[leaders(model.network.spec)]
-    return sources.gather(0, torch.from_numpy(orders.T))

@@ -4,33 +4,25 @@ from functools import lru_cache
 
 import numpy as np
 import torch
-from scipy.special import ndtri
 from torch import Tensor
 
-from sknumembed import _limits
-from sknumembed._tables.columns import MemberPiecewise
+from sknumembed._explaining.format_1 import estimated_quantiles
 from sknumembed._tables.model import TableModel
+from sknumembed._tables.summary import described_sources
 
 _CANDIDATES = 1000
 
 
 def quantiles(model: TableModel) -> Tensor:
-    """Return those of the summary. For a version-1 file, estimate them from what it holds."""
-    if model.summary:
-        return torch.tensor(model.summary.quantiles)
-    levels = (np.arange(_limits.SUMMARY_QUANTILES) + 0.5) / _limits.SUMMARY_QUANTILES
-    scaler, network = model.scaler, model.network
-    ends = scaler.transform(np.where(scaler.low <= scaler.high, [scaler.low, scaler.high], 0))
-    even = ends[0] + levels[:, None] * (ends[1] - ends[0])
-    values = np.where(scaler.scaled, ndtri(levels)[:, None].clip(*ends), even)
-    if isinstance(layer := network.columns.numeric, MemberPiecewise):
-        for place, column in enumerate(network.spec.columns.embedded):
-            shares = layer.edge_share[place, 0].numpy().cumsum()
-            values[:, column] = layer.edges[place].numpy()[np.searchsorted(shares[:-1], levels)]
-    for column, categories in model.categories.items():
-        codes = np.array(categories.codes or [categories.unknown_code])
-        values[:, column] = codes[(levels * len(codes)).astype(int)]
-    return torch.from_numpy(values.astype(np.float32))
+    """Return (quantiles, the columns of `described`)."""
+    return torch.tensor(model.summary.quantiles if model.summary else estimated_quantiles(model))
+
+
+def typical_rows(model: TableModel) -> Tensor:
+    """Shuffle the quantiles of each feature and bag on its own, so that they are unrelated."""
+    values, sources = quantiles(model), described_sources(model.network)
+    orders = unrelated_orders(len(values), sources.max() + 1)[sources]
+    return values.gather(0, torch.from_numpy(orders.T))
 
 
 def slice_means(values: Tensor, n_rows: int, sources: Tensor) -> Tensor:

@@ -23,10 +23,10 @@ def unit(target: Target) -> np.ndarray | float:
     return 1.0
 
 
-def settle(values: np.ndarray, totals: np.ndarray) -> None:
+def close_gap(values: np.ndarray, totals: np.ndarray) -> None:
     """Make `values` (rows, parts, outputs) add up to `totals`, each giving way by its size.
 
-    The gap comes from rounding, the steps along a path, crossed quantiles and recalled rows.
+    The gap comes from rounding, the steps along a path, and quantiles that were sorted or clipped.
     """
     sizes = np.abs(values)
     sizes += ~sizes.any(1, keepdims=True)

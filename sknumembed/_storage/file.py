@@ -55,11 +55,11 @@ def save_model(estimator: EmbedEstimator, path: str | os.PathLike[str]) -> None:
         if not isinstance(value, np.ndarray):
             raise TypeError(f"Cannot store {value!r}.")
         name = f"array{len(arrays)}"
-        arrays[name] = np.ascontiguousarray(value)
+        arrays[name] = np.asarray(value, order="C")
         return {"$array": name}
 
     state = to_state(estimator)
-    weights = {f"module.{name}": weight for name, weight in state.pop("weights").items()}
+    weights = {f"module.{n}": np.ascontiguousarray(a) for n, a in state.pop("weights").items()}
     metadata = {
         "format": _FORMAT,
         "format_version": str(FORMAT_VERSION),
@@ -95,9 +95,14 @@ def load_model(path: str | os.PathLike[str]) -> Any:
 
     Examples
     --------
-    >>> load_model(__file__)  # doctest: +ELLIPSIS
-    Traceback (most recent call last):
-    ValueError: ... is not a sknumembed model...
+    >>> import pathlib, tempfile
+    >>> from sknumembed import NumericEmbedRegressor, save_model
+    >>> reg = NumericEmbedRegressor(random_state=0).fit([[0.0], [1.0], [2.0]], [0.0, 10.0, 20.0])
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     save_model(reg, pathlib.Path(folder, "model.safetensors"))
+    ...     loaded = load_model(pathlib.Path(folder, "model.safetensors"))
+    >>> loaded.predict([[1.0]]).round().tolist()
+    [10.0]
     """
     metadata, arrays = _read_checked(Path(path))
     try:

@@ -16,13 +16,11 @@ from torch import Tensor, nn
 
 from sknumembed._estimators.base import EmbedEstimator
 from sknumembed._files import write_atomically
+from sknumembed._linear.terms import Bag
 from sknumembed._storage.state import check_own_estimator
-from sknumembed._tables import recipe
-from sknumembed._tables.linear import Bag
 from sknumembed._tables.model import TableModel
-from sknumembed._tables.numbered import id_codes
 from sknumembed._targets.base import Target
-from sknumembed._text.network import SequenceNetwork
+from sknumembed._text.network import SequenceEnsemble
 from sknumembed._training.device import on_cpu
 from sknumembed.encoding._scaling import MAX_DISTANCE
 
@@ -74,14 +72,14 @@ def _export(model: Any, path: str | os.PathLike[str]) -> None:
     # The example sizes are above 1 and all different, so that none is taken for a constant.
     rows = torch.export.Dim.DYNAMIC
     graph: nn.Module
-    if isinstance(model.module_, SequenceNetwork):
-        graph = _SequenceGraph(model.module_)
+    if isinstance(model.module_, SequenceEnsemble):
+        graph = _SequenceGraph(model.module_, model.target_)
         inputs = {"token_ids": torch.ones(3, 5, dtype=torch.int64)}
         if model.encoder_.ngrams is not None:
             inputs["ngram_ids"] = torch.zeros(3, 7, dtype=torch.int64)
             inputs["ngram_weights"] = torch.zeros(3, 7, dtype=torch.float32)
         shapes = dict.fromkeys(inputs, {0: rows, 1: rows})  # noqa: RUF024
-        if size := model.module_.spec.vector_size:
+        if size := model.module_.spec["vector_size"]:
             inputs["vectors"], shapes["vectors"] = (
                 torch.zeros(3, size, dtype=torch.float32),
                 {0: rows},
@@ -121,9 +119,8 @@ class _TableGraph(nn.Module):
         super().__init__()
         self.network = copy.deepcopy(model.network)
         self.scaler = {name: torch.tensor(a) for name, a in vars(model.scaler).items()}
-        self.target, self.kept, self.ids = target, model.kept, (model.id_columns, model.id_values)
+        self.target, self.selection = target, model.selection
         self.n_columns, self.n_texts = len(model.encoder.sources()), len(model.encoder.texts)
-        self.cell_scales = None if model.cell_scales is None else torch.tensor(model.cell_scales)
 
     def forward(self, X: Tensor) -> Tensor:
         scaler = self.scaler
@@ -132,16 +129,11 @@ class _TableGraph(nn.Module):
             ids, weights = X[:, self.n_columns :: 2].long(), X[:, self.n_columns + 1 :: 2].float()
             for text in range(self.n_texts):
                 is_own = ids % self.n_texts == text
-                bags.append((ids // self.n_texts * is_own, None, weights * is_own))
+                bags.append(Bag(ids // self.n_texts * is_own, None, weights * is_own))
             X = X[:, : self.n_columns]
-        if self.cell_scales is not None:  # as `narrowed` does
-            cells = (X.masked_fill(X.isnan(), 0) * self.cell_scales).clamp(
-                -1, 1
-            ) * recipe.LEVEL_WEIGHT
-            bags.append((torch.arange(self.n_columns).expand_as(X), None, cells.float()))
-            X = X[:, self.kept]
-        if self.ids[0]:
-            X = torch.cat([X, id_codes(X, *self.ids)], dim=1)
+        X, cells = self.selection.apply_in_graph(X)
+        if cells is not None:
+            bags.append(Bag(torch.arange(self.n_columns).expand_as(cells), None, cells))
         distance = ((X - scaler["center"]) / scaler["spread"]).clamp(-MAX_DISTANCE, MAX_DISTANCE)
         scaled = distance.float().asinh() * scaler["gain"].float() + scaler["offset"].float()
         is_raw = X.isnan() | ~scaler["scaled"]  # a runtime's Clip need not keep NaN
@@ -149,11 +141,12 @@ class _TableGraph(nn.Module):
 
 
 class _SequenceGraph(nn.Module):
-    def __init__(self, network: SequenceNetwork) -> None:
+    def __init__(self, network: SequenceEnsemble, target: Target) -> None:
         super().__init__()
         self.network = copy.deepcopy(network)
-        self.network.layers = nn.ModuleList(
-            nn.ModuleList(map(_OnnxLSTM, layer.children())) for layer in self.network.layers
+        self.target = target
+        self.network.lstm.layers = nn.ModuleList(
+            nn.ModuleList(map(_OnnxLSTM, layer.children())) for layer in self.network.lstm.layers
         )
 
     def forward(
@@ -163,9 +156,15 @@ class _SequenceGraph(nn.Module):
         ngram_weights: Tensor | None = None,
         vectors: Tensor | None = None,
     ) -> Tensor:
-        return self.network.target.inverse_link(
-            self.network(token_ids, ngram_ids, ngram_weights, vectors)
+        bags = (
+            []
+            if ngram_ids is None or ngram_weights is None
+            else [Bag(ngram_ids, None, ngram_weights)]
         )
+        vectors = (
+            token_ids[:, :1].float() if vectors is None else vectors
+        )  # it only counts the rows
+        return self.target.inverse_link(self.network(token_ids, vectors, bags))
 
 
 class _OnnxLSTM(nn.Module):

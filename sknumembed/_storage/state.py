@@ -7,17 +7,17 @@ from typing import Any
 import numpy as np
 import torch
 from sklearn.utils.validation import check_is_fitted
+from skorch.history import History
 
 from sknumembed._estimators.base import EmbedEstimator
 from sknumembed._estimators.sequences import TokenSequenceClassifier, TokenSequenceRegressor
 from sknumembed._estimators.tables import NumericEmbedClassifier, NumericEmbedRegressor
-from sknumembed._schema import networks as names
+from sknumembed._schema import records as names
 from sknumembed._schema.fields import read, write
 from sknumembed._schema.migrations import State
-from sknumembed._tables.columns import ColumnSpec
-from sknumembed._tables.linear import LinearSpec
+from sknumembed._tables.ensemble import TableEnsemble
+from sknumembed._tables.features import FeatureSelection
 from sknumembed._tables.model import TableModel
-from sknumembed._tables.network import TableSpec, build_table_network
 from sknumembed._tables.summary import Summary
 from sknumembed._targets.base import Target
 from sknumembed._targets.classes import Classes
@@ -26,11 +26,12 @@ from sknumembed._targets.numbers import Numbers
 from sknumembed._targets.positives import Positives
 from sknumembed._targets.quantiles import Quantiles
 from sknumembed._text.model import SequenceModel
-from sknumembed._text.network import SequenceNetwork, SequenceSpec
+from sknumembed._text.network import SequenceEnsemble
 from sknumembed._training.fit import Fitted
 from sknumembed._training.holdout import Holdout
-from sknumembed._training.optimizers import OptimizerSettings
-from sknumembed._training.run import Plan, make_net
+from sknumembed._training.net import EmbeddingNet
+from sknumembed._training.parameters import OptimizerSettings
+from sknumembed._training.run import make_net
 from sknumembed.encoding import SequenceEncoder, TableEncoder
 from sknumembed.encoding._scaling import Scaler
 
@@ -79,38 +80,41 @@ def to_state(estimator: EmbedEstimator) -> State:
             ) from None
     values = write(estimator, {s: a for s, a in names.ESTIMATOR.items() if a in vars(estimator)})
     values |= write(estimator.fitted_, names.FITTED)
-    records: State = {}
+    records: State = {"progress": write(estimator.net_, names.PROGRESS)}
     if holdout := estimator.fitted_.holdout:
         records["holdout"] = write(holdout, names.HOLDOUT)
     kind = next(name for name, kind in _TARGETS.items() if kind is type(target))
     stored_target = {name: _pack(v) for name, v in write(target, names.TARGETS[kind]).items()}
     if isinstance(model, TableModel):
         records["scaler_"] = write(model.scaler, names.SCALER)
-        records["wide"] = write(model, names.WIDE)
+        records["selection"] = write(model.selection, names.SELECTION)
+        records["level_counts"] = model.level_counts
         records["summary"] = model.summary and write(model.summary, names.SUMMARY)
-        network = write(model.network.spec, names.TABLE)
-        network["columns"] = write(model.network.spec.columns, names.COLUMNS)
-        linear = model.network.spec.linear
-        network["linear"] = linear and write(linear, names.LINEAR)
-    else:
-        network = write(model.network.spec, names.SEQUENCE)
-    stored = {key: name for name, key in names.WEIGHTS.items()}
     return {
         "class": type(estimator).__name__,
         "params": params,
         "encoder": encoder,
         "target": {"kind": kind, **stored_target},
-        "network": network,
+        "network": model.network.spec,
         "values": {name: _pack(value) for name, value in values.items()},
         "records": records,
         "history": [
             {key: _pack(value) for key, value in epoch.items() if np.isscalar(value)}
             for epoch in estimator.net_.history
         ],
-        "weights": {
-            names.rename(k, stored): t.numpy() for k, t in model.network.state_dict().items()
-        },
+        "optimizer": _optimizer_state(estimator.net_),
+        "weights": {name: tensor.numpy() for name, tensor in model.network.state_dict().items()},
     }
+
+
+def _optimizer_state(net: EmbeddingNet) -> State | None:
+    """Only a model in mid-stream has one."""
+    states = {
+        name: {key: tensor.numpy() for key, tensor in net.optimizer_.state[weight].items()}
+        for name, weight in net.module_.named_parameters()
+        if weight in net.optimizer_.state
+    }
+    return {"name": net.settings.name, "states": states} if states else None
 
 
 def from_state(state: State) -> EmbedEstimator:
@@ -131,26 +135,26 @@ def from_state(state: State) -> EmbedEstimator:
         model = TableModel()
         model.encoder = TableEncoder.from_dict(state["encoder"])
         model.scaler = Scaler(**read(records["scaler_"], names.SCALER))
-        vars(model).update(read(records["wide"], names.WIDE))
+        model.selection = FeatureSelection(**read(records["selection"], names.SELECTION))
+        model.level_counts = records["level_counts"]
         model.summary = records["summary"] and Summary(**read(records["summary"], names.SUMMARY))
-        columns = ColumnSpec(**read(spec["columns"], names.COLUMNS))
-        linear = spec["linear"] and LinearSpec(**read(spec["linear"], names.LINEAR))
-        spec = TableSpec(columns, linear=linear, **read(spec, names.TABLE))
-        model.network = build_table_network(spec, torch.Generator())
+        model.network = TableEnsemble(spec, torch.Generator())
     else:
         model = SequenceModel()
         model.encoder = SequenceEncoder.from_dict(state["encoder"])
-        spec = SequenceSpec(**read(spec, names.SEQUENCE))
-        model.network = SequenceNetwork(spec, target, torch.Generator())
-    weights = {names.rename(n, names.WEIGHTS): torch.tensor(a) for n, a in state["weights"].items()}
-    model.network.load_state_dict(weights)
-    fitted = read(values, names.FITTED)
-    auto = fitted["auto"]
-    optimizer = OptimizerSettings("adamw", auto["learning_rate"], auto["weight_decay"])
-    history = [{"batches": [], **epoch} for epoch in state["history"]]
-    plan = Plan(target, optimizer, model.predict_raw)
-    net = make_net(model.network.eval(), plan, history)
-    net.n_steps_ = sum(epoch["train_batch_count"] for epoch in history)
+        model.network = SequenceEnsemble(spec, torch.Generator())
+    model.network.eval().load_state_dict({n: torch.tensor(a) for n, a in state["weights"].items()})
+
+    fitted, optimizer = (
+        read(values, names.FITTED),
+        state["optimizer"] or {"name": "adamw", "states": {}},
+    )
+    auto, weights = fitted["auto"], dict(model.network.named_parameters())
+    settings = OptimizerSettings(optimizer["name"], auto["learning_rate"], auto["weight_decay"])
+    net = make_net(model, target, settings, History({"batches": [], **e} for e in state["history"]))
+    vars(net).update(read(records["progress"], names.PROGRESS))
+    for name, arrays in optimizer["states"].items():
+        net.optimizer_.inherit_state(weights[name], {k: torch.tensor(a) for k, a in arrays.items()})
     holdout = Holdout(**read(records["holdout"], names.HOLDOUT)) if "holdout" in records else None
     estimator.model_, estimator.target_ = model, target
     estimator.fitted_ = Fitted(net, holdout=holdout, **fitted)

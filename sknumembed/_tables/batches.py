@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 from sknumembed import _limits
-from sknumembed._tables.linear import Bag, as_bag
-from sknumembed._tables.network import TableNetwork
-from sknumembed._training.batches import split_evenly
+from sknumembed._linear.terms import Bag, path_outputs
+from sknumembed._tables.ensemble import TableEnsemble
+from sknumembed._training.batches import split_evenly, stack_paths
 from sknumembed.encoding._scaling import Matrix, Scaler
 from sknumembed.encoding._table import EncodedTable
 
@@ -20,28 +20,35 @@ ROW_MULTIPLE = 32
 
 @dataclass
 class TableSource:
-    """Rows prepared for one network. `derived` is (folds, rows, outputs of the linear model)."""
+    """Rows whose work without trained weights is done."""
 
-    network: TableNetwork
-    prepared: Tensor
-    derived: Tensor
-    member_folds: np.ndarray
+    prepared: list[Tensor]  # for each network, (rows, prepared features)
+    linear: Tensor
+    values_per_row: int
 
-    @property
-    def values_per_row(self) -> int:
-        return self.network.n_members * self.network.spec.values_per_row
+    @classmethod
+    def of(
+        cls, ensemble: TableEnsemble, features: Tensor, sums: list[list[Tensor]]
+    ) -> "TableSource":
+        """`sums` are those of each linear model's terms."""
+        inputs, prepared = ensemble.with_derived(features, sums), []
+        for network in ensemble.networks:
+            prepared.append(inputs.new_empty(len(inputs), sum(network.sizes)))
+            for block, target in zip(inputs.split(4096), prepared[-1].split(4096), strict=True):
+                target.copy_(network.prepare(block).T)
+        shape = len(features), ensemble.spec["n_outputs"]
+        return cls(
+            prepared,
+            stack_paths(path_outputs(ensemble.linears, sums), *shape),
+            ensemble.values_per_row,
+        )
 
     @property
     def n_values(self) -> int:
-        return len(self.prepared) * self.values_per_row
+        return len(self.linear) * self.values_per_row
 
-    def gather(self, rows: np.ndarray) -> tuple[Tensor, ...]:
-        places = (
-            rows.reshape(len(self.member_folds), -1)
-            + len(self.prepared) * self.member_folds[:, None]
-        )
-        derived = self.derived.flatten(0, 1).index_select(0, torch.from_numpy(places.ravel()))
-        return self.prepared.index_select(0, torch.from_numpy(rows)), derived
+    def gather(self, rows: np.ndarray, network: int) -> tuple[Tensor, ...]:
+        return (self.prepared[network].index_select(0, torch.from_numpy(rows)),)
 
     def shuffled(
         self, rows: np.ndarray, batch_size: int, rng: np.random.Generator
@@ -49,7 +56,7 @@ class TableSource:
         return iter(split_evenly(rng.permuted(rows, axis=1), batch_size))
 
     def in_blocks(self, rows: np.ndarray) -> Iterator[np.ndarray]:
-        return iter(split_evenly(rows, _block_rows(self.network, _limits.VALIDATION_VALUES)))
+        return iter(split_evenly(rows, max(1, _limits.VALIDATION_VALUES // self.values_per_row)))
 
 
 def scaled_features(matrix: Matrix, order: np.ndarray, scaler: Scaler) -> Tensor:
@@ -60,27 +67,17 @@ def scaled_features(matrix: Matrix, order: np.ndarray, scaler: Scaler) -> Tensor
     return torch.from_numpy(features)
 
 
-def prepared_rows(features: Tensor, network: TableNetwork) -> Tensor:
-    prepared, size = features.new_empty(len(features), sum(network.columns.sizes)), 4096
-    for block, target in zip(features.split(size), prepared.split(size), strict=True):
-        target.copy_(network.columns.prepare(block).T)
-    return prepared
-
-
-def _block_rows(network: TableNetwork, n_values: int) -> int:
-    """How many rows to evaluate at once."""
-    rows = n_values // (network.n_members * network.spec.values_per_row)
-    return max(1, rows // ROW_MULTIPLE) * ROW_MULTIPLE
-
-
 def prediction_blocks(
-    encoded: EncodedTable, scaler: Scaler, network: TableNetwork
+    encoded: EncodedTable, scaler: Scaler, ensemble: TableEnsemble
 ) -> Iterator[tuple[int, Tensor, list[Bag]]]:
     """Yield a number of rows, and their features and bags followed by filler rows."""
-    size, n_rows = _block_rows(network, _limits.PREDICTION_VALUES), encoded.matrix.shape[0]
+    size = (
+        max(1, _limits.PREDICTION_VALUES // ensemble.values_per_row // ROW_MULTIPLE) * ROW_MULTIPLE
+    )
+    n_rows = encoded.matrix.shape[0]
     for start in range(0, n_rows, size):
         block = encoded if n_rows <= size else encoded.take(slice(start, start + size))
         features = scaler.transform(block.matrix)
         filler = np.zeros((-len(features) % ROW_MULTIPLE, features.shape[1]), np.float32)
-        bags = [as_bag(bag, len(filler)) for bag in block.bags]
+        bags = [Bag.of_rows(bag, len(filler)) for bag in block.bags]
         yield len(features), torch.from_numpy(np.concatenate([features, filler])), bags

@@ -5,10 +5,9 @@ import warnings
 import numpy as np
 
 from sknumembed._limits import MAX_LEVELS, check_limit
-from sknumembed._tables import recipe
 from sknumembed._training.rows import Sample
 from sknumembed.encoding import TableEncoder
-from sknumembed.encoding._categories import Categories
+from sknumembed.encoding._categories import MANY_LEVELS, Categories
 
 
 def drop_lone_levels(
@@ -24,9 +23,9 @@ def drop_lone_levels(
     for index, column in columns.items():
         pairs = np.unique(matrix[sample.order, index].astype(np.int64) << 32 | sample.units)
         codes, n_units = np.unique(pairs >> 32, return_counts=True)
-        is_crowded = len(codes) > recipe.MANY_LEVELS and not sample.is_lookup
+        is_crowded = len(codes) > MANY_LEVELS
         lone = codes[(n_units == 1) & (codes >= first_new) & (codes != column.unknown_code)]
-        is_identifier = is_crowded and len(lone) > 0.8 * len(matrix)
+        is_identifier = is_crowded and len(lone) > 0.8 * len(sample.order)
         is_endless = is_crowded and (first_new or column.kind == "text" or len(codes) > MAX_LEVELS)
         if is_identifier or is_endless or sample.is_grouped:
             is_kept[lone] = False

@@ -1,21 +1,17 @@
-"""The networks for tables: column embeddings under an MLP or a Transformer."""
+"""The networks for tables: blocks of embedded columns under an MLP or a Transformer."""
 
 import math
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from itertools import pairwise
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from sknumembed._tables import recipe
-from sknumembed._tables.columns import ColumnEmbedder, ColumnSpec, Embedded
-from sknumembed._tables.linear import Bag, LinearModel, LinearSpec
-from sknumembed._tables.parameters import Activation, Backbone
-from sknumembed._tables.recall import Recall
-from sknumembed._training.network import DTYPE, Network, check_size
-from sknumembed.layers import PeriodicEmbedding
+from sknumembed._tables.blocks import BLOCKS, Embedded, Members
+from sknumembed._training.network import DTYPE, Spec, build, check_size, decayed_and_not, dropout
+from sknumembed._training.parameters import OptimizerSettings
 from sknumembed.layers._common import uniform_parameter
 
 ACTIVATIONS = {
@@ -24,239 +20,187 @@ ACTIVATIONS = {
     "gelu": functional.gelu,
     "tanh": torch.tanh,
 }
-
-
-@dataclass
-class TableSpec:
-    """Everything needed to build a table network."""
-
-    columns: ColumnSpec
-    backbone: Backbone
-    hidden_layer_sizes: list[int]
-    activation: Activation
-    dropout: float
-    n_members: int
-    n_outputs: int
-    n_features: int
-    linear: LinearSpec | None
-    n_recalled: int = 0
-
-    @property
-    def values_per_row(self) -> int:
-        """About how many activations one row gives in one member."""
-        if self.backbone == "mlp":
-            waves = 48 * len(self.columns.embedded) * (self.columns.embedding == "periodic")
-            return self.columns.width + waves + sum(self.hidden_layer_sizes) + self.n_outputs
-        n_tokens = len(self.token_columns) + 1
-        per_token = [8 * self.columns.embed_dim + h + 4 * n_tokens for h in self.hidden_layer_sizes]
-        return self.columns.width + n_tokens * sum(per_token)
-
-    @property
-    def token_columns(self) -> list[int]:
-        return sorted({*self.columns.direct, *self.columns.embedded, *self.columns.categorical})
+_TOO_LARGE = "Lower hidden_layer_sizes, embed_dim, n_estimators or n_bins."
 
 
 class MemberLinear(nn.Module):
     """One linear layer for each member: (members, n_in, rows) to (members, n_out, rows)."""
 
-    def __init__(self, n_members: int, n_in: int, n_out: int, generator: torch.Generator) -> None:
+    def __init__(self, members: Members, n_in: int, n_out: int) -> None:
         super().__init__()
-        self.weight = uniform_parameter((n_members, n_out, n_in), n_in**-0.5, generator, DTYPE)
-        self.bias = uniform_parameter((n_members, n_out, 1), n_in**-0.5, generator, DTYPE)
+        (n_members, generator), bound = members, n_in**-0.5
+        check_size(n_members * n_in * n_out, _TOO_LARGE)
+        self.weight = uniform_parameter((n_members, n_out, n_in), bound, generator, DTYPE)
+        self.bias = uniform_parameter((n_members, n_out, 1), bound, generator, DTYPE)
 
     def forward(self, x: Tensor) -> Tensor:
         return torch.bmm(self.weight, x).add_(self.bias)
 
 
-class TableNetwork(Network):
-    """Maps scaled features of shape (rows, columns) to the members' mean output."""
+class TableNetwork(nn.Module):
+    """Embeds the features block by block, and passes the result through a backbone."""
 
-    def __init__(self, spec: TableSpec, generator: torch.Generator, n_backbone_weights: int):
-        check_size(
-            spec.n_members * (spec.columns.n_parameters + n_backbone_weights),
-            "Lower hidden_layer_sizes, embed_dim, n_estimators or n_bins.",
-        )
-        super().__init__(
-            spec.n_members,
-            spec.n_outputs,
-            recipe.default_mix(math.inf, 0) if spec.linear else [1.0],
-            generator,
-        )
-        self.spec = spec
-        self.columns = ColumnEmbedder(spec.columns, spec.n_members, generator)
-        self.linear = self.linear_head = self.recall = None
-        if spec.linear:
-            self.linear = LinearModel(spec.linear)
-            self.linear_head = MemberLinear(
-                spec.n_members, spec.linear.n_scores, spec.n_outputs, generator
-            )
-        if spec.n_recalled:
-            bag_sizes = spec.linear.bag_sizes if spec.linear else []
-            self.recall = Recall(spec.n_features, bag_sizes, spec.n_recalled, spec.n_outputs)
+    values_per_row: int  # about how many activations one row gives in one member
 
-    def backbone(self, embedded: Embedded) -> Tensor:
+    def __init__(
+        self, members: Members, blocks: dict[str, Spec], activation: str, dropout: float
+    ) -> None:
+        super().__init__()
+        self.generator, self.activation, self.dropout = members.generator, activation, dropout
+        check_size(members.number * sum(map(_count_weights, blocks.values())), _TOO_LARGE)
+        self.blocks: Any = nn.ModuleDict({n: build(BLOCKS, s, members) for n, s in blocks.items()})
+        self.sizes = [len(block.features) for block in self.blocks.values()]
+        # For each input of the backbone: the feature that it comes from, and its name.
+        self.inputs = [(f, p) for b in self.blocks.values() for f in b.features for p in b.parts]
+        working = sum(len(b.features) * b.working_values for b in self.blocks.values())
+        self.values_per_row = len(self.inputs) + working
+
+    def prepare(self, features: Tensor) -> Tensor:
+        """Do the work that has no weights: map (rows, features) to (prepared features, rows)."""
+        columns = features.T.contiguous()
+        return torch.cat(
+            [b.prepare(columns.index_select(0, b.index)) for b in self.blocks.values()]
+        )
+
+    def embed(self, prepared: Tensor) -> Tensor:
+        """Map (members or 1, prepared features, rows) to (members, inputs, rows)."""
+        pairs = zip(self.blocks.values(), prepared.split(self.sizes, dim=1), strict=True)
+        return torch.cat([block(part) for block, part in pairs], dim=1)
+
+    def backbone(self, embedded: Tensor) -> Tensor:
         """Return (members, outputs, rows)."""
         raise NotImplementedError
 
-    def forward(self, features: Tensor, bags: Sequence[Bag] = ()) -> Tensor:
-        prepared = self.columns.prepare(features)[None], self.derive(features, bags).T[None]
-        paths = self.member_paths(*prepared).double() * self.mix[:, :, None, None]
-        outputs = (paths.sum(1).mean(0) + self.offsets.mean(0).unsqueeze(1)).T
-        return outputs if self.recall is None else self.recall(features, bags, outputs)
-
-    def derive(self, features: Tensor, bags: Sequence[Bag]) -> Tensor:
-        """Return the linear model's outputs, (rows, outputs)."""
-        return features[:, :0] if self.linear is None else self.linear(features, bags)
-
-    def embed(self, features: Tensor, bags: Sequence[Bag]) -> Embedded:
-        derived = self.derive(features, bags).T[None, : len(self.spec.columns.derived)]
-        embedded: Embedded = self.columns(self.columns.prepare(features)[None], derived)
-        return embedded
-
-    def member_paths(self, prepared: Tensor, derived: Tensor) -> Tensor:
-        """Map two of (members or 1, inputs, rows) to (members, paths, outputs, rows)."""
-        n_inputs = len(self.spec.columns.derived)
-        derived, total = derived[:, :n_inputs], derived[:, n_inputs:]
-        outputs = self.backbone(self.columns(prepared, derived))
-        if self.linear_head is None:
-            return outputs.unsqueeze(1)
-        return torch.stack([outputs, self.linear_head(total.expand(self.n_members, -1, -1))], 1)
-
-    def paths(self, *inputs: Tensor) -> Tensor:
-        shape = self.n_members, len(inputs[0]) // self.n_members
-        prepared, derived = (x.unflatten(0, shape).transpose(1, 2).contiguous() for x in inputs)
-        return self.member_paths(prepared, derived).permute(0, 3, 1, 2).flatten(0, 1)
-
-    def ensemble_mix(self, mix: Tensor) -> Tensor:
-        """The linear path also smooths a member's noise, which an average needs less."""
-        if not self.spec.linear or self.spec.linear.bag_sizes:  # on text, members overfit alike
-            return mix
-        if self.default_mix[1] > 0.5 and not self.spec.columns.derived:  # too few rows to doubt it
-            return mix
-        total = mix.sum()
-        share = (mix[1] / total) ** (1 + recipe.ENSEMBLE_POWER * (1 - 1 / self.n_members))
-        return total * torch.stack([1 - share, share])
-
-    def start_at(self, outputs: Tensor) -> None:
-        """Set the biases of the output layer."""
-        self.backbone_layers()[-1].bias.data.copy_(outputs.unsqueeze(1))
-
-    def member_views(self) -> Iterator[tuple[Tensor, int]]:
-        yield from [(self.mix, 0), (self.offsets, 0)]
-        categories, solved = (
-            self.columns.categories,
-            set(self.linear.parameters() if self.linear else ()),
-        )
-        for parameter in self.parameters():
-            if categories is not None and parameter is categories.weight:
-                yield parameter.data.unflatten(0, (-1, self.n_members)), 1
-            elif parameter not in solved:
-                yield parameter.data.view(self.n_members, -1), 0
-
-    def adopt(self, smaller: Network) -> None:
-        """Take over the weights. What is recalled comes from the latest data alone."""
-        recall, self.recall = self.recall, None
-        super().adopt(smaller)
-        self.recall = recall
-
-    def biases(self) -> list[Tensor]:
-        layers = (m for m in self.modules() if isinstance(m, MemberLinear | PeriodicEmbedding))
-        head = [] if self.linear_head is None else [self.linear_head.weight]  # cannot overfit
-        return [*(layer.bias for layer in layers), *head]
-
-    def backbone_layers(self) -> list[MemberLinear]:
-        """List the backbone's linear layers. The last one gives the output."""
-        layers = (layer for layer in self.modules() if isinstance(layer, MemberLinear))
-        return [layer for layer in layers if layer is not self.linear_head]
+    def forward(self, prepared: Tensor) -> Tensor:
+        return self.backbone(self.embed(prepared))
 
     def activate(self, x: Tensor) -> Tensor:
         # One mask serves all members: they see different rows, and masks are slow to draw.
-        return self.dropout(ACTIVATIONS[self.spec.activation](x), self.spec.dropout, x.shape[1:])
+        rate = self.dropout * self.training
+        return dropout(ACTIVATIONS[self.activation](x), rate, self.generator, x.shape[1:])
+
+    def linear_layers(self) -> list[MemberLinear]:
+        """List the backbone's layers. The last one gives the output."""
+        return [layer for layer in self.modules() if isinstance(layer, MemberLinear)]
+
+    def decay_factor(self, layer: int) -> float:
+        return 1.0
+
+    def parameter_groups(self, settings: OptimizerSettings, scale: float) -> list[Spec]:
+        """Give each hidden layer a group of its own. `scale` is a factor on the learning rate."""
+        name, _, decay = settings
+        is_decoupled = name in ("muon", "adamw")
+        hidden = [layer.weight for layer in self.linear_layers()[:-1]]
+        groups: list[Spec] = [
+            {"params": [weight], "rule": name, "scale": scale}
+            | {"weight_decay": decay * (self.decay_factor(number) if is_decoupled else 1)}
+            for number, weight in enumerate(hidden)
+        ]
+        others = [weight for weight in self.parameters() if not any(weight is h for h in hidden)]
+        biases: list[Tensor] = [w for key, w in self.named_parameters() if key.endswith("bias")]
+        rule = "adamw" if name == "muon" else name
+        return decayed_and_not(others, biases, rule=rule, scale=scale, weight_decay=decay) + groups
 
 
 class TableMLP(TableNetwork):
-    """Joins the embeddings and passes them through an MLP."""
+    """Passes the joined embeddings through an MLP."""
 
-    def __init__(self, spec: TableSpec, generator: torch.Generator) -> None:
-        sizes = list(pairwise([spec.columns.width, *spec.hidden_layer_sizes, spec.n_outputs]))
-        super().__init__(spec, generator, sum(n_in * n_out for n_in, n_out in sizes))
-        self.layers = nn.ModuleList(MemberLinear(spec.n_members, *s, generator) for s in sizes)
+    def __init__(
+        self, members: Members, n_outputs: int, hidden_layer_sizes: list[int], **shared: Any
+    ) -> None:
+        super().__init__(members, **shared)
+        sizes = pairwise([len(self.inputs), *hidden_layer_sizes, n_outputs])
+        self.layers = nn.ModuleList(MemberLinear(members, *size) for size in sizes)
+        self.values_per_row += sum(hidden_layer_sizes) + n_outputs
 
-    def backbone(self, embedded: Embedded) -> Tensor:
+    def decay_factor(self, layer: int) -> float:
+        columns = {f for n, b in self.blocks.items() if n != "derived" for f in b.features}
+        return recipe.first_layer_decay(len(columns)) if layer == 0 else 1.0
+
+    def backbone(self, embedded: Tensor) -> Tensor:
         first, *later = self.layers
-        x: Tensor = first(embedded.joined())
+        x: Tensor = first(embedded)
         for layer in later:
             x = layer(self.activate(x))
         return x
 
 
 class TableTransformer(TableNetwork):
-    """Makes a token of each column, and reads the output from one extra token."""
+    """Makes a token of each feature, and reads the output from one extra token."""
 
-    owners: Tensor
+    token_numbers: Tensor
 
-    def __init__(self, spec: TableSpec, generator: torch.Generator) -> None:
-        columns, n, dim = spec.columns, spec.n_members, spec.columns.embed_dim
-        n_tokens = len(spec.token_columns) + 1
-        per_block = [4 * dim + 2 * size for size in spec.hidden_layer_sizes]
-        super().__init__(spec, generator, dim * (3 * n_tokens + sum(per_block) + spec.n_outputs))
+    def __init__(
+        self,
+        members: Members,
+        n_outputs: int,
+        hidden_layer_sizes: list[int],
+        embed_dim: int,
+        **shared: Any,
+    ) -> None:
+        super().__init__(members, **shared)
+        tokens = [token for block in self.blocks.values() for token in block.tokens]
+        numbers = {token: number for number, token in enumerate(sorted({-1, *tokens}))}
+        self.register_buffer("token_numbers", torch.tensor([numbers[t] for t in tokens]), False)
+        dim, n_tokens = embed_dim, len(numbers)
 
         def vectors(count: int) -> nn.Parameter:
-            return uniform_parameter((n, count, dim, 1), dim**-0.5, generator, DTYPE)
+            check_size(members.number * count * dim, _TOO_LARGE)
+            return uniform_parameter(
+                (members.number, count, dim, 1), dim**-0.5, members.generator, DTYPE
+            )
 
         self.token_bias = vectors(n_tokens)
-        self.value_vectors = vectors(len(columns.direct))
-        self.missing_vectors = vectors(len(columns.flagged))
-        self.derived_vectors = vectors(len(columns.derived))
-        token_of = {-1: 0} | {
-            column: token for token, column in enumerate(spec.token_columns, start=1)
-        }
-        sources = (
-            columns.direct
-            + columns.embedded
-            + columns.categorical
-            + columns.derived
-            + columns.flagged
-        )
-        self.register_buffer("owners", torch.tensor([token_of[c] for c in sources]), False)
-        self.blocks = nn.ModuleList(
+        scalars = {name: b for name, b in self.blocks.items() if not isinstance(b, Embedded)}
+        self.vectors = nn.ParameterDict({n: vectors(len(b.features)) for n, b in scalars.items()})
+        self.layers = nn.ModuleList(
             nn.ModuleDict(
                 {
-                    "attend": MemberLinear(n, dim, 3 * dim, generator),
-                    "merge": MemberLinear(n, dim, dim, generator),
-                    "widen": MemberLinear(n, dim, size, generator),
-                    "narrow": MemberLinear(n, size, dim, generator),
+                    "attend": MemberLinear(members, dim, 3 * dim),
+                    "merge": MemberLinear(members, dim, dim),
+                    "widen": MemberLinear(members, dim, size),
+                    "narrow": MemberLinear(members, size, dim),
                 }
             )
-            for size in spec.hidden_layer_sizes
+            for size in hidden_layer_sizes
         )
-        self.head = MemberLinear(n, dim, spec.n_outputs, generator)
+        self.head = MemberLinear(members, dim, n_outputs)
+        self.values_per_row += n_tokens * sum(
+            8 * dim + h + 4 * n_tokens for h in hidden_layer_sizes
+        )
 
-    def biases(self) -> list[Tensor]:
-        return [*super().biases(), self.token_bias]
-
-    def backbone(self, embedded: Embedded) -> Tensor:
-        parts = [
-            embedded.direct.unsqueeze(2) * self.value_vectors,
-            embedded.numeric,
-            embedded.categorical,
-            embedded.derived.unsqueeze(2) * self.derived_vectors,
-            embedded.flags.unsqueeze(2) * self.missing_vectors,
-        ]
-        vectors = torch.cat([part for part in parts if part.shape[1]], dim=1)
+    def backbone(self, embedded: Tensor) -> Tensor:
+        widths = [len(block.features) * len(block.parts) for block in self.blocks.values()]
+        parts = []
+        for name, size, part in zip(
+            self.blocks, self.sizes, embedded.split(widths, 1), strict=True
+        ):
+            part = part.unflatten(1, (size, -1))
+            parts.append(part * self.vectors[name] if name in self.vectors else part)
+        vectors = torch.cat(parts, dim=1)
         n_tokens, n_rows = self.token_bias.shape[1], vectors.shape[-1]
-        owners = self.owners.view(1, -1, 1, 1).expand_as(vectors)
-        tokens = self.token_bias.expand(-1, -1, -1, n_rows).scatter_add(1, owners, vectors)
+        numbers = self.token_numbers.view(1, -1, 1, 1).expand_as(vectors)
+        tokens = self.token_bias.expand(-1, -1, -1, n_rows).scatter_add(1, numbers, vectors)
         x = tokens.permute(0, 2, 3, 1).flatten(2)  # (members, embed_dim, rows * tokens)
-        for number, block in enumerate(self.blocks, start=1):
-            attend, merge, widen, narrow = block.children()
-            # Only the extra token is read in the end, so the last block updates it alone.
-            kept = slice(1 if number == len(self.blocks) else None)
+        for number, layer in enumerate(self.layers, start=1):
+            attend, merge, widen, narrow = layer.children()
+            # Only the extra token is read in the end, so the last layer updates it alone.
+            kept = slice(1 if number == len(self.layers) else None)
             attended = _attention(attend(_normalize(x)).unflatten(2, (-1, n_tokens)), kept)
             x = x.unflatten(2, (-1, n_tokens))[..., kept].flatten(2) + merge(attended)
             x = x + narrow(self.activate(widen(_normalize(x))))
         output: Tensor = self.head(x)
         return output
+
+
+BACKBONES = {"mlp": TableMLP, "transformer": TableTransformer}
+
+
+def _count_weights(block: Spec) -> int:
+    """Bound a block's weights in one member, before they are made."""
+    per_feature = max(map(len, block.get("bin_edges", [[]]))) + 3 * block.get("n_frequencies", 1)
+    n_vectors = len(block["features"]) * per_feature + len(block.get("embedded_codes", ()))
+    return int(n_vectors * block.get("embed_dim", 0))
 
 
 def _normalize(x: Tensor) -> Tensor:
@@ -272,7 +216,3 @@ def _attention(projected: Tensor, kept: slice) -> Tensor:
     scores = query[..., kept].transpose(-1, -2) @ key * query.shape[-2] ** -0.5
     attended: Tensor = value @ scores.softmax(-1).transpose(-1, -2)
     return attended.transpose(2, 3).reshape(n_members, dim, -1)
-
-
-def build_table_network(spec: TableSpec, generator: torch.Generator) -> TableNetwork:
-    return {"mlp": TableMLP, "transformer": TableTransformer}[spec.backbone](spec, generator)

@@ -11,34 +11,35 @@ from torch.nn import functional
 
 from sknumembed import _limits
 from sknumembed._tables import recipe
-from sknumembed._tables.columns import ColumnEmbedder, MemberPiecewise
+from sknumembed._tables.blocks import Piecewise
+from sknumembed._tables.network import TableNetwork
 from sknumembed._training.model import Job
 
 
-def set_step_scales(columns: ColumnEmbedder, prepared: Tensor, job: Job) -> None:
-    layer = columns.numeric
-    if not isinstance(layer, MemberPiecewise):
-        return
-    n_members, n_columns, _, n_edges = layer.step_scale.shape
-    width = job.target.width
+def set_step_scales(network: TableNetwork, prepared: Tensor, job: Job) -> None:
+    for block, positions in zip(
+        network.blocks.values(), prepared.split(network.sizes, 1), strict=True
+    ):
+        if isinstance(block, Piecewise):
+            _set_scales(block, positions, job)
+
+
+def _set_scales(block: Piecewise, positions: Tensor, job: Job) -> None:
+    n_members, n_columns, _, n_edges = block.step_scale.shape
+    width = job.target.n_outputs
     n_sampled = min(
         _limits.SAMPLE_ROWS, _limits.SAMPLE_VALUES // max(n_members * (width + 1), n_columns)
     )
     sample = np.arange(0, len(job.targets), 1 + len(job.targets) // max(1, n_sampled))
-    targets = job.target.as_vectors(torch.from_numpy(job.targets[sample]))
-    in_training = torch.from_numpy(
-        np.stack(
-            [np.bincount(rows, minlength=len(prepared))[sample] > 0 for rows in job.train_rows],
-            axis=1,
-        )
-    )
+    constant = job.constant.float().expand(len(sample), -1)
+    targets = job.target.excess(constant, torch.from_numpy(job.targets[sample]))[0]
+    in_training = torch.from_numpy(~job.is_held[:, sample].T)
     # For each row and member: 1 and the targets, or zeros if the member holds that row out.
     tallies = in_training.unsqueeze(2) * functional.pad(targets, (1, 0), value=1).unsqueeze(1)
-    chosen = slice(columns.sizes[0], columns.sizes[0] + n_columns)
-    nearest = prepared[:, chosen][sample].round().int()
+    nearest = positions[sample].round().int()
     variance = targets.var(0, correction=0).sum().clamp(min=1e-12)
 
-    for column, edges in enumerate(layer.edges):
+    for column, edges in enumerate(block.layer.edges):
         sums = tallies.new_zeros(n_edges, n_members, width + 1)
         sums.index_add_(0, nearest[:, column].long(), tallies)
         counts = sums[..., 0] + 1e-9
@@ -49,8 +50,8 @@ def set_step_scales(columns: ColumnEmbedder, prepared: Tensor, job: Job) -> None
         is_step = edges.diff() > 0
         evidence = (chi_squared / recipe.JUMP_CHI_SQUARED - 1).clamp(0, 1)
         scale = is_step.sum() ** -0.5 + recipe.JUMP_SCALE * evidence
-        layer.step_scale[:, column, 0, 1:] = scale.T * is_step
-        layer.edge_share[column, 0] = counts.sum(1) / counts.sum()
+        block.step_scale[:, column, 0, 1:] = scale.T * is_step
+        block.edge_share[column, 0] = counts.sum(1) / counts.sum()
 
 
 def _design_effect(targets: Tensor, groups: np.ndarray, edges: Tensor) -> Tensor:

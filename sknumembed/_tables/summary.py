@@ -8,40 +8,54 @@ from scipy import sparse
 from torch import Tensor
 
 from sknumembed import _limits
-from sknumembed._tables.network import TableSpec
+from sknumembed._tables.ensemble import TableEnsemble, derived_features
 
 
 @dataclass
 class Summary:
     """Each column is sorted on its own, so no training row can be read from it."""
 
-    quantiles: np.ndarray  # (quantiles, scaled features and then the outputs of each bag)
+    quantiles: np.ndarray  # (quantiles, the columns of `described`)
     cell_sizes: np.ndarray | None  # of a wide, sparse table: each column's mean size in the bag
     n_rows: int
 
 
-def leaders(spec: TableSpec) -> np.ndarray:
-    """Tell whose order each input follows: a feature its own, a bag's outputs that of the first."""
-    width = spec.linear.n_scores + spec.linear.n_topics if spec.linear else 1
-    outputs = np.arange(spec.linear.n_bag_outputs if spec.linear else 0)
-    return np.append(np.arange(spec.n_features), spec.n_features + outputs // width * width)
+def described(ensemble: TableEnsemble, features: Tensor, sums: list[list[Tensor]]) -> Tensor:
+    """Join the features, the derived ones, and what each bag adds to each linear path."""
+    pairs = zip(ensemble.linears, sums, strict=True)
+    of_bags = [
+        s for linear, own in pairs if linear.solver for s in own[len(own) - len(linear.bags) :]
+    ]
+    return torch.cat([ensemble.with_derived(features, sums), *of_bags], dim=1)
+
+
+def described_sources(ensemble: TableEnsemble) -> np.ndarray:
+    """Tell where those columns come from: a feature, `n_features` + a bag, or -1 if from several."""
+    bags = [bag for bag, _ in derived_features(ensemble.spec["linears"])]
+    for linear in ensemble.linears:
+        bags += np.repeat(linear.bags, linear.width * bool(linear.solver)).tolist()
+    n = ensemble.n_features
+    return np.array([*range(n), *(-1 if bag < 0 else n + bag for bag in bags)], np.int64)
 
 
 def summarise(
-    spec: TableSpec,
+    ensemble: TableEnsemble,
     features: Tensor,
-    derived: Tensor,
+    sums: list[list[Tensor]],
     cells: sparse.csr_array | None,
     weights: np.ndarray,
     earlier: Summary | None,
 ) -> Summary:
-    """Summarise these rows, together with the `earlier` chunks of a stream."""
+    """Summarise these rows, together with the `earlier` ones that they add to."""
     n_rows, n_quantiles = len(weights), _limits.SUMMARY_QUANTILES
     weights = weights / weights.max()
     cell_sizes = None if cells is None else weights @ abs(cells) / weights.sum()
     rows = slice(None, None, 1 + n_rows // _limits.SUMMARY_ROWS)
-    followed = leaders(spec)
-    values = np.hstack([features[rows].numpy(), derived[rows].numpy()])[:, : len(followed)]
+    _, first, numbers = np.unique(
+        described_sources(ensemble), return_index=True, return_inverse=True
+    )
+    followed = first[numbers]
+    values = described(ensemble, features[rows], [[s[rows] for s in own] for own in sums]).numpy()
     shares = weights[rows] / weights[rows].sum()
     if earlier:
         n_rows += earlier.n_rows

@@ -1,102 +1,127 @@
-"""Fit the weights with which a network adds up its paths: with one path, a temperature."""
+"""Turn the outputs of several paths into one answer that has the right spread and level."""
 
-from collections.abc import Callable
+from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from sknumembed import _limits
-from sknumembed._targets.losses import class_logits
+from sknumembed._targets.base import Target
+from sknumembed._targets.quantiles import Quantiles
 
-# The prior on each log weight has this precision; it matters only with few validation rows.
+# Of the priors on each log weight and each offset. They matter only with few validation rows.
 _PRIOR_PRECISION = 2.0
-_SHIFT_PRECISION = 4.0  # likewise; a path that ignored the weights needs a shift of 1
+_MAX_ITERATIONS = 30
 
-# Maps a mix to the gradient and the curvature of the negative log-likelihood.
-Derivatives = Callable[[Tensor], tuple[Tensor, Tensor]]
+
+class Mix(NamedTuple):
+    """The answer is `weights @ paths + offsets`."""
+
+    weights: Tensor  # (paths,)
+    offsets: Tensor  # (outputs,)
+
+    def __call__(self, paths: Tensor) -> Tensor:
+        """Map (rows, paths, outputs) to (rows, outputs), in float64."""
+        return self.weights.to(paths.device) @ paths.double() + self.offsets.to(paths.device)
 
 
 def fit_mix(
-    paths: Tensor, targets: Tensor, weights: Tensor, default: Tensor, start: Tensor
-) -> Tensor:
-    """Minimise the log loss of `paths` (rows, paths, outputs) over classes."""
-    paths, targets, weights = thinned(paths, targets, weights)
-    logits = class_logits(paths).permute(1, 2, 0).contiguous()
-    observed = logits.gather(1, targets.expand(len(logits), 1, -1)).squeeze(1)
-
-    def derivatives(mix: Tensor) -> tuple[Tensor, Tensor]:
-        proba = (logits * mix[:, None, None]).sum(0).softmax(0)
-        expected = (logits * proba).sum(1)
-        spread = ((logits - expected.unsqueeze(1)) * (proba * weights).sqrt()).flatten(1)
-        return (expected - observed) @ weights, spread @ spread.T
-
-    return _descend(derivatives, default, start)
-
-
-def fit_separate_mix(
-    slopes: Callable[[Tensor, Tensor], tuple[Tensor, Tensor]],
+    target: Target,
     paths: Tensor,
     targets: Tensor,
     weights: Tensor,
-    default: Tensor,
-    start: Tensor,
-    is_likelihood: bool = True,
+    constant: Tensor,
+    prior: Tensor,
+    start: Tensor | None = None,
+) -> Mix:
+    """Minimise the loss of `paths` (rows, paths, outputs) on rows that they have not trained on.
+
+    Each path's distance from the best `constant` gets a positive weight, and each output an
+    offset. With one path that weight is a temperature.
+    """
+    stride = 1 + paths.numel() // _limits.CALIBRATION_VALUES
+    moves = (paths[::stride].double() - constant).transpose(0, 1).contiguous()
+    sampled, shares = targets[::stride], _as_counts(weights[::stride]).unsqueeze(1)
+    mix, offsets = prior if start is None else start, torch.zeros_like(constant)
+    for _ in range(_MAX_ITERATIONS):
+        outputs = torch.tensordot(mix, moves, 1) + constant + offsets
+        first, second = target.derivatives(outputs, sampled)
+        counts = shares / dispersion(target, first, second, shares)
+        bent = target.hessian_times(outputs, sampled, moves) * counts
+
+        # A Newton step in the log weights, with the offsets eliminated.
+        gradient = mix * (moves.flatten(1) @ (first * counts).flatten())
+        gradient += _PRIOR_PRECISION * (mix / prior).log()
+        hessian = (moves.flatten(1) @ bent.flatten(1).T) * torch.outer(mix, mix)
+        offset_gradient = (first * counts).sum(0) + _PRIOR_PRECISION * offsets
+        offset_hessian = (second * counts).sum(0) + _PRIOR_PRECISION
+        coupling = bent.sum(1) * mix[:, None]
+        gradient -= coupling @ (offset_gradient / offset_hessian)
+        hessian -= coupling / offset_hessian @ coupling.T
+        hessian += (gradient.abs() + _PRIOR_PRECISION).diag()
+        step = torch.linalg.solve_ex(hessian, gradient).result.nan_to_num(0, 0, 0).clamp(-1, 1)
+        shift = ((offset_gradient - step @ coupling) / offset_hessian).nan_to_num(0, 0, 0)
+        mix, offsets = mix * (-step).exp(), offsets - shift.clamp(-1, 1)
+        if max(step.abs().max(), shift.abs().max()) < 0.02:
+            break
+    found = Mix(mix, offsets + (1 - mix.sum()) * constant)
+    if isinstance(target, Quantiles):  # their coverage can be met exactly
+        return Mix(mix, found.offsets + fit_level(target, found(paths), targets, weights))
+    return found
+
+
+def fit_level(
+    target: Target, outputs: Tensor, targets: Tensor, weights: Tensor, n_earlier: float = 0
 ) -> Tensor:
-    """Minimise a sum over outputs, whose `slopes` give its first and second derivatives.
+    """Return the shift of each output under which the predictions add up to what was observed.
 
-    A loss that is no log-likelihood is made one by the dispersion that the rows show.
+    For a quantile, what adds up is the number of rows below it. The shift is held back as if
+    `n_earlier` other rows had shown that none is needed.
     """
-    paths, targets, weights = thinned(paths, targets, weights)
-    columns = paths.transpose(0, 1).flatten(1)
-
-    def derivatives(mix: Tensor) -> tuple[Tensor, Tensor]:
-        parts = slopes((mix @ columns).view(len(paths), -1), targets)
-        first, second = ((part * weights[:, None]).flatten() for part in parts)
-        dispersion = 1 if is_likelihood else (first.square().sum() + 1e-9) / (second.sum() + 1e-9)
-        return columns @ first / dispersion, (columns * second) @ columns.T / dispersion
-
-    return _descend(derivatives, default, start)
-
-
-def fit_class_offsets(outputs: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
-    """Shift the logits towards the heavier classes, as far as the rows bear that out.
-
-    A path that fits all its training rows takes little notice of their weights.
-    """
-    outputs, targets, weights = thinned(outputs, targets, weights)
-    logits, filler = class_logits(outputs), 1e-3 * weights.mean() + 1e-300
-    totals, counts = (targets.bincount(w, logits.shape[1]) for w in (weights, weights.sign()))
-    heaviness, share = ((totals + filler) / (counts + 1e-3)).log(), outputs.new_zeros(())
-    for _ in range(20):
-        proba = (logits + share * heaviness).softmax(1)
-        mean = proba @ heaviness
-        slope = weights @ (mean - heaviness[targets]) + _SHIFT_PRECISION * share
-        step = slope / (weights @ (proba @ heaviness**2 - mean**2) + _SHIFT_PRECISION)
-        share -= step.clamp(-0.3, 0.3)
-        if step.abs() < 0.02:
+    shares, shift = weights.double(), torch.zeros(target.n_outputs, dtype=torch.float64)
+    if not shares.any():
+        return shift
+    if isinstance(target, Quantiles):
+        share = shares.sum() / (shares.sum() + n_earlier)
+        return share * target.shifts_for_coverage(outputs, targets, shares)
+    size = 1 + _limits.VALIDATION_VALUES // target.n_outputs
+    blocks = list(zip(outputs.split(size), targets.split(size), shares.split(size), strict=True))
+    stiffness = None
+    for _ in range(_MAX_ITERATIONS):
+        sums = (w @ torch.stack(target.excess(x.double() + shift, y)) for x, y, w in blocks)
+        excess, slope = sum(sums, torch.zeros(2, 1, dtype=torch.float64))
+        if stiffness is None:  # the 0.01 keeps the shift of a class without rows finite
+            stiffness = slope * n_earlier / shares.sum() + 0.01
+        step = (excess + stiffness * shift) / (slope + stiffness)
+        shift -= step.clamp(-2, 2)
+        if step.abs().max() < 1e-4:
             break
-    return share * (heaviness.diff() if outputs.shape[1] == 1 else heaviness - heaviness.mean())
+    return shift
 
 
-def thinned(outputs: Tensor, targets: Tensor, weights: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """Keep a bounded sample, whose weights add up to as many equal rows as it is worth."""
-    stride = 1 + outputs.numel() // _limits.CALIBRATION_VALUES
-    weights = weights[::stride].double()
-    weights = weights * weights.sum() / weights.square().sum().clamp(min=1e-300)
-    return outputs[::stride].double(), targets[::stride], weights
+def best_constant(target: Target, targets: np.ndarray, weights: np.ndarray) -> Tensor:
+    """Return the outputs that suit the rows best if nothing else is known of them."""
+    zeros = torch.zeros(1, dtype=torch.float64).expand(len(targets), target.n_outputs)
+    if targets.ndim == 1:  # one row for each class will do
+        weights = np.bincount(targets, weights)
+        targets, zeros = np.arange(len(weights)), zeros[:1].expand(len(weights), -1)
+    return fit_level(target, zeros, torch.from_numpy(targets), torch.from_numpy(weights))
 
 
-def _descend(derivatives: Derivatives, default: Tensor, mix: Tensor) -> Tensor:
-    """Take Gauss-Newton steps on the logarithms of the weights."""
-    prior = _PRIOR_PRECISION * torch.eye(len(mix), dtype=torch.float64)
-    for _ in range(20):
-        gradient, curvature = derivatives(mix)
-        gradient = mix * gradient + prior @ (mix / default).log()
-        curvature = curvature * torch.outer(mix, mix) + prior + gradient.abs().diag()
-        step, failed = torch.linalg.solve_ex(curvature, gradient)
-        if failed or not step.isfinite().all():
-            break
-        mix = mix * (-step.clamp(-1, 1)).exp()
-        if step.abs().max() < 0.02:
-            break
-    return mix
+def dispersion(target: Target, first: Tensor, second: Tensor, weights: Tensor) -> Tensor | float:
+    """Estimate the variance by which a regression loss differs from a log-likelihood."""
+    if target.is_discrete:
+        return 1.0
+    return ((first.square() * weights).sum() + 1e-12) / ((second * weights).sum() + 1e-12)
+
+
+def mean_loss(target: Target, outputs: Tensor, targets: Tensor, weights: Tensor) -> float:
+    losses = target.loss(outputs, targets).double()
+    return float(losses @ weights.double() / weights.sum().clamp(min=1e-30))
+
+
+def _as_counts(weights: Tensor) -> Tensor:
+    """Scale weights so that they add up to the effective sample size."""
+    weights = weights.double()
+    return weights * weights.sum() / weights.square().sum().clamp(min=1e-300)

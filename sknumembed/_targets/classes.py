@@ -7,14 +7,11 @@ from typing import Literal
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
-from scipy import sparse
 from scipy.special import log_expit, log_softmax
 from torch import Tensor
 from torch.nn import functional
 
 from sknumembed._targets.base import Target
-from sknumembed._targets.calibration import fit_class_offsets, fit_mix
-from sknumembed._targets.losses import class_logits, hinge_loss, log_loss
 from sknumembed._targets.reading import encode_labels, find_classes, read_labels
 
 ClassWeight = Mapping[Hashable, float] | Literal["balanced"] | None
@@ -28,18 +25,10 @@ class Classes(Target):
     classes: np.ndarray = field(default_factory=lambda: np.empty(0))
     weights: np.ndarray = field(default_factory=lambda: np.empty(0))  # of each class
     is_discrete = True
-    loss = staticmethod(log_loss)
-    margin_loss = staticmethod(hinge_loss)
-    calibrate = staticmethod(fit_mix)
-    offsets = staticmethod(fit_class_offsets)
 
     @property
     def n_outputs(self) -> int:
         return 1 if len(self.classes) == 2 else len(self.classes)
-
-    @property
-    def width(self) -> int:
-        return len(self.classes)
 
     def declare(self, classes: Collection) -> None:
         """Take the classes that a stream will bring, or check them against the earlier ones."""
@@ -50,19 +39,15 @@ class Classes(Target):
         elif set(given.tolist()) != set(self.classes.tolist()):
             raise ValueError(f"classes={classes!r} differs from the earlier {self.classes!r}.")
 
-    def read(self, y: ArrayLike, n_rows: int, name: str) -> np.ndarray:
-        return read_labels(y, n_rows, name)
-
-    def begin(self, y: np.ndarray, weights: np.ndarray) -> None:
+    def read(self, y: ArrayLike, weights: np.ndarray, name: str) -> np.ndarray:
+        labels = read_labels(y, len(weights), name)
         if not len(self.classes):
             # Weight 0 removes a row, unless that leaves one class, as a bootstrap may.
-            weighted = y[weights > 0]
-            self.classes = find_classes(y if (weighted == weighted[0]).all() else weighted)
+            weighted = labels[weights > 0]
+            self.classes = find_classes(labels if (weighted == weighted[0]).all() else weighted)
+        return labels
 
-    def weight_classes(self, y: np.ndarray) -> np.ndarray:
-        return y
-
-    def number(self, y: np.ndarray, name: str) -> np.ndarray:
+    def as_numbers(self, y: np.ndarray, name: str) -> np.ndarray:
         return encode_labels(y, self.classes, name)
 
     def learn(self, y: np.ndarray, weights: np.ndarray) -> None:
@@ -81,29 +66,30 @@ class Classes(Target):
     def encode(self, y: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return y, weights * self.weights[y]
 
-    def strata(self, targets: np.ndarray) -> np.ndarray:
-        return targets
+    def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        if self.n_outputs == 1:
+            return functional.binary_cross_entropy_with_logits(
+                outputs.squeeze(1), targets.to(outputs.dtype), reduction="none"
+            )
+        return functional.cross_entropy(outputs, targets, reduction="none")
 
-    def as_vectors(self, targets: Tensor) -> Tensor:
-        return functional.one_hot(targets, len(self.classes)).float()
+    def derivatives(self, outputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+        if self.n_outputs == 1:
+            proba = outputs.sigmoid()
+            return proba - targets.unsqueeze(1), proba * (1 - proba)
+        proba = outputs.softmax(-1)
+        bound = (1 - proba).mul_(proba).mul_(2)  # twice the diagonal bounds the whole Hessian
+        proba[..., torch.arange(len(targets)), targets] -= 1
+        return proba, bound
 
-    def baseline(self, sums: Tensor, counts: Tensor) -> Tensor:
-        logits = torch.log(sums)
-        return logits if self.n_outputs > 1 else logits[..., 1:] - logits[..., :1]
+    def hessian_times(self, outputs: Tensor, targets: Tensor, directions: Tensor) -> Tensor:
+        if self.n_outputs == 1:
+            return super().hessian_times(outputs, targets, directions)
+        proba = outputs.softmax(-1)
+        return proba * (directions - (proba * directions).sum(-1, keepdim=True))
 
-    def count_events(self, targets: np.ndarray) -> int:
-        return len(targets) - int(np.bincount(targets).max())
-
-    def margin_start(self, mean: Tensor) -> Tensor:
-        return 2 * mean[-self.n_outputs :] - 1
-
-    def memberships(self, targets: np.ndarray) -> sparse.csr_array:
-        return sparse.eye_array(len(self.classes), dtype=np.float32, format="csr")[targets]
-
-    as_matrix = memberships
-
-    def inverse_link(self, outputs: Tensor) -> Tensor:
-        return class_logits(outputs).softmax(-1)
+    def predictions(self, outputs: Tensor) -> Tensor:
+        return (functional.pad(outputs, (1, 0)) if self.n_outputs == 1 else outputs).softmax(-1)
 
     def decide(self, predictions: np.ndarray) -> np.ndarray:
         return np.asarray(predictions.argmax(1))

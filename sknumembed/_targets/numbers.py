@@ -5,16 +5,11 @@ from dataclasses import dataclass, field
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
-from scipy import sparse
 from sklearn.metrics import r2_score
 from torch import Tensor
-from torch.nn import functional
 
 from sknumembed._targets.base import Target
-from sknumembed._targets.calibration import fit_separate_mix
-from sknumembed._targets.losses import squared_error
 from sknumembed._targets.reading import read_targets
-from sknumembed.encoding._drift import warn_of_other_scale
 
 
 @dataclass
@@ -37,10 +32,10 @@ class Numbers(Target):
     def width(self) -> int:
         return len(self.center)
 
-    def read(self, y: ArrayLike, n_rows: int, name: str) -> np.ndarray:
-        return read_targets(y, n_rows, name)
+    def read(self, y: ArrayLike, weights: np.ndarray, name: str) -> np.ndarray:
+        return read_targets(y, len(weights), name)
 
-    def number(self, y: np.ndarray, name: str) -> np.ndarray:
+    def as_numbers(self, y: np.ndarray, name: str) -> np.ndarray:
         if self.width and y.size != len(y) * self.width:
             raise ValueError(f"{name} has shape {y.shape}, but the model has {self.width} targets.")
         return y
@@ -65,48 +60,19 @@ class Numbers(Target):
         spread = np.where(self.spread > 0, self.spread, np.inf)
         return np.asarray((y.reshape(len(y), -1) - self.center) / spread, np.float32), weights
 
-    def strata(self, targets: np.ndarray) -> np.ndarray:
-        return np.digitize(targets[:, 0], [-1.0, 0.0, 1.0, 2.0])
-
-    def baseline(self, sums: Tensor, counts: Tensor) -> Tensor:
-        return sums / counts
-
-    def margin_loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
-        return functional.huber_loss(outputs, targets, reduction="none", delta=2).sum(1)
-
-    def margin_start(self, mean: Tensor) -> Tensor:
-        return mean
-
-    def memberships(self, targets: np.ndarray) -> sparse.csr_array:
-        return sparse.csr_array(np.hstack([targets > 0, targets <= 0]), dtype=np.float32)
-
-    def compare(self, y: np.ndarray, y_val: np.ndarray) -> None:
-        pairs = zip(y.reshape(len(y), -1).T, y_val.reshape(len(y_val), -1).T, strict=True)
-        warn_of_other_scale("y_val", (("the target", *pair) for pair in pairs))
-
     def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
-        return squared_error(outputs, targets)
+        return (outputs - targets).square().mean(1)
 
-    def slopes(self, outputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
-        """Return the loss's slope at each output, and its expected curvature, up to a factor."""
+    def derivatives(self, outputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
         return outputs - targets, torch.ones_like(outputs)
-
-    def calibrate(
-        self, paths: Tensor, targets: Tensor, weights: Tensor, default: Tensor, start: Tensor
-    ) -> Tensor:
-        if len(start) == 1:  # a regression network does not grow overconfident
-            return start
-        return fit_separate_mix(
-            self.slopes, paths, targets, weights, default, start, is_likelihood=False
-        )
 
     def score(self, y: np.ndarray, predictions: np.ndarray, weights: ArrayLike | None) -> float:
         """Return the share of a constant's loss that the predictions remove."""
         return float(r2_score(y, predictions, sample_weight=weights))
 
-    def for_callbacks(self, outputs: Tensor) -> Tensor:
+    def predictions(self, outputs: Tensor) -> Tensor:
         return outputs
 
     def inverse_link(self, outputs: Tensor) -> Tensor:
-        targets = outputs * torch.tensor(self.spread) + torch.tensor(self.center)
+        targets = self.predictions(outputs) * torch.tensor(self.spread) + torch.tensor(self.center)
         return targets[:, 0] if self.is_vector else targets

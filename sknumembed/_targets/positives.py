@@ -3,16 +3,13 @@
 from dataclasses import dataclass
 
 import numpy as np
-import torch
 from numpy.typing import ArrayLike
-from scipy import sparse
 from sklearn.metrics import d2_tweedie_score
 from torch import Tensor
 
-from sknumembed._targets.losses import MAX_LOG_MEAN, tweedie_deviance
 from sknumembed._targets.numbers import Numbers
 
-_MAX_SLOPE = 2.0  # of a linear path's loss, as for the other targets
+_MAX_LOG_MEAN = 20.0
 _NO_SCALE = 1e-6  # stands in until a target has been positive, as a stream may start with zeros
 
 
@@ -21,11 +18,9 @@ class Positives(Numbers):
     """The targets are divided by their mean, `spread`, and the outputs are their logarithms."""
 
     power: float = 1.0
-    noise = 1.0  # the variance of a weighted row's slope, if above 1; each fit measures it anew
-    is_recallable = False  # a weight is an exposure, and a long one still gives a noisy rate
 
-    def read(self, y: ArrayLike, n_rows: int, name: str) -> np.ndarray:
-        targets = super().read(y, n_rows, name)
+    def read(self, y: ArrayLike, weights: np.ndarray, name: str) -> np.ndarray:
+        targets = super().read(y, weights, name)
         is_outside = targets <= 0 if self.power >= 2 else targets < 0
         if is_outside.any():
             place = tuple(np.argwhere(is_outside)[0])
@@ -44,48 +39,35 @@ class Positives(Numbers):
         else:
             self.is_vector = y.ndim == 1
         self.center, self.spread = np.zeros_like(mean), spread
-        gaps = (y.reshape(len(y), -1) / spread - 1) * (weights / weights.mean())[:, None]
-        self.noise = max(1.0, float(np.square(gaps).mean()))
 
     def encode(self, y: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         targets, weights = super().encode(y, weights)
         return np.maximum(targets, np.float32(1e-30 * (self.power >= 2))), weights
 
-    def memberships(self, targets: np.ndarray) -> sparse.csr_array:
-        return super().memberships(targets - 1)
-
     def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
-        return tweedie_deviance(outputs, targets, self.power).mean(1)
+        """Return the deviance. Power 1 is Poisson's, and power 2 the gamma's."""
+        # Past the bounds the loss goes on in a straight line, so that it cannot overflow.
+        logs, power = outputs.clamp(-_MAX_LOG_MEAN, _MAX_LOG_MEAN), self.power
+        if power == 1:
+            half = targets.xlogy(targets) - targets * logs - targets + logs.exp()
+        elif power == 2:
+            half = logs - targets.log() + targets * (-logs).exp() - 1
+        else:
+            half = targets ** (2 - power) / (1 - power) / (2 - power)
+            half = half - targets * (logs * (1 - power)).exp() / (1 - power)
+            half = half + (logs * (2 - power)).exp() / (2 - power)
+        return (2 * half + (outputs - logs).abs()).mean(1)
 
-    def slopes(self, outputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
-        means = self.for_callbacks(outputs)
+    def derivatives(self, outputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+        means = self.predictions(outputs)
         return means ** (1 - self.power) * (means - targets), means ** (2 - self.power)
 
-    def margin_loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
-        """Return something with the deviance's slope, bounded, and small where events are rare."""
-        slopes = self.slopes(outputs.detach(), targets)[0] / self.noise
-        bound = _MAX_SLOPE * targets.amax().clamp(min=1).sqrt()  # rare large counts must tell
-        return (outputs * slopes.clamp(-bound, bound)).sum(1)
+    def excess(self, outputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+        means = self.predictions(outputs)
+        return means - targets, means
 
-    def offsets(self, outputs: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
-        """Correct the level of the means, as far as it is off by more than chance."""
-        means, shares = self.for_callbacks(outputs.double()), weights.double().unsqueeze(1)
-        observed = shares * means ** (1 - self.power) * targets
-        gap = (observed.sum(0) / (shares * means ** (2 - self.power)).sum(0)).log()
-        variance = observed.square().sum(0) / observed.sum(0).square()
-        return (gap * (1 - variance / gap.square()).clamp(min=0)).nan_to_num(0, 0, 0)
-
-    def margin_start(self, mean: Tensor) -> Tensor:
-        return self.baseline(mean, mean.new_ones(1))
-
-    def baseline(self, sums: Tensor, counts: Tensor) -> Tensor:
-        return (sums / counts).clamp(min=1e-3).log()
-
-    def for_callbacks(self, outputs: Tensor) -> Tensor:
-        return torch.exp(outputs.clamp(-MAX_LOG_MEAN, MAX_LOG_MEAN))
-
-    def inverse_link(self, outputs: Tensor) -> Tensor:
-        return super().inverse_link(self.for_callbacks(outputs))
+    def predictions(self, outputs: Tensor) -> Tensor:
+        return outputs.clamp(-_MAX_LOG_MEAN, _MAX_LOG_MEAN).exp()
 
     def score(self, y: np.ndarray, predictions: np.ndarray, weights: ArrayLike | None) -> float:
         pairs = zip(y.reshape(len(y), -1).T, predictions.reshape(len(y), -1).T, strict=True)

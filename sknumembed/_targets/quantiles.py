@@ -1,15 +1,13 @@
 """Quantiles of a number, and with them the absolute error."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
-from scipy.special import ndtri
 from sklearn.metrics import d2_pinball_score
 from torch import Tensor
 
-from sknumembed._targets.losses import pinball_loss
 from sknumembed._targets.numbers import Numbers
 
 
@@ -19,6 +17,10 @@ class Quantiles(Numbers):
 
     levels: float | list[float] = 0.5  # a list gives a column for each, even for one
     factor: float = 1.0  # the absolute error is twice the median's pinball loss
+    # The lowest and the highest value of each target so far. Predictions stay between them.
+    limits: np.ndarray = field(
+        default_factory=lambda: np.array([[np.inf], [-np.inf]]), compare=False
+    )
 
     @property
     def n_outputs(self) -> int:
@@ -31,62 +33,46 @@ class Quantiles(Numbers):
                 "model for each target, or pass a single quantile."
             )
         super().learn(y, weights)
+        targets, (low, high) = y.reshape(len(y), -1), self.limits
+        self.limits = np.array([np.fmin(low, targets.min(0)), np.fmax(high, targets.max(0))])
 
     def _levels(self, like: Tensor) -> Tensor:
         return like.new_tensor(self.levels).expand(self.n_outputs)
 
     def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
         # In training each output keeps to its own level; a prediction is judged as it is given.
-        outputs = outputs if outputs.requires_grad else self.for_callbacks(outputs)
-        return self.factor * pinball_loss(outputs, targets, self._levels(outputs))
+        errors = targets - (outputs if outputs.requires_grad else self.predictions(outputs))
+        slopes = self._levels(outputs) - (errors < 0).to(errors.dtype)
+        return self.factor * (errors * slopes).mean(1)
 
-    def margin_loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
-        return self.n_outputs * pinball_loss(outputs, targets, self._levels(outputs))
-
-    def margin_start(self, mean: Tensor) -> Tensor:
-        return mean + mean.new_tensor(ndtri(self.levels))
-
-    def baseline(self, sums: Tensor, counts: Tensor) -> Tensor:
-        return (sums / counts).repeat_interleave(np.size(self.levels), dim=-1)
-
-    def for_blanks(self, sums: Tensor, counts: Tensor) -> Tensor:
-        return self.margin_start(sums / counts)
-
-    def start(self, targets: np.ndarray, weights: np.ndarray) -> Tensor:
-        columns = torch.from_numpy(targets)
-        return self.offsets(torch.zeros(1, self.n_outputs), columns, torch.from_numpy(weights))
-
-    def slopes(self, outputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+    def derivatives(self, outputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+        """The curvature is the errors' density, taken to be that of a Laplace distribution."""
         errors = targets - outputs
-        density = 0.5 / (errors.abs().mean(0) + 1e-9)  # of a Laplace distribution, at its peak
-        return (errors < 0).double() - self._levels(outputs), density.expand_as(outputs)
+        density = 0.5 / (errors.abs().mean(-2, keepdim=True) + 1e-9)
+        return (errors < 0).to(errors.dtype) - self._levels(outputs), density.expand_as(outputs)
 
-    def offsets(self, outputs: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
-        """Shift each output until its level is the share of the targets that lie below it."""
-        if not weights.any():
-            return outputs.new_zeros(self.n_outputs)
+    def shifts_for_coverage(self, outputs: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
+        """Return the shift under which each output has its level's share of the rows below it."""
         errors, used = (targets - outputs).numpy(), weights.numpy() > 0
         shifts = []
         for column, level in zip(errors[used].T, self._levels(outputs).tolist(), strict=True):
             order = np.argsort(column)
-            shares = weights.numpy()[used][order].astype(np.float64)
+            shares = weights.numpy()[used][order]
             # A new row is as likely to fall beyond the ends as between two neighbours.
-            places = (shares.cumsum() - (shares - shares.mean()) / 2) / (
-                shares.sum() + shares.mean()
-            )
-            shifts.append(np.interp(level, places, column[order]))
-        return outputs.new_tensor(shifts)
+            below = shares.cumsum() - (shares - shares.mean()) / 2
+            shifts.append(np.interp(level, below / (shares.sum() + shares.mean()), column[order]))
+        return torch.tensor(shifts, dtype=torch.float64)
 
-    def for_callbacks(self, outputs: Tensor) -> Tensor:
+    def predictions(self, outputs: Tensor) -> Tensor:
         """Sort each row, so that quantiles never cross."""
         if not isinstance(self.levels, list):
             return outputs
         return outputs.sort(1).values[:, np.argsort(np.argsort(self.levels)).tolist()]
 
     def inverse_link(self, outputs: Tensor) -> Tensor:
-        if not isinstance(self.levels, list):
-            return super().inverse_link(outputs)
-        return self.for_callbacks(outputs) * torch.tensor(self.spread) + torch.tensor(self.center)
+        values = self.predictions(outputs) * torch.tensor(self.spread) + torch.tensor(self.center)
+        values = values.maximum(torch.tensor(self.limits[0])).minimum(torch.tensor(self.limits[1]))
+        return values[:, 0] if self.is_vector and not isinstance(self.levels, list) else values
 
     def score(self, y: np.ndarray, predictions: np.ndarray, weights: ArrayLike | None) -> float:
         columns = predictions.T if isinstance(self.levels, list) else [predictions]

@@ -1,52 +1,58 @@
 """Batches of sequences, grouped by length so that little of the work is padding."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 import torch
-from scipy import sparse
 from torch import Tensor
 
 from sknumembed import _limits
+from sknumembed._linear.terms import Bag
 from sknumembed._text import recipe
-from sknumembed._text.network import SequenceSpec
 from sknumembed._training.batches import split_evenly
-from sknumembed.encoding._ngrams import NgramIndex
 from sknumembed.encoding._sequence import Sequences
 
 
 class SequenceSource:
-    """Encoded documents for a network of one member."""
+    """Encoded documents for an ensemble of one member."""
 
-    def __init__(self, sequences: Sequences, spec: SequenceSpec, with_tokens: bool = True) -> None:
-        self.sequences, self.with_tokens = sequences, with_tokens
-        self.lengths = sequences.ids.lengths
-        self.values_per_token = spec.values_per_token
-        self.values_per_row = int(self.lengths.max()) * self.values_per_token
-        self.n_values = len(sequences.ids.values) * self.values_per_token
+    linear: Tensor
 
-    def gather(self, rows: np.ndarray) -> tuple[Tensor, ...]:
-        """Return the inputs of the network's `forward`; those that it does not use are empty."""
-        sequences, (tokens, ids, offsets, weights, vectors) = self.sequences, [np.empty(0)] * 5
-        if self.with_tokens:
-            tokens = sequences.ids.take(rows).padded().astype(np.int64)
-        if sequences.ngrams is not None:
-            bags = self.bags(rows)
-            ids, offsets, weights = bags.indices, bags.indptr[:-1], bags.data
-        if sequences.vectors is not None:
-            vectors = sequences.vectors[rows]
-        return tuple(map(torch.from_numpy, (tokens, ids, weights, vectors, offsets)))
+    def __init__(self, sequences: Sequences, values_per_token: int) -> None:
+        self.sequences, self.lengths = sequences, sequences.ids.lengths
+        self.values_per_token = values_per_token
+        self.values_per_row = int(self.lengths.max()) * values_per_token
+        self.n_values = len(sequences.ids.values) * values_per_token
+        no_vectors = np.empty((len(self.lengths), 0), np.float32)
+        self.vectors = torch.from_numpy(
+            no_vectors if sequences.vectors is None else sequences.vectors
+        )
 
-    def bags(self, rows: np.ndarray) -> sparse.csr_array:
-        assert self.sequences.ngrams is not None
-        return self.sequences.ngrams[rows]
+    def token_ids(self, rows: np.ndarray) -> Tensor:
+        return torch.from_numpy(self.sequences.ids.take(rows).padded().astype(np.int64))
+
+    def bags(self, rows: np.ndarray | None = None) -> list[Bag]:
+        ngrams = self.sequences.ngrams
+        return [] if ngrams is None else [Bag.of_rows(ngrams if rows is None else ngrams[rows])]
+
+    def gather(self, rows: np.ndarray, network: int) -> tuple[Tensor, ...]:
+        return (self.vectors[rows] if network else self.token_ids(rows),)
+
+    def apply(self, function: Callable[[Tensor, Tensor, list[Bag]], Tensor]) -> np.ndarray:
+        """Run a function of an ensemble's three inputs on all the documents."""
+        blocks = [block[0] for block in self.in_blocks(np.arange(len(self.lengths))[None])]
+        results = []
+        for rows in blocks:
+            # The LSTM kernel rounds a lone row differently, so that one is run twice.
+            run = np.resize(rows, max(2, len(rows)))
+            outputs = function(self.token_ids(run), self.vectors[run], self.bags(run))
+            results.append(outputs[: len(rows)].numpy())
+        return np.concatenate(results)[np.argsort(np.concatenate(blocks))]
 
     def shuffled(
         self, rows: np.ndarray, batch_size: int, rng: np.random.Generator
     ) -> Iterator[np.ndarray]:
         order = rng.permutation(rows[0])
-        if not self.with_tokens:
-            return iter(split_evenly(order[None], batch_size))
         pool = np.arange(len(order)) // (recipe.POOL_BATCHES * batch_size)
         # The jitter mixes neighbouring lengths, which may go with different labels.
         lengths = self.lengths[order] * rng.uniform(0.97, 1.03, len(order))
@@ -62,28 +68,3 @@ class SequenceSource:
             size = np.searchsorted(padding, recipe.BLOCK_PADDING, "right")
             yield order[None, :size]
             order = order[size:]
-
-
-class RehearsalSource(SequenceSource):
-    """Weighs the n-grams of held-out documents as if the others alone had made the table.
-
-    A new document reaches unit length without its unseen n-grams. If one that stands in for it did
-    not, the calibration would make the scores too large.
-    """
-
-    def __init__(
-        self, sequences: Sequences, spec: SequenceSpec, index: NgramIndex, is_trained: np.ndarray
-    ) -> None:
-        super().__init__(sequences, spec)
-        ngrams = sequences.ngrams
-        assert ngrams is not None
-        self.index, self.is_trained = index, is_trained
-        self.is_known = np.zeros(ngrams.shape[1], bool)
-        self.is_known[ngrams.indices[is_trained.repeat(np.diff(ngrams.indptr))]] = True
-
-    def bags(self, rows: np.ndarray) -> sparse.csr_array:
-        bags = super().bags(rows)
-        if not self.is_trained[rows].all():
-            bags.data *= self.is_known[bags.indices]
-            self.index.normalize(bags.data, bags.indices, bags.indptr)
-        return bags

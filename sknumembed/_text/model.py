@@ -1,47 +1,46 @@
-"""Turn documents into a network, and run it."""
+"""Turn documents into an ensemble, and run it."""
 
 import copy
+import math
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
-from scipy import sparse
-from torch import Tensor
 
 from sknumembed import _limits
+from sknumembed._linear.fitting import assign_folds, fit_linear
+from sknumembed._linear.terms import path_outputs
 from sknumembed._targets.base import Target
+from sknumembed._targets.calibration import fit_level
 from sknumembed._text import recipe
-from sknumembed._text.batches import RehearsalSource, SequenceSource
-from sknumembed._text.lessons import add_quick_lessons
-from sknumembed._text.network import SequenceNetwork, SequenceSpec
+from sknumembed._text.batches import SequenceSource
+from sknumembed._text.network import SequenceEnsemble
 from sknumembed._text.parameters import SequenceParameters
+from sknumembed._text.rounds import adaptive_rounds
 from sknumembed._text.seeding import seed_tokens
-from sknumembed._training.batches import Rows
-from sknumembed._training.model import Job, Model
+from sknumembed._training.batches import Rows, Task, stack_paths
+from sknumembed._training.model import Job, Model, Round
+from sknumembed._training.network import Spec
 from sknumembed._training.parameters import AutoParams
-from sknumembed._training.recipe import Demand
-from sknumembed._training.rows import Sample
-from sknumembed._training.run import Plan
+from sknumembed._training.recipe import DataSummary, resolve
+from sknumembed._training.validation import Validation
 from sknumembed.encoding import SequenceEncoder
 from sknumembed.encoding._documents import Corpus, Documents
 from sknumembed.encoding._drift import warn_of_unlike
-from sknumembed.encoding._hashing import scramble, sum_rows
+from sknumembed.encoding._hashing import hash_texts, scramble, sum_rows
 from sknumembed.encoding._pretrained import PretrainedEncoder
-from sknumembed.encoding._sequence import FIRST_TOKEN, UNKNOWN
+from sknumembed.encoding._sequence import FIRST_TOKEN, UNKNOWN, Sequences
 
 
 class SequenceModel(Model[SequenceParameters, Corpus, Documents]):
-    """A vocabulary, an LSTM over it, and a table of n-grams."""
+    """A vocabulary, an LSTM over it, and a linear model over n-grams."""
 
     encoder: SequenceEncoder
-    network: SequenceNetwork
-    size_parameters = "max_length, hidden_size or embed_dim"
-
-    def wrap(self, X: Any) -> Corpus:
-        return Corpus.read(X)
+    network: SequenceEnsemble
+    architecture = "embed_dim", "hidden_size"
 
     def learn(
         self,
@@ -50,7 +49,7 @@ class SequenceModel(Model[SequenceParameters, Corpus, Documents]):
         weights: np.ndarray,
         target: Target,
         is_streaming: bool,
-    ) -> Documents:
+    ) -> tuple[Documents, list[np.ndarray]]:
         if hasattr(self, "encoder"):
             self.encoder = replace(self.encoder, ngrams=copy.copy(self.encoder.ngrams))
         else:
@@ -68,118 +67,143 @@ class SequenceModel(Model[SequenceParameters, Corpus, Documents]):
                 known.check(name)
             if known or not hasattr(self, "network"):
                 self.encoder.pretrained = PretrainedEncoder.find(name)
-        return self.encoder.read(data, bool(params.verbose))
+        documents = self.encoder.read(data, bool(params.verbose))
+        codes = documents.codes
+        places = np.arange(len(codes.values)) - np.repeat(codes.offsets[:-1], codes.lengths)
+        tokens = hash_texts(documents.symbols)[codes.values] + places.astype(np.uint64)
+        return documents, [sum_rows(scramble(tokens), codes.offsets)]
 
-    def sort_keys(self, encoded: Documents) -> list[np.ndarray]:
-        return [encoded.codes.ranks()]
-
-    def settle(
-        self, params: SequenceParameters, encoded: Documents, sample: Sample, auto: AutoParams
-    ) -> np.ndarray:
-        documents = encoded.take(sample.order)
-        self.encoder.learn_tokens(documents, auto["min_df"], params.max_features)
-        ids = self.encoder.ids(documents)
-        places = np.arange(len(ids.values)) - np.repeat(ids.offsets[:-1], ids.lengths)
-        return sum_rows(scramble(ids.values + (places << 32)), ids.offsets)
-
-    def automatic(
-        self, params: SequenceParameters, encoded: Documents, order: np.ndarray, demand: Demand
+    def resolve(
+        self, params: SequenceParameters, encoded: Documents, order: np.ndarray, data: DataSummary
     ) -> AutoParams:
-        return recipe.automatic(params, encoded.codes.take(order), len(encoded.symbols), demand)
+        defaults = recipe.defaults(params, encoded.codes.take(order), len(encoded.symbols), data)
+        return resolve(params, defaults, data)
 
     def build(self, params: SequenceParameters, job: Job[Documents]) -> Rows:
-        encoder, earlier = self.encoder, getattr(self, "network", None)
+        encoder, is_new = self.encoder, not hasattr(self, "network")
         documents = job.encoded.take(job.sample.order)
-        if not earlier and params.ngram_range is not None:
+        encoder.learn_tokens(documents, job.auto["min_df"], params.max_features)
+        if is_new and params.ngram_range is not None:
             has_words = encoder.kind == "text" and encoder.analyzer != "char"
-            encoder.ngrams = recipe.ngram_index(
-                params.ngram_range, has_words, len(documents.codes.values)
-            )
-        is_trained = np.isin(np.arange(len(job.targets)), job.train_rows)
-        # Held-out labels must stay unseen.
-        members = sparse.csr_array(job.target.memberships(job.targets) * is_trained[:, None])
-        max_rows = min(_limits.NGRAM_ROWS, _limits.NGRAM_SCORES // job.target.n_outputs)
-        sequences = encoder.learn_ngrams(documents, members, max_rows, recipe.WEIGHTING)
+            n_tokens = len(documents.codes.values)
+            encoder.ngrams = recipe.ngram_index(params.ngram_range, has_words, n_tokens)
+        max_ngrams = _limits.max_ngrams(job.target.n_outputs)
+        sequences = encoder.learn_ngrams(documents, max_ngrams, recipe.WEIGHTING)
 
-        spec = (
-            earlier.spec
-            if earlier
-            else SequenceSpec(
-                embed_dim=job.auto["embed_dim"],
-                hidden_size=job.auto["hidden_size"],
-                n_layers=int(params.n_layers),
-                bidirectional=bool(params.bidirectional),
-                pooling=params.pooling,
-                n_outputs=job.target.n_outputs,
-                vector_size=len(encoder.pretrained.probe) if encoder.pretrained else 0,
-            )
-        )
-        spec = replace(
-            spec,
-            vocab_size=FIRST_TOKEN + len(encoder.vocabulary),
-            n_ngrams=len(encoder.ngrams.keys) if encoder.ngrams else None,
-            dropout=float(params.dropout),
-            token_dropout=float(params.token_dropout),
-        )
-        self.network = network = SequenceNetwork(spec, job.target, job.generator)
-        if earlier:
-            network.adopt(earlier)
-        _count_targets(network, job, sequences.ids.lengths == 0)
-        if not earlier:
-            network.head.bias.data.copy_(job.target.start(job.targets, job.weights))
-        fresh = [] if earlier else [network.quick]
-        if len(network.default_mix) > 1:
-            if not is_trained.all():
-                fresh.append(network.make_quick_paths())
-                network.rehearsal = fresh[-1]
-            if not earlier:
-                seed_tokens(network, sequences.ids, job)
-        for paths in fresh:
-            vectors = None if sequences.vectors is None else torch.from_numpy(sequences.vectors)
-            paths.start(job.target.margin_start(network.mean_target()[:-1]), vectors)
-        source = SequenceSource(sequences, spec)
-        if encoder.ngrams and not is_trained.all():
-            source = RehearsalSource(sequences, spec, encoder.ngrams, is_trained)
-        return Rows(source, job.targets, job.weights, job.train_rows)
+        spec = self._first_spec(params, job) if is_new else self.network.spec
+        self.use_ensemble(SequenceEnsemble, self._grown_spec(spec, params), job)
+        ensemble, source, folds = self.network, self._source(sequences), _folds(job)
+        if is_new:
+            self._initialize(source, job)
+        sums = [
+            fit_linear(own, source.vectors, source.bags(), job, folds) for own in ensemble.linears
+        ]
+        outputs = path_outputs(ensemble.linears, sums)
+        source.linear = stack_paths(outputs, len(folds), job.target.n_outputs)
+        source.sequences = replace(sequences, ngrams=None)  # the networks do not need them
 
-    def adjust(self, params: SequenceParameters, plan: Plan, rows: Rows) -> None:
-        add_quick_lessons(params, self.network, plan, rows)
+        # Empty documents get an answer of their own, so the paths leave them out.
+        is_empty = source.lengths == 0
+        _learn_empty_outputs(ensemble, is_empty, job)
+        is_cross_fitted = not sums or bool((folds >= 0).all())
+        rows = job.training_rows(source)
+        return replace(rows, weights=job.weights * ~is_empty, is_cross_fitted=is_cross_fitted)
+
+    def _first_spec(self, params: SequenceParameters, job: Job) -> Spec:
+        encoder, width = self.encoder, job.target.n_outputs
+        terms = [{"kind": "constant"}, {"kind": "ngrams", "bag": 0}]
+        return {
+            "n_outputs": width,
+            "lstm": {
+                "embed_dim": job.auto["embed_dim"],
+                "hidden_size": job.auto["hidden_size"],
+                "n_layers": int(params.n_layers),
+                "bidirectional": bool(params.bidirectional),
+                "pooling": params.pooling,
+            },
+            "vector_size": len(encoder.pretrained.probe) if encoder.pretrained else 0,
+            "linears": [{"width": width, "terms": terms, "solver": "sparse"}]
+            * bool(encoder.ngrams),
+        }
+
+    def _grown_spec(self, spec: Spec, params: SequenceParameters) -> Spec:
+        spec = copy.deepcopy(spec)
+        spec["vocab_size"] = FIRST_TOKEN + len(self.encoder.vocabulary)
+        spec["dropout"] = float(params.dropout)
+        spec["lstm"]["token_dropout"] = float(params.token_dropout)
+        if self.encoder.ngrams:
+            spec["linears"][0]["terms"][1]["n_ids"] = len(self.encoder.ngrams.keys) + 1
+        return spec
+
+    def _initialize(self, source: SequenceSource, job: Job) -> None:
+        ensemble = self.network
+        ensemble.mix.copy_(torch.tensor(recipe.default_mix(ensemble.mix.shape[1])))
+        ensemble.head.bias.data.copy_(job.constant)
+        if ensemble.vector_network:
+            ensemble.vector_network.standardize(source.vectors)
+        if ensemble.mix.shape[1] > 1:
+            seed_tokens(ensemble, source.sequences.ids, job)
 
     def source(self, data: Corpus, job: Job[Documents]) -> SequenceSource:
-        source = SequenceSource(self.encoder.encode(data), self.network.spec)
-        is_unknown = source.sequences.ids.values == UNKNOWN
+        source = self._source(self.encoder.encode(data))
+        outputs = self.network.linear_paths(source.vectors, source.bags())
+        source.linear = stack_paths(outputs, data.n_rows, job.target.n_outputs)
+
         # A token in one document only would have been unknown, had that document been new.
-        codes = job.encoded.codes.take(np.unique(job.sample.order))
+        is_unknown, codes = source.sequences.ids.values == UNKNOWN, job.encoded.codes
         is_rare = codes.rows_holding(len(job.encoded.symbols)) <= job.auto["min_df"]
         expected = is_rare[codes.values].sum() / max(1, len(codes.values))
         if len(is_unknown) >= 100 and is_unknown.mean() > 0.2 + 2 * expected:
             warn_of_unlike("X_val", f"{is_unknown.mean():.0%} of its tokens are unknown")
         return source
 
+    def rounds(
+        self, params: SequenceParameters, job: Job, rows: Rows, validation: Validation | None
+    ) -> Iterator[Round]:
+        size = job.auto["batch_size"]
+        tasks = [Task(n, size, math.ceil(len(rows) / size)) for n in range(self.network.n_networks)]
+        if (
+            validation
+            and validation.patience
+            and params.max_epochs == "auto"
+            and self.network.mix.shape[1] > 1
+        ):
+            yield from adaptive_rounds(tasks, len(rows), len(job.encoded.codes.values), validation)
+        else:
+            yield tasks, job.auto["max_epochs"]
+
+    def wrap(self, X: Any) -> Corpus:
+        return Corpus.read(X)
+
     def chunks(self, data: Corpus) -> Iterator[Corpus]:
         return data.chunks(_limits.CHUNK_DOCUMENTS)
 
     def outputs(self, chunk: Corpus) -> np.ndarray:
-        return self._apply(self.network, chunk)
+        return self.outputs_for(self.encoder.encode(chunk))
+
+    def outputs_for(self, sequences: Sequences) -> np.ndarray:
+        return self._source(sequences).apply(self.network)
 
     def embeddings(self, chunk: Corpus) -> np.ndarray:
-        return self._apply(lambda token_ids, *_: self.network.pool(token_ids).double(), chunk)
+        source = self._source(self.encoder.encode(chunk))
+        return source.apply(lambda token_ids, *_: self.network.pool(token_ids).double())
 
-    def _apply(self, function: Callable[..., Tensor], chunk: Corpus) -> np.ndarray:
-        source = SequenceSource(self.encoder.encode(chunk), self.network.spec)
-        blocks = [block[0] for block in source.in_blocks(np.arange(chunk.n_rows)[None])]
-        results = []
-        for rows in blocks:
-            # The LSTM kernel rounds a lone row differently, so that one is run twice.
-            inputs = source.gather(np.resize(rows, max(2, len(rows))))
-            results.append(function(*inputs)[: len(rows)].numpy())
-        return np.concatenate(results)[np.argsort(np.concatenate(blocks))]
+    def _source(self, sequences: Sequences) -> SequenceSource:
+        return SequenceSource(sequences, self.network.lstm.values_per_token)
 
 
-def _count_targets(network: SequenceNetwork, job: Job[Documents], is_empty: np.ndarray) -> None:
-    """Add the documents to the sums from which empty ones are answered."""
-    for sums, shares in zip(
-        network.target_sums, [job.weights, job.weights * is_empty], strict=True
-    ):
-        sums[:-1] += torch.from_numpy(shares @ job.target.as_matrix(job.targets))
-        sums[-1] += shares.sum(dtype=np.float64)
+def _folds(job: Job) -> np.ndarray:
+    """With many outputs, make one fold only: the held-out rows, or failing those a fifth."""
+    folds = assign_folds(job)
+    if job.target.n_outputs <= recipe.CROSS_FITTED_OUTPUTS:
+        return folds
+    return np.where(job.is_held[0] if job.is_held.any() else folds == 0, 0, -1)
+
+
+def _learn_empty_outputs(ensemble: SequenceEnsemble, is_empty: np.ndarray, job: Job) -> None:
+    """Answer with the best constant for all documents, or for the empty ones if there are many."""
+    weights = job.weights * (is_empty + recipe.PRIOR_DOCUMENTS / (job.n_earlier + len(is_empty)))
+    start = ensemble.empty_outputs if job.n_earlier else job.constant
+    data = start.expand(len(weights), -1), torch.from_numpy(job.targets), torch.from_numpy(weights)
+    shift = fit_level(job.target, *data, min(job.n_earlier, recipe.PRIOR_DOCUMENTS))
+    ensemble.empty_outputs.copy_(start + shift)

@@ -1,12 +1,10 @@
 """Every tuned number of the sequence model, with its reason."""
 
 import numpy as np
-from scipy import sparse
 
-from sknumembed._targets.base import Target
 from sknumembed._text.parameters import SequenceParameters
 from sknumembed._training.parameters import AutoParams
-from sknumembed._training.recipe import Demand
+from sknumembed._training.recipe import DataSummary
 from sknumembed.encoding._ngrams import NgramIndex, Weighting
 from sknumembed.encoding._ragged import Ragged
 
@@ -14,37 +12,31 @@ MANY_TOKENS = 1_000_000  # past this, the LSTM would memorise documents by their
 PRIOR_DOCUMENTS = 50  # empty documents follow the prior until about this many were seen
 POOL_BATCHES = 200  # lengths are sorted within pools, so that batches differ between epochs
 BLOCK_PADDING = 400  # tokens: about what starting another block costs in prediction
-# Where validation can judge it, the LSTM starts with a short round beside the quick paths...
-FIRST_EPOCHS, FIRST_PASSES, MIN_FIRST_STEPS = 6, 1, 18
+CROSS_FITTED_OUTPUTS = 8  # with more, a copy of the n-gram table for every fold costs too much
+
+# Where validation can judge it, the LSTM starts with one pass, and at least this many steps.
+ROUND_EPOCHS, MIN_FIRST_STEPS = 4, 18
 FIRST_TOKENS = 3_500_000  # at most; in a larger corpus, part of a pass shows what it adds
-# ...and gets rounds of twice the length while it cuts the loss by this, then twice this share...
+# It gets a round of twice the length if it cuts the loss by this share, which doubles each round.
 WORTHWHILE_GAIN = 0.05
-# ...or while the loss is above this share of a constant's: order may take long to be noticed.
+# It also goes on while the loss is above this share of a constant's: order takes long to be found.
 UNEXPLAINED = 0.9
-ROUND_EPOCHS = 4
+
 VECTOR_UNITS, VECTOR_DROPOUT = 256, 0.5  # a hidden layer gains over a linear head
 VECTOR_RATE = 0.2  # of the learning rate: the head has many inputs
 SEED_PRIOR, SEED_SCALE = 5.0, 1.0  # documents that temper a token's first vector, and its size
-# A document's vector has unit length, so a step of 0.5 closes half of its gap to the target.
-DOCUMENT_STEP = 0.5
-VISIT_WEIGHT = 1 / DOCUMENT_STEP  # a document of this weight closes all of it
-FEW_VISITS = 4  # a row may always have these, so that weights tell on a handful of rows too
-CROWDING = 3  # how much an n-gram that many documents share is held back
 WEIGHTING = Weighting(
     piece=0.5,  # pieces and longer n-grams overlap what words and pairs already say
     long=0.65,
     length=0.1,  # about as much as a word; a longer review is often a better one
     idf_power=1.3,  # common n-grams would slow the rare ones down
-    smoothing=0.3,  # documents added to each count
-    contrast_floor=0.05,  # a raw naive-Bayes ratio would silence n-grams that tell only together
-    contrast_power=0.6,
 )
 
 
-def automatic(
-    params: SequenceParameters, codes: Ragged, n_symbols: int, demand: Demand
+def defaults(
+    params: SequenceParameters, codes: Ragged, n_symbols: int, data: DataSummary
 ) -> AutoParams:
-    is_large, has_help = len(codes.values) > MANY_TOKENS, has_quick_paths(params)
+    is_large, has_help = len(codes.values) > MANY_TOKENS, has_other_paths(params)
     width = 32 if is_large or has_help else 64  # alone, the LSTM must also hold what n-grams would
     values = {
         "embed_dim": width,
@@ -55,18 +47,18 @@ def automatic(
         "batch_size": 32,
         "n_steps": full_budget(len(codes)) * (1 if has_help else 1.75),
     }
-    if demand.is_validated and is_adaptive(params):  # the rounds end by their own rule
-        values |= {"max_epochs": FIRST_EPOCHS, "n_iter_no_change": 100}
+    if data.is_validated and is_adaptive(params):  # the rounds end by their own rule
+        values |= {"max_epochs": ROUND_EPOCHS, "n_iter_no_change": 100}
         values["batch_size"] = 96 if len(codes) > 2000 else 32  # small steps are mostly overhead
     return values
 
 
-def has_quick_paths(params: SequenceParameters) -> bool:
+def has_other_paths(params: SequenceParameters) -> bool:
     return params.ngram_range is not None or params.pretrained is not None
 
 
 def is_adaptive(params: SequenceParameters) -> bool:
-    return params.max_epochs == "auto" and has_quick_paths(params)
+    return params.max_epochs == "auto" and has_other_paths(params)
 
 
 def full_budget(n_rows: int) -> float:
@@ -79,18 +71,10 @@ def longest_budget(n_rows: int) -> float:
     return float(max(2 * full_budget(n_rows), min(4 * n_rows, 1000)))
 
 
-def quick_batch_size(n_rows: int, n_outputs: int) -> int:
-    """Larger batches are cheaper, but an epoch needs its steps, and more with many classes."""
-    return int(np.clip(n_rows // (10 + n_outputs // 3), 8, 512))
-
-
-def default_mix(has_ngrams: bool, has_vectors: bool, target: Target) -> list[float]:
-    """Weigh the LSTM, the n-grams and the vectors, until validation knows better."""
-    shares = np.array([0.2, *[1.0] * has_ngrams, *[1.0] * has_vectors])
-    shares /= shares.sum()
-    if has_ngrams and target.is_discrete:  # hinge scores aim at -1 and 1, and need stretching
-        shares[1] *= 3.5 if target.n_outputs == 1 else 2.5
-    return [float(share) for share in shares]
+def default_mix(n_paths: int) -> list[float]:
+    """Weigh the LSTM and the other paths, until validation knows better."""
+    shares = np.array([0.2, *[1.0] * (n_paths - 1)])
+    return [float(share) for share in shares / shares.sum()]
 
 
 def ngram_index(ngram_range: tuple[int, int], has_words: bool, n_tokens: int) -> NgramIndex:
@@ -99,22 +83,6 @@ def ngram_index(ngram_range: tuple[int, int], has_words: bool, n_tokens: int) ->
     if n_tokens > MANY_TOKENS:
         return NgramIndex((low, high), (4,) if has_words else (), ())
     return NgramIndex((low, high), (3, 5) if has_words else (), (1, 2) if low <= 2 < high else ())
-
-
-def ngram_steps(
-    ngrams: sparse.csr_array, batch_size: int, learning_rate: float
-) -> tuple[float, np.ndarray]:
-    """Return an SGD step for a batch's mean loss, and a factor on it for each n-gram.
-
-    Documents that share an n-gram push the same row, so their steps add up. Common n-grams are
-    held back, which lets the step for the others be large.
-    """
-    sample = ngrams[:: 1 + ngrams.nnz // 2_000_000]
-    means, squares = (part.sum(axis=0) / sample.shape[0] for part in (sample, sample.power(2)))
-    factors = 1 / (1 + CROWDING * batch_size * squares)
-    similarity = float(np.square(means) @ factors)
-    step = min(DOCUMENT_STEP, 2 / (1 + (batch_size - 1) * similarity))
-    return step * batch_size * min(1, learning_rate / 1e-3), factors  # a tiny rate slows it too
 
 
 def _affordable_min_df(codes: Ragged, n_symbols: int) -> int:

@@ -1,7 +1,7 @@
-"""The datasets and iterator that skorch is given. A batch is sliced whole, never row by row."""
+"""The datasets and loaders that skorch is given. A batch is sliced whole, never row by row."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Protocol
 
@@ -9,12 +9,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sknumembed._targets.losses import Loss
-from sknumembed._training.schedules import Schedule
-
 
 class Source(Protocol):
     """Encoded rows. Index arrays have shape (members, rows): each member has rows of its own."""
+
+    linear: Tensor  # the outputs of the linear paths, (rows, paths, outputs)
 
     @property
     def values_per_row(self) -> int:
@@ -24,8 +23,8 @@ class Source(Protocol):
     def n_values(self) -> int:
         """About how many activations all the rows give."""
 
-    def gather(self, rows: np.ndarray) -> tuple[Tensor, ...]:
-        """Return the network's inputs for the flat index array `rows`."""
+    def gather(self, rows: np.ndarray, network: int) -> tuple[Tensor, ...]:
+        """Return that network's inputs for the flat index array `rows`."""
 
     def shuffled(
         self, rows: np.ndarray, batch_size: int, rng: np.random.Generator
@@ -40,11 +39,12 @@ class Source(Protocol):
 class Inputs:
     """The `X` of a skorch batch."""
 
-    tensors: tuple[Tensor, ...]
+    tensors: dict[int, tuple[Tensor, ...]]  # for each network that is run
+    linear: Tensor
     weights: Tensor
     rows: np.ndarray
     is_shared: bool
-    lesson: "Lesson | None"
+    rate: float = 1.0  # the schedule's factor on the learning rate
 
     def __len__(self) -> int:
         return len(self.weights)
@@ -62,6 +62,7 @@ class Rows(torch.utils.data.Dataset):
     weights: np.ndarray
     rows: np.ndarray
     is_shared: bool = False  # whether all members have the same rows, and answer together
+    is_cross_fitted: bool = True  # whether no row's linear outputs have seen its own target
 
     def __len__(self) -> int:
         return self.rows.shape[1]
@@ -69,31 +70,32 @@ class Rows(torch.utils.data.Dataset):
     def with_rows(self, rows: np.ndarray) -> "Rows":
         return replace(self, rows=rows)
 
-    def batch(self, chosen: np.ndarray, lesson: "Lesson | None" = None) -> Batch:
+    def shared(self) -> "Rows":
+        """Give every member all the rows of the source."""
+        n_rows = len(self.targets)
+        rows = np.broadcast_to(np.arange(n_rows), (len(self.rows), n_rows))
+        return replace(self, rows=rows, is_shared=True)
+
+    def batch(self, chosen: np.ndarray, networks: Sequence[int], rate: float = 1.0) -> Batch:
         rows = chosen.flatten()
-        tensors = self.source.gather(rows)
-        rows = chosen[0] if self.is_shared else rows
+        tensors = {network: self.source.gather(rows, network) for network in networks}
+        rows = chosen[0].copy() if self.is_shared else rows
+        linear = self.source.linear.index_select(0, torch.from_numpy(rows))
         weights = torch.from_numpy(self.weights[rows])
-        inputs = Inputs(tensors, weights, rows, self.is_shared, lesson)
+        inputs = Inputs(tensors, linear, weights, rows, self.is_shared, rate)
         return inputs, torch.from_numpy(self.targets[rows])
 
 
 @dataclass
-class Lesson:
-    """Some paths of a network, with the rows, batches and losses that they train on.
+class Task:
+    """The steps that one network takes in each epoch.
 
-    Each path has a loss of its own, so that a quick learner cannot starve a slow one.
+    Each network has a loss of its own, so that a quick learner cannot starve a slow one.
     """
 
-    rows: Rows
+    network: int
     batch_size: int
-    losses: dict[int, Loss]  # by path
-    paths: Callable[..., Tensor] | None = None  # in place of the network's own
-    steps_per_epoch: int | None = None  # None is one pass over the rows
-    schedule: Schedule = field(init=False)
-
-    def __len__(self) -> int:
-        return self.steps_per_epoch or -(-len(self.rows) // self.batch_size)
+    n_steps: int
 
 
 @dataclass
@@ -104,32 +106,55 @@ class Split:
     valid: Rows | None
 
 
-class Course:
-    """A skorch iterator that gives each lesson its steps in every epoch."""
+class TrainingLoader:
+    """A skorch iterator in which the tasks take turns, each under its own schedule."""
 
-    def __init__(self, lessons: Sequence[Lesson], rng: np.random.Generator) -> None:
-        self.streams = [(lesson, _endless(lesson, rng)) for lesson in lessons]
+    def __init__(
+        self, rows: Rows, tasks: list[Task], rates: list[Iterator[float]], rng: np.random.Generator
+    ) -> None:
+        self.tasks = tasks
+        self.batches = {
+            task.network: _endless(rows, task, own, rng)
+            for task, own in zip(tasks, rates, strict=True)
+        }
 
     def __iter__(self) -> Iterator[Batch]:
-        for lesson, stream in self.streams:
-            yield from (lesson.rows.batch(rows, lesson) for rows in islice(stream, len(lesson)))
+        turns = [
+            (s / task.n_steps, task.network) for task in self.tasks for s in range(task.n_steps)
+        ]
+        for _, network in sorted(turns):
+            yield from islice(self.batches[network], 1)
 
 
-def _endless(lesson: Lesson, rng: np.random.Generator) -> Iterator[np.ndarray]:
+def _endless(
+    rows: Rows, task: Task, rates: Iterator[float], rng: np.random.Generator
+) -> Iterator[Batch]:
     while True:
-        yield from lesson.rows.source.shuffled(lesson.rows.rows, lesson.batch_size, rng)
+        for chosen in rows.source.shuffled(rows.rows, task.batch_size, rng):
+            yield rows.batch(chosen, [task.network], next(rates))
 
 
 @dataclass
-class Blocks:
-    """A skorch iterator for evaluation."""
+class EvaluationLoader:
+    """A skorch iterator that runs all the networks on all the rows."""
 
     dataset: Rows
+    n_networks: int
 
     def __iter__(self) -> Iterator[Batch]:
-        return map(self.dataset.batch, self.dataset.source.in_blocks(self.dataset.rows))
+        for chosen in self.dataset.source.in_blocks(self.dataset.rows):
+            yield self.dataset.batch(chosen, range(self.n_networks))
 
 
 def split_evenly(rows: np.ndarray, max_size: int) -> list[np.ndarray]:
     """Split the last axis into near-equal parts, so that no batch is left with a stray row."""
     return np.array_split(rows, -(-rows.shape[-1] // max_size), axis=-1)
+
+
+def stack_paths(outputs: list[Tensor], n_rows: int, n_outputs: int) -> Tensor:
+    """Return (rows, paths, outputs), even for no paths."""
+    return (
+        torch.stack(outputs, 1)
+        if outputs
+        else torch.empty(n_rows, 0, n_outputs, dtype=torch.float32)
+    )

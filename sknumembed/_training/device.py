@@ -16,6 +16,19 @@ def on_cpu() -> AbstractContextManager[object]:
 
 
 @contextmanager
+def moved_to_cpu(module: torch.nn.Module, device: torch.device) -> Iterator[None]:
+    """Take a module off the `device` that it trains on, for a prediction in the middle of a fit."""
+    if device.type == "cpu":
+        yield
+        return
+    module.cpu()
+    try:
+        yield
+    finally:
+        module.to(device)
+
+
+@contextmanager
 def one_thread(is_wanted: bool) -> Iterator[None]:
     """Run on one thread, and then put the setting back."""
     with _lock:

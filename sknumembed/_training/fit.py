@@ -1,7 +1,8 @@
-"""One fit: merge the rows, split them, build the network and train it."""
+"""One fit: arrange the rows, split them, build the ensemble and train it."""
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -10,20 +11,20 @@ from sklearn.utils import check_random_state
 
 from sknumembed import _limits
 from sknumembed._targets.base import Target
+from sknumembed._targets.calibration import best_constant
 from sknumembed._training import recipe
-from sknumembed._training.batches import Lesson, Rows
+from sknumembed._training.batches import Rows
 from sknumembed._training.device import one_thread
 from sknumembed._training.examples import Examples
 from sknumembed._training.holdout import Holdout, member_rows, tell_apart
 from sknumembed._training.model import Job, Model
 from sknumembed._training.net import EmbeddingNet
-from sknumembed._training.optimizers import OptimizerSettings
 from sknumembed._training.parameters import AutoParams, TrainingParameters
-from sknumembed._training.rows import Sample, merge_rows
-from sknumembed._training.run import Plan, train
+from sknumembed._training.rows import Sample, arrange_rows
+from sknumembed._training.run import Run
+from sknumembed._training.validation import Score
+from sknumembed.encoding._drift import warn_of_other_scale
 from sknumembed.encoding._hashing import hash_rows
-
-_ARCHITECTURE = "embed_dim", "hidden_size", "n_bins", "n_estimators"
 
 
 @dataclass
@@ -52,98 +53,81 @@ class Fit:
 
     def run(self, examples: Examples, validation: Examples | None) -> Fitted:
         params, model, target, earlier = self.params, self.model, self.target, self.earlier
-        target.begin(examples.y, examples.weights)
+
+        # Read the rows, and put them in order.
         examples = examples.weighted()
-        y = target.number(examples.y, "y")
-        encoded = model.learn(
-            params,
-            examples.data,
-            examples.weights / examples.weights.max(),
-            target,
-            self.is_streaming,
-        )
-        can_hold_out = validation is None and self._can_hold_out(examples)
-        sample = self._merge(examples, model.sort_keys(encoded), y, can_hold_out)
+        y = target.as_numbers(examples.y, "y")
+        shares = examples.weights / examples.weights.max()
+        encoded, keys = model.learn(params, examples.data, shares, target, self.is_streaming)
+        target_key = y.reshape(-1) if y.size == len(y) else hash_rows(y)
+        has_classes = target.is_discrete and y.ndim == 1
+        sample = arrange_rows(keys, target_key, examples.weights, examples.groups, has_classes)
         target.learn(y[sample.order], sample.weights)
         targets, weights = target.encode(y[sample.order], sample.weights)
-        weight_scale = self._weight_scale(weights)
+        n_earlier = self._count_earlier_rows(len(targets))
+        weight_scale = self._weight_scale(weights, n_earlier)
         weights = np.asarray(weights / weight_scale[0], np.float32)
-        auto = self._resolve(encoded, sample, bool(validation), can_hold_out)
-        fingerprints = model.settle(params, encoded, sample, auto)
 
+        # Choose the settings, and the rows that each member holds out.
+        holds_out = validation is None and self._can_hold_out(examples)
+        is_validated = bool(validation) or (
+            holds_out and len(targets) >= recipe.MIN_ROWS_TO_HOLD_OUT
+        )
+        summary = recipe.DataSummary(
+            len(targets), target.n_outputs, target.is_discrete, self.is_streaming, is_validated
+        )
+        auto = model.resolve(params, encoded, sample.order, summary)
+        if earlier:  # an ensemble that is trained further keeps its shape
+            auto |= {name: earlier.auto[name] for name in model.architecture}
         seed = check_random_state(params.random_state).randint(2**31)
-        holdout, is_held = None, np.zeros((auto.get("n_estimators", 1), len(weights)), bool)
+        holdout, is_held = None, np.zeros((auto.get("n_estimators", 1), len(targets)), bool)
         if auto["early_stopping"] and not validation:
-            if examples.groups is not None:
-                fingerprints = examples.groups[sample.order]
-            holdout, is_held = self._split(sample, fingerprints, targets, is_held, seed)
+            hashes = keys[0] if examples.groups is None else examples.groups
+            holdout, is_held = self._split(sample, hashes[sample.order], targets, is_held, seed)
             auto["early_stopping"] = holdout is not None
+
         n_before = len(earlier.net.history) if earlier else 0
         rng = np.random.default_rng([seed, 1 + n_before])
-        generator = torch.Generator().manual_seed(int(rng.integers(2**62)))
-        train_rows = member_rows(~is_held)
         job = Job(
-            encoded,
-            sample,
-            target,
-            targets,
-            weights,
-            train_rows,
-            auto,
-            generator,
-            self.is_streaming,
+            encoded=encoded,
+            sample=sample,
+            target=target,
+            targets=targets,
+            weights=weights,
+            constant=best_constant(target, targets, weights),
+            is_held=is_held,
+            auto=auto,
+            seed=seed,
+            generator=torch.Generator().manual_seed(int(rng.integers(2**62))),
+            deadline=self.deadline,
+            is_streaming=self.is_streaming,
+            n_earlier=n_earlier,
         )
-        with one_thread(len(targets) < recipe.THREADED_ROWS):
-            rows = model.build(params, job)
-        plan = self._plan(auto, rows)
-        valid = None
-        if validation:
-            validation = validation.weighted()
-            valid = self._validation_rows(validation, y, job)
-        elif holdout:
-            valid = rows.with_rows(member_rows(is_held))
-            if self.scorer:
-                validation = replace(examples.take(sample.order), weights=sample.weights)
-        if validation and (scorer := self.scorer):
-            plan.score = lambda rows, outputs: scorer(validation.take(rows), outputs)
-        with one_thread(rows.source.n_values < recipe.THREADED_VALUES):
-            net, best_epochs = train(
-                model.network, rows, valid, plan, rng, earlier.net if earlier else None
-            )
+        with _restored_on_error(earlier.net) if earlier else nullcontext():
+            with one_thread(len(targets) < recipe.THREADED_ROWS):
+                rows = model.build(params, job)
+            _check_batch(rows, auto["batch_size"])
+            valid, score = self._validation(examples, validation, y, job, rows)
+            run = Run(params, model, job, rows, valid, score, earlier and earlier.net, rng)
+            with one_thread(rows.source.n_values < recipe.THREADED_VALUES):
+                net, best_epochs = run.train()
         auto["max_epochs"] = max(auto["max_epochs"], len(net.history) - n_before)
         return Fitted(net, best_epochs, auto, weight_scale, holdout)
 
-    def _merge(
-        self, examples: Examples, input_keys: list[np.ndarray], y: np.ndarray, can_hold_out: bool
-    ) -> Sample:
-        sample = merge_rows(
-            input_keys,
-            y if y.ndim == 1 else y[:, 0] if y.shape[1] == 1 else hash_rows(y),
-            examples.weights,
-            self.target.weight_classes(y),
-            examples.groups,
-            is_split_by_row=can_hold_out and examples.groups is None,
-        )
-        sample.is_lookup &= self.target.is_recallable
-        return sample
+    def _count_earlier_rows(self, n_rows: int) -> int:
+        """Count the earlier rows that these add to.
 
-    def _resolve(
-        self, encoded: object, sample: Sample, has_validation: bool, can_hold_out: bool
-    ) -> AutoParams:
-        """Settle every "auto". A network that is trained further keeps its shape."""
-        demand = recipe.Demand(
-            len(sample.order),
-            self.target.n_outputs,
-            self.target.is_discrete,
-            self.is_streaming,
-            has_validation,
-            can_hold_out,
-        )
-        automatic = self.model.automatic(self.params, encoded, sample.order, demand)
-        auto = recipe.resolve(self.params, automatic, demand)
-        if self.earlier:
-            auto |= {name: self.earlier.auto[name] for name in _ARCHITECTURE if name in auto}
-        return auto
+        A warm start on half as many rows or more may well include them, and stands for them.
+        """
+        n_earlier = self.earlier.weight_scale[1] if self.earlier else 0
+        return n_earlier if self.is_streaming or 2 * n_rows < n_earlier else 0
+
+    def _weight_scale(self, weights: np.ndarray, n_earlier: int) -> tuple[float, int]:
+        """Return the mean weight, in a stream that of all its chunks, and the number of rows."""
+        mean, total = float((weights / len(weights)).sum()), n_earlier + len(weights)
+        if self.earlier and self.is_streaming:
+            mean += (self.earlier.weight_scale[0] - mean) * (n_earlier / total)
+        return mean, total
 
     def _can_hold_out(self, examples: Examples) -> bool:
         """Tell whether rows may be held out that the model has not trained on."""
@@ -162,73 +146,78 @@ class Fit:
         )
         return True
 
-    def _weight_scale(self, weights: np.ndarray) -> tuple[float, int]:
-        """Return the mean weight; in a stream, that of all its chunks so far."""
-        mean, n_rows = self.earlier.weight_scale if self.earlier and self.is_streaming else (0, 0)
-        total = n_rows + len(weights)
-        return mean * (n_rows / total) + float((weights / total).sum()), total
-
     def _split(
-        self,
-        sample: Sample,
-        fingerprints: np.ndarray,
-        targets: np.ndarray,
-        none_held: np.ndarray,
-        seed: int,
+        self, sample: Sample, hashes: np.ndarray, targets: np.ndarray, none: np.ndarray, seed: int
     ) -> tuple[Holdout | None, np.ndarray]:
-        """Return the split, and a mask like `none_held` of each member's validation rows."""
+        """Return the split, and a mask like `none` of each member's validation rows."""
         first = np.unique(sample.units, return_index=True)[1]
-        strata = np.zeros_like(first) if sample.is_grouped else self.target.strata(targets)
-        fingerprints = tell_apart(fingerprints[first], strata)
+        is_stratified = targets.ndim == 1 and len(first) == len(targets)
+        strata = targets if is_stratified and not sample.is_grouped else np.zeros_like(first)
+        hashes = tell_apart(hashes[first], strata)
         holdout = self.earlier.holdout if self.earlier else None
         if holdout is None or holdout.is_grouped != sample.is_grouped:
-            affordable = _limits.HELD_OUT_VALUES / (none_held.size * self.target.n_outputs)
+            affordable = _limits.HELD_OUT_VALUES / (none.size * self.target.n_outputs)
             fraction = min(self.params.validation_fraction, affordable)
-            holdout = Holdout.choose(
-                fingerprints, strata, fraction, len(none_held), seed, sample.is_grouped
-            )
-        is_held = holdout.is_held(fingerprints, strata)[:, sample.units]
+            holdout = Holdout.choose(hashes, strata, fraction, len(none), seed, sample.is_grouped)
+        is_held = holdout.is_held(hashes, strata)[:, sample.units]
         if is_held.any(1).all() and not is_held.all(1).any():
+            if sample.is_totals:
+                warnings.warn(
+                    "The rows look like totals: for each input, one weighted row for each class. "
+                    "Whole inputs are held out, so the model is chosen for inputs that it has not "
+                    "seen. To learn each input's own rate, set early_stopping=False.",
+                    stacklevel=5,
+                )
             return holdout, is_held
         if self.params.early_stopping != "auto" and not self.earlier:
             raise ValueError(
                 f"There are too few {'groups' if sample.is_grouped else 'rows'} to hold any out. "
                 "Set early_stopping=False."
             )
-        return None, none_held
+        return None, none
 
-    def _plan(self, auto: AutoParams, rows: Rows) -> Plan:
-        params, batch_size = self.params, min(auto["batch_size"], len(rows))
-        _limits.check_limit(
-            "The number of activations in a batch",
-            batch_size * rows.source.values_per_row,
-            _limits.MAX_BATCH_VALUES,
-            f"Lower batch_size (now {batch_size}), {self.model.size_parameters}.",
-        )
-        plan = Plan(
-            target=self.target,
-            optimizer=OptimizerSettings(
-                params.optimizer, auto["learning_rate"], auto["weight_decay"]
-            ),
-            predict_raw=self.model.predict_raw,
-            lessons=[Lesson(rows, batch_size, {0: self.target.loss})],
-            lr_schedule=params.lr_schedule,
-            batch_size=batch_size,
-            max_epochs=auto["max_epochs"],
-            patience=auto["n_iter_no_change"] if auto["early_stopping"] else None,
-            deadline=self.deadline,
-            is_streaming=self.is_streaming,
-            callbacks=params.callbacks or [],
-            device=params.device,
-            verbose=bool(params.verbose),
-        )
-        self.model.adjust(params, plan, rows)
-        return plan
+    def _validation(
+        self, examples: Examples, given: Examples | None, y: np.ndarray, job: Job, rows: Rows
+    ) -> tuple[Rows | None, Score | None]:
+        """Return the validation rows, and the user's score of them if there is one."""
+        if given:
+            scored = given.weighted()
+            y_val = self.target.as_numbers(scored.y, "y_val")
+            if not self.target.is_discrete:
+                pairs = zip(y.reshape(len(y), -1).T, y_val.reshape(len(y_val), -1).T, strict=True)
+                warn_of_other_scale("y_val", (("the target", *pair) for pair in pairs))
+            targets, weights = self.target.encode(y_val, scored.weights / scored.weights.max())
+            weights = np.asarray(weights / (weights.mean() or 1), np.float32)
+            valid = Rows(self.model.source(scored.data, job), targets, weights, rows.rows).shared()
+        elif job.is_held.any():
+            valid = rows.with_rows(member_rows(job.is_held))
+            if self.scorer:
+                scored = replace(examples.take(job.sample.order), weights=job.sample.weights)
+        else:
+            return None, None
+        scorer = self.scorer
+        return valid, scorer and (lambda chosen, outputs: scorer(scored.take(chosen), outputs))
 
-    def _validation_rows(self, validation: Examples, y_train: np.ndarray, job: Job) -> Rows:
-        y = self.target.number(validation.y, "y_val")
-        self.target.compare(y_train, y)
-        targets, weights = self.target.encode(y, validation.weights / validation.weights.max())
-        weights = np.asarray(weights / (weights.mean() or 1), np.float32)
-        rows = np.broadcast_to(np.arange(len(y)), (len(job.train_rows), len(y)))
-        return Rows(self.model.source(validation.data, job), targets, weights, rows, is_shared=True)
+
+def _check_batch(rows: Rows, batch_size: int) -> None:
+    batch_size = min(batch_size, len(rows))
+    _limits.check_limit(
+        "The number of activations in a batch",
+        batch_size * rows.source.values_per_row,
+        _limits.MAX_BATCH_VALUES,
+        f"Lower batch_size (now {batch_size}), or make the network or its input smaller.",
+    )
+
+
+@contextmanager
+def _restored_on_error(net: EmbeddingNet) -> Iterator[None]:
+    """Undo further training if it fails. It changes the weights and the history in place."""
+    n_epochs, state = len(net.history), net.module_.state_dict()
+    backup = {name: tensor.clone() for name, tensor in state.items()}
+    try:
+        yield
+    except BaseException:
+        net.module_.cpu().eval().zero_grad()
+        net.module_.load_state_dict(backup)
+        del net.history[n_epochs:]
+        raise

@@ -7,20 +7,23 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from sknumembed._targets.base import Target
-from sknumembed._training.batches import Rows, Source
-from sknumembed._training.device import on_cpu
+from sknumembed._training.batches import Rows, Source, Task
+from sknumembed._training.device import moved_to_cpu, on_cpu
 from sknumembed._training.examples import Data
-from sknumembed._training.network import Network
+from sknumembed._training.holdout import member_rows
+from sknumembed._training.network import Ensemble, Spec
 from sknumembed._training.parameters import AutoParams
-from sknumembed._training.recipe import Demand
+from sknumembed._training.recipe import DataSummary
 from sknumembed._training.rows import Sample
-from sknumembed._training.run import Plan
+from sknumembed._training.validation import Validation
 
 Params = TypeVar("Params")
 DataT = TypeVar("DataT", bound=Data)
 Encoded = TypeVar("Encoded")
+Round = tuple[list[Task], int]  # the tasks, and for how many epochs they run
 
 
 @dataclass
@@ -32,54 +35,60 @@ class Job(Generic[Encoded]):
     target: Target
     targets: np.ndarray
     weights: np.ndarray
-    train_rows: np.ndarray  # (members, rows)
+    constant: Tensor  # the best outputs without any feature
+    is_held: np.ndarray  # (members, rows): whether a member validates on a row
     auto: AutoParams
+    seed: int
     generator: torch.Generator
+    deadline: float  # by `time.monotonic`
     is_streaming: bool
+    n_earlier: int  # the earlier rows that these add to; 0 if these stand for all
+
+    @property
+    def is_update(self) -> bool:
+        return self.is_streaming or self.n_earlier > 0
+
+    def training_rows(self, source: Source) -> Rows:
+        return Rows(source, self.targets, self.weights, member_rows(~self.is_held))
 
 
 class Model(ABC, Generic[Params, DataT, Encoded]):
-    """How `X` is read, and the network that it feeds.
+    """How `X` is read, and the ensemble that it feeds. A fit calls the first five in their order.
 
-    Learning replaces attributes and never changes them in place, so a shallow copy is a backup.
+    Learning replaces attributes, so a shallow copy is a backup of all but the ensemble's weights.
     """
 
-    network: Network
-    size_parameters: str  # which ones to lower if a batch is too large
-
-    @abstractmethod
-    def wrap(self, X: Any) -> DataT:
-        """Wrap input for the fitted model."""
+    network: Ensemble
+    architecture: tuple[str, ...]  # the parameters that can be "auto" and that fix its shape
 
     @abstractmethod
     def learn(
         self, params: Params, data: DataT, weights: np.ndarray, target: Target, is_streaming: bool
-    ) -> Encoded:
-        """Decide how to read `data`, and read it."""
+    ) -> tuple[Encoded, list[np.ndarray]]:
+        """Decide how to read `data`, and read it.
+
+        Also return keys that tie only for equal rows. The first is a hash that a later fit repeats.
+        """
 
     @abstractmethod
-    def sort_keys(self, encoded: Encoded) -> list[np.ndarray]:
-        """Return keys that order the rows by their content, and tie only for equal inputs."""
-
-    @abstractmethod
-    def settle(
-        self, params: Params, encoded: Encoded, sample: Sample, auto: AutoParams
-    ) -> np.ndarray:
-        """Choose the levels or tokens to learn. Return a hash of each row of the sample."""
-
-    @abstractmethod
-    def automatic(
-        self, params: Params, encoded: Encoded, order: np.ndarray, demand: Demand
+    def resolve(
+        self, params: Params, encoded: Encoded, order: np.ndarray, data: DataSummary
     ) -> AutoParams:
-        """Return the values that "auto" stands for, and the budget `n_steps`."""
+        """Return the value of each parameter that can be "auto"."""
 
     @abstractmethod
     def build(self, params: Params, job: Job[Encoded]) -> Rows:
-        """Make the network, grown from the earlier one if there is one; return its rows."""
+        """Make or grow the ensemble, fit its linear paths, and return the networks' rows."""
 
     @abstractmethod
     def source(self, data: DataT, job: Job[Encoded]) -> Source:
         """Encode validation rows, with a warning if they are unlike the training rows."""
+
+    @abstractmethod
+    def rounds(
+        self, params: Params, job: Job[Encoded], rows: Rows, validation: Validation | None
+    ) -> Iterator[Round]:
+        """Say which networks train for how long. Each round is trained before the next is asked."""
 
     @abstractmethod
     def chunks(self, data: DataT) -> Iterator[DataT]: ...
@@ -91,13 +100,13 @@ class Model(ABC, Generic[Params, DataT, Encoded]):
     def embeddings(self, chunk: DataT) -> np.ndarray: ...
 
     @abstractmethod
-    def adjust(self, params: Params, plan: Plan, rows: Rows) -> None:
-        """Add to the plan what is particular to this network."""
+    def wrap(self, X: Any) -> DataT:
+        """Wrap the user's input for the fitted model."""
 
     def evaluate(self, data: DataT, compute: Callable[[DataT], np.ndarray]) -> np.ndarray:
         """Apply `compute` chunk by chunk, so that working memory does not grow with the rows."""
-        result, start = np.empty(0), 0
-        with torch.inference_mode(), on_cpu():
+        result, start, network = np.empty(0), 0, self.network
+        with moved_to_cpu(network, network.mix.device), torch.inference_mode(), on_cpu():
             for chunk in self.chunks(data):
                 part = compute(chunk)
                 if not start:
@@ -108,6 +117,16 @@ class Model(ABC, Generic[Params, DataT, Encoded]):
 
     def predict_raw(self, X: Any) -> np.ndarray:
         return self.evaluate(self.wrap(X), self.outputs)
+
+    def use_ensemble(self, kind: Callable[..., Ensemble], spec: Spec, job: Job) -> None:
+        """Keep the fitted ensemble if it suits `spec`, and otherwise make one and grow into it."""
+        earlier = getattr(self, "network", None)
+        if earlier is not None and earlier.spec == spec:
+            earlier.generator.set_state(job.generator.get_state())
+            return
+        self.network = kind(spec, job.generator)
+        if earlier is not None:
+            self.network.adopt(earlier)
 
 
 def finite(values: np.ndarray) -> np.ndarray:

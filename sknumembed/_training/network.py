@@ -1,79 +1,88 @@
-"""What the training core expects of a network, and parts that all networks use."""
+"""What the training core expects of an ensemble, and parts that all networks use."""
 
-from collections.abc import Iterator
-from typing import TypeVar
+from collections.abc import Iterable, Iterator
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
 
 from sknumembed._limits import MAX_PARAMETERS, check_limit
+from sknumembed._training.parameters import OptimizerSettings
 
 # Always given explicitly, so that torch's default dtype has no say.
 DTYPE = torch.float32
 
+Spec = dict[str, Any]  # stored as it is, so its keys are part of the file format
+
 ModuleT = TypeVar("ModuleT", bound=nn.Module)
 
 
-class Network(nn.Module):
-    """An ensemble of `n_members`, each of which adds up the outputs of one or more paths.
+class Ensemble(nn.Module):
+    """A weighted sum of paths: first the networks, and then the linear models.
 
-    `forward` gives the ensemble's logits (one for two classes) or standardised targets.
+    Each network exists `n_members` times. `forward` gives the members' mean: logits (one for two
+    classes) or standardised targets.
     """
 
-    mix: Tensor  # (members, paths)
-    offsets: Tensor  # (members, outputs), added to the mixed paths
+    mix: Tensor  # the weights, (members, paths)
+    offsets: Tensor  # (members, outputs), added to the weighted sum
+    spec: Spec  # everything needed to build it
+    n_networks: int
 
     def __init__(
-        self, n_members: int, n_outputs: int, mix: list[float], generator: torch.Generator
-    ):
+        self, n_members: int, n_paths: int, n_outputs: int, generator: torch.Generator
+    ) -> None:
         super().__init__()
-        self.n_members = n_members
-        self.generator = generator
-        self.default_mix = mix
-        self.register_buffer("mix", torch.tensor([mix] * n_members, dtype=torch.float64))
+        self.n_members, self.generator = n_members, generator
+        self.register_buffer("mix", torch.ones(n_members, n_paths, dtype=torch.float64))
         self.register_buffer("offsets", torch.zeros(n_members, n_outputs, dtype=torch.float64))
 
-    def paths(self, *inputs: Tensor) -> Tensor:
-        """Return outputs of shape (rows, paths, outputs), each row from a single member.
-
-        The rows are `n_members` equal blocks, one for each member.
-        """
+    def run_network(self, network: int, *inputs: Tensor) -> Tensor:
+        """Return one network's (rows, outputs), for `n_members` equal blocks of rows."""
         raise NotImplementedError
 
-    def overrides(self, *inputs: Tensor) -> tuple[Tensor, Tensor] | None:
-        """Return a mask (rows, 1) of the rows that are answered without the paths, and how."""
-        return None
-
-    def ensemble_mix(self, mix: Tensor) -> Tensor:
-        """Adapt a mix that suits single members to their average."""
-        return mix
-
-    def finish(self) -> None:
-        """Let go of the parts that only validation needed."""
-
-    def biases(self) -> list[Tensor]:
-        """List the weights that are not decayed."""
+    def parameter_groups(self, settings: OptimizerSettings) -> list[dict[str, Any]]:
+        """Sort the networks' weights into groups for `GroupOptimizer`."""
         raise NotImplementedError
 
     def member_views(self) -> Iterator[tuple[Tensor, int]]:
-        """Yield what an epoch leaves, with an axis that runs over the members, and that axis."""
+        """Yield what an epoch changes, with an axis that runs over the members, and that axis."""
         yield from [(self.mix, 0), (self.offsets, 0)]
-        for parameter in self.parameters():
-            yield parameter.data.view(self.n_members, -1), 0
+        for name, parameter in self.named_parameters():
+            if not name.startswith("linears."):
+                yield self.by_member(name, parameter.data)
 
-    def dropout(self, x: Tensor, rate: float, shape: tuple[int, ...] | None = None) -> Tensor:
-        """Apply dropout from the private generator, with a mask of `shape` if that is given."""
-        if not (self.training and rate):
-            return x
-        keep = ~random_mask(shape or x.shape, rate, self.generator, x.device)
-        return x * (keep.to(x.dtype) / (1 - rate))
+    def by_member(self, name: str, weight: Tensor) -> tuple[Tensor, int]:
+        return weight.view(self.n_members, -1), 0
 
-    def adopt(self, smaller: "Network") -> None:
-        """Take over the weights of a network whose tables may have had fewer rows."""
+    def adopt(self, smaller: "Ensemble") -> None:
+        """Take over the weights of an ensemble whose tables may have had fewer rows."""
         state = self.state_dict()
         for name, old in smaller.state_dict().items():
             if name in state:
                 copy_into_corner(state[name], old)
+
+
+def build(kinds: dict[str, Any], spec: Spec, *arguments: Any) -> Any:
+    """Call the class that `spec` names as its "kind", with the rest of `spec` as keywords."""
+    return kinds[spec["kind"]](*arguments, **{k: v for k, v in spec.items() if k != "kind"})
+
+
+def decayed_and_not(weights: Iterable[Tensor], biases: list[Tensor], **group: Any) -> list[Spec]:
+    """Make two optimizer groups with the settings `group`, in which the biases do not decay."""
+    undecayed = set(biases)
+    decayed = [weight for weight in weights if weight not in undecayed]
+    return [group | {"params": decayed}, group | {"params": biases, "weight_decay": 0.0}]
+
+
+def dropout(
+    x: Tensor, rate: float, generator: torch.Generator, shape: tuple[int, ...] | None = None
+) -> Tensor:
+    """Apply dropout from a private generator, with a mask of `shape` if that is given."""
+    if not rate:
+        return x
+    keep = ~random_mask(shape or x.shape, rate, generator, x.device)
+    return x * (keep.to(x.dtype) / (1 - rate))
 
 
 def copy_into_corner(target: Tensor, source: Tensor) -> Tensor:

@@ -1,7 +1,5 @@
 """One optimizer for all weights, so that a user's LRScheduler reaches every one of them."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -10,28 +8,10 @@ from torch.optim.adam import adam
 
 from sknumembed._training import recipe
 from sknumembed._training.muon import muon_step
-from sknumembed._training.network import Network, copy_into_corner
-from sknumembed._training.parameters import Optimizer
-from sknumembed.layers import BagEmbedding
+from sknumembed._training.network import copy_into_corner
+from sknumembed._training.parameters import Optimizer, OptimizerSettings
 
 Group = dict[str, Any]
-
-
-@dataclass
-class OptimizerSettings:
-    name: Optimizer
-    learning_rate: float
-    weight_decay: float
-    # Weights that take plain SGD steps of this size, whatever `name` is.
-    sgd_steps: dict[Tensor, float] = field(default_factory=dict)
-    # For the rows of a bag table, factors on that step.
-    row_factors: dict[Tensor, Tensor] = field(default_factory=dict)
-    # Weights whose rate is this many times `learning_rate`.
-    rate_factors: dict[Tensor, float] = field(default_factory=dict)
-    # Dense weights whose decay is this many times `weight_decay`.
-    decay_factors: dict[Tensor, float] = field(default_factory=dict)
-    # The weights whose steps "muon" orthogonalises.
-    hidden_weights: set[Tensor] = field(default_factory=set)
 
 
 class GroupOptimizer(torch.optim.Optimizer):
@@ -42,12 +22,11 @@ class GroupOptimizer(torch.optim.Optimizer):
     momentum: it would have to move rows that the batch did not use.
     """
 
-    def __init__(self, groups: list[Group], rule: Optimizer, lr: float, weight_decay: float):
-        defaults = {"rule": rule, "lr": lr, "weight_decay": weight_decay, "betas": recipe.BETAS}
+    def __init__(self, groups: list[Group], settings: OptimizerSettings) -> None:
+        name, lr, weight_decay = settings
+        defaults = {"rule": name, "lr": lr, "weight_decay": weight_decay, "betas": recipe.BETAS}
         # An LRScheduler needs "initial_lr" when there is a history.
         super().__init__(groups, defaults | {"scale": 1.0, "initial_lr": lr})
-        self.bags: dict[Tensor, BagEmbedding] = {}  # the layers of weights that update themselves
-        self.row_factors: dict[Tensor, Tensor] = {}
 
     @torch.no_grad()
     def step(self, closure: None = None, factor: float = 1.0) -> None:  # type: ignore[override]
@@ -55,9 +34,7 @@ class GroupOptimizer(torch.optim.Optimizer):
         for group in self.param_groups:
             rate, dense = group["lr"] * group["scale"] * factor, []
             for weight in group["params"]:
-                if weight in self.bags:
-                    self.bags[weight].descend(rate, self.row_factors.get(weight))
-                elif weight.grad is not None and weight.grad.is_sparse:
+                if weight.grad is not None and weight.grad.is_sparse:
                     self._update_rows(weight, group["rule"], rate, group["weight_decay"])
                 elif weight.grad is not None:
                     dense.append(weight)
@@ -116,11 +93,10 @@ class GroupOptimizer(torch.optim.Optimizer):
             gradient = gradient.add(table.index_select(0, rows), alpha=decay)
         table.index_add_(0, rows, gradient * -rate)
 
-    def inherit_state(self, earlier: "GroupOptimizer", old_weights: dict[Tensor, Tensor]) -> None:
-        """Copy the states of an earlier run, with zeros for rows that have been added since."""
-        for weight, old in old_weights.items():
-            for name, state in earlier.state.get(old, {}).items():
-                copy_into_corner(self._buffer(weight, name, state.ndim), state)
+    def inherit_state(self, weight: Tensor, state: dict[str, Tensor]) -> None:
+        """Copy the state of an earlier run, with zeros for rows that have been added since."""
+        for name, values in state.items():
+            copy_into_corner(self._buffer(weight, name, values.ndim), values)
 
     def inherit_rates(self, earlier: "GroupOptimizer") -> None:
         """Keep the rates, and what else a scheduler has set, where it left them."""
@@ -130,12 +106,6 @@ class GroupOptimizer(torch.optim.Optimizer):
         for group in self.param_groups:
             group.update(left if is_same_rate else left | group)
 
-    def keep_only(self, weights: Iterable[Tensor]) -> None:
-        kept, self.row_factors = set(weights), {}
-        self.bags = {weight: bag for weight, bag in self.bags.items() if weight in kept}
-        for group in self.param_groups:
-            group["params"] = [weight for weight in group["params"] if weight in kept]
-
 
 def used_rows(table: Tensor) -> tuple[Tensor, Tensor]:
     """Return the rows in a table's gradient, and a view of their values.
@@ -144,33 +114,3 @@ def used_rows(table: Tensor) -> tuple[Tensor, Tensor]:
     """
     assert table.grad is not None
     return table.grad._indices()[0], table.grad._values()
-
-
-def make_optimizer(network: Network, settings: OptimizerSettings) -> GroupOptimizer:
-    undecayed, decay = set(network.biases()), settings.weight_decay
-    rule = "adamw" if settings.name == "muon" else settings.name
-    plain: Group = {"params": []}
-    biases: Group = {"params": [], "weight_decay": 0.0}
-    groups = [plain, biases]
-    special = {*settings.hidden_weights, *settings.decay_factors, *settings.rate_factors}
-    for weight in network.parameters():
-        if weight in settings.sgd_steps:
-            scale = settings.sgd_steps[weight] / settings.learning_rate
-            groups.append({"params": [weight], "rule": "sgd", "scale": scale, "weight_decay": 0.0})
-        elif weight in special:
-            groups.append(
-                {
-                    "params": [weight],
-                    "rule": "muon" if weight in settings.hidden_weights else rule,
-                    "scale": settings.rate_factors.get(weight, 1),
-                    "weight_decay": decay
-                    * settings.decay_factors.get(weight, weight not in undecayed),
-                }
-            )
-        else:
-            (biases if weight in undecayed else plain)["params"].append(weight)
-    optimizer = GroupOptimizer(groups, rule, settings.learning_rate, decay)
-    bags = (layer for layer in network.modules() if isinstance(layer, BagEmbedding))
-    optimizer.bags = {bag.weight: bag for bag in bags if bag.deferred}
-    optimizer.row_factors = settings.row_factors
-    return optimizer

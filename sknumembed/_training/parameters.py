@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import torch
@@ -11,6 +11,12 @@ Auto = Literal["auto"]
 Optimizer = Literal["muon", "adamw", "adam", "sgd"]
 ScheduleName = Literal["cosine", "constant"]
 AutoParams = dict[str, Any]  # the value of each parameter that can be "auto"
+
+
+class OptimizerSettings(NamedTuple):
+    name: Optimizer
+    learning_rate: float
+    weight_decay: float
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

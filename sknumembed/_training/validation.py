@@ -1,8 +1,8 @@
-"""The callback that calibrates and scores the network after each epoch, and keeps the best."""
+"""The callback that calibrates and scores the ensemble after each epoch, and keeps the best."""
 
 import math
+import warnings
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -10,65 +10,49 @@ import torch
 from torch import Tensor
 
 from sknumembed import _limits
-from sknumembed._targets.base import Target
+from sknumembed._targets.calibration import Mix, fit_mix, mean_loss
 from sknumembed._training import recipe
 from sknumembed._training.batches import Batch, Rows
 from sknumembed._training.callbacks import RunCallback
-from sknumembed._training.net import EmbeddingNet, mixed
+from sknumembed._training.net import EmbeddingNet
 
 Score = Callable[[np.ndarray, np.ndarray], float]  # of rows and their raw outputs
-
-
-@dataclass
-class Evidence:
-    """What the paths gave for the validation rows in the latest epoch."""
-
-    target: Target
-    paths: Tensor
-    targets: Tensor
-    weights: Tensor
-    default_mix: Tensor
-
-    def loss(self, chosen: slice) -> float:
-        """Return the calibrated loss of some of the paths."""
-        paths, default = self.paths[:, chosen], self.default_mix[chosen]
-        mix = self.target.calibrate(paths, self.targets, self.weights, default, default)
-        return self._mean_loss(mix.float() @ paths)
-
-    def constant_loss(self) -> float:
-        constant = self.target.start(self.targets.numpy(), self.weights.numpy())
-        return self._mean_loss(constant.float().expand(len(self.targets), -1))
-
-    def _mean_loss(self, outputs: Tensor) -> float:
-        losses = self.target.loss(outputs, self.targets)
-        return float(losses @ self.weights / self.weights.sum().clamp(min=1e-30))
 
 
 class Validation(RunCallback):
     """Keeps each member's best weights, with the mix of the paths that suited them.
 
-    The network is scored after calibration: one that merely grows overconfident is still
-    improving. Members that share their rows are scored as one ensemble. Under a `score` of the
-    user's, all members keep the same epoch. With `patience=None` nothing is restored.
+    The ensemble is scored after calibration: one that merely grows overconfident is still
+    improving. Members that share their rows are scored together. Under a `score` of the user's,
+    all members keep the same epoch. With `patience=None` nothing is restored.
     """
 
-    first_kept = 1  # no earlier epoch is kept
-
-    def __init__(self, rows: Rows, patience: int | None, score: Score | None, restores: bool):
-        self.patience, self.score = patience, score
-        self.restores = restores and patience is not None
-        self.shape = 1 if rows.is_shared else len(rows.rows), len(rows)
+    def __init__(
+        self,
+        rows: Rows,
+        constant: Tensor,
+        patience: int | None,
+        score: Score | None,
+        restores: bool,
+        correct_level: Callable[[], None] | None,
+    ) -> None:
+        self.constant, self.patience, self.score = constant, patience, score
+        self.restores, self.correct_level = restores and patience is not None, correct_level
+        self.is_shared, self.shape = (
+            rows.is_shared,
+            (1 if rows.is_shared else len(rows.rows), len(rows)),
+        )
         # A member with fewer rows than another has repeated some.
         sizes = np.array([len(np.unique(own)) for own in rows.rows[: self.shape[0]]])
         self.is_real = torch.from_numpy(np.arange(len(rows)) < sizes[:, None]).flatten()
 
     def on_train_begin(self, net: EmbeddingNet, **kwargs: Any) -> None:
-        network = net.module_
-        self.mix = self.default_mix = torch.tensor(network.default_mix, dtype=torch.float64)
-        self.best_scores = torch.full((network.n_members,), -math.inf, dtype=torch.float64)
-        self.best_epochs = torch.zeros(network.n_members, dtype=torch.int64)
-        self.best_weights = [view.clone() for view, _ in network.member_views()]
-        self.results: list[Tensor] = []  # rows, targets, weights and `y_pred`: (members, rows, ...)
+        self.target, ensemble = net.target, net.module_
+        self.prior = self.latest = net.mix.weights.cpu().clamp(min=1e-6)
+        self.best_scores = torch.full((ensemble.n_members,), -math.inf, dtype=torch.float64)
+        self.best_epochs = torch.zeros(ensemble.n_members, dtype=torch.int64)
+        self.best_weights = [view.clone() for view, _ in ensemble.member_views()]
+        self.results: list[Tensor] = []  # rows, targets, weights and paths: (members, rows, ...)
 
     def on_epoch_begin(self, net: EmbeddingNet, **kwargs: Any) -> None:
         self.n_filled = 0
@@ -77,7 +61,7 @@ class Validation(RunCallback):
         if training:
             return
         inputs, targets = batch
-        block = torch.tensor(inputs.rows), targets, inputs.weights, *step["y_pred"]
+        block = torch.tensor(inputs.rows), targets, inputs.weights, step["y_pred"][1]
         # Keeping the small blocks themselves would fragment the heap: 400 MB at a million rows.
         self.results = self.results or [
             part.new_empty((*self.shape, *part.shape[1:]), device="cpu") for part in block
@@ -87,8 +71,12 @@ class Validation(RunCallback):
             whole[:, start : self.n_filled] = part.unflatten(0, (self.shape[0], -1))
 
     def on_epoch_end(self, net: EmbeddingNet, **kwargs: Any) -> None:
-        scores = self._calibrate_and_score(net).expand(len(self.best_scores))
-        improved = (scores >= self.best_scores) | (len(net.history) <= self.first_kept)
+        self.rows, self.targets, weights, self.paths = (r.flatten(0, 1) for r in self.results)
+        self.weights = weights * self.is_real
+        if not self.paths.sum().isfinite():
+            raise net.diverged("the validation outputs are not finite")
+        scores = self._score(net, self._calibrate(net)).expand(len(self.best_scores))
+        improved = (scores >= self.best_scores) | (self.best_epochs == 0)
         self.best_scores[improved], self.best_epochs[improved] = scores[improved], len(net.history)
         members = improved.nonzero().squeeze(1).to(net.device)
         for best, (now, axis) in zip(self.best_weights, net.module_.member_views(), strict=True):
@@ -101,36 +89,61 @@ class Validation(RunCallback):
             for best, (now, _) in zip(self.best_weights, net.module_.member_views(), strict=True):
                 now.copy_(best)
 
-    def _calibrate_and_score(self, net: EmbeddingNet) -> Tensor:
-        """Fit one mix to all members' rows, and return the scores by which epochs are chosen."""
-        rows, targets, weights, *y_pred = (whole.flatten(0, 1) for whole in self.results)
-        paths, weights = y_pred[1], weights * self.is_real
-        if not paths.sum().isfinite():
-            raise net.diverged("the validation outputs are not finite")
-        usable = weights * ~y_pred[2][:, 0] if len(y_pred) > 2 else weights
-        self.mix = net.target.calibrate(paths, targets, usable, self.default_mix, self.mix)
-        offsets = net.target.offsets(self.mix.float() @ paths, targets, usable).double()
-        net.module_.mix.copy_(net.module_.ensemble_mix(self.mix) if self.shape[0] > 1 else self.mix)
-        net.module_.offsets.copy_(offsets)
+    def loss_of(self, chosen: slice) -> float:
+        """Return the latest calibrated loss of some of the paths. With none, it is a constant's."""
+        data, paths = (self.targets, self.weights), self.paths[:, chosen]
+        outputs = self.constant.expand(len(paths), -1)
+        if paths.shape[1]:
+            outputs = fit_mix(self.target, paths, *data, self.constant, self.prior[chosen])(paths)
+        return mean_loss(self.target, outputs, *data)
 
-        size = 1 + _limits.VALIDATION_VALUES // paths[0].numel()
-        blocks = zip(*(whole.split(size) for whole in (targets, *y_pred)), strict=True)
-        losses = torch.cat(
-            [net.target.loss(mixed(rest, self.mix, offsets), y) for y, *rest in blocks]
-        )
-        totals = weights.view(self.shape).sum(1).clamp(min=1e-30)
-        losses = (losses * weights).view(self.shape).sum(1) / totals
+    def _calibrate(self, net: EmbeddingNet) -> Mix:
+        """Fit one mix to all members' rows, and return the mix under which they are scored."""
+        data = self.paths, self.targets, self.weights, self.constant
+        mix = fit_mix(self.target, *data, self.prior, self.latest)
+        self.latest = mix.weights
+        net.module_.mix.copy_(mix.weights)
+        net.module_.offsets.copy_(mix.offsets)
+        if self.correct_level:
+            self.correct_level()
+        return net.mix if self.is_shared else mix
+
+    def _score(self, net: EmbeddingNet, mix: Mix) -> Tensor:
+        """Record the loss and the score, and return the scores by which epochs are chosen."""
+        size = 1 + _limits.VALIDATION_VALUES // self.paths[0].numel()
+        blocks = zip(self.paths.split(size), self.targets.split(size), strict=True)
+        losses = torch.cat([self.target.loss(mix(paths), targets) for paths, targets in blocks])
+        totals = self.weights.view(self.shape).sum(1).clamp(min=1e-30)
+        losses = (losses * self.weights).view(self.shape).sum(1) / totals
         loss = losses.mean().item()
         net.record_loss("valid_loss", loss)
-        self.evidence = Evidence(net.target, paths, targets, usable, self.default_mix)
-        if self.score is None:
-            net.history.record("valid_score", -loss)
+        score = self._users_score(net, mix)
+        net.history.record("valid_score", -loss if score is None else score)
+        if score is None:
             return -(losses + recipe.PEER_WEIGHT * loss)
-        real = self.is_real.nonzero().squeeze(1)
-        real = real[rows[real].argsort(stable=True)]
-        net.module_.eval()
-        score = float(
-            self.score(rows[real].numpy(), mixed(y_pred, self.mix, offsets)[real].numpy())
-        )
-        net.history.record("valid_score", score)
         return torch.tensor(score, dtype=torch.float64).nan_to_num(-math.inf)
+
+    def _users_score(self, net: EmbeddingNet, mix: Mix) -> float | None:
+        if self.score is None:
+            return None
+        real = self.is_real.nonzero().squeeze(1)
+        real = real[self.rows[real].argsort(stable=True)]
+        net.module_.eval()
+        is_first_epoch = not self.best_epochs.any()
+        try:
+            score = float(self.score(self.rows[real].numpy(), mix(self.paths[real]).numpy()))
+            if math.isfinite(score) or not is_first_epoch:
+                return score
+            cause = f"it is {score}"
+        except ValueError as error:
+            if not is_first_epoch:
+                raise
+            cause = str(error)
+        warnings.warn(
+            f"scoring is not defined on the {len(real)} validation rows ({cause}), so the loss "
+            "chooses the epoch, and validation_scores_ holds its negative. If those rows lack a "
+            "class, raise validation_fraction or pass X_val.",
+            stacklevel=2,
+        )
+        self.score = None
+        return None

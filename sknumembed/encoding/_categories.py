@@ -15,8 +15,8 @@ from sknumembed.encoding._containers import Column
 from sknumembed.encoding._parsing import MISSING_MARKS
 from sknumembed.encoding._rules import CURRENT, RULES, Version
 
-# A column with more levels than this is expected to bring new ones.
-_MANY_LEVELS = 30
+# A column with more levels than this is no closed list: some are rare, and new ones will come.
+MANY_LEVELS = 30
 # In fewer rows than this, as in a small fold, all the values may be new by chance.
 _MANY_ROWS = 20
 _NEARLY_ALL = 0.9
@@ -76,7 +76,7 @@ class Categories:
         forms = {form_of(key) for key in seen if key and not _is_mark(key)}
         # Marks such as "?" say only that the column is text.
         self.forms = sorted({*self.forms, *forms} or (_TEXT if any(seen) else ()))
-        self.is_open |= len(seen) > _MANY_LEVELS or self.kind == "text"
+        self.is_open |= len(seen) > MANY_LEVELS or self.kind == "text"
         if RULES[self.rules].follows_declared_order:
             self.order = [level_key(cell) for cell in column.declared_order()] or self.order
 
@@ -168,7 +168,7 @@ class Categories:
 
     def _warn_about_spelling(self, keys: list[str]) -> None:
         measured = [key for key in keys if _LOOKS_MEASURED.match(key)]
-        if len(measured) > max(_MANY_LEVELS, len(keys) / 2):
+        if len(measured) > max(MANY_LEVELS, len(keys) / 2):
             self._warn(
                 f"is read as {len(keys):,} categories, though values such as {measured[0]!r} look "
                 "like numbers or dates. Convert the column, or give it a category dtype."

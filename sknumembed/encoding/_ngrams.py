@@ -24,15 +24,12 @@ _LENGTH_SPREADS = 3  # past this many from the mean, a length says no more
 
 @dataclass
 class Weighting:
-    """How much kinds of n-gram count, and how far labels sway that."""
+    """How much kinds of n-gram count."""
 
     piece: float
     idf_power: float
     length: float  # the spread of the weight for a document's length
     long: float = 1
-    smoothing: float = 1
-    contrast_floor: float = 0
-    contrast_power: float = 0
 
 
 @dataclass
@@ -116,28 +113,6 @@ class NgramIndex:
             entries = known.data.astype(np.float32), rows[rows > 0][known.indices], known.indptr
             parts.append(sparse.csr_array(entries, shape=(known.shape[0], len(self.keys) + 1)))
         return parts[0] if len(parts) == 1 else sparse.vstack(parts, format="csr")
-
-    def favour_telling(
-        self, counts: sparse.csr_array, members: sparse.csr_array, first: int, how: Weighting
-    ) -> None:
-        """Scale the weights from key `first` on by how unevenly an n-gram falls over the classes.
-
-        This is the naive-Bayes log-count ratio of Wang and Manning 2012, for any number of
-        classes. `members` (documents, classes) marks each document's classes, if they may be seen.
-        """
-        present = (np.ones_like(counts.data), counts.indices, counts.indptr)
-        by_class = members.T.tocsr() @ sparse.csr_array(present, shape=counts.shape)
-        totals = by_class.sum(axis=1)
-        n_classes = int(np.count_nonzero(members.sum(axis=0))) or 1
-        scales = totals.sum() / n_classes / np.maximum(totals, 1) / how.smoothing
-        logs = np.log1p(by_class.data * np.repeat(scales, np.diff(by_class.indptr)))
-        is_new = by_class.indices > first
-        keys, logs = by_class.indices[is_new] - first - 1, logs[is_new]
-        peak = np.zeros(len(self.keys) - first, logs.dtype)
-        np.maximum.at(peak, keys, logs)
-        mean = np.bincount(keys, logs, len(peak)) / n_classes
-        contrast = np.where(peak > 0, peak - mean, np.log1p(1 / how.smoothing) / 2)
-        self.weights[first:] *= (how.contrast_floor + contrast) ** how.contrast_power
 
     def weigh(self, counts: sparse.csr_array) -> sparse.csr_array:
         """Turn counts, in place, into weights of unit length for each document.

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import pairwise
 
 import numpy as np
 from scipy import sparse
@@ -80,10 +79,3 @@ class Ragged:
     def rows_holding(self, n_values: int) -> np.ndarray:
         """Count, for each value, the rows that hold it."""
         return np.bincount(self.presence(n_values).indices, minlength=n_values)
-
-    def ranks(self) -> np.ndarray:
-        """Number the rows so that equal rows tie, whatever order they came in."""
-        raw = self.values.astype(">u4").tobytes()
-        rows = [raw[start:stop] for start, stop in pairwise((4 * self.offsets).tolist())]
-        rank = {row: number for number, row in enumerate(sorted(set(rows)))}
-        return np.array([rank[row] for row in rows])

@@ -121,18 +121,13 @@ class SequenceEncoder:
         rows = np.array([self.vocabulary.get(s, UNKNOWN) for s in documents.symbols], np.int32)
         return Ragged(rows[documents.codes.values], documents.codes.offsets)
 
-    def learn_ngrams(
-        self, documents: Documents, members: sparse.csr_array | None, max_rows: int, how: Weighting
-    ) -> Sequences:
-        """Append the unseen n-grams, and encode. `members` marks the classes that may be seen."""
+    def learn_ngrams(self, documents: Documents, max_rows: int, how: Weighting) -> Sequences:
+        """Append the unseen n-grams, and encode."""
         ids = self.ids(documents)
         if self.ngrams is None:
             return Sequences(ids, None, documents.vectors)
-        n_known = len(self.ngrams.keys)
         pieces = self.ngrams.pieces_of(documents.symbols)
         counts = self.ngrams.learn(ids, pieces, documents.codes, max_rows, how)
-        if members is not None:
-            self.ngrams.favour_telling(counts, members, n_known, how)
         return Sequences(ids, self.ngrams.weigh(counts), documents.vectors)
 
     def encode(self, corpus: Corpus) -> Sequences:

@@ -8,6 +8,7 @@ import regex
 from scipy import sparse
 
 from sknumembed._limits import MAX_CELL_LENGTH, MAX_TEXT_CHARACTERS, TEXT_TOKENS, check_limit
+from sknumembed.encoding._categories import MANY_LEVELS
 from sknumembed.encoding._cells import level_key
 from sknumembed.encoding._containers import Column
 from sknumembed.encoding._documents import Corpus
@@ -17,7 +18,6 @@ from sknumembed.encoding._sequence import SequenceEncoder
 # A word has no digits, which codes and identifiers have. In some scripts it is one character.
 _WORD = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}]|\b[\p{L}\p{M}]{2,}\b")
 _CODE = regex.compile(r"\S*\d\S*|\p{Lu}{1,4}")
-_MANY_LEVELS = 30  # fewer are a closed list, which pieces add nothing to
 _PHRASE_WORDS, _SENTENCE_WORDS = 3, 7
 _SAMPLE_SIZE = 300
 
@@ -34,7 +34,7 @@ def kind_of_strings(column: Column) -> Literal["text", "names"] | None:
     is_numbered = len(found) > 1 and len(set(map(tuple, found))) == 1
     if np.count_nonzero(words) <= len(words) / 2 or is_numbered:
         return None
-    is_many = len(cells) > _MANY_LEVELS
+    is_many = len(cells) > MANY_LEVELS
     seldom_repeats = len(cells) > len(column.values) / 2
     # Shorter cells pass for text if they seldom repeat, as do the cells of a very small table.
     if np.mean(words) >= (_PHRASE_WORDS if seldom_repeats else _SENTENCE_WORDS) and (
@@ -70,7 +70,7 @@ class Text:
         documents = self.reader.read(corpus)
         if documents.kind:
             self.reader.learn_tokens(documents, 1, max_rows)
-        return self.reader.learn_ngrams(documents, None, max_rows, how).ngrams[rows]  # type: ignore[index]
+        return self.reader.learn_ngrams(documents, max_rows, how).ngrams[rows]  # type: ignore[index]
 
     def encode(self, column: Column) -> sparse.csr_array:
         rows, corpus = _distinct_cells(column)

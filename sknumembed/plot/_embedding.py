@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from sknumembed._explaining.effects import column_effects
 from sknumembed._storage.state import check_own_estimator
-from sknumembed._tables.columns import ColumnSpec
+from sknumembed._tables.model import TableModel
 from sknumembed.encoding._categories import Categories
 from sknumembed.plot._axes import LITERAL, get_axes
 from sknumembed.plot._labels import label_points
@@ -168,15 +168,15 @@ def _column_points(estimator: Any, feature: Any, limit: int) -> dict[str, Any]:
     column = columns[index]
     name = column.name if isinstance(column.name, str) else f"x{index}"
     if isinstance(column, Categories):
-        labels, codes = _commonest_levels(column, estimator.module_.spec.columns, limit)
+        labels, codes = _commonest_levels(column, estimator.model_, limit)
         vectors = estimator.model_.column_vectors(index, codes)
         return {"vectors": vectors, "labels": labels, "name": name}
     model = estimator.model_
-    if (index, "") not in model.sources():
+    if (index, "") not in model.owners():
         raise ValueError(
             f"Column {column.name!r} is mostly zero, so only the linear path reads it."
         )
-    place = model.sources().index((index, ""))
+    place = model.owners().index((index, ""))
     low, high = model.scaler.low[place], model.scaler.high[place]
     if low > high:
         raise ValueError(f"Column {column.name!r} had no values at fit, so it has no embedding.")
@@ -192,13 +192,12 @@ def _column_points(estimator: Any, feature: Any, limit: int) -> dict[str, Any]:
 
 
 def _commonest_levels(
-    column: Categories, spec: ColumnSpec, limit: int
+    column: Categories, model: TableModel, limit: int
 ) -> tuple[list[str], list[int]]:
     """Return labels and codes. Levels without a vector of their own are the last point."""
-    embedded = set(column.codes if spec.embedded_codes is None else spec.embedded_codes)
+    embedded = set(model.network.spec["networks"][0]["blocks"]["codes"]["embedded_codes"])
     own = [pair for pair in zip(column.levels, column.codes, strict=True) if pair[1] in embedded]
-    if counts := spec.level_counts:
-        own.sort(key=lambda pair: -counts[pair[1]])
+    own.sort(key=lambda pair: -model.level_counts[pair[1]])
     labels = ["(missing)" if level is None else level for level, _ in own[:limit]]
     last = "(unknown)" if len(own) == len(column.codes) else "(rare or unknown)"
     return [*labels, last], [*(code for _, code in own[:limit]), column.unknown_code]

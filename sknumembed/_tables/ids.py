@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from sknumembed._tables import recipe
+from sknumembed.encoding._categories import MANY_LEVELS
 from sknumembed.layers._piecewise import find_bins
 
 
@@ -20,9 +21,11 @@ def find_ids(matrix: np.ndarray, rows: np.ndarray, columns: list[int]) -> dict[i
     for index in columns:
         values = matrix[rows, index].astype(np.float64)
         distinct = np.unique(values[~np.isnan(values)])
-        if recipe.MANY_LEVELS < len(distinct) <= np.count_nonzero(~np.isnan(values)) / 2:
+        if MANY_LEVELS < len(distinct) <= np.count_nonzero(~np.isnan(values)) / 2:
             gaps = np.diff(distinct / 2)
-            is_counted = len(distinct) > recipe.MAX_BINS and (distinct == np.round(distinct)).all()
+            is_counted = (
+                len(distinct) > recipe.MAX_AUTO_BINS and (distinct == np.round(distinct)).all()
+            )
             is_scattered = np.median(gaps) > recipe.SCATTER * gaps.min()
             if is_counted or is_scattered:
                 found[index] = distinct

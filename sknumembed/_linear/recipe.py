@@ -1,0 +1,34 @@
+"""The tuned numbers of the linear path, each with its reason."""
+
+N_FOLDS = 5  # each copy then sees four fifths of the rows
+
+# The size of a feature, beside a text of unit length. A smaller one is regularised more.
+NUMBER_SIZE, LEVEL_SIZE, PAIR_SIZE = 0.4, 0.4, 0.35
+
+# The step size of each epoch. Growing steps act like a falling L2 penalty, so stopping when the
+# out-of-fold loss rises chooses that penalty.
+STEPS = [1 / 8, 1, 4, 4, 4, 4]
+CROWDING = 3  # how far a feature is slowed down for each further row of the batch that has it
+MAX_MOVE = 8.0  # of an output in one step, about, where the loss is too flat to set a limit
+LABEL_SMOOTHING = 0.1  # without it, rows that are already right stop teaching their rare words
+# The naive-Bayes ratio of an n-gram: rows added to each count, and the least that it can be.
+COUNT_PRIOR, RATIO_FLOOR = 0.3, 0.05
+TIME_SHARE = 0.7  # of what is left of `max_time`, so that the networks get the rest
+
+STREAM_STEP = 4.0  # for a feature's first row, where no fit has chosen it
+MEMORY = 1000.0  # caps the evidence for a weight, so that it can still follow a drift
+
+
+def batch_size(n_rows: int, n_outputs: int) -> int:
+    """Larger batches are cheaper, but an epoch needs its steps, and more with many classes."""
+    return min(max(n_rows // (10 + n_outputs // 3), 8), 512)
+
+
+RIDGE_ITERATIONS, LASSO_ITERATIONS = 8, 30  # for each penalty, from the solution for the last
+LASSO_ROWS = 30  # for each feature, below which the L1 penalty is tried too
+
+
+def is_small(n_rows: int, n_features: int, n_outputs: int) -> bool:
+    """Tell whether a dense solve costs little beside the networks."""
+    cells = n_rows * n_features
+    return cells * min(n_rows, n_features) < 2e9 and (cells + 10 * n_rows) * n_outputs < 4e6

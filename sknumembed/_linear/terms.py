@@ -1,0 +1,240 @@
+"""A linear model as a sum of terms, each of which reads its own lookup table."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from scipy import sparse
+from torch import Tensor, nn
+from torch.nn import functional
+
+from sknumembed._linear import recipe
+from sknumembed._training.network import DTYPE, Spec, build
+from sknumembed.layers import BagEmbedding
+from sknumembed.layers._piecewise import find_bins
+
+_PAIR_BASE = 2**26  # above any code, and a pair's key stays exact in float64
+
+
+class Bag(NamedTuple):
+    """The arguments of a `BagEmbedding`. Without `offsets`, `ids` is (rows, slots)."""
+
+    ids: Tensor
+    offsets: Tensor | None
+    weights: Tensor
+
+    @classmethod
+    def of_rows(cls, matrix: sparse.csr_array, n_empty: int = 0) -> "Bag":
+        """Make a bag of each row's cells, followed by `n_empty` empty bags."""
+        starts = np.append(matrix.indptr, matrix.indptr[-1:].repeat(n_empty))[:-1]
+        return cls(*map(torch.from_numpy, (matrix.indices, starts, matrix.data)))
+
+    def as_matrix(self, n_columns: int) -> sparse.csr_array:
+        ids = self.ids.numpy()
+        starts = np.arange(len(ids)) * ids[0].size if self.offsets is None else self.offsets.numpy()
+        entries = self.weights.numpy().ravel(), ids.ravel(), np.append(starts, ids.size)
+        return sparse.csr_array(entries, shape=(len(starts), n_columns))
+
+
+class Term(nn.Module):
+    """Adds up rows of a table. Slot `i` of its lookup belongs to the feature `features[i]`."""
+
+    evidence: Tensor  # for each row of the table, the sum of its squared inputs in training
+    features: Sequence[int] = ()
+
+    def __init__(self, n_rows: int, width: int) -> None:
+        super().__init__()
+        self.table = BagEmbedding(n_rows, width, init="zeros", dtype=DTYPE).requires_grad_(False)
+        self.register_buffer("evidence", torch.zeros(n_rows, dtype=DTYPE))
+
+    def lookup(self, features: Tensor, bags: Sequence[Bag]) -> Bag:
+        raise NotImplementedError
+
+    def forward(self, features: Tensor, bags: Sequence[Bag]) -> Tensor:
+        sums: Tensor = self.table(*self.lookup(features, bags))
+        return sums
+
+
+class Constant(Term):
+    """The intercept."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__(1, width)
+
+    def lookup(self, features: Tensor, bags: Sequence[Bag]) -> Bag:
+        ones = features.new_ones(features.shape[0], 1)
+        return Bag(torch.zeros_like(ones, dtype=torch.int64), None, ones)
+
+
+class Vector(Term):
+    """Features in one common unit, such as the output of a sentence encoder."""
+
+    mean: Tensor
+    scale: Tensor
+
+    def __init__(self, width: int, features: list[int]) -> None:
+        super().__init__(len(features), width)
+        self.features, self.index = features, torch.tensor(features)
+        for name in "mean", "scale":
+            self.register_buffer(name, torch.zeros(len(features), dtype=DTYPE))
+
+    def values(self, features: Tensor) -> Tensor:
+        return features.index_select(1, self.index)
+
+    def spread(self, variances: Tensor) -> Tensor:
+        return variances.sum().sqrt()
+
+    def standardize(self, features: Tensor) -> None:
+        """Learn the mean and the scale of the features that had not varied before."""
+        values = self.values(features).double()
+        mean = values.nanmean(0)
+        spread = self.spread((values - mean).square().nanmean(0).nan_to_num())
+        is_new = (self.scale == 0) & (spread > 1e-6)
+        self.mean.copy_(torch.where(is_new, mean.nan_to_num(), self.mean))
+        self.scale.copy_(torch.where(is_new, 1 / spread, self.scale))
+
+    def lookup(self, features: Tensor, bags: Sequence[Bag]) -> Bag:
+        values = self.values(features)
+        weights = ((values - self.mean) * self.scale).masked_fill(values.isnan(), 0)
+        return Bag(torch.arange(len(self.features)).expand_as(weights), None, weights)
+
+
+class Numbers(Vector):
+    """Numeric columns, with the scaler's compression of their tails undone."""
+
+    unscaling: Tensor  # the offset, 1 / gain, and the lowest and highest value after those two
+
+    def __init__(self, width: int, features: list[int]) -> None:
+        super().__init__(width, features)
+        self.register_buffer("unscaling", torch.zeros(4, len(features), dtype=DTYPE))
+
+    def values(self, features: Tensor) -> Tensor:
+        (offset, inverse_gain, low, high), x = self.unscaling, super().values(features)
+        straight = ((x - offset) * inverse_gain).maximum(low).minimum(high).sinh()
+        return torch.where(x.isnan(), x, straight)
+
+    def spread(self, variances: Tensor) -> Tensor:
+        return variances.sqrt() / recipe.NUMBER_SIZE
+
+
+class Levels(Term):
+    """A weight for each level. The codes start at `first_code`."""
+
+    def __init__(self, width: int, features: list[int], first_code: int, n_codes: int) -> None:
+        super().__init__(n_codes - first_code, width)
+        self.features, self.index, self.first_code = features, torch.tensor(features), first_code
+
+    def lookup(self, features: Tensor, bags: Sequence[Bag]) -> Bag:
+        ids = features.index_select(1, self.index).long() - self.first_code
+        return Bag(ids, None, torch.full_like(ids, recipe.LEVEL_SIZE, dtype=DTYPE))
+
+
+class Pairs(Term):
+    """A weight for each pair of levels that the first fit saw. Its first column owns a pair."""
+
+    keys: Tensor  # sorted, after a first that matches nothing
+
+    def __init__(self, width: int, pairs: list[list[int]], first_code: int, n_keys: int) -> None:
+        super().__init__(n_keys + 1, width)
+        self.features, self.first_code = [first for first, _ in pairs], first_code
+        self.index = torch.tensor(pairs).T
+        self.register_buffer("keys", -torch.ones(n_keys + 1, dtype=torch.float64))
+
+    def keys_of(self, features: Tensor) -> Tensor:
+        first, second = (features.index_select(1, i).double() - self.first_code for i in self.index)
+        return first * _PAIR_BASE + second
+
+    def lookup(self, features: Tensor, bags: Sequence[Bag]) -> Bag:
+        keys, edges = self.keys_of(features), functional.pad(self.keys, (0, 1), value=2.0**53)
+        ids = find_bins(edges[None], keys.reshape(1, -1) + 0.5).view_as(keys)
+        return Bag(ids, None, (self.keys[ids] == keys).to(DTYPE) * recipe.PAIR_SIZE)
+
+
+class Cells(Term):
+    """A weight for each id in the bag number `bag`."""
+
+    def __init__(self, width: int, bag: int, n_ids: int) -> None:
+        super().__init__(n_ids, width)
+        self.bag = bag
+
+    def lookup(self, features: Tensor, bags: Sequence[Bag]) -> Bag:
+        return bags[self.bag]
+
+
+class Ngrams(Cells):
+    """Like `Cells`, for a bag that is scaled to unit length with its telling ids counting most."""
+
+    def __init__(self, width: int, bag: int, n_ids: int) -> None:
+        super().__init__(width, bag, n_ids)
+        self.relevance = BagEmbedding(n_ids, 1, init="zeros", dtype=DTYPE).requires_grad_(False)
+
+    def forward(self, features: Tensor, bags: Sequence[Bag]) -> Tensor:
+        sums: Tensor = super().forward(features, bags) * self.row_scales(bags[self.bag])
+        return sums
+
+    def row_scales(self, bag: Bag) -> Tensor:
+        return inverse_lengths(self.relevance(bag.ids, bag.offsets, bag.weights.square()))
+
+
+def inverse_lengths(squares: Tensor) -> Tensor:
+    return (squares + 1e-12).rsqrt() * (squares > 0)
+
+
+TERMS: dict[str, type[Term]] = {
+    "constant": Constant,
+    "vector": Vector,
+    "numbers": Numbers,
+    "levels": Levels,
+    "pairs": Pairs,
+    "cells": Cells,
+    "ngrams": Ngrams,
+}
+
+
+class Linear(nn.Module):
+    """A linear model with `width` outputs. The first term of a path is its intercept.
+
+    With a `solver`, "sparse" or "dense", it is fitted to the target and is a path of the ensemble.
+    With a name in `inputs` it gives inputs to the networks: each bag gives its own sum, and with
+    `pools_columns` the other terms give one together.
+    """
+
+    center: Tensor  # of those inputs
+    step: Tensor  # of an update, for a feature that is new
+
+    def __init__(
+        self,
+        width: int,
+        terms: list[Spec],
+        solver: str | None,
+        inputs: str | None = None,
+        pools_columns: bool = False,
+    ) -> None:
+        super().__init__()
+        self.width, self.solver, self.inputs = width, solver, inputs
+        self.pools_columns = pools_columns
+        self.terms: Any = nn.ModuleList(build(TERMS, spec, width) for spec in terms)
+        self.bags = [term.bag for term in self.terms if isinstance(term, Cells)]
+        n_inputs = width * (len(self.bags) + pools_columns) if inputs else 0
+        self.register_buffer("center", torch.zeros(n_inputs, dtype=DTYPE))
+        self.register_buffer("step", torch.tensor([recipe.STREAM_STEP], dtype=DTYPE))
+
+    def forward(self, features: Tensor, bags: Sequence[Bag]) -> list[Tensor]:
+        """Return each term's sums, (rows, width)."""
+        return [term(features, bags) for term in self.terms]
+
+    def as_inputs(self, sums: list[Tensor]) -> Tensor:
+        """Turn the terms' sums into inputs of the networks."""
+        first_bag = len(sums) - len(self.bags)  # the bags come last
+        pooled = [total(sums[:first_bag])] if self.pools_columns else []
+        return torch.cat(sums[first_bag:] + pooled, dim=1) - self.center
+
+
+def total(sums: list[Tensor]) -> Tensor:
+    return sum(sums[1:], sums[0])
+
+
+def path_outputs(linears: Any, sums: list[list[Tensor]]) -> list[Tensor]:
+    """Return the outputs of those models that are paths, given the sums of each one's terms."""
+    return [total(own) for linear, own in zip(linears, sums, strict=True) if linear.solver]

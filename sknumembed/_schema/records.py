@@ -1,0 +1,29 @@
+"""The stored names of what lies behind the encoder, laid out as in `fields.py`.
+
+An ensemble is stored as its spec and its `state_dict`. So the kinds and the arguments of blocks and
+terms, and the names of their weights, are stored names too.
+"""
+
+
+def same(names: str) -> dict[str, str]:
+    """List stored names whose attributes are spelt alike. Rename one with `| {stored: new}`."""
+    return {name: name for name in names.split()}
+
+
+ESTIMATOR = same("feature_names_in_ n_features_in_ _sklearn_output_config")
+FITTED = {"auto_params_": "auto", "best_epochs_": "best_epochs", "weight_scale_": "weight_scale"}
+PROGRESS = {"rows_seen": "rows_seen_", "stream_steps": "stream_steps_"}
+HOLDOUT = same("seed is_grouped bounds")
+
+NUMBERS = same("center spread is_vector")
+TARGETS = {
+    "classes": same("classes weights"),
+    "labels": same("classes dtype"),
+    "numbers": NUMBERS,
+    "quantiles": NUMBERS | same("levels factor limits"),
+    "positives": NUMBERS | same("power"),
+}
+
+SCALER = same("scaled center spread gain offset low high")
+SELECTION = same("kept cell_scales id_columns id_values")
+SUMMARY = same("quantiles cell_sizes n_rows")

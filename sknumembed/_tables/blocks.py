@@ -1,0 +1,209 @@
+"""The blocks through which a network reads a table, for all its members at once.
+
+Tensors here have the rows on their last axis. Element-wise work then runs over long contiguous
+stretches, however small `embed_dim` is.
+"""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from sknumembed._tables import recipe
+from sknumembed._training.network import DTYPE, random_mask
+from sknumembed.layers import (
+    LinearEmbedding,
+    PeriodicEmbedding,
+    PiecewiseLinearEmbedding,
+    TokenEmbedding,
+)
+from sknumembed.layers._piecewise import interpolate
+
+
+class Members(NamedTuple):
+    """How many copies of a network train side by side, and their source of randomness."""
+
+    number: int
+    generator: torch.Generator
+
+
+class Block(nn.Module):
+    """Gives each of its `features` one number for each name in `parts`.
+
+    `prepare` does the work that has no weights, once for each row, and `forward` does the rest.
+    """
+
+    parts: list[str]
+    working_values = 0  # that one feature of one row needs beside its parts
+
+    def __init__(self, members: Members, features: list[int]) -> None:
+        super().__init__()
+        self.n_members, self.generator = members
+        self.features, self.index = features, torch.tensor(features)
+        self.tokens = features  # to the Transformer; -1 is its output token
+
+    def prepare(self, columns: Tensor) -> Tensor:
+        """Map its features (features, rows), with NaN where one is missing, to the same shape."""
+        return columns.masked_fill(columns.isnan(), 0)
+
+    def forward(self, prepared: Tensor) -> Tensor:
+        """Map (members or 1, features, rows) to (members, features * parts, rows)."""
+        return prepared.expand(self.n_members, -1, -1)
+
+
+class Values(Block):
+    """Scaled numbers as they are, or if `bounded`, levelling off towards -1 and 1."""
+
+    def __init__(self, members: Members, features: list[int], bounded: bool) -> None:
+        super().__init__(members, features)
+        self.parts, self.bounded = ["value"], bounded
+
+    def prepare(self, columns: Tensor) -> Tensor:
+        values = super().prepare(columns)
+        return values / (1 + values * values).sqrt() if self.bounded else values
+
+
+class Derived(Block):
+    """The scores and topics that the linear models give."""
+
+    def __init__(self, members: Members, features: list[int], tokens: list[int]) -> None:
+        super().__init__(members, features)
+        self.parts, self.tokens = [""], tokens
+
+
+class Missing(Block):
+    """1 where a number is missing."""
+
+    def __init__(self, members: Members, features: list[int]) -> None:
+        super().__init__(members, features)
+        self.parts = ["missing"]
+
+    def prepare(self, columns: Tensor) -> Tensor:
+        return columns.isnan().to(DTYPE)
+
+
+class Embedded(Block):
+    """A block that gives each feature a vector."""
+
+    def __init__(self, members: Members, features: list[int], embed_dim: int) -> None:
+        super().__init__(members, features)
+        self.parts = [f"embed{i}" for i in range(embed_dim)]
+
+
+class Piecewise(Embedded):
+    """A centred piecewise-linear embedding for each member, over edges that they share."""
+
+    step_scale: Tensor  # how freely each step moves
+    edge_share: Tensor  # the share of the training rows at each edge
+
+    def __init__(
+        self, members: Members, features: list[int], embed_dim: int, bin_edges: list[list[float]]
+    ) -> None:
+        super().__init__(members, features, embed_dim)
+        layer = PiecewiseLinearEmbedding(
+            bin_edges, embed_dim, generator=self.generator, dtype=DTYPE
+        )
+        layer.weight = nn.Parameter(layer.weight.new_zeros(self.n_members, *layer.weight.shape))
+        self.layer, shape = layer, (len(features), 1, layer.edges.shape[1])
+        self.register_buffer("step_scale", layer.edges.new_zeros(self.n_members, *shape))
+        self.register_buffer("edge_share", layer.edges.new_zeros(shape))
+
+    def prepare(self, columns: Tensor) -> Tensor:
+        return self.layer.locate(super().prepare(columns).T).T
+
+    def forward(self, prepared: Tensor) -> Tensor:
+        steps = self.layer.weight * self.step_scale
+        table = steps.cumsum(-1)
+        centred = table - (table * self.edge_share).sum(-1, keepdim=True)
+        return interpolate(centred, steps, prepared).flatten(1, 2)
+
+
+class Scaled(Embedded):
+    """Each number times a vector. To the layer, each member's features are further features."""
+
+    layer: nn.Module
+
+    def __init__(self, members: Members, features: list[int], embed_dim: int) -> None:
+        super().__init__(members, features, embed_dim)
+        n_features = self.n_members * len(features)
+        self.layer = LinearEmbedding(n_features, embed_dim, generator=self.generator, dtype=DTYPE)
+
+    def forward(self, prepared: Tensor) -> Tensor:
+        vectors: Tensor = self.layer(prepared.expand(self.n_members, -1, -1).flatten(0, 1).T)
+        return vectors.permute(1, 2, 0).unflatten(0, (self.n_members, -1)).flatten(1, 2)
+
+
+class Periodic(Scaled):
+    """A mix of cosines and sines of each number."""
+
+    def __init__(
+        self,
+        members: Members,
+        features: list[int],
+        embed_dim: int,
+        frequency_scale: float,
+        n_frequencies: int,
+    ) -> None:
+        super().__init__(members, features, embed_dim)
+        self.working_values = 3 * n_frequencies
+        self.layer = PeriodicEmbedding(
+            self.n_members * len(features),
+            embed_dim,
+            n_frequencies=n_frequencies,
+            frequency_scale=frequency_scale,
+            generator=self.generator,
+            dtype=DTYPE,
+        )
+
+
+class Codes(Embedded):
+    """A vector for each of the `embedded_codes`. Any other level has its column's unknown one."""
+
+    unknown_rows: Tensor
+
+    def __init__(
+        self,
+        members: Members,
+        features: list[int],
+        embed_dim: int,
+        unknown_codes: list[int],
+        embedded_codes: list[int],
+        n_codes: int,
+    ) -> None:
+        super().__init__(members, features, embed_dim)
+        self.code_rows = torch.full((n_codes,), -1)
+        self.code_rows[embedded_codes] = torch.arange(len(embedded_codes))
+        self.register_buffer("unknown_rows", self.code_rows[unknown_codes][:, None], False)
+        self.layer = TokenEmbedding(
+            len(embedded_codes) * self.n_members,  # row = code's row * n_members + member
+            embed_dim,
+            sparse=len(embedded_codes) > recipe.DENSE_CODES,
+            generator=self.generator,
+            dtype=DTYPE,
+        )
+
+    def prepare(self, columns: Tensor) -> Tensor:
+        rows = self.code_rows[columns.long()]
+        return torch.where(rows < 0, self.unknown_rows, rows).to(DTYPE)
+
+    def forward(self, prepared: Tensor) -> Tensor:
+        rows = prepared.long()
+        if self.training:
+            is_hidden = random_mask(
+                rows.shape[1:], recipe.UNKNOWN_RATE, self.generator, rows.device
+            )
+            rows = torch.where(is_hidden, self.unknown_rows, rows)
+        members = torch.arange(self.n_members, device=rows.device).view(-1, 1, 1)
+        vectors: Tensor = self.layer(rows * self.n_members + members)
+        return vectors.transpose(2, 3).flatten(1, 2)
+
+
+BLOCKS: dict[str, type[Block]] = {
+    "value": Values,
+    "derived": Derived,
+    "missing": Missing,
+    "piecewise_linear": Piecewise,
+    "linear": Scaled,
+    "periodic": Periodic,
+    "codes": Codes,
+}

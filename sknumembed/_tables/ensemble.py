@@ -1,0 +1,86 @@
+"""A table's networks and linear models, as one torch module."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from sknumembed._legacy.recall import Recall
+from sknumembed._linear.terms import Bag, Linear, path_outputs
+from sknumembed._tables.blocks import Members
+from sknumembed._tables.network import BACKBONES
+from sknumembed._training.network import Ensemble, Spec, build
+from sknumembed._training.parameters import OptimizerSettings
+
+
+class TableEnsemble(Ensemble):
+    """Maps scaled features (rows, features) and bags to the members' mean output.
+
+    The linear models run first. The networks read the features followed by the *derived* features
+    that those models give.
+    """
+
+    def __init__(self, spec: Spec, generator: torch.Generator) -> None:
+        self.spec, self.n_networks, self.n_features = (
+            spec,
+            len(spec["networks"]),
+            spec["n_features"],
+        )
+        n_paths = self.n_networks + sum(bool(linear["solver"]) for linear in spec["linears"])
+        super().__init__(spec["n_members"], n_paths, spec["n_outputs"], generator)
+        shared = Members(self.n_members, generator), spec["n_outputs"]
+        self.networks: Any = nn.ModuleList(build(BACKBONES, s, *shared) for s in spec["networks"])
+        self.linears: Any = nn.ModuleList(Linear(**linear) for linear in spec["linears"])
+        self.recall = spec["recall"] and Recall(spec["n_outputs"], **spec["recall"])
+
+    @property
+    def values_per_row(self) -> int:
+        """About how many activations one row gives at once, over all members."""
+        return self.n_members * max(int(network.values_per_row) for network in self.networks)
+
+    def forward(self, features: Tensor, bags: Sequence[Bag] = ()) -> Tensor:
+        sums = [linear(features, bags) for linear in self.linears]
+        inputs = self.with_derived(features, sums)
+        paths = [network(network.prepare(inputs)[None]) for network in self.networks]
+        paths += [p.T.expand(self.n_members, -1, -1) for p in path_outputs(self.linears, sums)]
+        mixed = (torch.stack(paths, 1).double() * self.mix[:, :, None, None]).sum(1)
+        outputs: Tensor = mixed.mean(0).T + self.offsets.mean(0)
+        return self.recall(features, bags, outputs) if self.recall else outputs
+
+    def with_derived(self, features: Tensor, sums: list[list[Tensor]]) -> Tensor:
+        """Append the derived features, given the sums of each linear model's terms."""
+        pairs = zip(self.linears, sums, strict=True)
+        derived = [linear.as_inputs(own) for linear, own in pairs if linear.inputs]
+        return torch.cat([features, *derived], dim=1) if derived else features
+
+    def embed(self, features: Tensor, bags: Sequence[Bag]) -> Tensor:
+        """Return the inputs of the first network's backbone in its first member, (rows, inputs)."""
+        inputs = self.with_derived(features, [linear(features, bags) for linear in self.linears])
+        embedded: Tensor = self.networks[0].embed(self.networks[0].prepare(inputs)[None])
+        return embedded[0].T
+
+    def run_network(self, network: int, *inputs: Tensor) -> Tensor:
+        prepared = inputs[0].unflatten(0, (self.n_members, -1)).transpose(1, 2).contiguous()
+        outputs: Tensor = self.networks[network](prepared)
+        return outputs.transpose(1, 2).flatten(0, 1)
+
+    def parameter_groups(self, settings: OptimizerSettings) -> list[Spec]:
+        return [
+            group for network in self.networks for group in network.parameter_groups(settings, 1.0)
+        ]
+
+    def by_member(self, name: str, weight: Tensor) -> tuple[Tensor, int]:
+        if ".codes." in name:  # a lookup table grows at its end, so its members are interleaved
+            return weight.unflatten(0, (-1, self.n_members)), 1
+        return super().by_member(name, weight)
+
+
+def derived_features(linears: list[Spec]) -> list[tuple[int, str]]:
+    """Name each derived feature, with the bag that it comes from, or -1 if it pools columns."""
+    names = []
+    for linear in linears:
+        bags = [term["bag"] for term in linear["terms"] if "bag" in term]
+        for bag in bags + [-1] * linear["pools_columns"] if linear["inputs"] else []:
+            names += [(bag, f"{linear['inputs']}{i}") for i in range(linear["width"])]
+    return names

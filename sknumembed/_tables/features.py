@@ -1,0 +1,88 @@
+"""From an encoded table to the features and bags that the ensemble takes."""
+
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+import torch
+from scipy import sparse
+from torch import Tensor
+
+from sknumembed._linear.recipe import LEVEL_SIZE
+from sknumembed._tables import recipe
+from sknumembed._tables.ids import find_ids, id_codes
+from sknumembed.encoding import TableEncoder
+from sknumembed.encoding._scaling import Matrix
+from sknumembed.encoding._table import EncodedTable
+
+
+@dataclass
+class FeatureSelection:
+    """Which columns of the encoder's matrix are features, and what is added to them.
+
+    Where there are very many numeric columns that are mostly zero, their cells form one more bag,
+    and only the fullest of them stay features.
+    """
+
+    kept: list[int] | None = None  # None is all
+    cell_scales: np.ndarray | None = None  # bring each column within 1; NaN if not in the bag
+    id_columns: list[int] = field(default_factory=list)  # numbers whose values are levels too
+    id_values: list[np.ndarray] = field(default_factory=list)
+
+    @classmethod
+    def choose(
+        cls, matrix: Matrix, rows: np.ndarray, numeric: list[int], with_ids: bool
+    ) -> "FeatureSelection":
+        """Look at the training `rows`. Only the `numeric` columns can be cells or ids."""
+        if len(numeric) > recipe.WIDE_COLUMNS:
+            filled = np.ravel((matrix[rows] != 0).mean(0))[numeric]
+            if filled.mean() <= recipe.WIDE_DENSITY:
+                by_fullness = np.array(numeric)[np.argsort(-filled, kind="stable")]
+                kept = np.delete(np.arange(matrix.shape[1]), by_fullness[recipe.KEPT_COLUMNS :])
+                scales = np.full(matrix.shape[1], np.nan)
+                scales[numeric] = 0
+                return cls(kept.tolist(), scales)
+        ids = find_ids(matrix, rows, numeric) if with_ids and isinstance(matrix, np.ndarray) else {}
+        return cls(id_columns=list(ids), id_values=list(ids.values()))
+
+    def with_scales(self, matrix: Matrix) -> "FeatureSelection":
+        """Give a scale to the bag's columns that are filled for the first time."""
+        if self.cell_scales is None:
+            return self
+        cells, largest = sparse.coo_array(matrix), np.zeros(matrix.shape[1])
+        np.fmax.at(largest, cells.col, np.abs(cells.data.astype(np.float64)))
+        scales = np.where(largest > 0, 1 / np.maximum(largest, 1e-300), 0)
+        return replace(self, cell_scales=np.where(self.cell_scales == 0, scales, self.cell_scales))
+
+    def apply(self, encoded: EncodedTable) -> EncodedTable:
+        """Return the features, not yet scaled, and all the bags."""
+        matrix = encoded.matrix
+        if self.id_columns:
+            dense = np.array(matrix.toarray() if sparse.issparse(matrix) else matrix, np.float64)
+            codes = id_codes(torch.from_numpy(dense), self.id_columns, self.id_values)
+            return replace(encoded, matrix=np.hstack([dense, codes.numpy()]))
+        if self.cell_scales is None:
+            return encoded
+        cells = sparse.csr_array(matrix)
+        weights = np.nan_to_num(cells.data * self.cell_scales[cells.indices]).clip(-1, 1)
+        entries = (weights * LEVEL_SIZE).astype(np.float32), cells.indices, cells.indptr
+        bags = [*encoded.bags, sparse.csr_array(entries, shape=cells.shape)]
+        return replace(encoded, matrix=matrix[:, self.kept], bags=bags)
+
+    def apply_in_graph(self, X: Tensor) -> tuple[Tensor, Tensor | None]:
+        """Do as `apply` does in operations that ONNX has. Also return any cells' weights."""
+        if self.id_columns:
+            return torch.cat([X, id_codes(X, self.id_columns, self.id_values)], dim=1), None
+        if self.cell_scales is None:
+            return X, None
+        scaled = X.masked_fill(X.isnan(), 0) * torch.tensor(np.nan_to_num(self.cell_scales))
+        return X[:, self.kept], (scaled.clamp(-1, 1) * LEVEL_SIZE).float()
+
+    def owners(self, encoder: TableEncoder) -> list[tuple[int, str]]:
+        """Tell for each feature which of the user's columns it comes from, and which part."""
+        sources = encoder.sources()
+        kept = sources if self.kept is None else [sources[index] for index in self.kept]
+        return kept + [(index, "id") for index in self.id_columns]
+
+    def bag_owners(self, encoder: TableEncoder) -> list[int]:
+        """Tell each bag's column, or -1 for the bag of cells."""
+        return [text.column for text in encoder.texts] + [-1] * (self.cell_scales is not None)

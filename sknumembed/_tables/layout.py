@@ -1,0 +1,154 @@
+"""Decide which blocks and terms read each feature, and write that down as an ensemble's spec."""
+
+import copy
+from itertools import combinations
+
+import numpy as np
+
+from sknumembed import _limits
+from sknumembed._linear.recipe import is_small
+from sknumembed._tables import recipe
+from sknumembed._tables.ensemble import derived_features
+from sknumembed._tables.parameters import TableParameters
+from sknumembed._tables.profile import Profile
+from sknumembed._training.model import Job
+from sknumembed._training.network import Spec
+from sknumembed.encoding._categories import MANY_LEVELS
+
+
+def first_spec(params: TableParameters, job: Job, profile: Profile) -> Spec:
+    """Lay out a new ensemble. `grown_spec` fills in the sizes that can grow."""
+    linears = _linears(job, profile)
+    return {
+        "n_members": len(job.is_held),
+        "n_outputs": job.target.n_outputs,
+        "n_features": profile.n_features,
+        "linears": linears,
+        "networks": [_network(params, job, profile, linears)],
+    }
+
+
+def grown_spec(spec: Spec, params: TableParameters, profile: Profile) -> Spec:
+    """Make room for new levels, n-grams and missing values."""
+    spec = copy.deepcopy(spec) | {"recall": None}
+    for term in (term for linear in spec["linears"] for term in linear["terms"]):
+        if term["kind"] == "levels":
+            term["n_codes"] = len(profile.level_counts)
+        if "bag" in term:
+            term["n_ids"] = profile.bag_sizes[term["bag"]]
+    is_scored = any(linear["inputs"] for linear in spec["linears"])
+    for network in spec["networks"]:
+        blocks, network["dropout"] = network["blocks"], float(params.dropout)
+        if codes := blocks.get("codes"):
+            new = np.setdiff1d(_common_codes(profile, is_scored), codes["embedded_codes"])
+            codes["embedded_codes"] += new.tolist()
+            codes["n_codes"] = len(profile.level_counts)
+        if profile.with_missing:  # this block comes last, so the others keep their places
+            flagged = blocks.setdefault("missing", {"kind": "missing", "features": []})["features"]
+            flagged += sorted(set(profile.with_missing) - set(flagged))
+    return spec
+
+
+def _common_codes(profile: Profile, is_scored: bool) -> np.ndarray:
+    """List the levels that have enough rows for an embedding of their own."""
+    counts, needed = profile.level_counts, np.zeros(len(profile.level_counts))
+    for column in profile.categories.values():
+        if len(column.codes) > MANY_LEVELS:
+            ranked = np.array(column.codes)[np.argsort(-counts[column.codes], kind="stable")]
+            needed[ranked] = recipe.MIN_EMBEDDED_ROWS if is_scored else 2
+            needed[ranked[:MANY_LEVELS]] = min(needed[ranked[0]], recipe.MIN_COMMONEST_ROWS)
+    return np.flatnonzero(counts >= needed)
+
+
+def _network(params: TableParameters, job: Job, profile: Profile, linears: list[Spec]) -> Spec:
+    embedding, embed_dim, edges = params.embedding, job.auto["embed_dim"], profile.edges
+    direct, embedded = list(edges), []
+    if embedding == "linear":
+        direct, embedded = [], direct
+    elif embedding is not None:  # with two values, the value itself says it all
+        richest = sorted(edges, key=lambda index: -len(edges[index]))[: _limits.EMBEDDED_COLUMNS]
+        embedded = sorted(index for index in richest if len(edges[index]) > 2)
+    numeric = {"kind": embedding, "features": embedded, "embed_dim": embed_dim}
+    if embedding == "piecewise_linear":
+        numeric["bin_edges"] = [edges[index].tolist() for index in embedded]
+    elif embedding == "periodic":
+        numeric |= {"frequency_scale": float(params.frequency_scale), "n_frequencies": 16}
+
+    # One wild extrapolation can dominate a squared error, and the bins cover the tails anyway.
+    # In a stream they may not: its first chunk need not show the whole range.
+    bounded = not (job.target.is_discrete or job.is_streaming)
+    bounded &= embedding == "piecewise_linear" and params.scaling is not None
+    bags = [bag for bag, _ in derived_features(linears)]
+    blocks: dict[str, Spec] = {
+        "value": {"kind": "value", "features": direct, "bounded": bounded},
+        "numeric": numeric,
+        "codes": {
+            "kind": "codes",
+            "features": list(profile.categories),
+            "embed_dim": embed_dim,
+            "unknown_codes": [column.unknown_code for column in profile.categories.values()],
+            "embedded_codes": [],
+        },
+        "derived": {
+            "kind": "derived",
+            "features": list(range(profile.n_features, profile.n_features + len(bags))),
+            "tokens": [-1 if bag < 0 else profile.bag_features[bag] for bag in bags],
+        },
+    }
+    network = {
+        "kind": params.backbone,
+        "hidden_layer_sizes": np.atleast_1d(params.hidden_layer_sizes).tolist(),
+        "activation": params.activation,
+        "blocks": {name: block for name, block in blocks.items() if block["features"]},
+    }
+    return network | ({"embed_dim": embed_dim} if params.backbone == "transformer" else {})
+
+
+def _linears(job: Job, profile: Profile) -> list[Spec]:
+    """List the sparse path and the topics if the table has a use for them, and the dense path."""
+    width, sizes, n_rows = job.target.n_outputs, profile.level_sizes, len(job.targets)
+    start: list[Spec] = [{"kind": "constant"}, {"kind": "numbers", "features": profile.scaled}]
+    levels = {"kind": "levels", "first_code": profile.first_code}
+    bags = [
+        {"kind": "cells" if feature < 0 else "ngrams", "bag": bag}
+        for bag, feature in enumerate(profile.bag_features)
+    ]
+    has_many_levels = max(sizes.values(), default=0) > MANY_LEVELS
+    linears = []
+    if bags or has_many_levels:
+        pairs = _pairs(sizes)[: _limits.PAIR_WEIGHTS // (width * n_rows)]
+        terms = [*start, levels | {"features": sorted({*profile.categories, *sizes})}]
+        terms += [{"kind": "pairs", "pairs": pairs, "first_code": profile.first_code}] * bool(pairs)
+        linears.append(_linear(width, terms + bags, "sparse", "score", has_many_levels))
+    if bags:
+        n_topics = min(recipe.TOPICS_PER_DIMENSION * job.auto["embed_dim"], _limits.TOPICS)
+        linears.append(_linear(n_topics, [b | {"kind": "cells"} for b in bags], None, "topic"))
+
+    few = [feature for feature, size in sizes.items() if size <= MANY_LEVELS]
+    cells = [bag for bag in bags if bag["kind"] == "cells"]
+    n_inputs = len(profile.scaled) + sum(map(sizes.__getitem__, few))
+    n_inputs += sum(profile.bag_sizes[-1:]) * len(cells)
+    # Only validation can tell whether a straight line suits the table.
+    if n_inputs and job.auto["early_stopping"] and is_small(n_rows, n_inputs, width):
+        linears.append(_linear(width, [*start, levels | {"features": few}, *cells], "dense", None))
+    return linears
+
+
+def _linear(
+    width: int, terms: list[Spec], solver: str | None, inputs: str | None, pools: bool = False
+) -> Spec:
+    used = [dict(term) for term in terms if term.get("features", True)]
+    return {
+        "width": width,
+        "terms": used,
+        "solver": solver,
+        "inputs": inputs,
+        "pools_columns": pools,
+    }
+
+
+def _pairs(sizes: dict[int, int]) -> list[list[int]]:
+    """Pair each column of many levels with those of fewer, the largest pairs first."""
+    largest = sorted(sizes, key=lambda feature: -sizes[feature])[: recipe.MAX_PAIRED_COLUMNS]
+    pairs = [[a, b] for a, b in combinations(largest, 2) if sizes[a] > MANY_LEVELS and sizes[b] > 1]
+    return sorted(pairs, key=lambda pair: -sizes[pair[0]] * sizes[pair[1]])

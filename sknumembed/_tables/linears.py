@@ -1,0 +1,71 @@
+"""Fit a table's linear models: what their terms learn without the target, and then their weights."""
+
+import numpy as np
+import torch
+from scipy import sparse
+from sklearn.utils.extmath import randomized_svd
+from torch import Tensor
+
+from sknumembed._linear.fitting import assign_folds, fit_linear
+from sknumembed._linear.terms import Bag, Cells, Numbers, Pairs
+from sknumembed._tables import recipe
+from sknumembed._tables.ensemble import TableEnsemble
+from sknumembed._training.model import Job
+from sknumembed._training.network import Spec
+from sknumembed.encoding._scaling import Scaler
+
+
+def count_pairs(spec: Spec, features: Tensor) -> None:
+    """Size a new spec's table of pairs."""
+    for term in (term for linear in spec["linears"] for term in linear["terms"]):
+        if term["kind"] == "pairs":
+            keys = Pairs(1, term["pairs"], term["first_code"], 0).keys_of(features)
+            term["n_keys"] = len(np.unique(keys))
+
+
+def fit_linears(
+    ensemble: TableEnsemble,
+    features: Tensor,
+    bags: list[sparse.csr_array],
+    scaler: Scaler,
+    job: Job,
+    is_new: bool,
+) -> list[list[Tensor]]:
+    """Return the out-of-fold sums of each model's terms."""
+    folds, lookups, sums = assign_folds(job), list(map(Bag.of_rows, bags)), []
+    for linear in ensemble.linears:
+        for term in linear.terms:
+            if isinstance(term, Numbers) and linear.solver:
+                _learn_unscaling(term, scaler)
+            elif isinstance(term, Pairs) and is_new:
+                term.keys[1:] = torch.from_numpy(np.unique(term.keys_of(features)))
+            elif isinstance(term, Cells) and is_new and not linear.solver:
+                _learn_topics(term, bags[term.bag])
+        sums.append(fit_linear(linear, features, lookups, job, folds))
+        if is_new and linear.inputs:
+            linear.center.copy_(linear.as_inputs(sums[-1]).mean(0))
+    return sums
+
+
+def _learn_unscaling(term: Numbers, scaler: Scaler) -> None:
+    """Let a straight line go on past the training range, by half its width on either side."""
+    columns = list(term.features)
+    low, high = np.nan_to_num([scaler.low[columns], scaler.high[columns]], posinf=0, neginf=0)
+    with np.errstate(over="ignore"):
+        ends = scaler.transform(
+            np.array([low - (high / 2 - low / 2), high + (high / 2 - low / 2)]), columns
+        )
+    gain, offset = scaler.gain[columns], scaler.offset[columns]
+    inverse = np.where(gain > 0, 1 / np.maximum(gain, 1e-30), 0)
+    term.unscaling.copy_(torch.tensor(np.array([offset, inverse, *((ends - offset) * inverse)])))
+
+
+def _learn_topics(term: Cells, bag: sparse.csr_array) -> None:
+    """Give a bag's commonest ids their place along its main directions. No label is used."""
+    common = bag[:: 1 + bag.shape[0] // recipe.TOPIC_ROWS, : recipe.TOPIC_ROWS]
+    if common.nnz:
+        _, sizes, topics = randomized_svd(common, term.table.embed_dim, n_iter=2, random_state=0)
+        topics = topics[sizes > 1e-3 * sizes[0]].T
+        spreads = np.maximum((common @ topics).std(0), 0.02)
+        table = torch.from_numpy(topics * recipe.TOPIC_GAIN / spreads)
+        term.table.weight[: len(table), : table.shape[1]] = table

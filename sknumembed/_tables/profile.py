@@ -1,0 +1,80 @@
+"""What the training rows show of each feature."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from sknumembed._tables import recipe
+from sknumembed._tables.features import FeatureSelection
+from sknumembed.encoding import TableEncoder
+from sknumembed.encoding._categories import Categories
+from sknumembed.encoding._scaling import Scaler, bin_edges, dense_columns, sample_values
+from sknumembed.encoding._table import EncodedTable
+
+
+@dataclass
+class Profile:
+    """The column profile from which an ensemble is laid out. Integer keys are features."""
+
+    n_features: int
+    edges: dict[int, np.ndarray]  # of the bins of each number
+    scaled: list[int]
+    with_missing: list[int]
+    categories: dict[int, Categories]
+    level_sizes: dict[int, int]  # of categories other than text, and of ids
+    level_counts: np.ndarray  # the rows of each code
+    first_code: int  # ids have negative codes
+    bag_sizes: list[int]
+    bag_features: list[int]  # that share a column with each bag; -1 for the bag of cells
+
+
+def coded_features(encoder: TableEncoder, selection: FeatureSelection) -> np.ndarray:
+    """Mark the features that hold codes, not numbers."""
+    return np.array(
+        [
+            part == "id" or (not part and isinstance(encoder.columns[column], Categories))
+            for column, part in selection.owners(encoder)
+        ]
+    )
+
+
+def profile_features(
+    encoded: EncodedTable,
+    rows: np.ndarray,
+    encoder: TableEncoder,
+    selection: FeatureSelection,
+    scaler: Scaler,
+    n_bins: int,
+) -> Profile:
+    """Look at `rows` of the selected features, and fit `scaler` to them."""
+    owners, is_coded = selection.owners(encoder), coded_features(encoder, selection)
+    edges, with_missing, categories = {}, [], {}
+    counts = np.zeros(encoder.n_codes, np.int64)
+    for feature, values in enumerate(dense_columns(encoded.matrix)):
+        column, part = encoder.columns[owners[feature][0]], owners[feature][1]
+        if not is_coded[feature]:
+            sample = sample_values(values, rows)
+            scaler.learn(feature, sample, recipe.SOFT_RANGE)
+            edges[feature] = bin_edges(scaler.transform(sample[:, None], [feature])[:, 0], n_bins)
+            if not part and np.isnan(values).any():  # a date's parts are missing when it is
+                with_missing.append(feature)
+        elif isinstance(column, Categories):
+            categories[feature] = column
+            counts += np.bincount(values[rows].astype(np.int64), minlength=len(counts))
+    id_sizes = dict(
+        enumerate(map(len, selection.id_values), len(owners) - len(selection.id_values))
+    )
+    return Profile(
+        n_features=len(owners),
+        edges=edges,
+        scaled=np.flatnonzero(scaler.scaled).tolist(),
+        with_missing=with_missing,
+        categories=categories,
+        level_sizes={f: len(c.codes) for f, c in categories.items() if c.kind != "text"} | id_sizes,
+        level_counts=counts,
+        first_code=-sum(id_sizes.values()) - len(id_sizes),
+        bag_sizes=[bag.shape[1] for bag in encoded.bags],
+        bag_features=[
+            -1 if c < 0 else owners.index((c, "")) for c in selection.bag_owners(encoder)
+        ],
+    )
