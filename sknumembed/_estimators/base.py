@@ -5,7 +5,7 @@ import math
 import time
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
@@ -36,6 +36,8 @@ class EmbedEstimator(TransformerMixin, BaseEstimator, TrainingParameters):
     target_: Target
     fitted_: Fitted
     _model_type: type[Model]
+    # Groups are often meant for a splitter alone, so routing passes them on only when asked to.
+    __metadata_request__fit: ClassVar = {"groups": False}
 
     def _read(self, X: Any, reset: bool) -> Table | Corpus:
         """Wrap `X`, after checking its columns against those of fit."""

@@ -88,11 +88,11 @@ _RULES: dict[str, list[Rule]] = {
         _option("balanced", None),
     ],
     "device": [("'cpu' or a CUDA device that this machine has", _is_device)],
-    "dropout": [_RATE],
+    "dropout": [_RATE, _AUTO],
     "early_stopping": [_BOOL, _AUTO],
     "embed_dim": [_COUNT, _AUTO],
-    "embedding": [_option("piecewise_linear", "periodic", "linear", None)],
-    "frequency_scale": [_POSITIVE],
+    "embedding": [_option("piecewise_linear", "periodic", "linear", "auto", None)],
+    "frequency_scale": [_POSITIVE, _AUTO],
     "hidden_layer_sizes": [
         (
             f"a sequence of at most {MAX_LAYERS} positive integers",

@@ -12,6 +12,7 @@ from sknumembed._linear.dense import fit_dense
 from sknumembed._linear.folds import CrossFit
 from sknumembed._linear.sparse import fit_sparse, update_sparse
 from sknumembed._linear.terms import Bag, Linear, Vector
+from sknumembed._training.holdout import holds_a_whole_class
 from sknumembed._training.model import Job
 from sknumembed._training.recipe import MIN_ROWS_TO_HOLD_OUT
 
@@ -69,4 +70,7 @@ def assign_folds(job: Job) -> np.ndarray:
         return np.full(len(job.targets), -1)
     classes = job.targets[first] if job.targets.ndim == 1 else np.zeros(len(first))
     order = np.lexsort([np.random.default_rng(job.seed).random(len(first)), classes])
-    return (np.argsort(order) % recipe.N_FOLDS)[job.sample.units]
+    folds = np.argsort(order) % recipe.N_FOLDS
+    if job.sample.is_grouped and job.target.is_discrete:
+        folds[holds_a_whole_class(job.sample.units, job.targets)] = -1
+    return np.asarray(folds[job.sample.units])

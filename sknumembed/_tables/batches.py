@@ -78,6 +78,6 @@ def prediction_blocks(
     for start in range(0, n_rows, size):
         block = encoded if n_rows <= size else encoded.take(slice(start, start + size))
         features = scaler.transform(block.matrix)
-        filler = np.zeros((-len(features) % ROW_MULTIPLE, features.shape[1]), np.float32)
+        filler = features[:1].repeat(-len(features) % ROW_MULTIPLE, axis=0)
         bags = [Bag.of_rows(bag, len(filler)) for bag in block.bags]
         yield len(features), torch.from_numpy(np.concatenate([features, filler])), bags

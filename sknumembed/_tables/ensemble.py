@@ -66,9 +66,11 @@ class TableEnsemble(Ensemble):
         return outputs.transpose(1, 2).flatten(0, 1)
 
     def parameter_groups(self, settings: OptimizerSettings) -> list[Spec]:
-        return [
-            group for network in self.networks for group in network.parameter_groups(settings, 1.0)
-        ]
+        groups = []
+        for network, own in zip(self.networks, self.spec["training"], strict=True):
+            decay = settings.weight_decay * own["decay"]
+            groups += network.parameter_groups(own["optimizer"], own["rate"], decay)
+        return groups
 
     def by_member(self, name: str, weight: Tensor) -> tuple[Tensor, int]:
         if ".codes." in name:  # a lookup table grows at its end, so its members are interleaved

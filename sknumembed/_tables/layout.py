@@ -1,6 +1,7 @@
 """Decide which blocks and terms read each feature, and write that down as an ensemble's spec."""
 
 import copy
+from dataclasses import asdict
 from itertools import combinations
 
 import numpy as np
@@ -11,6 +12,7 @@ from sknumembed._tables import recipe
 from sknumembed._tables.ensemble import derived_features
 from sknumembed._tables.parameters import TableParameters
 from sknumembed._tables.profile import Profile
+from sknumembed._tables.variants import training_spec, under, variants
 from sknumembed._training.model import Job
 from sknumembed._training.network import Spec
 from sknumembed.encoding._categories import MANY_LEVELS
@@ -18,18 +20,19 @@ from sknumembed.encoding._categories import MANY_LEVELS
 
 def first_spec(params: TableParameters, job: Job, profile: Profile) -> Spec:
     """Lay out a new ensemble. `grown_spec` fills in the sizes that can grow."""
-    linears = _linears(job, profile)
+    linears, chosen = _linears(job, profile), variants(params)
     return {
         "n_members": len(job.is_held),
         "n_outputs": job.target.n_outputs,
         "n_features": profile.n_features,
         "linears": linears,
-        "networks": [_network(params, job, profile, linears)],
+        "networks": [_network(params, under(params, v), job, profile, linears) for v in chosen],
+        "variants": [asdict(variant) for variant in chosen],
     }
 
 
-def grown_spec(spec: Spec, params: TableParameters, profile: Profile) -> Spec:
-    """Make room for new levels, n-grams and missing values."""
+def grown_spec(spec: Spec, params: TableParameters, job: Job, profile: Profile) -> Spec:
+    """Make room for new levels, n-grams and missing values, and follow the present parameters."""
     spec = copy.deepcopy(spec) | {"recall": None}
     for term in (term for linear in spec["linears"] for term in linear["terms"]):
         if term["kind"] == "levels":
@@ -37,8 +40,10 @@ def grown_spec(spec: Spec, params: TableParameters, profile: Profile) -> Spec:
         if "bag" in term:
             term["n_ids"] = profile.bag_sizes[term["bag"]]
     is_scored = any(linear["inputs"] for linear in spec["linears"])
-    for network in spec["networks"]:
-        blocks, network["dropout"] = network["blocks"], float(params.dropout)
+    chosen = [recipe.Variant(**variant) for variant in spec["variants"]]
+    spec["training"] = [training_spec(params, variant, job.auto) for variant in chosen]
+    for network, variant in zip(spec["networks"], chosen, strict=True):
+        blocks, network["dropout"] = network["blocks"], float(under(params, variant).dropout)
         if codes := blocks.get("codes"):
             new = np.setdiff1d(_common_codes(profile, is_scored), codes["embedded_codes"])
             codes["embedded_codes"] += new.tolist()
@@ -60,8 +65,14 @@ def _common_codes(profile: Profile, is_scored: bool) -> np.ndarray:
     return np.flatnonzero(counts >= needed)
 
 
-def _network(params: TableParameters, job: Job, profile: Profile, linears: list[Spec]) -> Spec:
-    embedding, embed_dim, edges = params.embedding, job.auto["embed_dim"], profile.edges
+def _network(
+    params: TableParameters,
+    variant: recipe.Variant,
+    job: Job,
+    profile: Profile,
+    linears: list[Spec],
+) -> Spec:
+    embedding, embed_dim, edges = variant.embedding, int(variant.embed_dim), profile.edges
     direct, embedded = list(edges), []
     if embedding == "linear":
         direct, embedded = [], direct
@@ -72,12 +83,15 @@ def _network(params: TableParameters, job: Job, profile: Profile, linears: list[
     if embedding == "piecewise_linear":
         numeric["bin_edges"] = [edges[index].tolist() for index in embedded]
     elif embedding == "periodic":
-        numeric |= {"frequency_scale": float(params.frequency_scale), "n_frequencies": 16}
+        numeric |= {
+            "frequency_scale": float(variant.frequency_scale),
+            "n_frequencies": variant.n_frequencies,
+        }
 
     # One wild extrapolation can dominate a squared error, and the bins cover the tails anyway.
     # In a stream they may not: its first chunk need not show the whole range.
     bounded = not (job.target.is_discrete or job.is_streaming)
-    bounded &= embedding == "piecewise_linear" and params.scaling is not None
+    bounded &= embedding in ("piecewise_linear", "periodic") and params.scaling is not None
     bags = [bag for bag, _ in derived_features(linears)]
     blocks: dict[str, Spec] = {
         "value": {"kind": "value", "features": direct, "bounded": bounded},
@@ -98,7 +112,7 @@ def _network(params: TableParameters, job: Job, profile: Profile, linears: list[
     network = {
         "kind": params.backbone,
         "hidden_layer_sizes": np.atleast_1d(params.hidden_layer_sizes).tolist(),
-        "activation": params.activation,
+        "activation": variant.activation or params.activation,
         "blocks": {name: block for name, block in blocks.items() if block["features"]},
     }
     return network | ({"embed_dim": embed_dim} if params.backbone == "transformer" else {})
@@ -122,7 +136,7 @@ def _linears(job: Job, profile: Profile) -> list[Spec]:
         linears.append(_linear(width, terms + bags, "sparse", "score", has_many_levels))
     if bags:
         n_topics = min(recipe.TOPICS_PER_DIMENSION * job.auto["embed_dim"], _limits.TOPICS)
-        linears.append(_linear(n_topics, [b | {"kind": "cells"} for b in bags], None, "topic"))
+        linears.append(_linear(n_topics, bags, None, "topic"))
 
     few = [feature for feature, size in sizes.items() if size <= MANY_LEVELS]
     cells = [bag for bag in bags if bag["kind"] == "cells"]

@@ -3,11 +3,12 @@
 import numpy as np
 import torch
 from scipy import sparse
+from sklearn.preprocessing import normalize
 from sklearn.utils.extmath import randomized_svd
 from torch import Tensor
 
 from sknumembed._linear.fitting import assign_folds, fit_linear
-from sknumembed._linear.terms import Bag, Cells, Numbers, Pairs
+from sknumembed._linear.terms import Bag, Cells, Ngrams, Numbers, Pairs
 from sknumembed._tables import recipe
 from sknumembed._tables.ensemble import TableEnsemble
 from sknumembed._training.model import Job
@@ -63,7 +64,12 @@ def _learn_unscaling(term: Numbers, scaler: Scaler) -> None:
 def _learn_topics(term: Cells, bag: sparse.csr_array) -> None:
     """Give a bag's commonest ids their place along its main directions. No label is used."""
     common = bag[:: 1 + bag.shape[0] // recipe.TOPIC_ROWS, : recipe.TOPIC_ROWS]
-    if common.nnz:
+    if isinstance(term, Ngrams):
+        # A training text knows its own rare n-grams and a new one does not, so they must not count.
+        is_common = np.bincount(common.indices, minlength=common.shape[1]) >= recipe.MIN_TOPIC_ROWS
+        term.relevance.weight[: len(is_common), 0] = torch.from_numpy(is_common)
+        common = normalize(common.multiply(is_common).tocsr())
+    if common.count_nonzero():
         _, sizes, topics = randomized_svd(common, term.table.embed_dim, n_iter=2, random_state=0)
         topics = topics[sizes > 1e-3 * sizes[0]].T
         spreads = np.maximum((common @ topics).std(0), 0.02)

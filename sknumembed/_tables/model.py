@@ -24,6 +24,7 @@ from sknumembed._tables.parameters import TableParameters
 from sknumembed._tables.profile import Profile, coded_features, profile_features
 from sknumembed._tables.step_scales import set_step_scales
 from sknumembed._tables.summary import Summary, summarise
+from sknumembed._tables.variants import under, variants
 from sknumembed._targets.base import Target
 from sknumembed._training.batches import Rows, Task
 from sknumembed._training.model import Job, Model, Round
@@ -48,7 +49,7 @@ class TableModel(Model[TableParameters, Table, EncodedTable]):
     network: TableEnsemble
     summary: Summary | None = None  # version-1 files have none
     level_counts = np.zeros(0, np.int64)  # the training rows of each code
-    architecture = "embed_dim", "n_bins", "n_estimators"
+    architecture = "embedding", "frequency_scale", "embed_dim", "n_bins", "n_estimators"
 
     def learn(
         self,
@@ -87,7 +88,8 @@ class TableModel(Model[TableParameters, Table, EncodedTable]):
             with_ids = data.is_validated and bool(params.early_stopping)
             self.selection = FeatureSelection.choose(encoded.matrix, order, numeric, with_ids)
         n_columns = len(self.selection.kept or self.encoder.sources())
-        defaults = recipe.defaults(params, n_columns, bool(self.encoder.texts), data)
+        first = under(params, variants(params)[0])
+        defaults = recipe.defaults(params, first, n_columns, bool(self.encoder.texts), data)
         return resolve(params, defaults, data)
 
     def build(self, params: TableParameters, job: Job[EncodedTable]) -> Rows:
@@ -99,7 +101,7 @@ class TableModel(Model[TableParameters, Table, EncodedTable]):
         bags = [bag[order] for bag in encoded.bags]
 
         spec = first_spec(params, job, profile) if is_new else self.network.spec
-        spec = grown_spec(spec, params, profile)
+        spec = grown_spec(spec, params, job, profile)
         if is_new:
             count_pairs(spec, features)
         self.use_ensemble(TableEnsemble, spec, job)
@@ -155,7 +157,11 @@ class TableModel(Model[TableParameters, Table, EncodedTable]):
         self, params: TableParameters, job: Job, rows: Rows, validation: Validation | None
     ) -> Iterator[Round]:
         size = job.auto["batch_size"]
-        tasks = [Task(n, size, math.ceil(len(rows) / size)) for n in range(self.network.n_networks)]
+        lengths = [
+            1 if job.is_streaming else own["length"] for own in self.network.spec["training"]
+        ]
+        n_batches = math.ceil(len(rows) / size)
+        tasks = [Task(n, size, math.ceil(length * n_batches)) for n, length in enumerate(lengths)]
         yield tasks, job.auto["max_epochs"]
 
     def wrap(self, X: Any) -> Table:

@@ -11,7 +11,7 @@ from torch.nn import functional
 from sknumembed._tables import recipe
 from sknumembed._tables.blocks import BLOCKS, Embedded, Members
 from sknumembed._training.network import DTYPE, Spec, build, check_size, decayed_and_not, dropout
-from sknumembed._training.parameters import OptimizerSettings
+from sknumembed._training.parameters import Optimizer
 from sknumembed.layers._common import uniform_parameter
 
 ACTIVATIONS = {
@@ -86,9 +86,8 @@ class TableNetwork(nn.Module):
     def decay_factor(self, layer: int) -> float:
         return 1.0
 
-    def parameter_groups(self, settings: OptimizerSettings, scale: float) -> list[Spec]:
+    def parameter_groups(self, name: Optimizer, scale: float, decay: float) -> list[Spec]:
         """Give each hidden layer a group of its own. `scale` is a factor on the learning rate."""
-        name, _, decay = settings
         is_decoupled = name in ("muon", "adamw")
         hidden = [layer.weight for layer in self.linear_layers()[:-1]]
         groups: list[Spec] = [

@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 
 from sknumembed._training.parameters import Auto, Optimizer, TrainingParameters
 
+Effort = Literal["standard", "thorough"]
 Embedding = Literal["piecewise_linear", "periodic", "linear"]
 Backbone = Literal["mlp", "transformer"]
 Activation = Literal["relu", "silu", "gelu", "tanh"]
@@ -17,17 +18,18 @@ Activation = Literal["relu", "silu", "gelu", "tanh"]
 class TableParameters(TrainingParameters):
     """How columns are read and embedded, and the network above them."""
 
+    effort: Effort = "standard"
     embed_dim: int | Auto = "auto"
-    embedding: Embedding | None = "piecewise_linear"
+    embedding: Embedding | Auto | None = "auto"
     n_bins: int | Auto = "auto"
-    frequency_scale: float = 0.3
+    frequency_scale: float | Auto = "auto"
     backbone: Backbone = "mlp"
     hidden_layer_sizes: Sequence[int] | int = (64, 64)
     activation: Activation = "relu"
-    dropout: float = 0.0
+    dropout: float | Auto = "auto"
     n_estimators: int | Auto = "auto"
     scaling: Literal["robust"] | None = "robust"
     categorical_features: ArrayLike | Literal["from_dtype"] | None = "from_dtype"
     text_features: ArrayLike | Auto | None = "auto"
     calendar_features: ArrayLike | Auto | None = "auto"
-    optimizer: Optimizer = "muon"
+    optimizer: Literal[Optimizer, Auto] = "auto"

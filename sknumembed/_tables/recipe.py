@@ -1,11 +1,13 @@
 """Every tuned number of the table model, with its reason."""
 
+from dataclasses import dataclass
+
 import numpy as np
 
-from sknumembed._tables.parameters import TableParameters
+from sknumembed._tables.parameters import Embedding, TableParameters
 from sknumembed._training.network import Spec
-from sknumembed._training.parameters import AutoParams
-from sknumembed._training.recipe import DataSummary
+from sknumembed._training.parameters import AutoParams, Optimizer
+from sknumembed._training.recipe import SGD_RATE, DataSummary
 from sknumembed.encoding._ngrams import Weighting
 
 # Columns.
@@ -29,10 +31,37 @@ MAX_PAIRED_COLUMNS = 10  # those with the most levels: pairs tell ids apart in t
 WEIGHTING = Weighting(piece=0.8, idf_power=1.2, length=0.1)
 # Topics let a text interact with other columns. They are many and invite overfitting, so are small.
 TOPICS_PER_DIMENSION, TOPIC_GAIN, TOPIC_ROWS = 3, 0.2, 20_000
+MIN_TOPIC_ROWS = 5  # that an n-gram needs to have a say in the topics
+
+
+LEARNING_RATES = {"muon": 0.09, "adamw": 0.025, "adam": 0.025, "sgd": SGD_RATE}
+TOKEN_SIZE = 16  # a token is also the Transformer's whole width
+
+
+@dataclass(frozen=True)
+class Variant:
+    """One network's values for the parameters that are left at "auto"."""
+
+    embedding: Embedding | None = "piecewise_linear"
+    embed_dim: int = 4
+    frequency_scale: float = 0.3
+    optimizer: Optimizer = "muon"
+    dropout: float = 0.0
+    length: float = 1  # a factor on the steps in an epoch
+    decay: float = 1  # a factor on the weight decay
+    rate: float = 1
+    kind: int = 0
+    n_frequencies: int = 16
+    activation: str = ""
+
+
+VARIANTS = {"standard": [Variant()], "thorough": [Variant()]}
+EPOCHS = 1
+MEMBERS = 8, 4
 
 
 def defaults(
-    params: TableParameters, n_columns: int, has_text: bool, data: DataSummary
+    params: TableParameters, first: Variant, n_columns: int, has_text: bool, data: DataSummary
 ) -> AutoParams:
     n_rows, root = data.n_rows, data.n_rows**0.5
     # Muon's cost for a step does not depend on the batch, so batches are large. A stream's chunk
@@ -49,16 +78,20 @@ def defaults(
     decay = 0 if data.is_streaming else min(0.45, 3 * n_rows ** (-1 / 3)) / effort
     is_mlp = params.backbone == "mlp"
     return {
-        "embed_dim": 4 if is_mlp else 16,  # a token is also the Transformer's whole width
+        "embedding": first.embedding,
+        "embed_dim": first.embed_dim,
+        "frequency_scale": first.frequency_scale,
+        "dropout": first.dropout,
+        "optimizer": first.optimizer,
         # Each bin needs rows to fill it.
         "n_bins": int(np.clip(min(n_rows // 24, 4096 // n_columns), 4, MAX_AUTO_BINS)),
         # On few rows members cost little, and each one's held-out rows steady the calibration.
         # On text, single members are noisier.
-        "n_estimators": (8 if n_rows < 2500 or has_text else 4) if is_mlp else 2,
-        "learning_rate": 0.09 if params.optimizer == "muon" else 0.025,  # Muon's steps are scaled
+        "n_estimators": (MEMBERS[0] if n_rows < 2500 or has_text else MEMBERS[1]) if is_mlp else 2,
+        "learning_rate": LEARNING_RATES[first.optimizer],
         "weight_decay": round(max(decay, 0.05), 3),
         "batch_size": batch_size,
-        "n_steps": n_steps,
+        "n_steps": n_steps * EPOCHS,
     }
 
 

@@ -91,7 +91,7 @@ class SequenceModel(Model[SequenceParameters, Corpus, Documents]):
         sequences = encoder.learn_ngrams(documents, max_ngrams, recipe.WEIGHTING)
 
         spec = self._first_spec(params, job) if is_new else self.network.spec
-        self.use_ensemble(SequenceEnsemble, self._grown_spec(spec, params), job)
+        self.use_ensemble(SequenceEnsemble, self._grown_spec(spec, params, job), job)
         ensemble, source, folds = self.network, self._source(sequences), _folds(job)
         if is_new:
             self._initialize(source, job)
@@ -126,10 +126,10 @@ class SequenceModel(Model[SequenceParameters, Corpus, Documents]):
             * bool(encoder.ngrams),
         }
 
-    def _grown_spec(self, spec: Spec, params: SequenceParameters) -> Spec:
+    def _grown_spec(self, spec: Spec, params: SequenceParameters, job: Job) -> Spec:
         spec = copy.deepcopy(spec)
         spec["vocab_size"] = FIRST_TOKEN + len(self.encoder.vocabulary)
-        spec["dropout"] = float(params.dropout)
+        spec["dropout"] = float(job.auto["dropout"])
         spec["lstm"]["token_dropout"] = float(params.token_dropout)
         if self.encoder.ngrams:
             spec["linears"][0]["terms"][1]["n_ids"] = len(self.encoder.ngrams.keys) + 1

@@ -19,7 +19,7 @@ class SequenceParameters(TrainingParameters):
     n_layers: int = 1
     bidirectional: bool = True
     pooling: Pooling = "max"
-    dropout: float = 0.3
+    dropout: float | Auto = 0.3
     token_dropout: float = 0.2
     ngram_range: tuple[int, int] | None = (1, 3)
     analyzer: Analyzer = "word"

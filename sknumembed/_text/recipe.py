@@ -39,6 +39,8 @@ def defaults(
     is_large, has_help = len(codes.values) > MANY_TOKENS, has_other_paths(params)
     width = 32 if is_large or has_help else 64  # alone, the LSTM must also hold what n-grams would
     values = {
+        "optimizer": "adamw",
+        "dropout": 0.3,
         "embed_dim": width,
         "hidden_size": width,
         "learning_rate": 0.02 if width == 32 else 0.01,  # a narrower LSTM bears larger steps

@@ -16,7 +16,7 @@ from sknumembed._training import recipe
 from sknumembed._training.batches import Rows
 from sknumembed._training.device import one_thread
 from sknumembed._training.examples import Examples
-from sknumembed._training.holdout import Holdout, member_rows, tell_apart
+from sknumembed._training.holdout import Holdout, holds_a_whole_class, member_rows, tell_apart
 from sknumembed._training.model import Job, Model
 from sknumembed._training.net import EmbeddingNet
 from sknumembed._training.parameters import AutoParams, TrainingParameters
@@ -78,7 +78,9 @@ class Fit:
         )
         auto = model.resolve(params, encoded, sample.order, summary)
         if earlier:  # an ensemble that is trained further keeps its shape
-            auto |= {name: earlier.auto[name] for name in model.architecture}
+            auto |= {
+                name: earlier.auto[name] for name in model.architecture if name in earlier.auto
+            }
         seed = check_random_state(params.random_state).randint(2**31)
         holdout, is_held = None, np.zeros((auto.get("n_estimators", 1), len(targets)), bool)
         if auto["early_stopping"] and not validation:
@@ -154,6 +156,9 @@ class Fit:
         is_stratified = targets.ndim == 1 and len(first) == len(targets)
         strata = targets if is_stratified and not sample.is_grouped else np.zeros_like(first)
         hashes = tell_apart(hashes[first], strata)
+        if sample.is_grouped and self.target.is_discrete:  # alone in its stratum, a unit is kept
+            is_needed = holds_a_whole_class(sample.units, targets)
+            strata = is_needed * is_needed.cumsum()
         holdout = self.earlier.holdout if self.earlier else None
         if holdout is None or holdout.is_grouped != sample.is_grouped:
             affordable = _limits.HELD_OUT_VALUES / (none.size * self.target.n_outputs)

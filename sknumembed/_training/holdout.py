@@ -72,3 +72,12 @@ def member_rows(mask: np.ndarray) -> np.ndarray:
 def _places(fingerprints: np.ndarray, seed: int) -> np.ndarray:
     salted = fingerprints + scramble(np.array([seed + 1]))
     return (scramble(salted) >> np.uint64(11)) / 2**53
+
+
+def holds_a_whole_class(units: np.ndarray, targets: np.ndarray) -> np.ndarray:
+    """Mark the units outside which some class or label does not occur."""
+    rows, classes = (
+        (np.arange(len(units)), targets) if targets.ndim == 1 else np.nonzero(targets == 1)
+    )
+    classes, holders = np.unique([classes, units[rows]], axis=1)
+    return np.isin(np.arange(units.max() + 1), holders[np.bincount(classes)[classes] == 1])

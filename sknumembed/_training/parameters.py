@@ -23,7 +23,7 @@ class OptimizerSettings(NamedTuple):
 class TrainingParameters:
     """How a network is trained, whatever its input and target."""
 
-    optimizer: Optimizer
+    optimizer: Optimizer | Auto
     learning_rate: float | Auto = "auto"
     lr_schedule: ScheduleName = "cosine"
     weight_decay: float | Auto = "auto"

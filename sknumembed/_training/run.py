@@ -93,7 +93,7 @@ class Run:
         net = make_net(
             self.model,
             self.job.target,
-            OptimizerSettings(params.optimizer, auto["learning_rate"], auto["weight_decay"]),
+            OptimizerSettings(auto["optimizer"], auto["learning_rate"], auto["weight_decay"]),
             earlier.history if earlier else History(),
             batch_size=min(auto["batch_size"], len(self.rows)),
             max_epochs=auto["max_epochs"],

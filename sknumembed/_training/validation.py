@@ -20,7 +20,7 @@ Score = Callable[[np.ndarray, np.ndarray], float]  # of rows and their raw outpu
 
 
 class Validation(RunCallback):
-    """Keeps each member's best weights, with the mix of the paths that suited them.
+    """Keeps each member's best weights, and the mix of the paths that suits them.
 
     The ensemble is scored after calibration: one that merely grows overconfident is still
     improving. Members that share their rows are scored together. Under a `score` of the user's,
@@ -52,6 +52,7 @@ class Validation(RunCallback):
         self.best_scores = torch.full((ensemble.n_members,), -math.inf, dtype=torch.float64)
         self.best_epochs = torch.zeros(ensemble.n_members, dtype=torch.int64)
         self.best_weights = [view.clone() for view, _ in ensemble.member_views()]
+        self.best_paths = torch.zeros((), dtype=torch.float32)
         self.results: list[Tensor] = []  # rows, targets, weights and paths: (members, rows, ...)
 
     def on_epoch_begin(self, net: EmbeddingNet, **kwargs: Any) -> None:
@@ -78,6 +79,8 @@ class Validation(RunCallback):
         scores = self._score(net, self._calibrate(net)).expand(len(self.best_scores))
         improved = (scores >= self.best_scores) | (self.best_epochs == 0)
         self.best_scores[improved], self.best_epochs[improved] = scores[improved], len(net.history)
+        is_better = improved[: self.shape[0]].repeat_interleave(self.shape[1])
+        self.best_paths = self.paths.where(is_better[:, None, None], self.best_paths)
         members = improved.nonzero().squeeze(1).to(net.device)
         for best, (now, axis) in zip(self.best_weights, net.module_.member_views(), strict=True):
             best.index_copy_(axis, members, now.index_select(axis, members))
@@ -88,6 +91,9 @@ class Validation(RunCallback):
         if self.restores:
             for best, (now, _) in zip(self.best_weights, net.module_.member_views(), strict=True):
                 now.copy_(best)
+            if len(self.best_epochs.unique()) > 1:  # no epoch's mix has seen these together
+                self.paths = self.best_paths
+                self._calibrate(net)
 
     def loss_of(self, chosen: slice) -> float:
         """Return the latest calibrated loss of some of the paths. With none, it is a constant's."""
