@@ -25,6 +25,7 @@ MUON_VALUES = 1_000_000  # larger layers are updated a few members at a time
 EMBEDDED_COLUMNS = 2048  # in wider tables, those with the most distinct values
 CACHED_VECTOR_VALUES = 100_000_000  # from each pretrained encoder
 PAIR_WEIGHTS = 3_000_000  # of a table's pairs of levels
+TREND_COLUMNS = 100  # beside which a trend in time is fitted
 TOPICS = 96  # of each text
 SUMMARY_ROWS, SUMMARY_QUANTILES = 4000, 120  # that a table's summary is taken from, and keeps
 EXPLAINED_VALUES = 2_000_000  # activations or contributions in a block of explained rows

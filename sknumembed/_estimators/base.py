@@ -185,7 +185,10 @@ class EmbedEstimator(TransformerMixin, BaseEstimator, TrainingParameters):
             valid = self._examples(self._read(X_val, reset=False), y_val, sample_weight, "_val")
         scorer = make_scorer(self.scoring, self._answering, is_weighted=sample_weight is not None)
         fit = Fit(self, self.model_, self.target_, earlier, is_streaming, deadline, scorer)
-        self.fitted_ = fit.run(examples, valid)
+        self.fitted_ = self._run(fit, examples, valid)
+
+    def _run(self, fit: Fit, examples: Examples, validation: Examples | None) -> Fitted:
+        return fit.run(examples, validation)
 
     def _examples(
         self, data: Table | Corpus, y: ArrayLike, weights: ArrayLike | None, suffix: str

@@ -35,6 +35,11 @@ def _is_list(value: Any) -> bool:
     return isinstance(value, list | tuple) or getattr(value, "ndim", None) == 1
 
 
+def _are_signs(value: Any) -> bool:
+    signs = value.values() if isinstance(value, Mapping) else value if _is_list(value) else [None]
+    return all(isinstance(sign, Real) and sign in (1, 0, -1) for sign in signs)
+
+
 def _is_callback(item: Any) -> bool:
     callback = item[1] if isinstance(item, tuple | list) and len(item) == 2 else item
     return issubclass(callback if isinstance(callback, type) else type(callback), Callback)
@@ -65,6 +70,7 @@ _COUNT: Rule = "a positive integer", _is_int
 _POSITIVE: Rule = "a positive number", lambda value: _is_number(value) and value > 0
 _RATE: Rule = "a number from 0 to below 1", lambda value: _is_number(value) and value < 1
 _SHARE: Rule = "a number between 0 and 1", lambda value: _is_number(value) and 0 < value < 1
+_COLUMN: Rule = "the name or position of a column", lambda v: isinstance(v, str) or _is_int(v, 0)
 _COLUMNS: Rule = "a list of names, positions or bools", _is_list
 
 _RULES: dict[str, list[Rule]] = {
@@ -108,6 +114,15 @@ _RULES: dict[str, list[Rule]] = {
     "max_length": [_up_to(MAX_LENGTH)],
     "max_time": [_POSITIVE, _NONE],
     "min_df": [_COUNT, _AUTO],
+    "monotonic_cst": [
+        (
+            "a dict from columns to 1, 0 or -1, or a list of those for all columns",
+            _are_signs,
+        ),
+        _NONE,
+    ],
+    "offset_feature": [_COLUMN, _NONE],
+    "time_feature": [_COLUMN, _NONE],
     "n_bins": [_up_to(MAX_BINS), _AUTO],
     "n_estimators": [_up_to(MAX_MEMBERS), _AUTO],
     "n_iter_no_change": [_COUNT, _AUTO],

@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 
-from sknumembed._estimators.base import EmbedEstimator
+from sknumembed._estimators.pipelines import column_names, last_input, last_step
 from sknumembed._explaining.documents import explain_documents
 from sknumembed._explaining.explanation import Explanation
 from sknumembed._explaining.tables import explain_table
@@ -20,7 +20,8 @@ def explain(estimator: Any, X: Any) -> Explanation:
     Parameters
     ----------
     estimator : estimator
-        Any fitted estimator of this package.
+        Any fitted estimator of this package, or a Pipeline that ends in one. The contributions are
+        then those of the columns that reach the last step.
     X : table or documents
         Input in the form used at fit.
 
@@ -39,13 +40,11 @@ def explain(estimator: Any, X: Any) -> Explanation:
     >>> abs(explain(reg, [[1.0, 1.0]]).values).round()
     array([[3., 0.]])
     """
-    if not isinstance(estimator, EmbedEstimator):
-        raise TypeError(
-            f"Expected a fitted sknumembed estimator; got {type(estimator).__name__}. From a "
-            "Pipeline pass the last step, and from a search its best_estimator_."
-        )
-    data = estimator.read_input(X)
-    method: Any = explain_table if hasattr(estimator, "column_kinds_") else explain_documents
+    last = last_step(estimator)
+    data, is_table = last.read_input(last_input(estimator, X)), hasattr(last, "column_kinds_")
+    method: Any = explain_table if is_table else explain_documents
     with torch.inference_mode(False), torch.no_grad(), on_cpu():
-        explanation: Explanation = method(estimator.model_, estimator.target_, data)
+        explanation: Explanation = method(last.model_, last.target_, data)
+    if is_table:
+        explanation.feature_names = column_names(estimator)
     return explanation

@@ -8,6 +8,7 @@ from typing import Any, Literal, Self
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import ClassifierMixin, RegressorMixin
+from sklearn.metrics import accuracy_score
 from sklearn.utils import Tags
 
 from sknumembed._estimators.base import EmbedEstimator
@@ -99,6 +100,14 @@ class EmbedClassifier(ClassifierMixin, EmbedEstimator, ClassifierParameters):
         For two classes the shape is (n_samples,): the log-odds of ``classes_[1]``.
         """
         return self._predict(X, lambda outputs: outputs[:, 0] if outputs.shape[1] == 1 else outputs)
+
+    def score(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+        """Return the accuracy. With several labels, a row is right if all its known ones are."""
+        predictions = self.predict(X)
+        if isinstance(self.target_, Labels):
+            known = self.target_.read(y, np.ones(len(predictions)), "y")
+            y = np.where(np.isnan(known), predictions, known)
+        return float(accuracy_score(y, predictions, sample_weight=sample_weight))
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

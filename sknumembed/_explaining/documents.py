@@ -15,7 +15,7 @@ from sknumembed import _limits
 from sknumembed._explaining import recipe
 from sknumembed._explaining.explanation import Explanation
 from sknumembed._explaining.permutations import coalitions, mean_gains, permutations
-from sknumembed._explaining.units import close_gap, in_units, unit
+from sknumembed._explaining.units import close_gap, contributions_in_units, in_units
 from sknumembed._linear.terms import Bag, Ngrams
 from sknumembed._targets.base import Target
 from sknumembed._targets.classes import Classes
@@ -43,7 +43,7 @@ def explain_documents(model: SequenceModel, target: Target, corpus: Corpus) -> E
             if len(part):
                 # What any document has over an empty one is no token's doing, so all share it.
                 part += (outputs[row] - raw_base - part.sum(0)) / len(part)
-                part *= unit(target)
+                part = contributions_in_units(target, part)
                 close_gap(part[None], totals[row : row + 1])
             bases.append(base[0] if len(part) else base[0] + totals[row])
             values.append(part.reshape(len(part), *base.shape[1:]))

@@ -20,8 +20,12 @@ def column_effects(
     scaled = torch.from_numpy(model.scaler.transform(values[:, None], [place])[:, 0])
     outputs, bags = [], list(map(Bag.of_rows, model.with_one_column(column, values).bags))
     with torch.no_grad(), on_cpu():
+        first = torch.zeros(n, 1, dtype=torch.float64)
+        if model.baseline and column in (roles := (model.roles.offset, model.roles.time)):
+            parts = model.baseline.parts(torch.from_numpy(values)[:, None].expand(-1, 2))
+            first = parts[:, roles.index(column)] / torch.tensor(model.baseline.units)
         for row in typical_rows(model)[: recipe.EFFECT_ROWS, : model.network.n_features]:
             features = row.repeat(n, 1)
             features[:, place] = scaled
-            outputs.append(in_units(target, model.network(features, bags).numpy()))
+            outputs.append(in_units(target, (model.network(features, bags) + first).numpy()))
     return np.mean(outputs, axis=0).reshape(n, -1)

@@ -12,7 +12,7 @@ from sknumembed._explaining import recipe
 from sknumembed._explaining.explanation import Explanation
 from sknumembed._explaining.solvers import Solver, choose_solver
 from sknumembed._explaining.typical import quantiles, slice_means, typical_rows
-from sknumembed._explaining.units import close_gap, in_units, unit
+from sknumembed._explaining.units import close_gap, contributions_in_units, in_units
 from sknumembed._explaining.value_function import NetworkValue, Players, linear_values
 from sknumembed._linear.terms import Bag
 from sknumembed._tables.batches import prediction_blocks
@@ -112,27 +112,31 @@ def _cell_effects(model: TableModel, of_cells: Tensor) -> tuple[Tensor, Tensor, 
     return torch.cat(tables, 1), torch.cat(mixes), described(ensemble, features, sums)[0, of_cells]
 
 
-def column_names(model: TableModel) -> list[str]:
-    return [c.name if isinstance(c.name, str) else f"x{c.name}" for c in model.encoder.columns]
-
-
 def explain_table(model: TableModel, target: Target, table: Table) -> Explanation:
     explainer = TableExplainer(model, recipe.TABLE_PASSES)
     base = in_units(target, explainer.base)
     values, start = np.zeros((table.n_rows, table.n_columns, base.size)), 0
     size = max(1, _limits.EXPLAINED_VALUES // values[0].size)
     for chunk in model.chunks(table):
-        blocks = prediction_blocks(model.encode(chunk), model.scaler, model.network)
-        for n_rows, features, bags in blocks:
-            totals = in_units(target, finite(model.network(features, bags)[:n_rows].numpy())) - base
-            block = values[start : start + n_rows]
-            explainer.fill(block, features, bags)
-            block *= unit(target)
-            for first in range(0, n_rows, size):
-                close_gap(block[first : first + size], totals[first : first + size])
+        first = start
+        for n_rows, features, bags in prediction_blocks(
+            model.encode(chunk), model.scaler, model.network
+        ):
+            explainer.fill(values[start : start + n_rows], features, bags)
             start += n_rows
+        block = values[first:start]
+        if model.baseline:
+            parts = model.baseline_parts(chunk).transpose(1, 0, 2) / model.baseline.units
+            for column, part in zip((model.roles.offset, model.roles.time), parts, strict=True):
+                if column is not None:
+                    block[:, column] += part
+        totals = in_units(target, finite(model.outputs(chunk))) - base
+        for row in range(0, len(block), size):
+            rows = slice(row, row + size)
+            block[rows] = contributions_in_units(target, block[rows])
+            close_gap(block[rows], totals[rows])
     values = values.reshape(*values.shape[:2], *base.shape[1:])
-    return Explanation(values, base.repeat(table.n_rows, 0), feature_names=column_names(model))
+    return Explanation(values, base.repeat(table.n_rows, 0))
 
 
 def importances(model: TableModel) -> np.ndarray:
@@ -154,4 +158,9 @@ def importances(model: TableModel) -> np.ndarray:
         if explainer.is_wide:
             effects = (explainer.cell_table @ torch.cat(slopes).mean(0)).abs().mean(1).numpy()
             sizes += (effects * model.summary.cell_sizes)[: len(sizes)]
+    if baseline := model.baseline:
+        columns = model.roles.offset, model.roles.time
+        for column, size in zip(columns, baseline.sizes / baseline.units, strict=True):
+            if column is not None:
+                sizes[column] += size.mean()
     return sizes / sizes.sum() if sizes.any() else np.full(len(sizes), 1 / len(sizes))

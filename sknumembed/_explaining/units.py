@@ -4,8 +4,9 @@ import numpy as np
 import torch
 
 from sknumembed._targets.base import Target
-from sknumembed._targets.numbers import Numbers
+from sknumembed._targets.correction import output_units
 from sknumembed._targets.positives import Positives
+from sknumembed._targets.quantiles import Quantiles
 
 
 def in_units(target: Target, outputs: np.ndarray) -> np.ndarray:
@@ -16,11 +17,11 @@ def in_units(target: Target, outputs: np.ndarray) -> np.ndarray:
     return np.log(predictions) if isinstance(target, Positives) else predictions
 
 
-def unit(target: Target) -> np.ndarray | float:
-    """Return what a step of 1 in each raw output is worth."""
-    if isinstance(target, Numbers) and not isinstance(target, Positives):
-        return target.spread
-    return 1.0
+def contributions_in_units(target: Target, values: np.ndarray) -> np.ndarray:
+    """Convert steps of the raw outputs, which lie along the last axis."""
+    if isinstance(target, Quantiles):
+        values = target.widened(torch.from_numpy(values)).numpy()
+    return np.asarray(values * output_units(target))
 
 
 def close_gap(values: np.ndarray, totals: np.ndarray) -> None:

@@ -74,7 +74,7 @@ class NetworkValue:
             inputs, shares = inputs.tensor_split([len(self.features)], dim=1)
             pooled = shares.unflatten(1, (-1, len(self.pooled))).sum(1)
             inputs = inputs.index_add(1, self.pooled, pooled)
-        outputs: Tensor = self.network.backbone(inputs)[..., :n_rows]
+        outputs: Tensor = self.network.outputs(inputs)[..., :n_rows]
         return (outputs * self.mix[:, None, None]).mean(0)
 
 

@@ -24,6 +24,7 @@ def to_version_3(state: State) -> State:
         records.pop("holdout", None)
     if target["kind"] == "quantiles":
         target["limits"] = {"items": [[-np.inf], [np.inf]], "dtype": "<f8"}
+        target["widening"] = 1.0
     (_table if is_table else _sequence)(state)
     return state
 
@@ -99,7 +100,7 @@ def _table(state: State) -> None:
     old, weights, records = state["network"], state["weights"], state["records"]
     columns, linear = old["columns"], old["linear"]
     network = {name: old[name] for name in ("hidden_layer_sizes", "activation", "dropout")}
-    network |= {"kind": old["backbone"], "blocks": (blocks := _blocks(old))}
+    network |= {"kind": old["backbone"], "signs": [], "blocks": (blocks := _blocks(old))}
     if old["backbone"] == "transformer":
         network["embed_dim"] = columns["embed_dim"]
     sizes = [old["n_features"], *(linear["bag_sizes"] if linear else [])]
@@ -121,7 +122,8 @@ def _table(state: State) -> None:
             "columns.numeric.(?!step_scale|edge_share)": "networks.0.blocks.numeric.layer.",
         },
     )
-    records["selection"] = records.pop("wide")
+    records["selection"] = records.pop("wide") | {"ranked_columns": [], "ranks": np.zeros(0)}
+    records |= {"roles": {"signs": [], "offset": None, "time": None}, "baseline": None}
     records["level_counts"] = np.array(
         columns["level_counts"] or [0] * columns["n_codes"], np.int64
     )

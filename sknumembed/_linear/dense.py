@@ -15,7 +15,7 @@ from torch import Tensor
 
 from sknumembed._linear import recipe
 from sknumembed._linear.folds import CrossFit, recalibrate
-from sknumembed._linear.terms import Linear, total
+from sknumembed._linear.terms import Linear, total, with_signs
 from sknumembed._targets.calibration import mean_loss
 
 # Maps the coefficients, their gradient and the loss's curvature to better coefficients.
@@ -110,6 +110,7 @@ def fit_dense(linear: Linear, matrices: list[sparse.csr_array], rows: CrossFit) 
     evidence = torch.from_numpy(rows.weights.numpy() @ whole.power(2))
     used = np.flatnonzero(evidence[1:].numpy()) + 1  # the first column is the intercept's
     design = torch.from_numpy(whole[:, used].toarray()).double()
+    signs = torch.cat([term.signs() for term in linear.terms])[used]
     zeros = design.new_zeros(rows.n_copies, len(used), len(rows.constant))
     best, lowest = (zeros, rows.constant.expand(rows.n_copies, 1, -1)), math.inf
 
@@ -117,7 +118,8 @@ def fit_dense(linear: Linear, matrices: list[sparse.csr_array], rows: CrossFit) 
     paths = [ridge_path, lasso_path][: 1 + (len(design) < recipe.LASSO_ROWS * len(used))]
     for path in paths if (design != design[0]).any() else []:
         own_lowest = math.inf
-        for solution in path(design, rows):
+        for coefficients, intercepts in path(design, rows):
+            solution = with_signs(coefficients, signs), intercepts
             outputs = rows.out_of_fold((_times(design, solution[0]) + solution[1]).transpose(0, 1))
             loss = mean_loss(rows.target, outputs, rows.targets, rows.weights)
             if loss < lowest:

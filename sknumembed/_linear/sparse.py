@@ -16,7 +16,7 @@ from torch.nn import functional
 from sknumembed._linear import recipe
 from sknumembed._linear.folds import CrossFit, recalibrate
 from sknumembed._linear.relevance import naive_bayes_ratios
-from sknumembed._linear.terms import Bag, Linear, Ngrams, inverse_lengths, total
+from sknumembed._linear.terms import Bag, Linear, Ngrams, inverse_lengths, total, with_signs
 from sknumembed._targets.calibration import dispersion
 from sknumembed._training.batches import split_evenly
 from sknumembed._training.network import DTYPE
@@ -215,7 +215,7 @@ def update_sparse(
     net.decays_ = False
     net.fit_loop(batches, epochs=1)
     for term, weights, new in zip(linear.terms, copies.weights, evidence, strict=True):
-        term.table.weight.copy_(weights[:, 0])
+        term.table.weight.copy_(with_signs(weights[:, 0], term.signs()))
         term.evidence += new[:, 0]
     return _gather(batches, [net.before_[number] for number in range(len(batches))], rows)
 

@@ -51,6 +51,10 @@ class Term(nn.Module):
     def lookup(self, features: Tensor, bags: Sequence[Bag]) -> Bag:
         raise NotImplementedError
 
+    def signs(self) -> Tensor:
+        """Tell for each row of the table which sign its weights must have, or 0."""
+        return torch.zeros_like(self.evidence)
+
     def forward(self, features: Tensor, bags: Sequence[Bag]) -> Tensor:
         sums: Tensor = self.table(*self.lookup(features, bags))
         return sums
@@ -105,14 +109,18 @@ class Numbers(Vector):
 
     unscaling: Tensor  # the offset, 1 / gain, and the lowest and highest value after those two
 
-    def __init__(self, width: int, features: list[int]) -> None:
+    def __init__(self, width: int, features: list[int], signs: Sequence[int] = ()) -> None:
         super().__init__(width, features)
+        self.required = signs
         self.register_buffer("unscaling", torch.zeros(4, len(features), dtype=DTYPE))
 
     def values(self, features: Tensor) -> Tensor:
         (offset, inverse_gain, low, high), x = self.unscaling, super().values(features)
         straight = ((x - offset) * inverse_gain).maximum(low).minimum(high).sinh()
         return torch.where(x.isnan(), x, straight)
+
+    def signs(self) -> Tensor:
+        return self.evidence.new_tensor(self.required) if self.required else super().signs()
 
     def spread(self, variances: Tensor) -> Tensor:
         return variances.sqrt() / recipe.NUMBER_SIZE
@@ -178,7 +186,7 @@ class Ngrams(Cells):
 
 
 def inverse_lengths(squares: Tensor) -> Tensor:
-    return (squares + 1e-12).rsqrt() * (squares > 0)
+    return squares.clamp(min=1e-12).rsqrt() * (squares > 0)
 
 
 TERMS: dict[str, type[Term]] = {
@@ -229,6 +237,11 @@ class Linear(nn.Module):
         first_bag = len(sums) - len(self.bags)  # the bags come last
         pooled = [total(sums[:first_bag])] if self.pools_columns else []
         return torch.cat(sums[first_bag:] + pooled, dim=1) - self.center
+
+
+def with_signs(weights: Tensor, signs: Tensor) -> Tensor:
+    """Set to 0 those of (..., features, outputs) that have the wrong sign."""
+    return weights * (weights * signs[:, None] >= 0)
 
 
 def total(sums: list[Tensor]) -> Tensor:

@@ -20,10 +20,12 @@ TARGETS = {
     "classes": same("classes weights"),
     "labels": same("classes dtype"),
     "numbers": NUMBERS,
-    "quantiles": NUMBERS | same("levels factor limits"),
+    "quantiles": NUMBERS | same("levels factor limits widening"),
     "positives": NUMBERS | same("power"),
 }
 
 SCALER = same("scaled center spread gain offset low high")
-SELECTION = same("kept cell_scales id_columns id_values")
+SELECTION = same("kept cell_scales id_columns id_values ranked_columns ranks")
+ROLES = same("signs offset time")
+BASELINE = same("link slopes end continuation means sizes units")
 SUMMARY = same("quantiles cell_sizes n_rows")

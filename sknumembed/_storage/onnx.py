@@ -119,7 +119,8 @@ class _TableGraph(nn.Module):
         super().__init__()
         self.network = copy.deepcopy(model.network)
         self.scaler = {name: torch.tensor(a) for name, a in vars(model.scaler).items()}
-        self.target, self.selection = target, model.selection
+        self.target, self.selection, self.baseline = target, model.selection, model.baseline
+        self.baseline_columns = model.roles.offset, model.roles.time
         self.n_columns, self.n_texts = len(model.encoder.sources()), len(model.encoder.texts)
 
     def forward(self, X: Tensor) -> Tensor:
@@ -131,13 +132,18 @@ class _TableGraph(nn.Module):
                 is_own = ids % self.n_texts == text
                 bags.append(Bag(ids // self.n_texts * is_own, None, weights * is_own))
             X = X[:, : self.n_columns]
+        first = torch.zeros_like(X[:, :1])
+        if self.baseline:
+            inputs = [first if c is None else X[:, c : c + 1] for c in self.baseline_columns]
+            first = self.baseline.outputs(torch.cat(inputs, dim=1))
         X, cells = self.selection.apply_in_graph(X)
         if cells is not None:
             bags.append(Bag(torch.arange(self.n_columns).expand_as(cells), None, cells))
         distance = ((X - scaler["center"]) / scaler["spread"]).clamp(-MAX_DISTANCE, MAX_DISTANCE)
         scaled = distance.float().asinh() * scaler["gain"].float() + scaler["offset"].float()
         is_raw = X.isnan() | ~scaler["scaled"]  # a runtime's Clip need not keep NaN
-        return self.target.inverse_link(self.network(torch.where(is_raw, X.float(), scaled), bags))
+        outputs = self.network(torch.where(is_raw, X.float(), scaled), bags)
+        return self.target.inverse_link(outputs + first if self.baseline else outputs)
 
 
 class _SequenceGraph(nn.Module):

@@ -15,9 +15,11 @@ from sknumembed._estimators.tables import NumericEmbedClassifier, NumericEmbedRe
 from sknumembed._schema import records as names
 from sknumembed._schema.fields import read, write
 from sknumembed._schema.migrations import State
+from sknumembed._tables.baseline import Baseline
 from sknumembed._tables.ensemble import TableEnsemble
 from sknumembed._tables.features import FeatureSelection
 from sknumembed._tables.model import TableModel
+from sknumembed._tables.roles import Roles
 from sknumembed._tables.summary import Summary
 from sknumembed._targets.base import Target
 from sknumembed._targets.classes import Classes
@@ -88,6 +90,8 @@ def to_state(estimator: EmbedEstimator) -> State:
     if isinstance(model, TableModel):
         records["scaler_"] = write(model.scaler, names.SCALER)
         records["selection"] = write(model.selection, names.SELECTION)
+        records["roles"] = write(model.roles, names.ROLES)
+        records["baseline"] = model.baseline and write(model.baseline, names.BASELINE)
         records["level_counts"] = model.level_counts
         records["summary"] = model.summary and write(model.summary, names.SUMMARY)
     return {
@@ -136,6 +140,9 @@ def from_state(state: State) -> EmbedEstimator:
         model.encoder = TableEncoder.from_dict(state["encoder"])
         model.scaler = Scaler(**read(records["scaler_"], names.SCALER))
         model.selection = FeatureSelection(**read(records["selection"], names.SELECTION))
+        model.roles = Roles(**read(records["roles"], names.ROLES))
+        if records["baseline"]:
+            model.baseline = Baseline(**read(records["baseline"], names.BASELINE))
         model.level_counts = records["level_counts"]
         model.summary = records["summary"] and Summary(**read(records["summary"], names.SUMMARY))
         model.network = TableEnsemble(spec, torch.Generator())

@@ -4,7 +4,7 @@ Tensors here have the rows on their last axis. Element-wise work then runs over 
 stretches, however small `embed_dim` is.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -111,11 +111,27 @@ class Piecewise(Embedded):
     def prepare(self, columns: Tensor) -> Tensor:
         return self.layer.locate(super().prepare(columns).T).T
 
+    def steps(self) -> Tensor:
+        steps: Tensor = self.layer.weight * self.step_scale
+        return steps
+
     def forward(self, prepared: Tensor) -> Tensor:
-        steps = self.layer.weight * self.step_scale
+        steps = self.steps()
         table = steps.cumsum(-1)
         centred = table - (table * self.edge_share).sum(-1, keepdim=True)
         return interpolate(centred, steps, prepared).flatten(1, 2)
+
+
+class Rising(Piecewise):
+    """Like `Piecewise`, but no entry of the vector ever falls as the value rises."""
+
+    def __init__(self, members: Members, **spec: Any) -> None:
+        super().__init__(members, **spec)
+        # At 0 the absolute value has no gradient.
+        nn.init.uniform_(self.layer.weight, 0, 0.1, generator=self.generator)
+
+    def steps(self) -> Tensor:
+        return super().steps().abs()
 
 
 class Scaled(Embedded):
@@ -143,9 +159,11 @@ class Periodic(Scaled):
         embed_dim: int,
         frequency_scale: float,
         n_frequencies: int,
+        limits: list[list[float]] | None = None,
     ) -> None:
         super().__init__(members, features, embed_dim)
         self.working_values = 3 * n_frequencies
+        self.limits = limits and torch.tensor(limits, dtype=DTYPE).T[..., None]
         self.layer = PeriodicEmbedding(
             self.n_members * len(features),
             embed_dim,
@@ -153,6 +171,15 @@ class Periodic(Scaled):
             frequency_scale=frequency_scale,
             generator=self.generator,
             dtype=DTYPE,
+        )
+
+    def prepare(self, columns: Tensor) -> Tensor:
+        """Past the training range the waves would repeat what they learnt inside it."""
+        values = super().prepare(columns)
+        return (
+            values
+            if self.limits is None
+            else values.maximum(self.limits[0]).minimum(self.limits[1])
         )
 
 
@@ -203,6 +230,7 @@ BLOCKS: dict[str, type[Block]] = {
     "derived": Derived,
     "missing": Missing,
     "piecewise_linear": Piecewise,
+    "rising": Rising,
     "linear": Scaled,
     "periodic": Periodic,
     "codes": Codes,

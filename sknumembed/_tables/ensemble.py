@@ -48,6 +48,15 @@ class TableEnsemble(Ensemble):
         outputs: Tensor = mixed.mean(0).T + self.offsets.mean(0)
         return self.recall(features, bags, outputs) if self.recall else outputs
 
+    def take_mix(self, other: "TableEnsemble") -> None:
+        """Weigh each path as `other` weighs the same one."""
+        known = dict(zip(other.path_names(), other.mix[0].tolist(), strict=True))
+        for place, name in enumerate(self.path_names()):
+            self.mix[:, place] = known.get(name, 0.0)
+
+    def path_names(self) -> list[int | str]:
+        return [*range(self.n_networks), *(own.solver for own in self.linears if own.solver)]
+
     def with_derived(self, features: Tensor, sums: list[list[Tensor]]) -> Tensor:
         """Append the derived features, given the sums of each linear model's terms."""
         pairs = zip(self.linears, sums, strict=True)

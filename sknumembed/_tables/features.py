@@ -11,6 +11,7 @@ from sknumembed._linear.recipe import LEVEL_SIZE
 from sknumembed._tables import recipe
 from sknumembed._tables.ids import find_ids, id_codes
 from sknumembed.encoding import TableEncoder
+from sknumembed.encoding._categories import Categories
 from sknumembed.encoding._scaling import Matrix
 from sknumembed.encoding._table import EncodedTable
 
@@ -27,6 +28,8 @@ class FeatureSelection:
     cell_scales: np.ndarray | None = None  # bring each column within 1; NaN if not in the bag
     id_columns: list[int] = field(default_factory=list)  # numbers whose values are levels too
     id_values: list[np.ndarray] = field(default_factory=list)
+    ranked_columns: list[int] = field(default_factory=list)  # ordered categories, read as numbers
+    ranks: np.ndarray = field(default_factory=lambda: np.zeros(0))  # of each code
 
     @classmethod
     def choose(
@@ -53,9 +56,26 @@ class FeatureSelection:
         scales = np.where(largest > 0, 1 / np.maximum(largest, 1e-300), 0)
         return replace(self, cell_scales=np.where(self.cell_scales == 0, scales, self.cell_scales))
 
+    def with_ranks(self, encoder: TableEncoder, constrained: list[int]) -> "FeatureSelection":
+        """Read the levels of constrained categories as their places in the declared order."""
+        ranks, ranked = np.full(encoder.n_codes, np.nan), []
+        for index in constrained:
+            if isinstance(column := encoder.columns[index], Categories):
+                places = {level: place for place, level in enumerate(column.order)}
+                ranks[column.codes] = [places.get(level, np.nan) for level in column.levels]
+                ranked.append(index)
+        return replace(self, ranked_columns=ranked, ranks=ranks[: len(ranks) * bool(ranked)])
+
+    def _ranked(self, X: Tensor) -> Tensor:
+        is_ranked = torch.tensor(np.isin(np.arange(X.shape[1]), self.ranked_columns))
+        return torch.where(is_ranked, torch.tensor(self.ranks)[X.where(is_ranked, 0).long()], X)
+
     def apply(self, encoded: EncodedTable) -> EncodedTable:
         """Return the features, not yet scaled, and all the bags."""
         matrix = encoded.matrix
+        if self.ranked_columns:
+            matrix = self._ranked(torch.from_numpy(sparse.csr_array(matrix).toarray())).numpy()
+            encoded = replace(encoded, matrix=matrix)
         if self.id_columns:
             dense = np.array(matrix.toarray() if sparse.issparse(matrix) else matrix, np.float64)
             codes = id_codes(torch.from_numpy(dense), self.id_columns, self.id_values)
@@ -70,6 +90,7 @@ class FeatureSelection:
 
     def apply_in_graph(self, X: Tensor) -> tuple[Tensor, Tensor | None]:
         """Do as `apply` does in operations that ONNX has. Also return any cells' weights."""
+        X = self._ranked(X) if self.ranked_columns else X
         if self.id_columns:
             return torch.cat([X, id_codes(X, self.id_columns, self.id_values)], dim=1), None
         if self.cell_scales is None:

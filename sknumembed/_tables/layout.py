@@ -18,9 +18,9 @@ from sknumembed._training.network import Spec
 from sknumembed.encoding._categories import MANY_LEVELS
 
 
-def first_spec(params: TableParameters, job: Job, profile: Profile) -> Spec:
+def first_spec(params: TableParameters, job: Job, profile: Profile, is_validated: bool) -> Spec:
     """Lay out a new ensemble. `grown_spec` fills in the sizes that can grow."""
-    linears, chosen = _linears(job, profile), variants(params)
+    linears, chosen = _linears(job, profile, is_validated), variants(params)
     return {
         "n_members": len(job.is_held),
         "n_outputs": job.target.n_outputs,
@@ -73,21 +73,32 @@ def _network(
     linears: list[Spec],
 ) -> Spec:
     embedding, embed_dim, edges = variant.embedding, int(variant.embed_dim), profile.edges
-    direct, embedded = list(edges), []
+    # Only bins can be made to rise, and only they keep the last level of a time that has ended.
+    rising = [index for index in profile.signs if len(edges[index]) > 2 - (index == profile.time)]
+    timed = [i for i in edges if i == profile.time and i not in rising and len(edges[i]) > 1]
+    direct = [index for index in edges if index != profile.time or len(edges[index]) < 2]
+    free, embedded = [index for index in direct if index not in profile.signs], []
     if embedding == "linear":
-        direct, embedded = [], direct
+        direct, embedded = sorted(set(direct) - set(free)), free
     elif embedding is not None:  # with two values, the value itself says it all
-        richest = sorted(edges, key=lambda index: -len(edges[index]))[: _limits.EMBEDDED_COLUMNS]
+        richest = sorted(free, key=lambda index: -len(edges[index]))[: _limits.EMBEDDED_COLUMNS]
         embedded = sorted(index for index in richest if len(edges[index]) > 2)
-    numeric = {"kind": embedding, "features": embedded, "embed_dim": embed_dim}
+
+    def binned(kind: str, features: list[int]) -> Spec:
+        bin_edges = [edges[index].tolist() for index in features]
+        return {"kind": kind, "features": features, "embed_dim": embed_dim, "bin_edges": bin_edges}
+
+    numeric: Spec = {"kind": embedding, "features": embedded, "embed_dim": embed_dim}
     if embedding == "piecewise_linear":
-        numeric["bin_edges"] = [edges[index].tolist() for index in embedded]
+        numeric = binned(embedding, embedded)
     elif embedding == "periodic":
         numeric |= {
             "frequency_scale": float(variant.frequency_scale),
             "n_frequencies": variant.n_frequencies,
         }
 
+        if not job.is_streaming:
+            numeric["limits"] = [edges[index][[0, -1]].tolist() for index in embedded]
     # One wild extrapolation can dominate a squared error, and the bins cover the tails anyway.
     # In a stream they may not: its first chunk need not show the whole range.
     bounded = not (job.target.is_discrete or job.is_streaming)
@@ -96,6 +107,8 @@ def _network(
     blocks: dict[str, Spec] = {
         "value": {"kind": "value", "features": direct, "bounded": bounded},
         "numeric": numeric,
+        "rising": binned("rising", rising),
+        "time": binned("piecewise_linear", timed),
         "codes": {
             "kind": "codes",
             "features": list(profile.categories),
@@ -114,14 +127,16 @@ def _network(
         "hidden_layer_sizes": np.atleast_1d(params.hidden_layer_sizes).tolist(),
         "activation": variant.activation or params.activation,
         "blocks": {name: block for name, block in blocks.items() if block["features"]},
+        "signs": [list(pair) for pair in profile.signs.items()],
     }
     return network | ({"embed_dim": embed_dim} if params.backbone == "transformer" else {})
 
 
-def _linears(job: Job, profile: Profile) -> list[Spec]:
+def _linears(job: Job, profile: Profile, is_validated: bool) -> list[Spec]:
     """List the sparse path and the topics if the table has a use for them, and the dense path."""
     width, sizes, n_rows = job.target.n_outputs, profile.level_sizes, len(job.targets)
-    start: list[Spec] = [{"kind": "constant"}, {"kind": "numbers", "features": profile.scaled}]
+    constant: Spec = {"kind": "constant"}
+    numbers = [index for index in profile.scaled if index != profile.time]  # time has its own line
     levels = {"kind": "levels", "first_code": profile.first_code}
     bags = [
         {"kind": "cells" if feature < 0 else "ngrams", "bag": bag}
@@ -131,7 +146,12 @@ def _linears(job: Job, profile: Profile) -> list[Spec]:
     linears = []
     if bags or has_many_levels:
         pairs = _pairs(sizes)[: _limits.PAIR_WEIGHTS // (width * n_rows)]
-        terms = [*start, levels | {"features": sorted({*profile.categories, *sizes})}]
+        free = [index for index in numbers if index not in profile.signs]  # the networks read this
+        terms = [
+            constant,
+            {"kind": "numbers", "features": free},
+            levels | {"features": sorted({*profile.categories, *sizes})},
+        ]
         terms += [{"kind": "pairs", "pairs": pairs, "first_code": profile.first_code}] * bool(pairs)
         linears.append(_linear(width, terms + bags, "sparse", "score", has_many_levels))
     if bags:
@@ -143,8 +163,10 @@ def _linears(job: Job, profile: Profile) -> list[Spec]:
     n_inputs = len(profile.scaled) + sum(map(sizes.__getitem__, few))
     n_inputs += sum(profile.bag_sizes[-1:]) * len(cells)
     # Only validation can tell whether a straight line suits the table.
-    if n_inputs and job.auto["early_stopping"] and is_small(n_rows, n_inputs, width):
-        linears.append(_linear(width, [*start, levels | {"features": few}, *cells], "dense", None))
+    if n_inputs and is_validated and is_small(n_rows, n_inputs, width):
+        signs = [profile.signs.get(index, 0) for index in numbers if profile.signs]
+        terms = [constant, {"kind": "numbers", "features": numbers, "signs": signs}]
+        linears.append(_linear(width, [*terms, levels | {"features": few}, *cells], "dense", None))
     return linears
 
 

@@ -3,7 +3,8 @@
 import copy
 import math
 from collections.abc import Callable, Iterator
-from typing import Any
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -14,6 +15,7 @@ from torch import Tensor
 from sknumembed import _limits
 from sknumembed._linear.terms import Bag
 from sknumembed._tables import recipe
+from sknumembed._tables.baseline import Baseline, baseline_inputs, learn_baseline
 from sknumembed._tables.batches import TableSource, prediction_blocks, scaled_features
 from sknumembed._tables.ensemble import TableEnsemble, derived_features
 from sknumembed._tables.features import FeatureSelection
@@ -22,10 +24,12 @@ from sknumembed._tables.levels import drop_lone_levels
 from sknumembed._tables.linears import count_pairs, fit_linears
 from sknumembed._tables.parameters import TableParameters
 from sknumembed._tables.profile import Profile, coded_features, profile_features
+from sknumembed._tables.roles import Roles
 from sknumembed._tables.step_scales import set_step_scales
 from sknumembed._tables.summary import Summary, summarise
 from sknumembed._tables.variants import under, variants
 from sknumembed._targets.base import Target
+from sknumembed._targets.correction import output_units
 from sknumembed._training.batches import Rows, Task
 from sknumembed._training.model import Job, Model, Round
 from sknumembed._training.parameters import AutoParams
@@ -40,6 +44,13 @@ from sknumembed.encoding._scaling import Matrix, Scaler, dense_columns
 from sknumembed.encoding._table import EncodedTable
 
 
+class Trial(NamedTuple):
+    """What a fit takes over from one on the earlier rows, in place of validating."""
+
+    ensemble: TableEnsemble
+    n_epochs: int
+
+
 class TableModel(Model[TableParameters, Table, EncodedTable]):
     """A row passes through the first four attributes in their order."""
 
@@ -47,6 +58,9 @@ class TableModel(Model[TableParameters, Table, EncodedTable]):
     selection: FeatureSelection
     scaler: Scaler
     network: TableEnsemble
+    roles: Roles
+    baseline: Baseline | None = None
+    trial: Trial | None = None  # only during a fit
     summary: Summary | None = None  # version-1 files have none
     level_counts = np.zeros(0, np.int64)  # the training rows of each code
     architecture = "embedding", "frequency_scale", "embed_dim", "n_bins", "n_estimators"
@@ -62,12 +76,50 @@ class TableModel(Model[TableParameters, Table, EncodedTable]):
         if hasattr(self, "encoder"):
             self.encoder = self.encoder.copy()
             self.encoder.extend(data, weights)
+            if Roles.read(params, self.encoder) != self.roles:
+                raise ValueError(
+                    "monotonic_cst, offset_feature and time_feature cannot change while a model "
+                    "is trained on. Fit afresh."
+                )
         else:
-            choices = params.categorical_features, params.text_features, params.calendar_features
-            self.encoder = TableEncoder.from_table(data, weights, *choices, is_streaming)
+            self.choose_encoder(params, data, weights, is_streaming)
         n_scores = max(1, len(self.encoder.texts)) * max(1, target.n_outputs)
         encoded = self.encoder.learn_texts(data, _limits.max_ngrams(n_scores), recipe.WEIGHTING)
         return encoded, [self._fingerprints(encoded.matrix), hash_rows(encoded.matrix)]
+
+    def choose_encoder(
+        self, params: TableParameters, data: Table, weights: np.ndarray, is_streaming: bool
+    ) -> None:
+        choices = params.categorical_features, params.text_features, params.calendar_features
+        self.encoder = TableEncoder.from_table(data, weights, *choices, is_streaming)
+        self.roles = Roles.read(params, self.encoder)
+
+    def learn_baseline(
+        self,
+        data: Table,
+        encoded: EncodedTable,
+        y: np.ndarray,
+        weights: np.ndarray,
+        target: Target,
+        is_trial: bool,
+    ) -> np.ndarray | None:
+        self.roles.check_target(target, y)
+        if not hasattr(self, "network"):
+            self.baseline = learn_baseline(
+                data, encoded.matrix, self.encoder, self.roles, y, weights, target
+            )
+            if self.baseline and is_trial:  # it goes on in full until the later rows say otherwise
+                self.baseline.continuation = 1.0
+        return self.baseline_of(data)
+
+    def baseline_parts(self, data: Table) -> np.ndarray:
+        """Return what the offset and the line add to each row, (rows, 2, targets)."""
+        assert self.baseline
+        inputs = baseline_inputs(data, self.encoder, self.roles, self.baseline.link)
+        return self.baseline.parts(inputs).numpy()
+
+    def baseline_of(self, data: Table) -> np.ndarray | None:
+        return self.baseline_parts(data).sum(1) if self.baseline else None
 
     def _fingerprints(self, matrix: Matrix) -> np.ndarray:
         """Hash the rows so that no code, letter case or last digit matters."""
@@ -85,12 +137,14 @@ class TableModel(Model[TableParameters, Table, EncodedTable]):
         if not hasattr(self, "network"):
             kinds = [column.kind for column in self.encoder.columns] if params.scaling else []
             numeric = [index for index, kind in enumerate(kinds) if kind in ("numeric", "boolean")]
-            with_ids = data.is_validated and bool(params.early_stopping)
+            numeric = sorted(set(numeric) - self.roles.columns)
+            with_ids = bool(self.trial or (data.is_validated and params.early_stopping))
             self.selection = FeatureSelection.choose(encoded.matrix, order, numeric, with_ids)
         n_columns = len(self.selection.kept or self.encoder.sources())
         first = under(params, variants(params)[0])
         defaults = recipe.defaults(params, first, n_columns, bool(self.encoder.texts), data)
-        return resolve(params, defaults, data)
+        auto = resolve(params, defaults, data)
+        return auto | ({"max_epochs": self.trial.n_epochs} if self.trial else {})
 
     def build(self, params: TableParameters, job: Job[EncodedTable]) -> Rows:
         if params.backbone == "transformer" and not np.size(params.hidden_layer_sizes):
@@ -100,16 +154,21 @@ class TableModel(Model[TableParameters, Table, EncodedTable]):
         features = scaled_features(encoded.matrix, order, self.scaler)
         bags = [bag[order] for bag in encoded.bags]
 
-        spec = first_spec(params, job, profile) if is_new else self.network.spec
+        is_validated = bool(job.auto["early_stopping"] or self.trial)
+        spec = first_spec(params, job, profile, is_validated) if is_new else self.network.spec
         spec = grown_spec(spec, params, job, profile)
         if is_new:
             count_pairs(spec, features)
         self.use_ensemble(TableEnsemble, spec, job)
         ensemble = self.network
+        if self.baseline:
+            self.baseline = replace(self.baseline, units=output_units(job.target))
         sums = fit_linears(ensemble, features, bags, self.scaler, job, is_new)
         source = TableSource.of(ensemble, features, sums)
         if is_new:
-            ensemble.mix.copy_(torch.tensor(recipe.default_mix(spec, len(order))))
+            ensemble.mix[:] = ensemble.mix.new_tensor(recipe.default_mix(spec, len(order)))
+            if self.trial:
+                ensemble.take_mix(self.trial.ensemble)
             for network, prepared in zip(ensemble.networks, source.prepared, strict=True):
                 network.linear_layers()[-1].bias.data.copy_(job.constant.unsqueeze(1))
                 set_step_scales(network, prepared, job)
@@ -126,13 +185,21 @@ class TableModel(Model[TableParameters, Table, EncodedTable]):
         if self.encoder.n_codes:
             drop_lone_levels(self.encoder, job.encoded.matrix, job.sample, len(self.level_counts))
         self.selection = self.selection.with_scales(job.encoded.matrix)
+        self.selection = self.selection.with_ranks(self.encoder, list(self.roles.constrained))
         encoded = self.selection.apply(job.encoded)
         if is_new:
             is_number = ~coded_features(self.encoder, self.selection)
-            self.scaler = Scaler.unfitted(is_number & (params.scaling is not None))
+            is_scaled = [bool(params.scaling) or c in self.roles.columns for c, _ in self.owners()]
+            self.scaler = Scaler.unfitted(is_number & is_scaled)
         self.scaler = copy.deepcopy(self.scaler)
         profile = profile_features(
-            encoded, job.sample.order, self.encoder, self.selection, self.scaler, job.auto["n_bins"]
+            encoded,
+            job.sample.order,
+            self.encoder,
+            self.selection,
+            self.roles,
+            self.scaler,
+            job.auto["n_bins"],
         )
         earlier = np.pad(self.level_counts, (0, self.encoder.n_codes - len(self.level_counts)))
         combine = np.add if job.is_update else np.maximum
@@ -145,9 +212,8 @@ class TableModel(Model[TableParameters, Table, EncodedTable]):
         columns = [self.encoder.columns[index] for index, part in self.owners() if not part]
         train = self.selection.apply(sample).matrix
         triples = zip(columns, dense_columns(train), dense_columns(encoded.matrix), strict=False)
-        warn_of_other_scale(
-            "X_val", ((f"column {c.name!r}", a, b) for c, a, b in triples if c.kind == "numeric")
-        )
+        numbers = ((f"column {c.name!r}", a, b) for c, a, b in triples if c.kind == "numeric")
+        warn_of_other_scale("X_val", () if job.is_trial else numbers)
         features = scaled_features(encoded.matrix, np.arange(data.n_rows), self.scaler)
         bags = list(map(Bag.of_rows, encoded.bags))
         sums = [linear(features, bags) for linear in self.network.linears]
@@ -195,7 +261,10 @@ class TableModel(Model[TableParameters, Table, EncodedTable]):
         )
 
     def outputs(self, chunk: Table) -> np.ndarray:
-        return self._apply(self.network, self.encode(chunk))
+        outputs = self._apply(self.network, self.encode(chunk))
+        if self.baseline:
+            outputs += self.baseline_parts(chunk).sum(1) / self.baseline.units
+        return outputs
 
     def embeddings(self, chunk: Table) -> np.ndarray:
         return self._embed(self.encode(chunk))

@@ -10,6 +10,7 @@ from torch.nn import functional
 
 from sknumembed._tables import recipe
 from sknumembed._tables.blocks import BLOCKS, Embedded, Members
+from sknumembed._tables.layers import TOO_LARGE, MemberLinear, MonotoneMLP
 from sknumembed._training.network import DTYPE, Spec, build, check_size, decayed_and_not, dropout
 from sknumembed._training.parameters import Optimizer
 from sknumembed.layers._common import uniform_parameter
@@ -20,40 +21,39 @@ ACTIVATIONS = {
     "gelu": functional.gelu,
     "tanh": torch.tanh,
 }
-_TOO_LARGE = "Lower hidden_layer_sizes, embed_dim, n_estimators or n_bins."
-
-
-class MemberLinear(nn.Module):
-    """One linear layer for each member: (members, n_in, rows) to (members, n_out, rows)."""
-
-    def __init__(self, members: Members, n_in: int, n_out: int) -> None:
-        super().__init__()
-        (n_members, generator), bound = members, n_in**-0.5
-        check_size(n_members * n_in * n_out, _TOO_LARGE)
-        self.weight = uniform_parameter((n_members, n_out, n_in), bound, generator, DTYPE)
-        self.bias = uniform_parameter((n_members, n_out, 1), bound, generator, DTYPE)
-
-    def forward(self, x: Tensor) -> Tensor:
-        return torch.bmm(self.weight, x).add_(self.bias)
 
 
 class TableNetwork(nn.Module):
     """Embeds the features block by block, and passes the result through a backbone."""
 
+    is_free: Tensor
     values_per_row: int  # about how many activations one row gives in one member
 
     def __init__(
-        self, members: Members, blocks: dict[str, Spec], activation: str, dropout: float
+        self,
+        members: Members,
+        n_outputs: int,
+        blocks: dict[str, Spec],
+        signs: list[list[int]],
+        activation: str,
+        dropout: float,
     ) -> None:
         super().__init__()
         self.generator, self.activation, self.dropout = members.generator, activation, dropout
-        check_size(members.number * sum(map(_count_weights, blocks.values())), _TOO_LARGE)
+        check_size(members.number * sum(map(_count_weights, blocks.values())), TOO_LARGE)
         self.blocks: Any = nn.ModuleDict({n: build(BLOCKS, s, members) for n, s in blocks.items()})
         self.sizes = [len(block.features) for block in self.blocks.values()]
         # For each input of the backbone: the feature that it comes from, and its name.
         self.inputs = [(f, p) for b in self.blocks.values() for f in b.features for p in b.parts]
         working = sum(len(b.features) * b.working_values for b in self.blocks.values())
         self.values_per_row = len(self.inputs) + working
+        self.monotone = None
+        if signs:
+            by_feature = dict(map(tuple, signs))
+            by_input = [by_feature.get(f, 0) * (part != "missing") for f, part in self.inputs]
+            self.monotone = MonotoneMLP(members, by_input, n_outputs)
+            self.register_buffer("is_free", torch.tensor(by_input)[:, None] == 0, persistent=False)
+            self.values_per_row += len(self.inputs) + 2 * sum(recipe.MONOTONE_LAYERS)
 
     def prepare(self, features: Tensor) -> Tensor:
         """Do the work that has no weights: map (rows, features) to (prepared features, rows)."""
@@ -71,8 +71,14 @@ class TableNetwork(nn.Module):
         """Return (members, outputs, rows)."""
         raise NotImplementedError
 
+    def outputs(self, embedded: Tensor) -> Tensor:
+        """Run the backbone. Constrained features bypass it, through an MLP that sees all inputs."""
+        if self.monotone is None:
+            return self.backbone(embedded)
+        return self.backbone(embedded * self.is_free) + self.monotone.forward(embedded)
+
     def forward(self, prepared: Tensor) -> Tensor:
-        return self.backbone(self.embed(prepared))
+        return self.outputs(self.embed(prepared))
 
     def activate(self, x: Tensor) -> Tensor:
         # One mask serves all members: they see different rows, and masks are slow to draw.
@@ -81,7 +87,7 @@ class TableNetwork(nn.Module):
 
     def linear_layers(self) -> list[MemberLinear]:
         """List the backbone's layers. The last one gives the output."""
-        return [layer for layer in self.modules() if isinstance(layer, MemberLinear)]
+        return [layer for layer in self.modules() if type(layer) is MemberLinear]
 
     def decay_factor(self, layer: int) -> float:
         return 1.0
@@ -107,7 +113,7 @@ class TableMLP(TableNetwork):
     def __init__(
         self, members: Members, n_outputs: int, hidden_layer_sizes: list[int], **shared: Any
     ) -> None:
-        super().__init__(members, **shared)
+        super().__init__(members, n_outputs, **shared)
         sizes = pairwise([len(self.inputs), *hidden_layer_sizes, n_outputs])
         self.layers = nn.ModuleList(MemberLinear(members, *size) for size in sizes)
         self.values_per_row += sum(hidden_layer_sizes) + n_outputs
@@ -137,14 +143,14 @@ class TableTransformer(TableNetwork):
         embed_dim: int,
         **shared: Any,
     ) -> None:
-        super().__init__(members, **shared)
+        super().__init__(members, n_outputs, **shared)
         tokens = [token for block in self.blocks.values() for token in block.tokens]
         numbers = {token: number for number, token in enumerate(sorted({-1, *tokens}))}
         self.register_buffer("token_numbers", torch.tensor([numbers[t] for t in tokens]), False)
         dim, n_tokens = embed_dim, len(numbers)
 
         def vectors(count: int) -> nn.Parameter:
-            check_size(members.number * count * dim, _TOO_LARGE)
+            check_size(members.number * count * dim, TOO_LARGE)
             return uniform_parameter(
                 (members.number, count, dim, 1), dim**-0.5, members.generator, DTYPE
             )

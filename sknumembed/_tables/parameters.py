@@ -1,8 +1,8 @@
 """The parameters of the table estimators. Their docstrings describe them."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 from numpy.typing import ArrayLike
 
@@ -32,4 +32,7 @@ class TableParameters(TrainingParameters):
     categorical_features: ArrayLike | Literal["from_dtype"] | None = "from_dtype"
     text_features: ArrayLike | Auto | None = "auto"
     calendar_features: ArrayLike | Auto | None = "auto"
+    monotonic_cst: Mapping[Any, int] | ArrayLike | None = None
+    offset_feature: str | int | None = None
+    time_feature: str | int | None = None
     optimizer: Literal[Optimizer, Auto] = "auto"

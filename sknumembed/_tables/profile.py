@@ -6,6 +6,7 @@ import numpy as np
 
 from sknumembed._tables import recipe
 from sknumembed._tables.features import FeatureSelection
+from sknumembed._tables.roles import Roles
 from sknumembed.encoding import TableEncoder
 from sknumembed.encoding._categories import Categories
 from sknumembed.encoding._scaling import Scaler, bin_edges, dense_columns, sample_values
@@ -19,6 +20,8 @@ class Profile:
     n_features: int
     edges: dict[int, np.ndarray]  # of the bins of each number
     scaled: list[int]
+    signs: dict[int, int]  # of the constrained ones
+    time: int | None
     with_missing: list[int]
     categories: dict[int, Categories]
     level_sizes: dict[int, int]  # of categories other than text, and of ids
@@ -32,7 +35,12 @@ def coded_features(encoder: TableEncoder, selection: FeatureSelection) -> np.nda
     """Mark the features that hold codes, not numbers."""
     return np.array(
         [
-            part == "id" or (not part and isinstance(encoder.columns[column], Categories))
+            part == "id"
+            or (
+                not part
+                and isinstance(encoder.columns[column], Categories)
+                and column not in selection.ranked_columns
+            )
             for column, part in selection.owners(encoder)
         ]
     )
@@ -43,6 +51,7 @@ def profile_features(
     rows: np.ndarray,
     encoder: TableEncoder,
     selection: FeatureSelection,
+    roles: Roles,
     scaler: Scaler,
     n_bins: int,
 ) -> Profile:
@@ -50,10 +59,14 @@ def profile_features(
     owners, is_coded = selection.owners(encoder), coded_features(encoder, selection)
     edges, with_missing, categories = {}, [], {}
     counts = np.zeros(encoder.n_codes, np.int64)
+    own = {column: feature for feature, (column, part) in enumerate(owners) if not part}
+    hidden = {own.get(roles.offset)}
+    hidden |= {f for f, (column, part) in enumerate(owners) if part and column in roles.constrained}
     for feature, values in enumerate(dense_columns(encoded.matrix)):
         column, part = encoder.columns[owners[feature][0]], owners[feature][1]
         if not is_coded[feature]:
-            sample = sample_values(values, rows)
+            # A feature without values stays 0, which hides it from the ensemble.
+            sample = sample_values(values, rows[:0] if feature in hidden else rows)
             scaler.learn(feature, sample, recipe.SOFT_RANGE)
             edges[feature] = bin_edges(scaler.transform(sample[:, None], [feature])[:, 0], n_bins)
             if not part and np.isnan(values).any():  # a date's parts are missing when it is
@@ -68,6 +81,8 @@ def profile_features(
         n_features=len(owners),
         edges=edges,
         scaled=np.flatnonzero(scaler.scaled).tolist(),
+        signs={own[column]: sign for column, sign in roles.constrained.items()},
+        time=own.get(roles.time),
         with_missing=with_missing,
         categories=categories,
         level_sizes={f: len(c.codes) for f, c in categories.items() if c.kind != "text"} | id_sizes,

@@ -34,6 +34,14 @@ TOPICS_PER_DIMENSION, TOPIC_GAIN, TOPIC_ROWS = 3, 0.2, 20_000
 MIN_TOPIC_ROWS = 5  # that an n-gram needs to have a say in the topics
 
 
+# Time.
+LATEST_SHARE = 0.25  # of the rows validate; shorter windows gave erratic intervals
+TREND_ITERATIONS = 6
+REFIT_LENGTH = 1.5  # times the best epoch: a run whose rate falls to 0 gets less far in as many
+
+MONOTONE_LAYERS = 32, 32
+MONOTONE_GAIN = 2.0
+
 LEARNING_RATES = {"muon": 0.09, "adamw": 0.025, "adam": 0.025, "sgd": SGD_RATE}
 TOKEN_SIZE = 16  # a token is also the Transformer's whole width
 

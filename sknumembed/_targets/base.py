@@ -1,10 +1,13 @@
 """What training and prediction ask of a target."""
 
 from abc import ABC, abstractmethod
+from typing import Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
 from torch import Tensor
+
+Link = Literal["identity", "log", "logit"]
 
 
 class Target(ABC):
@@ -15,6 +18,7 @@ class Target(ABC):
     """
 
     is_discrete: bool  # whether the answer is a class or label, not a number
+    link: Link = "identity"  # of the scale on which the outputs add up
 
     @property
     @abstractmethod
@@ -50,6 +54,14 @@ class Target(ABC):
     def excess(self, outputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
         """Return what is predicted less what was observed, and its slope in the outputs."""
         return self.derivatives(outputs, targets)
+
+    def completed(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        """Add to the ensemble's outputs whatever else is part of the answer for these rows."""
+        return outputs
+
+    def for_scorers(self, targets: Tensor) -> Tensor:
+        """Return encoded targets in the form that a scorer compares with `decide`."""
+        return targets
 
     @abstractmethod
     def predictions(self, outputs: Tensor) -> Tensor:

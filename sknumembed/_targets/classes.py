@@ -24,7 +24,7 @@ class Classes(Target):
     class_weight: ClassWeight = None
     classes: np.ndarray = field(default_factory=lambda: np.empty(0))
     weights: np.ndarray = field(default_factory=lambda: np.empty(0))  # of each class
-    is_discrete = True
+    is_discrete, link = True, "logit"
 
     @property
     def n_outputs(self) -> int:

@@ -8,17 +8,17 @@ from scipy.special import log_expit
 from torch import Tensor
 from torch.nn import functional
 
-from sknumembed._targets.base import Target
-from sknumembed._targets.reading import read_indicators
+from sknumembed._targets.per_output import PerOutput
+from sknumembed._targets.reading import check_columns_are_filled, read_indicators
 
 
 @dataclass
-class Labels(Target):
-    """`y` is a 0/1 matrix. The outputs are logits, one for each label."""
+class Labels(PerOutput):
+    """`y` is a 0/1 matrix, with NaN where a label is not known. The outputs are logits, one for each label."""
 
     classes: np.ndarray = field(default_factory=lambda: np.empty(0))
     dtype: str = "<i8"  # of `y`, and so of predictions
-    is_discrete = True
+    is_discrete, link = True, "logit"
 
     @property
     def n_outputs(self) -> int:
@@ -27,6 +27,7 @@ class Labels(Target):
     def read(self, y: ArrayLike, weights: np.ndarray, name: str) -> np.ndarray:
         indicators, dtype = read_indicators(y, len(weights), name)
         if not self.n_outputs:
+            check_columns_are_filled(indicators[weights > 0], name)
             self.classes, self.dtype = np.arange(indicators.shape[1]), dtype.str
         if indicators.shape[1] != self.n_outputs:
             raise ValueError(
@@ -34,12 +35,12 @@ class Labels(Target):
             )
         return indicators
 
-    def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
+    def cell_losses(self, outputs: Tensor, targets: Tensor) -> Tensor:
         return functional.binary_cross_entropy_with_logits(
             outputs, targets.to(outputs.dtype), reduction="none"
-        ).mean(1)
+        )
 
-    def derivatives(self, outputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+    def cell_derivatives(self, outputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
         proba = outputs.sigmoid()
         return proba - targets, proba * (1 - proba)
 

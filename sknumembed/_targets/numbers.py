@@ -8,12 +8,14 @@ from numpy.typing import ArrayLike
 from sklearn.metrics import r2_score
 from torch import Tensor
 
-from sknumembed._targets.base import Target
-from sknumembed._targets.reading import read_targets
+from sknumembed._targets.per_output import PerOutput
+from sknumembed._targets.reading import check_columns_are_filled, read_targets
+
+NO_SPREAD = 1e-150  # or less, of a target that has not varied yet
 
 
 @dataclass
-class Numbers(Target):
+class Numbers(PerOutput):
     """The outputs are the targets, standardised in float64 so that any unit trains alike.
 
     Two targets are equal if their losses are.
@@ -33,7 +35,10 @@ class Numbers(Target):
         return len(self.center)
 
     def read(self, y: ArrayLike, weights: np.ndarray, name: str) -> np.ndarray:
-        return read_targets(y, len(weights), name)
+        targets = read_targets(y, len(weights), name)
+        if not self.width:
+            check_columns_are_filled(targets[weights > 0], name)
+        return targets
 
     def as_numbers(self, y: np.ndarray, name: str) -> np.ndarray:
         if self.width and y.size != len(y) * self.width:
@@ -43,31 +48,45 @@ class Numbers(Target):
     def learn(self, y: np.ndarray, weights: np.ndarray) -> None:
         """Fit the scale, keeping the earlier one of each target that had varied."""
         targets = y.reshape(len(y), -1)
-        unit = np.maximum(np.abs(targets).max(axis=0), 1e-300)  # squares must not overflow
-        shifted = targets / unit - targets[0] / unit
-        mean = np.average(shifted, axis=0, weights=weights)
-        spread = np.sqrt(np.average((shifted - mean) ** 2, axis=0, weights=weights)) * unit
-        center = targets[0] + mean * unit
+        first = np.nan_to_num(np.fmin.reduce(targets))
+        unit = np.fmax(np.fmax.reduce(np.abs(targets)), 1e-300)  # squares must not overflow
+        shifted = targets / unit - first / unit
+        mean = known_mean(shifted, weights)
+        spread = np.sqrt(known_mean((shifted - mean) ** 2, weights)) * unit
+        center = first + mean * unit
         if self.width:
+            center = np.where(np.isnan(targets).all(0), self.center, center)
             # A target may be constant in each chunk and still vary between them.
             spread = np.maximum(spread, np.abs(center - self.center))
-            center, spread = np.where(self.spread > 0, [self.center, self.spread], [center, spread])
+            center, spread = np.where(
+                self.spread > NO_SPREAD, [self.center, self.spread], [center, spread]
+            )
         else:
             self.is_vector = y.ndim == 1
         self.center, self.spread = center, spread
 
     def encode(self, y: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        spread = np.where(self.spread > 0, self.spread, np.inf)
+        spread = np.where(self.spread > NO_SPREAD, self.spread, np.inf)
         return np.asarray((y.reshape(len(y), -1) - self.center) / spread, np.float32), weights
 
-    def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
-        return (outputs - targets).square().mean(1)
+    def cell_losses(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        return (outputs - targets).square()
 
-    def derivatives(self, outputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+    def cell_derivatives(self, outputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
         return outputs - targets, torch.ones_like(outputs)
 
     def score(self, y: np.ndarray, predictions: np.ndarray, weights: ArrayLike | None) -> float:
         """Return the share of a constant's loss that the predictions remove."""
+        weights = np.ones(len(y)) if weights is None else np.asarray(weights)
+        if y.size == len(y):
+            return self.score_one(y, predictions, weights)
+        if y.shape != predictions.shape:
+            raise ValueError(f"y has shape {y.shape}, but the predictions {predictions.shape}.")
+        columns = zip(y.T, predictions.T, ~np.isnan(y.T), strict=True)
+        scores = [self.score_one(a[k], b[k], weights[k]) for a, b, k in columns if k.any()]
+        return float(np.mean(scores))
+
+    def score_one(self, y: np.ndarray, predictions: np.ndarray, weights: np.ndarray) -> float:
         return float(r2_score(y, predictions, sample_weight=weights))
 
     def predictions(self, outputs: Tensor) -> Tensor:
@@ -76,3 +95,9 @@ class Numbers(Target):
     def inverse_link(self, outputs: Tensor) -> Tensor:
         targets = self.predictions(outputs) * torch.tensor(self.spread) + torch.tensor(self.center)
         return targets[:, 0] if self.is_vector else targets
+
+
+def known_mean(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Return each column's weighted mean over the cells that are not NaN, or 0 if all are."""
+    shares = weights / weights.sum()
+    return np.asarray(shares @ np.nan_to_num(values) / (shares @ ~np.isnan(values)).clip(1e-300))

@@ -7,7 +7,8 @@ from numpy.typing import ArrayLike
 from sklearn.metrics import d2_tweedie_score
 from torch import Tensor
 
-from sknumembed._targets.numbers import Numbers
+from sknumembed._targets.numbers import Numbers, known_mean
+from sknumembed._targets.per_output import known_only
 
 _MAX_LOG_MEAN = 20.0
 _NO_SCALE = 1e-6  # stands in until a target has been positive, as a stream may start with zeros
@@ -18,6 +19,8 @@ class Positives(Numbers):
     """The targets are divided by their mean, `spread`, and the outputs are their logarithms."""
 
     power: float = 1.0
+
+    link = "log"
 
     def read(self, y: ArrayLike, weights: np.ndarray, name: str) -> np.ndarray:
         targets = super().read(y, weights, name)
@@ -32,7 +35,7 @@ class Positives(Numbers):
         return targets
 
     def learn(self, y: np.ndarray, weights: np.ndarray) -> None:
-        mean = (weights / weights.sum()) @ y.reshape(len(y), -1)
+        mean = known_mean(y.reshape(len(y), -1), weights)
         spread = np.where(mean > 0, mean, _NO_SCALE)
         if self.width:
             spread = np.where(self.spread == _NO_SCALE, spread, self.spread)
@@ -44,7 +47,7 @@ class Positives(Numbers):
         targets, weights = super().encode(y, weights)
         return np.maximum(targets, np.float32(1e-30 * (self.power >= 2))), weights
 
-    def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
+    def cell_losses(self, outputs: Tensor, targets: Tensor) -> Tensor:
         """Return the deviance. Power 1 is Poisson's, and power 2 the gamma's."""
         # Past the bounds the loss goes on in a straight line, so that it cannot overflow.
         logs, power = outputs.clamp(-_MAX_LOG_MEAN, _MAX_LOG_MEAN), self.power
@@ -56,22 +59,18 @@ class Positives(Numbers):
             half = targets ** (2 - power) / (1 - power) / (2 - power)
             half = half - targets * (logs * (1 - power)).exp() / (1 - power)
             half = half + (logs * (2 - power)).exp() / (2 - power)
-        return (2 * half + (outputs - logs).abs()).mean(1)
+        return 2 * half + (outputs - logs).abs()
 
-    def derivatives(self, outputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+    def cell_derivatives(self, outputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
         means = self.predictions(outputs)
         return means ** (1 - self.power) * (means - targets), means ** (2 - self.power)
 
     def excess(self, outputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
         means = self.predictions(outputs)
-        return means - targets, means
+        return known_only((means - targets, means), targets)
 
     def predictions(self, outputs: Tensor) -> Tensor:
         return outputs.clamp(-_MAX_LOG_MEAN, _MAX_LOG_MEAN).exp()
 
-    def score(self, y: np.ndarray, predictions: np.ndarray, weights: ArrayLike | None) -> float:
-        pairs = zip(y.reshape(len(y), -1).T, predictions.reshape(len(y), -1).T, strict=True)
-        scores = [
-            d2_tweedie_score(*pair, sample_weight=weights, power=self.power) for pair in pairs
-        ]
-        return float(np.mean(scores))
+    def score_one(self, y: np.ndarray, predictions: np.ndarray, weights: np.ndarray) -> float:
+        return float(d2_tweedie_score(y, predictions, sample_weight=weights, power=self.power))

@@ -4,7 +4,6 @@ from dataclasses import dataclass, field
 
 import numpy as np
 import torch
-from numpy.typing import ArrayLike
 from sklearn.metrics import d2_pinball_score
 from torch import Tensor
 
@@ -21,6 +20,7 @@ class Quantiles(Numbers):
     limits: np.ndarray = field(
         default_factory=lambda: np.array([[np.inf], [-np.inf]]), compare=False
     )
+    widening: float = field(default=1.0, compare=False)  # of the intervals, for a forecast
 
     @property
     def n_outputs(self) -> int:
@@ -34,49 +34,73 @@ class Quantiles(Numbers):
             )
         super().learn(y, weights)
         targets, (low, high) = y.reshape(len(y), -1), self.limits
-        self.limits = np.array([np.fmin(low, targets.min(0)), np.fmax(high, targets.max(0))])
+        self.limits = np.array(
+            [np.fmin(low, np.fmin.reduce(targets)), np.fmax(high, np.fmax.reduce(targets))]
+        )
 
     def _levels(self, like: Tensor) -> Tensor:
         return like.new_tensor(self.levels).expand(self.n_outputs)
 
-    def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
+    def cell_losses(self, outputs: Tensor, targets: Tensor) -> Tensor:
         # In training each output keeps to its own level; a prediction is judged as it is given.
         errors = targets - (outputs if outputs.requires_grad else self.predictions(outputs))
         slopes = self._levels(outputs) - (errors < 0).to(errors.dtype)
-        return self.factor * (errors * slopes).mean(1)
+        return self.factor * errors * slopes
 
-    def derivatives(self, outputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+    def cell_derivatives(self, outputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
         """The curvature is the errors' density, taken to be that of a Laplace distribution."""
         errors = targets - outputs
-        density = 0.5 / (errors.abs().mean(-2, keepdim=True) + 1e-9)
+        density = 0.5 / (errors.abs().nanmean(-2, keepdim=True) + 1e-9)
         return (errors < 0).to(errors.dtype) - self._levels(outputs), density.expand_as(outputs)
 
     def shifts_for_coverage(self, outputs: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
         """Return the shift under which each output has its level's share of the rows below it."""
-        errors, used = (targets - outputs).numpy(), weights.numpy() > 0
         shifts = []
-        for column, level in zip(errors[used].T, self._levels(outputs).tolist(), strict=True):
-            order = np.argsort(column)
-            shares = weights.numpy()[used][order]
-            # A new row is as likely to fall beyond the ends as between two neighbours.
-            below = shares.cumsum() - (shares - shares.mean()) / 2
-            shifts.append(np.interp(level, below / (shares.sum() + shares.mean()), column[order]))
+        for column, level in zip(
+            (targets - outputs).T, self._levels(outputs).tolist(), strict=True
+        ):
+            shifts.append(new_row_quantile(column.numpy(), weights.numpy(), level))
         return torch.tensor(shifts, dtype=torch.float64)
 
     def predictions(self, outputs: Tensor) -> Tensor:
         """Sort each row, so that quantiles never cross."""
         if not isinstance(self.levels, list):
             return outputs
-        return outputs.sort(1).values[:, np.argsort(np.argsort(self.levels)).tolist()]
+        return self.widened(outputs).sort(1).values[:, np.argsort(np.argsort(self.levels)).tolist()]
+
+    def widened(self, outputs: Tensor) -> Tensor:
+        """Move the outputs away from their middle by the factor `widening`."""
+        if self.widening == 1:
+            return outputs
+        middle = self.middle(outputs)
+        return middle + (outputs - middle) * outputs.new_tensor(self.widening)
+
+    def middle(self, outputs: Tensor) -> Tensor:
+        """Interpolate the median between the levels, or take the level that is nearest to it."""
+        order = np.argsort(self.levels)
+        shares = [np.interp(0.5, np.sort(self.levels), order == i) for i in range(len(order))]
+        return (outputs * outputs.new_tensor(shares)).sum(-1, keepdim=True)
 
     def inverse_link(self, outputs: Tensor) -> Tensor:
         values = self.predictions(outputs) * torch.tensor(self.spread) + torch.tensor(self.center)
         values = values.maximum(torch.tensor(self.limits[0])).minimum(torch.tensor(self.limits[1]))
         return values[:, 0] if self.is_vector and not isinstance(self.levels, list) else values
 
-    def score(self, y: np.ndarray, predictions: np.ndarray, weights: ArrayLike | None) -> float:
+    def score_one(self, y: np.ndarray, predictions: np.ndarray, weights: np.ndarray) -> float:
         columns = predictions.T if isinstance(self.levels, list) else [predictions]
         pairs = zip(columns, np.atleast_1d(self.levels), strict=True)
         return float(
             np.mean([d2_pinball_score(y, c, sample_weight=weights, alpha=a) for c, a in pairs])
         )
+
+
+def new_row_quantile(values: np.ndarray, weights: np.ndarray, level: float) -> float:
+    """Return the value below which a new row falls with probability `level`; 0 without rows."""
+    used = np.flatnonzero((weights > 0) & ~np.isnan(values))
+    if not len(used):
+        return 0.0
+    order = used[np.argsort(values[used])]
+    shares = weights[order]
+    # A new row is as likely to fall beyond the ends as between two neighbours.
+    below = shares.cumsum() - (shares - shares.mean()) / 2
+    return float(np.interp(level, below / (shares.sum() + shares.mean()), values[order]))

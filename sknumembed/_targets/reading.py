@@ -35,16 +35,25 @@ def _read(y: Any, n_rows: int, name: str) -> np.ndarray:
     if values.dtype.kind == "c":
         raise ValueError(f"Complex data not supported in {name}.")
     if values.dtype.kind == "O":
-        invalid = np.frompyfunc(is_missing, 1, 1)(values).astype(bool)
+        missing = np.frompyfunc(is_missing, 1, 1)(values).astype(bool)
     else:
-        invalid = ~np.isfinite(values) if values.dtype.kind in "fMm" else np.zeros(n_rows, bool)
+        missing = np.isnan(values) if values.dtype.kind in "fMm" else np.zeros(values.shape, bool)
+    invalid = missing.copy() if values.ndim == 1 else missing & missing.all(1, keepdims=True)
+    if values.dtype.kind == "f":
+        invalid |= np.isinf(values)
     if invalid.any():
         place = tuple(np.argwhere(invalid)[0])
         raise ValueError(
             f"{name} has a missing (NaN) or infinite value, {values[place]}, in row {place[0]}. "
             "Drop such rows, or fill them in."
+            + (" A row of several targets needs at least one." if values.size > n_rows else "")
         )
-    return values
+    return np.where(missing, np.nan, values) if missing.any() else values
+
+
+def check_columns_are_filled(y: np.ndarray, name: str) -> None:
+    if (is_empty := np.isnan(y.reshape(len(y), -1)).all(0)).any():
+        raise ValueError(f"Column {is_empty.argmax()} of {name} holds only NaN. Drop that column.")
 
 
 def read_labels(y: ArrayLike, n_rows: int, name: str = "y") -> np.ndarray:
@@ -85,7 +94,7 @@ def has_label_columns(y: Any) -> bool:
 
 
 def read_indicators(y: Any, n_rows: int, name: str) -> tuple[np.ndarray, np.dtype]:
-    """Return a 0/1 matrix as bytes, and the type that its values had."""
+    """Return a 0/1 matrix as bytes, or as floats if some are NaN, and the type that its values had."""
     dtype = None
     if sparse.issparse(y):
         dtype, y = y.dtype, sparse.csr_array(y)
@@ -93,7 +102,8 @@ def read_indicators(y: Any, n_rows: int, name: str) -> tuple[np.ndarray, np.dtyp
     values = _read(y, n_rows, name)
     if values.ndim != 2:
         raise ValueError(f"{name} has one label for each row, but fit saw a 0/1 matrix.")
-    if (is_other := (values != 0) & (values != 1)).any():
+    is_known = values == values
+    if (is_other := (values != 0) & (values != 1) & is_known).any():
         row, column = np.argwhere(is_other)[0]
         raise ValueError(
             f"Unknown label type: {name} has {values.shape[1]} label columns, and holds "
@@ -101,7 +111,8 @@ def read_indicators(y: Any, n_rows: int, name: str) -> tuple[np.ndarray, np.dtyp
             "for several classes in each column, use sklearn.multioutput.MultiOutputClassifier."
         )
     dtype = values.dtype if dtype is None else dtype
-    return values.astype(np.uint8), np.dtype(np.int64) if dtype.kind == "O" else dtype
+    indicators = values.astype(np.uint8 if is_known.all() else np.float32)
+    return indicators, np.dtype(np.int64) if dtype.kind == "O" else dtype
 
 
 def find_classes(labels: np.ndarray) -> np.ndarray:

@@ -137,7 +137,7 @@ class SequenceModel(Model[SequenceParameters, Corpus, Documents]):
 
     def _initialize(self, source: SequenceSource, job: Job) -> None:
         ensemble = self.network
-        ensemble.mix.copy_(torch.tensor(recipe.default_mix(ensemble.mix.shape[1])))
+        ensemble.mix[:] = ensemble.mix.new_tensor(recipe.default_mix(ensemble.mix.shape[1]))
         ensemble.head.bias.data.copy_(job.constant)
         if ensemble.vector_network:
             ensemble.vector_network.standardize(source.vectors)

@@ -9,6 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from sknumembed._targets.base import Target
+
 
 class Source(Protocol):
     """Encoded rows. Index arrays have shape (members, rows): each member has rows of its own."""
@@ -41,6 +43,7 @@ class Inputs:
 
     tensors: dict[int, tuple[Tensor, ...]]  # for each network that is run
     linear: Tensor
+    targets: Tensor
     weights: Tensor
     rows: np.ndarray
     is_shared: bool
@@ -58,6 +61,7 @@ class Rows(torch.utils.data.Dataset):
     """Some rows of a source, with the targets and weights of all its rows."""
 
     source: Source
+    target: Target
     targets: np.ndarray
     weights: np.ndarray
     rows: np.ndarray
@@ -81,9 +85,9 @@ class Rows(torch.utils.data.Dataset):
         tensors = {network: self.source.gather(rows, network) for network in networks}
         rows = chosen[0].copy() if self.is_shared else rows
         linear = self.source.linear.index_select(0, torch.from_numpy(rows))
-        weights = torch.from_numpy(self.weights[rows])
-        inputs = Inputs(tensors, linear, weights, rows, self.is_shared, rate)
-        return inputs, torch.from_numpy(self.targets[rows])
+        targets, weights = map(torch.from_numpy, (self.targets[rows], self.weights[rows]))
+        inputs = Inputs(tensors, linear, targets, weights, rows, self.is_shared, rate)
+        return inputs, self.target.for_scorers(targets)
 
 
 @dataclass

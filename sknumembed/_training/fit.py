@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 import torch
@@ -12,6 +13,7 @@ from sklearn.utils import check_random_state
 from sknumembed import _limits
 from sknumembed._targets.base import Target
 from sknumembed._targets.calibration import best_constant
+from sknumembed._targets.correction import encode_targets, learn_target, output_units
 from sknumembed._training import recipe
 from sknumembed._training.batches import Rows
 from sknumembed._training.device import one_thread
@@ -50,6 +52,7 @@ class Fit:
     is_streaming: bool
     deadline: float  # by `time.monotonic`
     scorer: Callable[[Examples, np.ndarray], float] | None  # of raw outputs for these examples
+    is_trial: bool = False  # see `Job`
 
     def run(self, examples: Examples, validation: Examples | None) -> Fitted:
         params, model, target, earlier = self.params, self.model, self.target, self.earlier
@@ -62,8 +65,10 @@ class Fit:
         target_key = y.reshape(-1) if y.size == len(y) else hash_rows(y)
         has_classes = target.is_discrete and y.ndim == 1
         sample = arrange_rows(keys, target_key, examples.weights, examples.groups, has_classes)
-        target.learn(y[sample.order], sample.weights)
-        targets, weights = target.encode(y[sample.order], sample.weights)
+        baseline = model.learn_baseline(examples.data, encoded, y, shares, target, self.is_trial)
+        data = y[sample.order], sample.weights, None if baseline is None else baseline[sample.order]
+        trained = learn_target(target, *data)
+        targets, weights = encode_targets(target, *data)
         n_earlier = self._count_earlier_rows(len(targets))
         weight_scale = self._weight_scale(weights, n_earlier)
         weights = np.asarray(weights / weight_scale[0], np.float32)
@@ -78,14 +83,12 @@ class Fit:
         )
         auto = model.resolve(params, encoded, sample.order, summary)
         if earlier:  # an ensemble that is trained further keeps its shape
-            auto |= {
-                name: earlier.auto[name] for name in model.architecture if name in earlier.auto
-            }
+            auto |= {name: v for name, v in earlier.auto.items() if name in model.architecture}
         seed = check_random_state(params.random_state).randint(2**31)
         holdout, is_held = None, np.zeros((auto.get("n_estimators", 1), len(targets)), bool)
         if auto["early_stopping"] and not validation:
             hashes = keys[0] if examples.groups is None else examples.groups
-            holdout, is_held = self._split(sample, hashes[sample.order], targets, is_held, seed)
+            holdout, is_held = self._split(sample, hashes[sample.order], data[0], is_held, seed)
             auto["early_stopping"] = holdout is not None
 
         n_before = len(earlier.net.history) if earlier else 0
@@ -93,10 +96,10 @@ class Fit:
         job = Job(
             encoded=encoded,
             sample=sample,
-            target=target,
+            target=trained,
             targets=targets,
             weights=weights,
-            constant=best_constant(target, targets, weights),
+            constant=best_constant(trained, targets, weights),
             is_held=is_held,
             auto=auto,
             seed=seed,
@@ -104,6 +107,7 @@ class Fit:
             deadline=self.deadline,
             is_streaming=self.is_streaming,
             n_earlier=n_earlier,
+            is_trial=self.is_trial,
         )
         with _restored_on_error(earlier.net) if earlier else nullcontext():
             with one_thread(len(targets) < recipe.THREADED_ROWS):
@@ -153,7 +157,7 @@ class Fit:
     ) -> tuple[Holdout | None, np.ndarray]:
         """Return the split, and a mask like `none` of each member's validation rows."""
         first = np.unique(sample.units, return_index=True)[1]
-        is_stratified = targets.ndim == 1 and len(first) == len(targets)
+        is_stratified = self.target.is_discrete and targets.ndim == 1 and len(first) == len(targets)
         strata = targets if is_stratified and not sample.is_grouped else np.zeros_like(first)
         hashes = tell_apart(hashes[first], strata)
         if sample.is_grouped and self.target.is_discrete:  # alone in its stratum, a unit is kept
@@ -188,20 +192,31 @@ class Fit:
         if given:
             scored = given.weighted()
             y_val = self.target.as_numbers(scored.y, "y_val")
-            if not self.target.is_discrete:
+            if not (self.target.is_discrete or self.is_trial):
                 pairs = zip(y.reshape(len(y), -1).T, y_val.reshape(len(y_val), -1).T, strict=True)
                 warn_of_other_scale("y_val", (("the target", *pair) for pair in pairs))
-            targets, weights = self.target.encode(y_val, scored.weights / scored.weights.max())
+            shares, baseline = (
+                scored.weights / scored.weights.max(),
+                self.model.baseline_of(scored.data),
+            )
+            targets, weights = encode_targets(self.target, y_val, shares, baseline)
             weights = np.asarray(weights / (weights.mean() or 1), np.float32)
-            valid = Rows(self.model.source(scored.data, job), targets, weights, rows.rows).shared()
+            source = self.model.source(scored.data, job)
+            valid = Rows(source, job.target, targets, weights, rows.rows).shared()
         elif job.is_held.any():
             valid = rows.with_rows(member_rows(job.is_held))
             if self.scorer:
                 scored = replace(examples.take(job.sample.order), weights=job.sample.weights)
         else:
             return None, None
-        scorer = self.scorer
-        return valid, scorer and (lambda chosen, outputs: scorer(scored.take(chosen), outputs))
+        return valid, self.scorer and partial(self._score, scored)
+
+    def _score(self, examples: Examples, rows: np.ndarray, outputs: np.ndarray) -> float:
+        assert self.scorer
+        chosen = examples.take(rows)
+        if (baseline := self.model.baseline_of(chosen.data)) is not None:
+            outputs = outputs + baseline / output_units(self.target)
+        return self.scorer(chosen, outputs)
 
 
 def _check_batch(rows: Rows, batch_size: int) -> None:

@@ -43,13 +43,14 @@ class Job(Generic[Encoded]):
     deadline: float  # by `time.monotonic`
     is_streaming: bool
     n_earlier: int  # the earlier rows that these add to; 0 if these stand for all
+    is_trial: bool  # whether it is validated on later rows, which may be on another level
 
     @property
     def is_update(self) -> bool:
         return self.is_streaming or self.n_earlier > 0
 
     def training_rows(self, source: Source) -> Rows:
-        return Rows(source, self.targets, self.weights, member_rows(~self.is_held))
+        return Rows(source, self.target, self.targets, self.weights, member_rows(~self.is_held))
 
 
 class Model(ABC, Generic[Params, DataT, Encoded]):
@@ -89,6 +90,21 @@ class Model(ABC, Generic[Params, DataT, Encoded]):
         self, params: Params, job: Job[Encoded], rows: Rows, validation: Validation | None
     ) -> Iterator[Round]:
         """Say which networks train for how long. Each round is trained before the next is asked."""
+
+    def learn_baseline(
+        self,
+        data: DataT,
+        encoded: Encoded,
+        y: np.ndarray,
+        weights: np.ndarray,
+        target: Target,
+        is_trial: bool,
+    ) -> np.ndarray | None:
+        """Return any first prediction that the ensemble is to correct, on the scale of the link."""
+        return None
+
+    def baseline_of(self, data: DataT) -> np.ndarray | None:
+        return None
 
     @abstractmethod
     def chunks(self, data: DataT) -> Iterator[DataT]: ...

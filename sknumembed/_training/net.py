@@ -36,7 +36,8 @@ class _Stop(Exception):
 class EmbeddingNet(NeuralNet):
     """Trains an `Ensemble` on a `Split`, passed as `X`.
 
-    A step's `y_pred` is the outputs, and the paths (rows, paths, outputs) that they were mixed from.
+    A step's `y_pred` is the outputs, the paths (rows, paths, outputs) that they were mixed from,
+    and the encoded targets.
     """
 
     def __init__(
@@ -137,7 +138,7 @@ class EmbeddingNet(NeuralNet):
     def mix(self) -> Mix:
         return Mix(self.module_.mix.mean(0), self.module_.offsets.mean(0))
 
-    def infer(self, x: Inputs, **_: Any) -> tuple[Tensor, Tensor]:
+    def infer(self, x: Inputs, **_: Any) -> tuple[Tensor, ...]:
         return self._mixed(self._run_networks(x), x)
 
     def _run_networks(self, x: Inputs) -> list[Tensor]:
@@ -149,14 +150,14 @@ class EmbeddingNet(NeuralNet):
             return [own.unflatten(0, (self.module_.n_members, -1)).mean(0) for own in outputs]
         return outputs
 
-    def _mixed(self, networks: list[Tensor], x: Inputs) -> tuple[Tensor, Tensor]:
+    def _mixed(self, networks: list[Tensor], x: Inputs) -> tuple[Tensor, ...]:
         paths = torch.stack([*networks, *x.linear.to(self.device).unbind(1)])
         weights, offsets = self.mix
         outputs = torch.tensordot(weights.to(paths.dtype), paths, 1).add_(offsets)
-        return outputs, paths.transpose(0, 1)
+        return outputs, paths.transpose(0, 1), x.targets
 
     def get_loss(self, y_pred: Any, y_true: Tensor, X: Any = None, training: bool = False) -> Any:
-        losses = self.target.loss(y_pred[0], y_true.to(self.device))
+        losses = self.target.loss(y_pred[0], X.targets.to(self.device))
         return (losses * X.weights.to(self.device)).mean()
 
     def train_step(self, batch: Batch, **_: Any) -> dict[str, Any]:
@@ -207,7 +208,8 @@ class EmbeddingNet(NeuralNet):
     def predict_proba(self, X: Any) -> np.ndarray:
         """Answer for a dataset or a batch of this fit, or for input as the estimator takes it."""
         if isinstance(X, Rows | Inputs):  # under the present mix, which is newer than the batches
-            outputs = torch.cat([self.mix(paths) for _, paths in self.forward_iter(X)]).cpu()
+            parts = [self.target.completed(self.mix(p), t) for _, p, t in self.forward_iter(X)]
+            outputs = torch.cat(parts).cpu()
         else:
             self.module_.eval()
             outputs = torch.from_numpy(self.predict_raw(X))

@@ -130,7 +130,7 @@ class Run:
     def _level_correction(self, net: EmbeddingNet) -> Callable[[], None] | None:
         """Return None where the validation rows know the level better than the training rows."""
         is_optimistic = isinstance(self.job.target, Quantiles) or not self.rows.is_cross_fitted
-        if is_optimistic and self.validation_rows is not None:
+        if is_optimistic and self.validation_rows is not None and not self.job.is_trial:
             return None
         return partial(net.correct_level, self.rows, self.job.n_earlier)
 
@@ -142,7 +142,8 @@ class Run:
             return None
         patience = auto["n_iter_no_change"] if auto["early_stopping"] else None
         # The correction costs a pass over the rows, so it waits unless an epoch's answer is seen.
-        each_epoch = correct_level if rows.is_shared or self.params.callbacks else None
+        is_seen = (rows.is_shared or self.params.callbacks) and not self.job.is_trial
+        each_epoch = correct_level if is_seen else None
         return Validation(rows, self.job.constant, patience, self.score, restores, each_epoch)
 
     def _loaders(

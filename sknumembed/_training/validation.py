@@ -61,7 +61,7 @@ class Validation(RunCallback):
     def on_batch_end(self, net: EmbeddingNet, batch: Batch, training: bool, **step: Any) -> None:
         if training:
             return
-        inputs, targets = batch
+        inputs, targets = batch[0], batch[0].targets
         block = torch.tensor(inputs.rows), targets, inputs.weights, step["y_pred"][1]
         # Keeping the small blocks themselves would fragment the heap: 400 MB at a million rows.
         self.results = self.results or [

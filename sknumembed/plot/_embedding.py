@@ -8,8 +8,8 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
+from sknumembed._estimators.pipelines import column_names, last_step
 from sknumembed._explaining.effects import column_effects
-from sknumembed._storage.state import check_own_estimator
 from sknumembed._tables.model import TableModel
 from sknumembed.encoding._categories import Categories
 from sknumembed.plot._axes import LITERAL, get_axes
@@ -102,12 +102,11 @@ class EmbeddingDisplay:
         -------
         EmbeddingDisplay
         """
-        check_own_estimator(estimator)
-        is_sequence = hasattr(estimator, "vocabulary_")
+        is_sequence = hasattr(last_step(estimator), "vocabulary_")
         if (feature if is_sequence else tokens) is not None:
             raise ValueError("Give feature for a table model, and tokens for a sequence model.")
         if is_sequence:
-            return cls(**_token_points(estimator, tokens, max_labels)).plot(ax)
+            return cls(**_token_points(last_step(estimator), tokens, max_labels)).plot(ax)
         return cls(**_column_points(estimator, feature or 0, max_labels)).plot(ax)
 
     def plot(self, ax: Any = None) -> Self:
@@ -157,16 +156,19 @@ def _token_points(estimator: Any, tokens: Sequence[Any] | None, limit: int) -> d
 
 
 def _column_points(estimator: Any, feature: Any, limit: int) -> dict[str, Any]:
-    columns = estimator.encoder_.columns
-    names = [column.name for column in columns]
+    names, estimator = column_names(estimator), last_step(estimator)
     if isinstance(feature, Integral) and 0 <= int(feature) < len(names):
         index = int(feature)
     elif feature in names:
         index = names.index(feature)
     else:
         raise ValueError(f"feature={feature!r} is not a column. The columns are {names!r:.300}.")
-    column = columns[index]
-    name = column.name if isinstance(column.name, str) else f"x{index}"
+    column, name = estimator.encoder_.columns[index], names[index]
+    if index in estimator.model_.selection.ranked_columns:
+        labels = [level for level in column.order if level in column.levels]
+        codes = [column.codes[column.levels.index(level)] for level in labels]
+        vectors = estimator.model_.column_vectors(index, codes)
+        return {"vectors": vectors, "labels": labels, "name": name}
     if isinstance(column, Categories):
         labels, codes = _commonest_levels(column, estimator.model_, limit)
         vectors = estimator.model_.column_vectors(index, codes)
@@ -178,6 +180,8 @@ def _column_points(estimator: Any, feature: Any, limit: int) -> dict[str, Any]:
         )
     place = model.owners().index((index, ""))
     low, high = model.scaler.low[place], model.scaler.high[place]
+    if index == model.roles.offset:
+        raise ValueError(f"Column {column.name!r} is the offset, so it has no embedding.")
     if low > high:
         raise ValueError(f"Column {column.name!r} had no values at fit, so it has no embedding.")
     values = np.linspace(low, high, _N_POINTS)

@@ -6,9 +6,11 @@ from typing import Any, Literal, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy.special import expit, softmax
 
 from sknumembed._estimators.explain import explain
-from sknumembed._storage.state import check_own_estimator
+from sknumembed._estimators.pipelines import column_names, last_input, last_step
+from sknumembed._targets.classes import Classes
 from sknumembed.encoding._cells import is_missing
 from sknumembed.encoding._containers import Table
 from sknumembed.plot._axes import LITERAL, get_axes, shorten
@@ -62,6 +64,7 @@ class ExplanationDisplay:
         base_value: float = 0.0,
         unit: str = "Output",
         max_labels: int = 15,
+        probability: float | None = None,
     ) -> None:
         self.values = values
         self.labels = labels
@@ -69,6 +72,7 @@ class ExplanationDisplay:
         self.base_value = base_value
         self.unit = unit
         self.max_labels = max_labels
+        self.probability = probability
 
     @classmethod
     def from_estimator(
@@ -104,35 +108,42 @@ class ExplanationDisplay:
         -------
         ExplanationDisplay
         """
-        check_own_estimator(estimator)
-        names = output_names(estimator)
+        last = last_step(estimator)
+        names = output_names(last)
         if output is not None:
             output = _position("output", output, len(names))
         elif len(names) == 1:
             output = 0
         if row is None:
             values, labels = _importances(estimator, X, output)
-            unit = output_unit(estimator, None if output is None else names[output])
+            unit = output_unit(last, None if output is None else names[output])
             return cls(values=values, labels=labels, unit=unit, max_labels=max_labels).plot(ax)
 
-        data = estimator.read_input(X)
+        data = last.read_input(last_input(estimator, X))
         one = data.take(np.array([_position("row", row, data.n_rows)]))
-        explanation = explain(estimator, one.native() if isinstance(one, Table) else one.rows)
+        explanation = explain(last, one.native() if isinstance(one, Table) else one.rows)
         values = explanation.values[0].reshape(-1, len(names))
         bases = explanation.base_values.ravel()
+        if _has_several_classes(last):
+            values, bases = _centred(values), _centred(bases)
+        totals = bases + values.sum(0)
         if output is None:
-            output = int((bases + values.sum(0)).argmax()) if estimator.target_.is_discrete else 0
+            output = int(totals.argmax()) if last.target_.is_discrete else 0
+        probability = None
+        if last.target_.is_discrete:
+            probability = (softmax if _has_several_classes(last) else expit)(totals)[output]
         if explanation.tokens:
             labels = [str(token) for token in explanation.tokens[0]]
         else:
-            pairs = zip(explanation.feature_names or [], _cells(one), strict=True)
+            pairs = zip(column_names(estimator), _cells(one), strict=True)
             labels = [f"{shorten(name)} = {_spelt(cell)}" for name, cell in pairs]
         return cls(
             values=values[:, output],
             labels=labels,
             kind="document" if explanation.tokens else "row",
             base_value=float(bases[output]),
-            unit=output_unit(estimator, names[output]),
+            unit=output_unit(last, names[output]),
+            probability=probability,
             max_labels=max_labels,
         ).plot(ax)
 
@@ -149,6 +160,8 @@ class ExplanationDisplay:
         if self.kind != "importances":
             total, base = _number(self.base_value + values.sum()), _number(self.base_value)
             title += f": {total} (base {base})"
+        if self.probability is not None:
+            title += f", probability {self.probability:.2f}"
         ax.set_title(title, fontsize="medium", **LITERAL)
         if self.kind == "document":
             draw_tokens(ax, self.labels, values)
@@ -172,6 +185,15 @@ class ExplanationDisplay:
         ax.set_xlabel("Contribution" if is_row else "Mean absolute contribution")
 
 
+def _has_several_classes(estimator: Any) -> bool:
+    return isinstance(estimator.target_, Classes) and estimator.target_.n_outputs > 1
+
+
+def _centred(logits: np.ndarray) -> np.ndarray:
+    """Remove what all classes share, which changes no probability."""
+    return np.asarray(logits - logits.mean(-1, keepdims=True))
+
+
 def _position(name: str, value: object, size: int) -> int:
     if not isinstance(value, int | np.integer) or not -size <= value < size:
         raise ValueError(f"{name} must be a position from 0 to {size - 1}, got {value!r}.")
@@ -180,6 +202,8 @@ def _position(name: str, value: object, size: int) -> int:
 
 def _importances(estimator: Any, X: Any, output: int | None) -> tuple[np.ndarray, list[str]]:
     explanation = explain(estimator, X)
+    if _has_several_classes(last_step(estimator)):
+        explanation.values = [_centred(values) for values in explanation.values]
     n_rows, n_outputs = len(explanation.values), explanation.base_values[0].size
     totals: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(n_outputs))
     if explanation.tokens:

@@ -1,0 +1,97 @@
+"""What the user says about single columns: monotone effects, an offset, and the time."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from sknumembed._tables.parameters import TableParameters
+from sknumembed._targets.base import Target
+from sknumembed._targets.labels import Labels
+from sknumembed.encoding import TableEncoder
+
+_ORDERED = "numeric", "boolean", "datetime", "timedelta", "empty"
+
+
+@dataclass
+class Roles:
+    """Columns are given by their positions."""
+
+    signs: list[int] = field(default_factory=list)  # one for each column, or none at all
+    offset: int | None = None
+    time: int | None = None
+
+    @property
+    def constrained(self) -> dict[int, int]:
+        return {column: sign for column, sign in enumerate(self.signs) if sign}
+
+    @property
+    def columns(self) -> set[int]:
+        return {*self.constrained, *(c for c in (self.offset, self.time) if c is not None)}
+
+    @classmethod
+    def read(cls, params: TableParameters, encoder: TableEncoder) -> "Roles":
+        roles = cls(_signs(params.monotonic_cst, encoder))
+        if params.offset_feature is not None:
+            roles.offset = _position("offset_feature", params.offset_feature, encoder)
+            _check_kind("offset_feature", encoder.columns[roles.offset], ("numeric", "empty"))
+            if roles.constrained.get(roles.offset) == -1:
+                raise ValueError("The prediction rises with offset_feature, so -1 cannot hold.")
+        if params.time_feature is not None:
+            roles.time = _position("time_feature", params.time_feature, encoder)
+            _check_kind("time_feature", encoder.columns[roles.time], _ORDERED)
+            if roles.time == roles.offset:
+                raise ValueError("offset_feature and time_feature name the same column.")
+        return roles
+
+    def check_target(self, target: Target, y: np.ndarray) -> None:
+        n_answers = target.n_outputs if target.is_discrete else y[0].size
+        if self.signs and target.is_discrete and n_answers > 1 and not isinstance(target, Labels):
+            raise ValueError(
+                f"monotonic_cst needs two classes, but y has {n_answers}, which have no order. "
+                "Fit one class against the rest, or use the regressor for ordered classes."
+            )
+        if self.offset is not None and n_answers > 1:
+            raise ValueError(
+                f"offset_feature holds one prediction, but y has {n_answers} classes, labels or "
+                "targets. It needs two classes or a single target."
+            )
+
+
+def _signs(given: Any, encoder: TableEncoder) -> list[int]:
+    signs = [0] * len(encoder.columns)
+    if isinstance(given, Mapping):
+        for column, sign in given.items():
+            signs[_position("monotonic_cst", column, encoder)] = int(sign)
+    elif given is not None:
+        if len(given) != len(signs):
+            raise ValueError(
+                f"monotonic_cst has {len(given)} entries, but X has {len(signs)} columns."
+            )
+        signs = [int(sign) for sign in given]
+    for column, sign in zip(encoder.columns, signs, strict=True):
+        if sign and not (column.kind == "categorical" and getattr(column, "order", None)):
+            _check_kind("monotonic_cst", column, _ORDERED, ", or give it an ordered dtype")
+    return signs if any(signs) else []
+
+
+def _position(parameter: str, column: Any, encoder: TableEncoder) -> int:
+    names = [known.name for known in encoder.columns]
+    if not isinstance(column, str) and column in range(len(names)):
+        return int(column)
+    if column not in names:
+        raise ValueError(
+            f"{parameter} names {column!r}, which is neither a column of X, {names!r:.200}, nor a "
+            f"position from 0 to {len(names) - 1}."
+        )
+    return names.index(column)
+
+
+def _check_kind(parameter: str, column: Any, kinds: tuple[str, ...], remedy: str = "") -> None:
+    if column.kind not in kinds:
+        needed = "values that have an order" if kinds == _ORDERED else "numbers"
+        raise ValueError(
+            f"{parameter} names column {column.name!r}, which is {column.kind}, but it needs "
+            f"{needed}. Convert the column to numbers{remedy}."
+        )
