@@ -63,11 +63,12 @@ def fetch_imdb(
 
     Examples
     --------
-    >>> import tempfile
-    >>> with tempfile.TemporaryDirectory() as empty:  # doctest: +ELLIPSIS
-    ...     texts, labels = fetch_imdb(data_home=empty, download_if_missing=False, return_X_y=True)
-    Traceback (most recent call last):
-    OSError: No intact IMDB archive is at ..., and download_if_missing is False.
+    >>> from sknumembed import TokenSequenceClassifier
+    >>> reviews = fetch_imdb()
+    >>> clf = TokenSequenceClassifier(random_state=0).fit(reviews.data, reviews.target)
+    >>> labels = clf.predict(["A wonderful film", "A terrible film"])
+    >>> [reviews.target_names[label] for label in labels]
+    ['pos', 'neg']
     """
     if subset not in ("train", "test", "all"):
         raise ValueError(f'subset must be "train", "test" or "all", got {subset!r}.')

@@ -20,6 +20,7 @@ from sknumembed import (
     load_model,
     save_model,
 )
+from sknumembed._explaining.units import close_gap
 
 ROOT = Path(__file__).parents[1]
 DATA = Path(os.environ.get("SKNUMEMBED_DATA", ROOT.parent / "shared" / "data"))
@@ -84,6 +85,23 @@ def text_array(n=120, seed=0):
     return np.array(X, dtype=object), y
 
 
+def bookings(n, seed=0, n_hotels=30):
+    """Return a table with text, levels and numbers, and a signal to which each of them adds."""
+    worths, rng = np.random.default_rng(1).normal(size=40 + n_hotels), np.random.default_rng(seed)
+    words, hotel = rng.integers(40, size=(n, 8)), rng.integers(n_hotels, size=n)
+    spellings = np.array([a + b for a in "bdfgklmn" for b in ("ar", "el", "im", "on", "us")])
+    X = pd.DataFrame(
+        {
+            "review": [" ".join(row) for row in spellings[words]],
+            "hotel": pd.Categorical([f"H{i}" for i in hotel]),
+            "price": rng.normal(100, 20, n),
+            "nights": rng.integers(1, 8, n),
+        }
+    )
+    price = (X["price"].to_numpy() - 100) / 20
+    return X, 0.25 * worths[words].sum(1) + 0.6 * worths[40 + hotel] + 0.4 * price
+
+
 CLASSIFIERS = [
     pytest.param(table_clf, numbers, id="table"),
     pytest.param(sequence_clf, text_array, id="sequence"),
@@ -106,8 +124,26 @@ def explained_output(model, X):
     return np.log(model.predict(X)) if is_log else model.predict(X)
 
 
-def assert_adds_up(model, X):
-    explanation, expected = explain(model, X), explained_output(model, X)
+def assert_adds_up(model, X, max_gap=0.05):
+    """`explain` forces the sum in its last step, so also bound the gap that this step closes.
+
+    `max_gap` is a share of the absolute contributions.
+    """
+    gaps, sizes = [], []
+
+    def measure_and_close(values, totals):
+        gaps.append(np.abs(totals.reshape(len(values), -1) - values.sum(1)).sum())
+        sizes.append(np.abs(values).sum())
+        close_gap(values, totals)
+
+    with pytest.MonkeyPatch.context() as patch:
+        for module in "tables", "documents":
+            patch.setattr(f"sknumembed._explaining.{module}.close_gap", measure_and_close)
+        explanation = explain(model, X)
+    assert gaps
+    assert sum(gaps) <= max_gap * sum(sizes) + 1e-5, f"the gap is {sum(gaps) / sum(sizes):.2%}"
+
+    expected = explained_output(model, X)
     assert explanation.base_values.shape == expected.shape
     totals = np.array([values.sum(0) for values in explanation.values]) + explanation.base_values
     np.testing.assert_allclose(totals, expected, rtol=1e-9, atol=1e-5)
@@ -136,7 +172,8 @@ def assert_onnx_agrees(model, batches, folder):
 
 def run_python(*arguments, cwd=None, **environment):
     """Run Python in a new process, with the helpers importable, and return what it printed."""
-    env = {**os.environ, "OMP_NUM_THREADS": "1", "PYTHONPATH": str(ROOT / "tests"), **environment}
+    path = os.pathsep.join(map(str, [ROOT, ROOT / "tests"]))
+    env = {**os.environ, "OMP_NUM_THREADS": "1", "PYTHONPATH": path, **environment}
     command = [sys.executable, *map(str, arguments)]
     result = subprocess.run(command, capture_output=True, text=True, cwd=cwd, env=env)
     assert result.returncode == 0, result.stderr

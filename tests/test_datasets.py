@@ -84,3 +84,9 @@ def test_offline(server, tmp_path):
     server.server_close()
     with pytest.raises(OSError, match="offline.*save it as"):
         datasets.fetch_imdb(data_home=tmp_path, n_retries=0)
+
+
+def test_without_leave_to_download(server, tmp_path):
+    with pytest.raises(OSError, match="No intact IMDB archive.*download_if_missing is False"):
+        datasets.fetch_imdb(data_home=tmp_path, download_if_missing=False)
+    assert server.n_requests == 0

@@ -59,7 +59,7 @@ def test_every_public_name_has_an_example_and_documents_its_parameters(suffix):
 
 def test_imports_run_one_way():
     stages = ["_version", "_schema", "_limits", "_files", "datasets", "encoding", "layers"]
-    stages += ["_targets", "_training", "_tables", "_text", "_explaining", "_estimators"]
+    stages += ["_targets", "_training", "_linear", "_tables", "_text", "_explaining", "_estimators"]
     stages += ["_storage", "plot"]
     for path in (ROOT / "sknumembed").rglob("*.py"):
         stage = path.relative_to(ROOT / "sknumembed").parts[0].removesuffix(".py")

@@ -100,7 +100,8 @@ def test_a_linear_model_gives_slope_times_distance_from_the_mean(n_columns):
 def test_a_column_without_weights_gets_nothing():
     X, y = numbers()
     clf = table_clf(embedding=None, early_stopping=False).fit(X, y)
-    clf.module_.layers[0].weight.data[:, :, 1] = 0
+    clf.module_.networks[0].layers[0].weight.data[:, :, 1] = 0
+    clf.module_.mix[:, 1:] = 0
     assert np.abs(explain(clf, X).values[:, 1]).max() < 1e-5
 
 
@@ -108,7 +109,7 @@ def test_the_cells_of_a_wide_sparse_table_get_their_own_values():
     rng = np.random.default_rng(0)
     X = (rng.random((600, 600)) < np.r_[[0.1] * 70, [0.005] * 529, 0.05]).astype(float)
     reg = table_reg(max_epochs=10).fit(sparse.csr_array(X), 5 * X[:, -1])
-    assert 599 not in reg.model_.kept
+    assert 599 not in reg.model_.selection.kept
     values = assert_adds_up(reg, sparse.csr_array(X[:200])).values
     effects = reg.predict(X[:200]) - reg.predict(X[:200] * (np.arange(600) < 599))
     assert distance(values[:, -1], effects) < 0.2
@@ -143,7 +144,7 @@ def wide_numbers():
     return X, X[:, 0] > 0
 
 
-def lookup():
+def recurring_rows():
     X = np.random.default_rng(0).normal(size=(60, 3))
     return np.tile(X, (5, 1)), np.tile(np.arange(60) % 2, 5)
 
@@ -152,7 +153,7 @@ def lookup():
     ("model", "data"),
     [
         (table_clf(), frame),
-        (table_clf(), lookup),
+        (table_clf(), recurring_rows),
         (table_clf(embedding="periodic"), wide_numbers),
         (table_clf(backbone="transformer", max_epochs=1), frame),
         (table_clf(backbone="transformer", max_epochs=1), wide_numbers),
@@ -237,5 +238,5 @@ def test_ids_given_as_numbers_get_their_own_effects():
     truth = np.c_[effects[X[:, 0].astype(int) // 977], np.zeros(3000), X[:, 2]]
     X[:, :2] = rng.choice(10**6, 60, replace=False)[X[:, :2].astype(int) // 977]
     reg = table_reg(max_epochs=16).fit(X, truth.sum(1))
-    assert list(reg.model_.id_columns) == [0, 1]
+    assert list(reg.model_.selection.id_columns) == [0, 1]
     assert np.abs(explain(reg, X[:200]).values - (truth - truth.mean(0))[:200]).mean() < 0.1

@@ -1,19 +1,34 @@
 """The linear model beside a table's network: where it wins, its solver, and what it may see."""
 
+import copy
+import time
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 import pytest
 import torch
-from helpers import assert_onnx_agrees, assert_same, assert_survives_saving, table_clf
+from helpers import (
+    assert_onnx_agrees,
+    assert_same,
+    assert_survives_saving,
+    bookings,
+    sequence_clf,
+    sequence_reg,
+    table_clf,
+    table_reg,
+)
 from scipy import sparse
-from sklearn.linear_model import LogisticRegression
+from sklearn.feature_extraction.text import CountVectorizer
+from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.metrics import log_loss, roc_auc_score
-from sknumembed._tables.ridge import Design, Ridge
+from sklearn.naive_bayes import MultinomialNB
+from sklearn.pipeline import make_pipeline
 
 from sknumembed import NumericEmbedClassifier, NumericEmbedRegressor
-from sknumembed._tables import recipe, scores
+from sknumembed._linear import dense, fitting, recipe
+from sknumembed._linear.folds import CrossFit
+from sknumembed._targets.calibration import Mix
 
 
 def assert_ranks_like_logistic_regression(model, X, y, n):
@@ -72,22 +87,23 @@ def test_wide_input_in_onnx(one_hot, tmp_path):
     assert_onnx_agrees(clf, [X[:50], -3 * X[:1], 0 * X[:2]], tmp_path)
 
 
-def test_the_solver_agrees_with_the_normal_equations():
+@pytest.mark.parametrize("shape", [(60, 12), (20, 50)])
+def test_the_dense_solver_agrees_with_ridge_regression_in_every_fold(shape):
     rng = np.random.default_rng(0)
-    dense, targets = rng.normal(size=(2, 60, 3)).astype("f")
-    rest = sparse.csr_array((rng.random((60, 12)) * (rng.random((60, 12)) < 0.2)).astype("f"))
-    shares = (rng.random((60, 2)) * (rng.random((60, 2)) < 0.7)).astype("f")
-    penalty = rng.uniform(0.5, 2, (15, 2, 1)).astype("f")
-    ridge = Ridge(Design(torch.tensor(dense), rest), torch.tensor(targets), torch.tensor(shares))
-    ridge.refine(10 * torch.tensor(penalty), 3)  # it must go on from another penalty's solution
-    ridge.refine(torch.tensor(penalty), 20)
-    A = np.hstack([dense, rest.toarray()]).astype(float)
-    for head, weights in enumerate(shares.T):
-        expected = np.linalg.solve(
-            A.T * weights @ A + np.diag(penalty[:, head, 0]), A.T * weights @ targets
-        )
-        np.testing.assert_allclose(ridge.weights[:, head], expected, atol=1e-4)
-        np.testing.assert_allclose(ridge.errors[:, head], targets - A @ expected, atol=1e-4)
+    X, y, weights = rng.normal(size=shape), rng.normal(size=shape[0]), rng.uniform(1, 3, shape[0])
+    target, folds = table_reg(max_epochs=1).fit(X, y).target_, np.arange(len(y)) % 3
+    data = map(torch.tensor, (y[:, None], weights, [y.mean()]))
+    path = list(dense.ridge_path(torch.tensor(X), CrossFit(target, *data, folds, 0, np.inf)))
+    assert len(path) > 5
+    for slopes, intercepts in path[:6]:
+        slopes, intercepts = slopes[..., 0].numpy(), intercepts.flatten().numpy()
+        # The path does not tell its penalty, but at the optimum that balances the gradient.
+        gradient = weights * (y - X @ slopes[-1] - intercepts[-1]) @ X
+        penalty = gradient @ slopes[-1] / (slopes[-1] @ slopes[-1])
+        for copy in range(4):
+            expected = Ridge(penalty).fit(X, y, weights * (folds != copy))
+            np.testing.assert_allclose(slopes[copy], expected.coef_, atol=1e-4)
+            assert intercepts[copy] == pytest.approx(expected.intercept_, abs=1e-4)
 
 
 def noise(n, seed=0):
@@ -103,29 +119,32 @@ def noise(n, seed=0):
     return pd.DataFrame(columns), rng.integers(2, size=n)
 
 
-@pytest.mark.parametrize("n_members", [1, 3, 8])
-def test_scores_never_depend_on_labels_that_they_must_not_see(n_members, monkeypatch):
-    # The penalty is one number that all rows choose, and so are the targets' mean and spread.
-    monkeypatch.setattr(recipe, "PENALTIES", [1.0])
-    calls, fit = [], scores.fit
-    monkeypatch.setattr(scores, "fit", lambda *a, **k: calls.append(a[:4]) or fit(*a, **k))
-    table_clf(max_epochs=1, n_estimators=n_members).fit(*noise(200))
-    *inputs, job = calls[0]
+@pytest.mark.parametrize("kind", ["table", "documents"])
+def test_a_rows_linear_score_does_not_depend_on_the_labels_of_its_fold(kind, monkeypatch):
+    # The number of epochs and the calibration are a few numbers that all rows choose together.
+    monkeypatch.setattr(recipe, "STEPS", [4])
+    as_it_is = Mix(torch.ones(1, dtype=torch.float64), torch.zeros(1, dtype=torch.float64))
+    monkeypatch.setattr(CrossFit, "calibrate", lambda *_: (0.0, as_it_is))
+    solve, changes = fitting.fit_sparse, []
 
-    def members_scores(targets):
-        outputs, folds = fit(*inputs, replace(job, targets=targets), is_new=False)
-        return outputs[folds].numpy()
+    def solve_with_other_labels_too(linear, matrices, rows):
+        def scores(targets):
+            return sum(solve(copy.deepcopy(linear), matrices, replace(rows, targets=targets)))
 
-    before = members_scores(job.targets)
-    for member, train_rows in enumerate(job.train_rows):
-        held = np.setdiff1d(np.arange(200), train_rows)
-        targets = job.targets.copy()
-        targets[held] = np.random.default_rng(0).permutation(targets[held])
-        after = members_scores(targets)
-        np.testing.assert_allclose(after[member], before[member], atol=1e-4)
-        # Other members train on these rows, and must not be shown their labels.
-        np.testing.assert_allclose(after[:, held], before[:, held], atol=1e-4)
-    assert np.abs(members_scores(np.roll(job.targets, 1)) - before).max() > 0.1
+        is_changed, targets = rows.folds == 0, rows.targets.clone()
+        targets[is_changed] = 1 - targets[is_changed]
+        change = (scores(targets) - scores(rows.targets)).abs().numpy()
+        changes.append((change[is_changed].max(), change[~is_changed].max()))
+        return solve(linear, matrices, rows)
+
+    monkeypatch.setattr(fitting, "fit_sparse", solve_with_other_labels_too)
+    X, y = noise(200)
+    (table_clf if kind == "table" else sequence_clf)(max_epochs=1).fit(
+        X if kind == "table" else X["text"], y
+    )
+    assert changes
+    for own_fold, other_folds in changes:
+        assert own_fold < 1e-4 < 0.1 < other_folds
 
 
 @pytest.mark.parametrize("params", [{}, {"early_stopping": False}, {"validation_fraction": 0.4}])
@@ -134,3 +153,71 @@ def test_random_labels_give_no_confidence(params):
     clf = table_clf(**params).fit(X[:400], y[:400])
     assert log_loss(y[400:], clf.predict_proba(X[400:])) < 0.76
     assert not clf.validation_scores_ or -max(clf.validation_scores_) > 0.65
+
+
+def tickets(n, n_classes, n_words=1500):
+    """Each class favours twenty words, from which a third of its tickets' words come."""
+    rng = np.random.default_rng(0)
+    spellings = np.array(["".join(w) for w in rng.choice(list("aeioubdgkmprst"), (n_words, 7))])
+    favoured, y = rng.integers(n_words, size=(n_classes, 20)), rng.integers(n_classes, size=n)
+    own = favoured[y[:, None], rng.integers(20, size=(n, 7))]
+    words = np.where(rng.random((n, 7)) < 1 / 3, own, rng.integers(n_words, size=(n, 7)))
+    return pd.DataFrame({"ticket": [" ".join(row) for row in spellings[words]]}), y
+
+
+def test_a_text_column_with_many_classes_gains_from_more_rows():
+    X, y = tickets(7000, 60)
+    few, many = (
+        table_clf(max_epochs=2).fit(X[:n], y[:n]).score(X[6000:], y[6000:]) for n in (1500, 6000)
+    )
+    bayes = make_pipeline(CountVectorizer(), MultinomialNB()).fit(X["ticket"][:6000], y[:6000])
+    assert many > few + 0.05
+    assert many > bayes.score(X["ticket"][6000:], y[6000:]) - 0.05
+
+
+def test_max_time_bounds_the_linear_path():
+    X, y = tickets(8000, 25, n_words=15_000)
+    clf = NumericEmbedClassifier(max_time=1e-3, random_state=0)
+    start = time.process_time()
+    with pytest.warns(UserWarning, match="max_time"):
+        clf.fit(X, y)
+    fitted = time.process_time()
+    clf.predict(X)  # this reads the same text
+    assert fitted - start < 1 + 6 * (time.process_time() - fitted)
+
+
+@pytest.mark.parametrize("kind", ["table", "documents"])
+def test_new_serial_numbers_keep_the_effect_and_the_coverage(kind):
+    rng = np.random.default_rng(0)
+    is_urgent = rng.random(1600) < 0.4
+    speeds = np.where(is_urgent, "urgent", "normal")
+    notes = [f"invoice {52_000 + i} is marked {s} by the clerk" for i, s in enumerate(speeds)]
+    X = pd.DataFrame({"note": notes}) if kind == "table" else notes
+    y, make = 3 * is_urgent + rng.normal(size=1600), table_reg if kind == "table" else sequence_reg
+    means = make(max_epochs=8).fit(X[:800], y[:800]).predict(X[800:])
+    np.testing.assert_allclose(np.polyfit(is_urgent[800:], means, 1), [3, 0], atol=0.3)
+    bounds = make(max_epochs=8, loss="quantile", quantile=[0.1, 0.9]).fit(X[:800], y[:800])
+    low, high = bounds.predict(X[800:]).T
+    assert np.mean((low < y[800:]) & (y[800:] < high)) == pytest.approx(0.8, abs=0.08)
+
+
+@pytest.mark.parametrize("kind", ["table", "documents"])
+def test_a_warm_start_on_few_rows_keeps_the_words_and_levels(kind):
+    X, y = bookings(3100, n_hotels=200)
+    X, make = (X, table_reg) if kind == "table" else (X["review"], sequence_reg)
+    reg = make(warm_start=True).fit(X[:2000], y[:2000])
+    before = reg.score(X[2100:], y[2100:])
+    assert reg.fit(X[2000:2100], y[2000:2100]).score(X[2100:], y[2100:]) > before - 0.05 > 0.3
+
+
+@pytest.mark.parametrize("is_stream", [False, True])
+@pytest.mark.parametrize("seed", range(3))
+def test_tweedie_on_heavy_tails_stays_in_range(is_stream, seed):
+    (X, signal), rng = bookings(2500, seed, n_hotels=150), np.random.default_rng(seed)
+    y = np.exp(1.3 * signal) * rng.lognormal(3, 1.2, 2500) * (rng.random(2500) < 0.12)
+    reg = table_reg(loss="tweedie", max_epochs=8)
+    for start in range(0, 1500, 250) if is_stream else []:
+        reg.partial_fit(X[start : start + 250], y[start : start + 250])
+    predicted = (reg if is_stream else reg.fit(X[:1500], y[:1500])).predict(X[1500:])
+    assert 0.4 < predicted.mean() / y[:1500].mean() < 2.5
+    assert predicted.max() < y.max()

@@ -136,7 +136,6 @@ def test_exposure_as_weight_gives_the_rate():
     rng = np.random.default_rng(0)
     X, exposure = rng.normal(size=(6000, 2)), rng.choice([0.1, 1.9], 6000)
     # Short policies claim at five times the rate, so without weights the rate would be 3, not 1.2.
-    # The exposures share a unit, yet must not pass for copies of a row whose rate is then recalled.
     trend = np.exp(0.6 * X[:, 0])
     counts = rng.poisson(np.where(exposure < 1, 5, 1) * trend * exposure)
     reg = table_reg(loss="poisson", max_epochs=8).fit(X, counts / exposure, exposure)

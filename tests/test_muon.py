@@ -12,6 +12,7 @@ from skorch.callbacks import Freezer, LRScheduler
 
 from sknumembed._training.muon import orthogonalize
 from sknumembed._training.optimizers import GroupOptimizer
+from sknumembed._training.parameters import OptimizerSettings
 
 
 def by_svd(block):
@@ -48,7 +49,7 @@ def test_steps_equal_torchs_muon_for_each_member_and_adamw_for_the_rest(max_valu
     members, stock_bias = [member.clone() for member in weight], bias.clone()
     groups = [{"params": weight, "rule": "muon"}, {"params": bias}]
     optimizers = [
-        GroupOptimizer(groups, "adamw", lr=0.1, weight_decay=0.5),
+        GroupOptimizer(groups, OptimizerSettings("adamw", 0.1, 0.5)),
         torch.optim.AdamW([stock_bias], lr=0.1, betas=(0.9, 0.95), weight_decay=0.5),
         # Its steps have entries of 0.2 times the rate, where ours have 0.15.
         torch.optim.Muon(
@@ -78,16 +79,18 @@ def test_steps_equal_torchs_muon_for_each_member_and_adamw_for_the_rest(max_valu
 def test_only_hidden_layers_are_orthogonalised(params, n_hidden):
     clf = table_clf(**params).fit(*numbers())
     groups = [group for group in clf.net_.optimizer_.param_groups if group["rule"] == "muon"]
-    assert len(groups) == n_hidden
+    assert len(groups) == n_hidden * len(clf.module_.networks)
     assert all(group["params"][0].shape[1] > 1 for group in groups)  # the output has one unit
 
 
 def test_callbacks_reach_the_orthogonalised_layers():
     X, y = numbers()
     stop = LRScheduler("StepLR", step_size=1, gamma=0)
-    for callback, frozen in (stop, [0, 1]), (Freezer("layers.1.*"), [1]):
+    for callback, frozen in (stop, [0, 1]), (Freezer("*layers.1.*"), [1]):
         fixed = {"callbacks": [callback], "lr_schedule": "constant", "early_stopping": False}
-        short, long = (table_clf(max_epochs=n, **fixed).fit(X, y).module_.layers for n in (1, 3))
+        short, long = (
+            table_clf(max_epochs=n, **fixed).fit(X, y).module_.networks[0].layers for n in (1, 3)
+        )
         assert [i for i in (0, 1) if torch.equal(short[i].weight, long[i].weight)] == frozen
 
 
@@ -96,7 +99,7 @@ def test_a_pickled_stream_keeps_its_momentum():
     clf = table_clf().partial_fit(X, y, classes=np.unique(y))
     restored = pickle.loads(pickle.dumps(clf)).partial_fit(X, y)
     np.testing.assert_array_equal(outputs(restored, X), outputs(clf.partial_fit(X, y), X))
-    steps = restored.net_.optimizer_.state[restored.module_.layers[-1].weight]["step"]
+    steps = restored.net_.optimizer_.state[restored.module_.networks[0].layers[-1].weight]["step"]
     assert steps == sum(restored.net_.history[:, "train_batch_count"])
 
 

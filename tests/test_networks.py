@@ -8,9 +8,10 @@ import torch
 from helpers import assert_same, id_lists, numbers, sequence_clf, table_clf
 from sklearn.datasets import load_iris
 from sklearn.model_selection import cross_val_score
-from sknumembed._text.lessons import _further_rounds
 
 from sknumembed import NumericEmbedClassifier, NumericEmbedRegressor, TokenSequenceClassifier
+from sknumembed._text.rounds import adaptive_rounds
+from sknumembed._training.batches import Task
 
 
 @pytest.mark.parametrize("pooling", ["max", "mean", "last"])
@@ -19,7 +20,9 @@ def test_pooled_vector_matches_a_stock_lstm_on_each_row(pooling, n_layers, bidir
     X, y = id_lists(30)
     clf = sequence_clf(pooling=pooling, n_layers=n_layers, bidirectional=bidirectional).fit(X, y)
     stock = torch.nn.LSTM(8, 8, n_layers, bidirectional=bidirectional).requires_grad_(False)
-    ours = [lstm.all_weights[0] for layer in clf.module_.layers for lstm in layer]
+    ours = [
+        part.all_weights[0] for part in clf.module_.modules() if isinstance(part, torch.nn.LSTM)
+    ]
     for targets, sources in zip(stock.all_weights, ours, strict=True):
         for target, source in zip(targets, sources, strict=True):
             target.copy_(source.detach())
@@ -31,26 +34,26 @@ def test_pooled_vector_matches_a_stock_lstm_on_each_row(pooling, n_layers, bidir
         assert_same(actual, pooled[pooling].flatten())
 
 
-def test_ensemble_matches_a_numpy_formula():
+def test_a_network_matches_a_numpy_formula():
     X, y = numbers()
-    clf = table_clf(
-        scaling=None, hidden_layer_sizes=(5,), n_estimators=3, early_stopping=False
-    ).fit(X, y)
-    state = {name: tensor.numpy() for name, tensor in clf.module_.state_dict().items()}
+    clf = table_clf(scaling=None, hidden_layer_sizes=(5,), n_estimators=3).fit(X, y)
+    mix, network = clf.module_.mix, clf.module_.networks[0]
+    mix[:, 0], mix[:, 1:] = 0.7, 0
+    state = {name: tensor.numpy() for name, tensor in network.state_dict().items()}
+    block = "blocks.piecewise_linear"
+    all_edges = clf.module_.spec["networks"][0]["blocks"]["piecewise_linear"]["bin_edges"]
     logits = []
     for k in range(3):
         inputs = list(X.T)
-        for j, edges in enumerate(clf.module_.spec.columns.bin_edges):
-            steps = (
-                state["columns.numeric.weight"][k, j] * state["columns.numeric.step_scale"][k, j]
-            )
+        for j, edges in enumerate(all_edges):
+            steps = state[f"{block}.layer.weight"][k, j] * state[f"{block}.step_scale"][k, j]
             for table in steps.cumsum(1):
-                centre = table @ state["columns.numeric.edge_share"][j, 0]
+                centre = table @ state[f"{block}.edge_share"][j, 0]
                 inputs.append(np.interp(X[:, j], edges, table[: len(edges)]) - centre)
         hidden = np.maximum(0, state["layers.0.weight"][k] @ inputs + state["layers.0.bias"][k])
         logits.append(state["layers.1.weight"][k] @ hidden + state["layers.1.bias"][k])
-    expected = 1 / (1 + np.exp(-np.mean(state["mix"] * np.concatenate(logits), axis=0)))
-    assert_same(clf.predict_proba(X)[:, 1], expected)
+    logit = 0.7 * np.concatenate(logits).mean(0) + clf.module_.offsets.mean().item()
+    assert_same(clf.predict_proba(X)[:, 1], 1 / (1 + np.exp(-logit)))
 
 
 @pytest.mark.parametrize("backbone", ["mlp", "transformer"])
@@ -101,41 +104,39 @@ def test_ngram_table_is_bounded_by_the_number_of_classes(monkeypatch):
     monkeypatch.setattr("sknumembed._limits.NGRAM_SCORES", 1000)
     X, _ = id_lists(200)
     clf = sequence_clf().fit(X, np.arange(200) % 20)
-    assert clf.module_.quick.ngram_table.weight.shape == (51, 20)
+    assert len(clf.encoder_.ngrams.keys) == 1000 / 20
 
 
 @pytest.mark.parametrize(
     ("quick", "mixed", "steps"),
     [
         (0.5, [0.49], []),  # the LSTM adds little
-        (0.5, [0.45, 0.44], [5]),  # it adds, and then no more
-        (0.5, [0.45, 0.38, 0.37], [5, 10]),
-        (1.0, [1.0] * 9, [5, 10, 20, 40, 40]),  # nothing is learnt yet: the whole budget
+        (0.5, [0.45, 0.44], [10]),  # it adds, and then no more
+        (0.5, [0.45, 0.38, 0.37], [10, 20]),
+        (1.0, [1.0] * 9, [10, 20, 40]),  # nothing is learnt yet: the whole budget
     ],
 )
 def test_the_lstm_gets_more_rounds_only_where_they_may_pay(quick, mixed, steps, monkeypatch):
-    monkeypatch.setattr("sknumembed._text.recipe.longest_budget", lambda n_rows: 470)
+    monkeypatch.setattr("sknumembed._text.recipe.longest_budget", lambda n_rows: 300)
     losses = iter(mixed)
-    evidence = SimpleNamespace(
-        loss=lambda paths: quick if paths.start else next(losses), constant_loss=lambda: 1
-    )
-    rounds = _further_rounds(SimpleNamespace(rows=[]), 10, lambda: evidence)
-    assert [lesson.steps_per_epoch for (lesson,), _ in rounds] == steps
+
+    def loss_of(paths):
+        return 1 if paths.stop == 0 else quick if paths.start else next(losses)
+
+    rounds = adaptive_rounds([Task(0, 32, 20)], 640, 6400, SimpleNamespace(loss_of=loss_of))
+    assert [task.n_steps for (task,), _ in rounds] == [5, *steps]
 
 
-def test_explicit_epochs_and_batches_are_obeyed_by_every_path():
-    X, y = id_lists(1500)
-    fixed = TokenSequenceClassifier(max_epochs=2, batch_size=50, random_state=0).fit(X, y)
-    # The LSTM and the rehearsal pass over the training rows, and the n-grams over all.
-    n_rows = fixed.fitted_.weight_scale[1]
-    assert (
-        fixed.net_.history[:, "train_batch_count"]
-        == [2 * np.ceil(0.9 * n_rows / 50) + np.ceil(n_rows / 50)] * 2
-    )
+def test_explicit_epochs_and_batches_are_obeyed():
+    clf = TokenSequenceClassifier(max_epochs=2, batch_size=50, random_state=0).fit(*id_lists(1500))
+    assert clf.net_.history[:, "train_batch_count"] == [0.9 * 1500 / 50] * 2
 
 
 def test_held_out_documents_are_learnt_too():
-    X, y = [[i] for i in range(1, 201)], np.random.default_rng(0).integers(2, size=200)
-    network = TokenSequenceClassifier(random_state=0, early_stopping=True).fit(X, y).module_
-    assert network.rehearsal is None
-    assert network.quick.ngram_table.weight[2:].all()  # after the padding and the length
+    """One group is held out, and each has words of its own."""
+    groups, y = np.arange(400) // 40, np.arange(400) % 2
+    X = [[1 + label, 10 + 2 * group + label] for group, label in zip(groups, y, strict=True)]
+    clf = sequence_clf(early_stopping=True).fit(X, y, groups=groups)
+    scores = clf.decision_function([[token] for token in range(10, 30)])
+    differences = scores[1::2] - scores[::2]
+    assert differences.min() > 0.1 * differences.max() > 0

@@ -141,7 +141,7 @@ def test_ids_given_as_numbers(tmp_path):
     ids = rng.choice(10**9, 50, replace=False)
     X = np.c_[rng.choice(ids, (600, 2)), rng.normal(size=600)]
     reg = table_reg().fit(X, X[:, 0] % 7)
-    assert list(reg.model_.id_columns) == [0, 1]
+    assert list(reg.model_.selection.id_columns) == [0, 1]
     X[0, 0], X[1, 1] = 5, np.nan
     assert_close(export(reg, tmp_path).run(None, {"X": X})[0], reg.predict(X))
     save_model(reg, tmp_path / "model")

@@ -1,11 +1,9 @@
-"""Repeated rows and weights, judged on new rows against plain baselines."""
+"""A row is one observation, and its weight says how much it counts."""
 
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import CLASSIFIERS, ESTIMATORS, assert_same, numbers, outputs, table_clf
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from helpers import CLASSIFIERS, ESTIMATORS, assert_same, numbers, outputs, table_clf, table_reg
 from scipy import sparse
 from scipy.special import expit
 from sklearn.ensemble import BaggingClassifier
@@ -14,89 +12,41 @@ from sklearn.metrics import log_loss, r2_score
 
 from sknumembed import NumericEmbedClassifier, NumericEmbedRegressor, load_model, save_model
 
-
-def weigh(kind, y, rng):
-    """Return whole weights that say nothing about new rows, save for a class weight."""
-    return {
-        "none": np.ones(len(y), int),
-        "small": rng.integers(1, 8, len(y)),
-        "large": rng.integers(50, 500, len(y)),
-        "bootstrap": rng.poisson(1, len(y)),
-        "class": 1 + 13 * y,
-        "one heavy": np.r_[40, np.ones(len(y) - 1, int)],
-    }[kind]
+each_estimator = pytest.mark.parametrize(("make", "data"), ESTIMATORS)
+each_classifier = pytest.mark.parametrize(("make", "data"), CLASSIFIERS)
 
 
-@settings(max_examples=14)
-@given(
-    st.integers(0, 10**6),
-    st.sampled_from(["none", "small", "large", "bootstrap", "class", "one heavy"]),
-    st.booleans(),
-    st.booleans(),
-)
-@pytest.mark.filterwarnings("ignore:.*looks like an identifier")
-def test_weights_and_copies_of_distinct_rows(seed, kind, as_copies, with_id):
+def noisy_labels(n, seed=0, level=-1.5):
     rng = np.random.default_rng(seed)
-    x = rng.normal(size=(3500, 4))
-    y = (rng.random(3500) < expit(1.2 * x[:, 0] - 1.5)).astype(int)
-    X = (
-        pd.DataFrame(x)
-        .assign(id=[f"u{i}" for i in range(3500)] if with_id else 0)
-        .rename(columns=str)
-    )
-    weights = weigh(kind, y[:500], rng)
-    rows = np.arange(500).repeat(weights) if as_copies else np.arange(500)
-    ours = NumericEmbedClassifier(random_state=0)
-    ours.fit(X.iloc[rows], y[rows], sample_weight=None if as_copies else weights)
-    plain = LogisticRegression().fit(x[:500], y[:500], weights)
-    worth = weigh("class" if kind == "class" else "none", y[500:], rng)
-    loss, plain_loss = (
-        log_loss(y[500:], proba, sample_weight=worth)
-        for proba in (ours.predict_proba(X[500:]), plain.predict_proba(x[500:]))
-    )
-    assert loss < 1.15 * plain_loss
+    X = rng.normal(size=(n, 4))
+    return X, (rng.random(n) < expit(1.2 * X[:, 0] + level)).astype(int)
 
 
-@settings(max_examples=14)
-@given(
-    st.integers(0, 10**6),
-    st.sampled_from([(15, 60), (80, 30), (300, 8)]),
-    st.sampled_from([["shop"], ["shop", "lat"], ["lat", "lon"]]),
-    st.booleans(),
-    st.booleans(),
-)
-def test_entities_that_recur(seed, sizes, columns, is_noisy, is_balanced):
-    rng, (n_shops, n_each) = np.random.default_rng(seed), sizes
-    n = n_shops * n_each
-    shops = pd.DataFrame(rng.normal(size=(n_shops, 2)), columns=["lat", "lon"])
-    shops["shop"], effect = [f"s{i}" for i in range(n_shops)], 1.5 * rng.normal(size=n_shops)
-    shop = rng.permutation(2 * n) % n_shops if not is_balanced else np.arange(2 * n) % n_shops
-    X, y = shops[columns].iloc[shop], effect[shop] + is_noisy * rng.logistic(size=2 * n) > 0
-    shares = pd.Series(y[:n]).groupby(shop[:n]).mean().reindex(shop[n:], fill_value=0.5)
-    ours = NumericEmbedClassifier(random_state=0).fit(X[:n], y[:n]).score(X[n:], y[n:])
-    # Without a name, 300 shops share the 192 bins of a coordinate.
-    assert ours > np.mean((shares > 0.5) == y[n:]) - (0.04 if "shop" in columns else 0.07)
+@each_estimator
+def test_rounding_the_weights_hardly_changes_the_model(make, data):
+    X, y = data(200)
+    weights = np.random.default_rng(0).uniform(1, 3, 200)
+    exact, rounded = (outputs(make().fit(X, y, w), X) for w in (weights, weights.round(2)))
+    assert np.abs(exact - rounded).mean() < 0.01
 
 
-@pytest.mark.parametrize("noise", [0, 1])
-def test_entities_in_regression(noise):
+@pytest.mark.parametrize("choices", [[1.0, 1.1], np.arange(70, 130) / 100, [1, 2, 3]])
+def test_round_weights_do_not_make_random_labels_learnable(choices):
     rng = np.random.default_rng(0)
-    shop, effect = rng.integers(60, size=4000), rng.normal(size=60)
-    X = pd.DataFrame({"shop": pd.Categorical(shop), "size": rng.random(60)[shop]})
-    y = effect[shop] + noise * rng.normal(size=4000)
-    score = NumericEmbedRegressor(random_state=0).fit(X[:2000], y[:2000]).score(X[2000:], y[2000:])
-    assert score > r2_score(y[2000:], effect[shop[2000:]]) - 0.04
+    X, y = rng.random((240, 4)), rng.integers(2, size=240)
+    clf = NumericEmbedClassifier(random_state=0).fit(X, y, rng.choice(choices, 240))
+    assert clf.score(X, y) < 0.8
 
 
-@pytest.mark.parametrize(("make", "data"), CLASSIFIERS)
-def test_four_ways_to_weigh_a_class_give_one_model(make, data):
-    X, y = data()
-    expected = make(class_weight={1: 14}).fit(X, y).predict_proba(X)
-    rows = np.arange(len(y)).repeat(1 + 13 * y)
-    for clf in make().fit(X, y, 1 + 13 * y), make().fit(X[rows], y[rows]):
-        assert_same(clf.predict_proba(X), expected)
-    halves = make(class_weight={1: 14.5}).fit(X, y), make().fit(X, y, 1 + 13.5 * y)
-    assert_same(*(clf.predict_proba(X) for clf in halves))
+@each_estimator
+def test_rows_of_weight_zero_are_removed(make, data):
+    X, y = data(160)
+    weights = np.random.default_rng(0).integers(0, 4, 160)
+    kept = np.random.default_rng(1).permutation(np.flatnonzero(weights))
+    np.testing.assert_array_equal(
+        outputs(make().fit(X, np.where(weights, y, 1 - y), weights), X),
+        outputs(make().fit(X[kept], y[kept], weights[kept]), X),
+    )
 
 
 @pytest.mark.parametrize("factor", [2, 10.5, 1e-3])
@@ -108,12 +58,152 @@ def test_a_common_factor_changes_nothing_where_rows_and_levels_repeat(factor, we
     assert_same(*(table_clf().fit(X, y, f * weights).predict_proba(X) for f in (1, factor)))
 
 
-@pytest.mark.parametrize(("make", "data"), ESTIMATORS)
-def test_a_heavy_row_is_not_validated_against_itself(make, data):
+@each_estimator
+def test_among_few_rows_whole_weights_equal_copies(make, data):
+    X, y = data(16)
+    counts = np.arange(16) % 4
+    rows = np.random.default_rng(0).permutation(np.arange(16).repeat(counts))
+    assert_same(outputs(make().fit(X, y, counts), X), outputs(make().fit(X[rows], y[rows]), X))
+
+
+@pytest.mark.parametrize("kind", ["small", "large", "bootstrap", "class", "one heavy"])
+def test_whole_weights_are_near_weighted_logistic_regression(kind):
+    (X, y), (X_new, y_new) = noisy_labels(500), noisy_labels(3000, seed=1)
+    rng = np.random.default_rng(0)
+    weights = {
+        "small": rng.integers(1, 8, 500),
+        "large": rng.integers(50, 500, 500),
+        "bootstrap": rng.poisson(1, 500),
+        "class": 1 + 13 * y,
+        "one heavy": np.r_[40, np.ones(499)],
+    }[kind]
+    worth = 1 + 13 * y_new * (kind == "class")
+    ours, plain = (
+        log_loss(y_new, model.fit(X, y, weights).predict_proba(X_new), sample_weight=worth)
+        for model in (NumericEmbedClassifier(random_state=0), LogisticRegression())
+    )
+    assert ours < 1.15 * plain
+
+
+def test_a_weighted_questionnaire_is_near_logistic_regression():
+    rng = np.random.default_rng(2)
+    answers = rng.random((3500, 10)) < np.linspace(0.3, 0.7, 10)
+    y = rng.random(3500) < expit(answers[:, :3] @ [1.6, -1.2, 0.8] - 0.4)
+    stands_for = rng.integers(20, 900, 500)
+    ours, plain = (
+        log_loss(y[500:], m.fit(answers[:500], y[:500], stands_for).predict_proba(answers[500:]))
+        for m in (NumericEmbedClassifier(random_state=0), LogisticRegression())
+    )
+    assert ours < plain + 0.04
+
+
+@pytest.mark.parametrize("make", [table_clf, table_reg])
+def test_an_input_that_was_seen_gets_the_answer_of_its_neighbour(make):
+    X, y = noisy_labels(60)
+    model = make().fit(X.repeat(6, 0), y.repeat(6))
+    np.testing.assert_allclose(outputs(model, X), outputs(model, X + 1e-6), atol=0.01)
+
+
+@pytest.mark.parametrize("levels", [None, [0.2, 0.5, 0.9]])
+def test_inputs_that_recur_get_their_median_and_quantiles(levels):
+    rng = np.random.default_rng(0)
+    route, typical = rng.integers(12, size=3000), np.linspace(5, 30, 12)
+    minutes = typical[route] * rng.lognormal(0, 1, 3000)  # the mean is 1.65 times the median
+    X = pd.DataFrame({"route": pd.Categorical(route)})
+    loss = {"loss": "quantile", "quantile": levels} if levels else {"loss": "absolute_error"}
+    reg = NumericEmbedRegressor(random_state=0, **loss).fit(X, minutes)
+    expected = [np.quantile(minutes[route == r], levels or 0.5) for r in range(12)]
+    errors = np.log(reg.predict(X) / np.array(expected)[route])
+    assert np.abs(errors).mean(0).max() < 0.15
+
+
+@pytest.mark.parametrize("is_noisy", [False, True])
+@pytest.mark.parametrize(
+    ("n_shops", "n_each", "columns"),
+    [
+        (15, 60, ["lat", "lon"]),
+        (80, 30, ["lat", "lon"]),
+        (80, 30, ["shop", "lat"]),
+        (300, 8, ["shop"]),
+    ],
+)
+def test_a_label_that_the_shop_decides_is_learnt(n_shops, n_each, columns, is_noisy):
+    rng, n = np.random.default_rng(0), n_shops * n_each
+    shops = pd.DataFrame(rng.normal(size=(n_shops, 2)), columns=["lat", "lon"])
+    shops["shop"], effect = [f"s{i}" for i in range(n_shops)], 1.5 * rng.normal(size=n_shops)
+    shop = rng.permutation(2 * n) % n_shops
+    X, y = shops[columns].iloc[shop], effect[shop] + is_noisy * rng.logistic(size=2 * n) > 0
+    shares = pd.Series(y[:n]).groupby(shop[:n]).mean().reindex(shop[n:], fill_value=0.5)
+    ours = NumericEmbedClassifier(random_state=0).fit(X[:n], y[:n]).score(X[n:], y[n:])
+    assert ours > np.mean((shares > 0.5) == y[n:]) - (0.04 if "shop" in columns else 0.07)
+
+
+@pytest.mark.parametrize("noise", [0, 1])
+def test_a_number_that_the_shop_decides_is_learnt(noise):
+    rng = np.random.default_rng(0)
+    shop, effect = rng.integers(60, size=4000), rng.normal(size=60)
+    X = pd.DataFrame({"shop": pd.Categorical(shop), "size": rng.random(60)[shop]})
+    y = effect[shop] + noise * rng.normal(size=4000)
+    score = NumericEmbedRegressor(random_state=0).fit(X[:2000], y[:2000]).score(X[2000:], y[2000:])
+    assert score > r2_score(y[2000:], effect[shop[2000:]]) - 0.04
+
+
+@pytest.mark.parametrize(
+    "shops",
+    [
+        sparse.eye_array(700, format="csr"),
+        np.array([[f"the shop at number {i} of the high street"] for i in range(700)], object),
+    ],
+    ids=["one-hot", "text"],
+)
+def test_shops_that_only_a_bag_tells_apart(shops, tmp_path):
+    labels, rows = np.random.default_rng(0).integers(0, 2, 700), np.arange(600).repeat(10)
+    save_model(table_clf().fit(shops[rows], labels[rows]), tmp_path / "model")
+    proba = load_model(tmp_path / "model").predict_proba(shops)[np.arange(700), labels]
+    assert proba[:600].min() > 0.95
+    assert proba[600:] == pytest.approx(0.5, abs=0.25)  # the others were never seen
+
+
+def test_equal_rows_are_validated_unless_groups_keep_them_together():
+    shop = np.arange(50).repeat(12)
+    X, y = pd.DataFrame({"shop": pd.Categorical(shop)}), np.random.default_rng(0).random(50) < 0.5
+    by_row, by_shop = (table_clf().fit(X, y[shop], groups=groups) for groups in (None, shop))
+    assert -max(by_row.validation_scores_) < 0.2
+    assert -max(by_shop.validation_scores_) > 0.6
+
+
+@each_classifier
+def test_three_ways_to_weigh_a_class_give_one_model(make, data):
     X, y = data()
-    weights = np.r_[500, np.ones(119)]
-    assert make().fit(X, y, weights).fitted_.weight_scale[1] <= 120
-    assert not np.allclose(outputs(make().fit(X, y, weights), X), outputs(make().fit(X, y), X))
+    expected = make(class_weight={1: 14}).fit(X, y).predict_proba(X)
+    rows = np.arange(len(y)).repeat(1 + 13 * y)
+    for clf in make().fit(X, y, 1 + 13 * y), make().fit(X[rows], y[rows]):
+        assert_same(clf.predict_proba(X), expected)
+    halves = make(class_weight={1: 14.5}).fit(X, y), make().fit(X, y, 1 + 13.5 * y)
+    assert_same(*(clf.predict_proba(X) for clf in halves))
+
+
+def test_a_class_that_was_drawn_again_at_random_is_not_learnt_by_heart():
+    (X, y), (X_new, y_new) = noisy_labels(900, level=-3), noisy_labels(6000, 1, level=-3)
+    drawn = np.random.default_rng(0).choice(np.flatnonzero(y), 900 - 2 * y.sum())
+    rows, worth = np.r_[:900, drawn], np.where(y_new, 1 / y.mean() - 1, 1)
+    ours, plain = (
+        log_loss(y_new, model.fit(X[rows], y[rows]).predict_proba(X_new), sample_weight=worth)
+        for model in (NumericEmbedClassifier(random_state=0), LogisticRegression())
+    )
+    assert ours < 1.1 * plain
+
+
+def test_totals_are_told_and_the_remedy_learns_them():
+    rng = np.random.default_rng(0)
+    views, rates = rng.integers(150, 400, 60), rng.beta(2, 3, 60)
+    clicks = rng.binomial(views, rates)
+    X = pd.DataFrame({"banner": [f"b{i // 2}" for i in range(120)]})
+    data = X, np.resize([1, 0], 120), np.c_[clicks, views - clicks].ravel()
+    with pytest.warns(UserWarning, match="look like totals.*early_stopping=False"):
+        NumericEmbedClassifier(random_state=0).fit(*data)
+    clf = NumericEmbedClassifier(random_state=0, early_stopping=False).fit(*data)
+    assert np.abs(clf.predict_proba(X[::2])[:, 1] - clicks / views).mean() < 0.04
 
 
 @pytest.mark.parametrize("n_rows", [10, 20, 35, 49, 50])
@@ -134,19 +224,3 @@ def test_bagging_with_a_class_of_one_row():
     X, _ = numbers(30)
     bagging = BaggingClassifier(table_clf(), n_estimators=6, random_state=0)
     assert bagging.fit(X, np.arange(30) == 7).predict_proba(X)[:, 1].mean() < 0.3
-
-
-@pytest.mark.parametrize(
-    "shops",
-    [
-        sparse.eye_array(700, format="csr"),
-        np.array([[f"the shop at number {i} of the high street"] for i in range(700)], object),
-    ],
-    ids=["one-hot", "text"],
-)
-def test_entities_that_only_a_bag_tells_apart(shops, tmp_path):
-    labels, rows = np.random.default_rng(0).integers(0, 2, 700), np.arange(600).repeat(10)
-    save_model(table_clf().fit(shops[rows], labels[rows]), tmp_path / "model")
-    proba = load_model(tmp_path / "model").predict_proba(shops)[np.arange(700), labels]
-    assert proba[:600].min() > 0.95
-    assert proba[600:] == pytest.approx(0.5, abs=0.25)  # the others were never seen

@@ -13,7 +13,7 @@ from sklearn.pipeline import make_pipeline
 from skorch.callbacks import EarlyStopping
 
 from sknumembed import load_model, save_model
-from sknumembed._schema import networks
+from sknumembed._schema import records
 
 
 def regression_frame():
@@ -110,8 +110,8 @@ def test_every_truncation_and_every_changed_byte_is_noticed(saved):
 
 
 def test_newer_and_foreign_files(saved):
-    saved.write_bytes(saved.read_bytes().replace(b'"format_version":"2"', b'"format_version":"3"'))
-    with pytest.raises(ValueError, match="newer format version 3.*Upgrade"):
+    saved.write_bytes(saved.read_bytes().replace(b'"format_version":"3"', b'"format_version":"4"'))
+    with pytest.raises(ValueError, match="newer format version 4.*Upgrade"):
         load_model(saved)
     writers = [
         lambda: joblib.dump(table_clf(), saved),
@@ -165,7 +165,7 @@ def test_the_schema_alone_ties_a_stored_name_to_an_attribute(saved, monkeypatch)
     """Swap two attributes in the schema: they load swapped, and are saved back as they were."""
     original = load_model(saved).model_.scaler
     for stored, attribute in ("low", "high"), ("high", "low"):
-        monkeypatch.setitem(networks.SCALER, stored, attribute)
+        monkeypatch.setitem(records.SCALER, stored, attribute)
     swapped = load_model(saved)
     np.testing.assert_array_equal(swapped.model_.scaler.high, original.low)
     save_model(swapped, saved)

@@ -25,7 +25,8 @@ from sklearn.ensemble import StackingClassifier
 from sklearn.inspection import partial_dependence, permutation_importance
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import get_scorer
-from sklearn.model_selection import GridSearchCV, cross_val_score, cross_validate
+from sklearn.model_selection import GridSearchCV, GroupKFold, cross_val_score, cross_validate
+from sklearn.multiclass import OneVsRestClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder
 
@@ -131,3 +132,54 @@ def test_a_pickle_holds_no_rows(make, data):
         model = make(max_epochs=1, batch_size=n // 4, **params).fit(*data(n))
         sizes.append(len(pickle.dumps(model)))
     assert sizes[1] - sizes[0] < 500
+
+
+@pytest.mark.parametrize(("make", "data"), ESTIMATORS)
+@pytest.mark.parametrize("request_", ["unset", False, True, "site"])
+def test_groups_reach_fit_only_if_it_asks_for_them(make, data, request_):
+    (X, y), groups = data(), np.arange(120) % 12
+    params = {"groups": groups} | ({"site": groups // 2} if request_ == "site" else {})
+    with sklearn.config_context(enable_metadata_routing=True):
+        model = make() if request_ == "unset" else make().set_fit_request(groups=request_)
+        result = cross_validate(
+            model, X, y, cv=GroupKFold(2), params=params, return_estimator=True, return_indices=True
+        )
+    train = result["indices"]["train"][0]
+    given = {True: groups[train], "site": groups[train] // 2}.get(request_)
+    direct = make().fit(X[train], y[train], groups=given)
+    assert_same(outputs(result["estimator"][0], X), outputs(direct, X))
+
+
+@each_classifier
+@pytest.mark.parametrize("is_routed", [False, True])
+def test_a_search_takes_groups_for_its_splitter_and_weights_for_fit(make, data, is_routed):
+    (X, y), groups, weights = data(), np.arange(120) % 12, 1 + np.arange(120) % 5
+    with sklearn.config_context(enable_metadata_routing=is_routed):
+        model = make()
+        if is_routed:
+            model.set_fit_request(sample_weight=True).set_score_request(sample_weight=True)
+        search = GridSearchCV(model, {"max_epochs": [2]}, cv=GroupKFold(2), error_score="raise")
+        search.fit(X, y, groups=groups, sample_weight=weights)
+    assert_same(search.predict_proba(X), make(max_epochs=2).fit(X, y, weights).predict_proba(X))
+
+
+@each_classifier
+def test_a_pipeline_routes_and_transforms_the_validation_data(make, data):
+    (X, y), (X_val, y_val), weights = data(), data(40, seed=1), 1 + np.arange(40) % 3
+    validation = {"X_val": X_val, "y_val": y_val, "sample_weight_val": weights}
+    with sklearn.config_context(enable_metadata_routing=True):
+        model = make().set_fit_request(**dict.fromkeys(validation, True))
+        tripled = FunctionTransformer(lambda X: 3 * X if X.ndim == 2 else X + " end")
+        pipeline = make_pipeline(tripled, model, transform_input=["X_val"]).fit(X, y, **validation)
+    direct = make().fit(tripled.transform(X), y, **validation | {"X_val": tripled.transform(X_val)})
+    assert pipeline[-1].validation_scores_ == direct.validation_scores_
+
+
+@each_classifier
+def test_a_meta_estimator_routes_weights_to_partial_fit(make, data):
+    (X, y), weights = data(), 1 + np.arange(120) % 5
+    with sklearn.config_context(enable_metadata_routing=True):
+        wrapper = OneVsRestClassifier(make().set_partial_fit_request(sample_weight=True))
+        wrapper.partial_fit(X, y, classes=[0, 1], sample_weight=weights)
+    direct = make().partial_fit(X, y, classes=[0, 1], sample_weight=weights)
+    assert_same(wrapper.predict_proba(X), direct.predict_proba(X))

@@ -6,8 +6,8 @@ import pickle
 import numpy as np
 import pytest
 import torch
-from helpers import CLASSIFIERS, ESTIMATORS, assert_same, outputs
-from sklearn.metrics import log_loss
+from helpers import CLASSIFIERS, ESTIMATORS, assert_same, numbers, outputs, table_reg
+from sklearn.metrics import log_loss, r2_score
 from skorch import callbacks
 
 each_estimator = pytest.mark.parametrize(("make", "data"), ESTIMATORS)
@@ -91,3 +91,117 @@ def test_the_default_device_has_no_say(make, data):
     with torch.device("meta"):
         actual = outputs(make().fit(X, y), X)
     np.testing.assert_array_equal(actual, outputs(make().fit(X, y), X))
+
+
+def weights_of(state):
+    return {name: tensor for name, tensor in state.items() if name not in ("mix", "offsets")}
+
+
+@each_classifier
+@pytest.mark.parametrize("use_caching", [True, False])
+@pytest.mark.parametrize("on_train", [True, False])
+def test_batch_scoring(make, data, on_train, use_caching):
+    (X, y), (X_val, y_val) = data(200), data(seed=1)
+    scoring = callbacks.BatchScoring("accuracy", False, on_train, use_caching=use_caching)
+    clf = make(callbacks=[scoring], max_epochs=8, early_stopping=False)
+    history = clf.fit(X, y, X_val=X_val, y_val=y_val).net_.history
+    expected = clf.score(X, y) if on_train else clf.score(X_val, y_val)
+    assert history[-1, "accuracy"] == pytest.approx(expected, abs=0.04)
+    assert (
+        len(history[-1, "batches", :, "accuracy"])
+        == history[-1, "train_batch_count" if on_train else "valid_batch_count"]
+    )
+
+
+def test_scoring_callbacks_of_a_regressor():
+    (X, _), (X_val, _) = numbers(), numbers(seed=1)
+    scorers = [
+        callbacks.EpochScoring("r2", False),
+        callbacks.BatchScoring("r2", False, name="by_batch"),
+    ]
+    reg = table_reg(callbacks=scorers, early_stopping=False)
+    reg.fit(X, 50 + 9 * X[:, 0] ** 3, X_val=X_val, y_val=50 + 9 * X_val[:, 0] ** 3)
+    expected = r2_score(50 + 9 * X_val[:, 0] ** 3, reg.predict(X_val))
+    assert reg.net_.history[-1, "r2"] == pytest.approx(expected, abs=1e-4)
+    assert reg.net_.history[-1, "by_batch"] == pytest.approx(expected, abs=0.05)
+
+
+@each_estimator
+def test_a_checkpoint_loads_after_the_fit(make, data, tmp_path):
+    (X, y), seen = data(), []
+
+    class Predictions(callbacks.Callback):
+        def on_epoch_end(self, net, **kwargs):
+            seen.append(net.predict_proba(X))
+
+    checkpoint = callbacks.Checkpoint("distance_best", dirname=tmp_path)
+    model = make(callbacks=[Snapshots(peak=2), Predictions(), checkpoint], max_epochs=5).fit(X, y)
+    assert not np.allclose(seen[1], seen[-1])
+    model.net_.load_params(checkpoint=checkpoint)
+    assert_same(model.net_.predict_proba(X), seen[1])
+    assert model.n_iter_ == 2
+    assert model.set_params(callbacks=None).partial_fit(X, y).score(X, y) > 0.5
+
+
+@each_estimator
+def test_a_checkpoint_at_the_end_holds_the_fitted_model(make, data, tmp_path):
+    X, y = data()
+    end = callbacks.TrainEndCheckpoint(dirname=tmp_path)
+    model = make(callbacks=[end]).fit(X, y)
+    expected = outputs(model, X)
+    model.set_params(callbacks=None).partial_fit(X, 1 - y)
+    model.net_.load_params(checkpoint=end.checkpoint_)
+    assert_same(outputs(model, X), expected)
+
+
+@each_estimator
+def test_load_init_state_resumes_from_a_checkpoint(make, data, tmp_path):
+    checkpoint = callbacks.Checkpoint(None, dirname=tmp_path)
+    first = make(callbacks=[checkpoint]).fit(*data())
+    second = make(callbacks=[callbacks.LoadInitState(checkpoint)]).fit(*data())
+    assert second.loss_curve_[: first.n_iter_] == first.loss_curve_
+    assert second.n_iter_ == 2 * first.n_iter_
+    assert second.loss_curve_[first.n_iter_] < first.loss_curve_[0]
+
+
+@each_estimator
+def test_a_scheduler_that_watches_the_validation_loss(make, data):
+    plateau = callbacks.LRScheduler(
+        "ReduceLROnPlateau", "valid_loss", patience=0, factor=0.5, threshold=0.999
+    )
+    model = make(callbacks=[plateau], learning_rate=0.08, max_epochs=4).fit(*data())
+    assert {group["lr"] for group in model.net_.optimizer_.param_groups} == {0.01}
+
+
+@each_estimator
+def test_weights_stay_frozen_until_they_are_unfrozen(make, data):
+    spy, thaw = Snapshots(), [callbacks.Freezer("*"), callbacks.Unfreezer("*", at=3)]
+    make(callbacks=[*thaw, spy], max_epochs=3).fit(*data())
+    first, second, third = map(weights_of, spy.states)
+    torch.testing.assert_close(first, second, rtol=0, atol=0)
+    assert not all(torch.equal(second[name], third[name]) for name in third)
+
+
+@each_estimator
+def test_an_initializer_sets_the_weights(make, data):
+    ones = callbacks.Initializer("*bias", torch.nn.init.ones_)
+    model = make(callbacks=[ones, callbacks.Freezer("*bias")]).fit(*data())
+    biases = [weight for name, weight in model.module_.named_parameters() if name.endswith("bias")]
+    assert biases and all((bias == 1).all() for bias in biases)
+
+
+@each_estimator
+def test_callbacks_that_report(make, data, capsys):
+    class Tally(callbacks.Callback):
+        def on_batch_end(self, net, **kwargs):
+            if kwargs["training"]:
+                net.history.record_batch("seven", 7)
+
+    lines = []
+    reporters = [Tally(), callbacks.PassthroughScoring("seven", on_train=True)]
+    reporters += [("log", callbacks.PrintLog(sink=lines.append)), callbacks.ProgressBar()]
+    model = make(callbacks=reporters).fit(*data())
+    assert model.net_.history[:, "seven"] == [7] * model.n_iter_
+    assert {"epoch", "train_loss", "valid_loss", "seven"} <= set(lines[0].split())
+    assert f"{model.loss_curve_[-1]:.4f}" in lines[-1]
+    assert "%|" in capsys.readouterr().err

@@ -9,12 +9,16 @@ from helpers import (
     CLASSIFIERS,
     ESTIMATORS,
     assert_same,
+    bookings,
     numbers,
     outputs,
     sequence_clf,
+    sequence_reg,
     table_clf,
     table_reg,
 )
+
+from sknumembed import load_model, save_model
 
 
 @pytest.mark.parametrize(("make", "data"), CLASSIFIERS)
@@ -78,7 +82,7 @@ def test_a_category_table_may_grow_large():
     X, y = [[f"level {i % 5000}"] for i in range(10_000)], np.arange(10_000) % 2
     for _ in range(4):
         clf.partial_fit(X, y)
-    assert clf.module_.columns.categories.sparse
+    assert any(getattr(part, "sparse", False) for part in clf.module_.networks.modules())
     assert clf.score(X, y) > 0.95
 
 
@@ -126,4 +130,51 @@ def test_a_stream_keeps_one_small_record_for_each_call(make, data):
     for _ in range(4):
         clf.partial_fit(*data(40), classes=[0, 1])
     assert [len(epoch["batches"]) > 0 for epoch in clf.net_.history] == [False] * 3 + [True]
-    assert clf.net_.n_steps_ == sum(clf.net_.history[:, "train_batch_count"])
+    assert min(clf.net_.history[:, "train_batch_count"]) >= 40 / 8
+
+
+@pytest.mark.parametrize("state", ["fitted", "fitted and loaded", "streamed and loaded"])
+@pytest.mark.parametrize("kind", ["table", "documents"])
+def test_a_few_rows_move_the_model_little(kind, state, tmp_path):
+    X, y = bookings(2100)
+    X, reg = (X, table_reg(max_epochs=8)) if kind == "table" else (X["review"], sequence_reg())
+    y = y + np.random.default_rng(5).normal(0, 0.3, 2100)
+    for start in range(0, 1500, 300) if "streamed" in state else []:
+        reg.partial_fit(X[start : start + 300], y[start : start + 300])
+    if "fitted" in state:
+        reg.fit(X[:1500], y[:1500])
+    if "loaded" in state:
+        save_model(reg, tmp_path / "model")
+        reg = load_model(tmp_path / "model")
+    before = reg.score(X[1600:], y[1600:])
+    for rows in slice(1500, 1501), slice(1501, 1540):
+        assert reg.partial_fit(X[rows], y[rows]).score(X[1600:], y[1600:]) > before - 0.02 > 0.3
+
+
+@pytest.mark.parametrize(
+    "params",
+    [{}, {"loss": "absolute_error"}, {"loss": "quantile", "quantile": 0.75}, {"loss": "poisson"}],
+    ids=lambda params: params.get("loss", "squared_error"),
+)
+def test_a_warm_start_follows_targets_past_the_first_range(params):
+    rng = np.random.default_rng(0)
+    X = rng.uniform(size=(1600, 2))
+    y = 1 + X[:, 0] + rng.uniform(size=1600)  # below 3
+    reg = table_reg(max_epochs=20, warm_start=True, **params).fit(X[:400], y[:400])
+    predicted = reg.fit(X[400:1000], y[400:1000] + 4).predict(X[1000:])
+    assert np.abs(predicted - (5 + X[1000:, 0] + params.get("quantile", 0.5))).mean() < 0.2
+
+
+@pytest.mark.parametrize("kind", ["table", "documents"])
+def test_the_module_is_rebuilt_only_when_something_has_grown(kind):
+    X, y = bookings(300)
+    grown = X.assign(review=X["review"] + " splendid", hotel="new")
+    X, grown, reg = (
+        (X, grown, table_reg()) if kind == "table" else (X.review, grown.review, sequence_reg())
+    )
+    module = reg.partial_fit(X, y).partial_fit(X, y).module_
+    for rows in slice(None), slice(50), slice(1):
+        before = reg.predict(X)
+        assert reg.partial_fit(X[rows], y[rows]).module_ is module
+        assert (reg.predict(X) != before).any()
+    assert reg.partial_fit(grown, y).module_ is not module

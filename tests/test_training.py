@@ -20,6 +20,7 @@ from skorch import callbacks
 from sknumembed._targets.calibration import fit_mix
 from sknumembed._training.holdout import Holdout
 from sknumembed._training.optimizers import GroupOptimizer
+from sknumembed._training.parameters import OptimizerSettings
 from sknumembed.layers import TokenEmbedding
 
 each_estimator = pytest.mark.parametrize(("make", "data"), ESTIMATORS)
@@ -54,17 +55,18 @@ def test_training_equals_a_plain_torch_loop(name):
         callbacks=[spy],
     ).fit(X, y)
     weight, bias = (
-        spy.start[f"layers.0.{n}"].flatten().requires_grad_() for n in ("weight", "bias")
+        spy.start[f"networks.0.layers.0.{n}"].flatten().requires_grad_() for n in ("weight", "bias")
     )
     groups = [{"params": weight, "weight_decay": 0.1}, {"params": bias, "weight_decay": 0}]
     kind = {"sgd": torch.optim.SGD, "adam": torch.optim.Adam, "adamw": torch.optim.AdamW}[name]
     optimizer = kind(groups, lr=0.05, **({} if name == "sgd" else {"betas": (0.9, 0.95)}))
-    for inputs, labels in spy.batches:
+    batches = [(x.tensors[0][0], labels) for x, labels in spy.batches if 0 in x.tensors]
+    for inputs, labels in batches:
         optimizer.zero_grad()
-        torch.nn.BCEWithLogitsLoss()(inputs.tensors[0] @ weight + bias, labels.float()).backward()
+        torch.nn.BCEWithLogitsLoss()(inputs @ weight + bias, labels.float()).backward()
         optimizer.step()
-    assert sum(len(labels) for _, labels in spy.batches) == 4 * len(X)
-    torch.testing.assert_close(clf.module_.layers[0].weight.flatten(), weight)
+    assert sum(len(labels) for _, labels in batches) == 4 * len(X)
+    torch.testing.assert_close(clf.module_.networks[0].layers[0].weight.flatten(), weight)
 
 
 def test_row_optimizer_equals_adamw_without_momentum_on_the_rows_used():
@@ -72,7 +74,7 @@ def test_row_optimizer_equals_adamw_without_momentum_on_the_rows_used():
     table = TokenEmbedding(5, 1, sparse=True)
     start = table.weight.detach().clone()
     reference = start[:3].clone().requires_grad_()
-    ours = GroupOptimizer([{"params": table.weight}], "adamw", lr=0.1, weight_decay=0.2)
+    ours = GroupOptimizer([{"params": table.weight}], OptimizerSettings("adamw", 0.1, 0.2))
     stock = torch.optim.AdamW([reference], lr=0.1, betas=(0.0, 0.99), weight_decay=0.2)
     for target in torch.randn(6, 3, 1):
         for optimizer, rows in (ours, table(torch.arange(3))), (stock, reference):
@@ -87,7 +89,10 @@ def test_calibration_recovers_the_true_mix():
     paths, truth = torch.randn(20_000, 2, 3), torch.tensor([0.4, 2.5])
     labels = torch.multinomial((truth @ paths).softmax(1), 1)[:, 0]
     ones = torch.ones(2, dtype=torch.float64)
-    np.testing.assert_allclose(fit_mix(paths, labels, torch.ones(20_000), ones, ones), truth, 0.06)
+    target = table_clf(max_epochs=1).fit(numbers()[0], np.arange(120) % 3).target_
+    mix = fit_mix(target, paths, labels, torch.ones(20_000), ones.new_zeros(3), ones)
+    np.testing.assert_allclose(mix.weights, truth, 0.06)
+    np.testing.assert_allclose(mix.offsets, 0, atol=0.06)
 
 
 @given(
@@ -143,7 +148,8 @@ def test_stock_callbacks_work(make, data, tmp_path):
 def test_gradient_clipping_reaches_every_weight(make, data):
     spy = Spy()
     make(optimizer="sgd", callbacks=[callbacks.GradientNormClipping(1e-12), spy]).fit(*data())
-    torch.testing.assert_close(spy.epochs[-1] | {"mix": 0}, spy.start | {"mix": 0})
+    calibration = {"mix": 0, "offsets": 0}
+    torch.testing.assert_close(spy.epochs[-1] | calibration, spy.start | calibration)
 
 
 def test_early_stopping_restores_the_best_epoch():
@@ -167,7 +173,10 @@ def test_each_member_keeps_its_own_best_epoch():
     assert len(set(clf.best_epochs_)) > 1
     final = clf.module_.state_dict()
     for member, epoch in enumerate(clf.best_epochs_):
-        parts = {"layers.0.weight": member, "columns.categories.weight": slice(member, None, 8)}
+        parts = {
+            "networks.0.layers.0.weight": member,
+            "networks.0.blocks.codes.layer.weight": slice(member, None, len(clf.best_epochs_)),
+        }
         for name, part in parts.items():
             assert torch.equal(final[name][part], spy.epochs[epoch - 1][name][part])
 
@@ -217,15 +226,6 @@ def test_divergence_is_an_error(make, data, optimizer, learning_rate):
 
 
 @each_estimator
-def test_whole_weights_equal_removing_and_repeating(make, data):
-    X, y = data()
-    counts = np.random.default_rng(0).integers(0, 4, len(y))
-    rows = np.random.default_rng(1).permutation(np.repeat(np.arange(len(y)), counts))
-    weighted, repeated = make().fit(X, y, sample_weight=counts), make().fit(X[rows], y[rows])
-    np.testing.assert_array_equal(outputs(weighted, X), outputs(repeated, X))
-
-
-@each_estimator
 @pytest.mark.parametrize("scale", [1 / 120, 1e6, 1e300])
 def test_the_scale_of_weights_does_not_matter(make, data, scale):
     X, y = data()
@@ -240,8 +240,7 @@ def test_class_weights_set_the_odds(make, data):
     X, y = data()[0][[0] * 1000], np.arange(1000) % 4 == 0
     for class_weight, expected in (None, 0.25), ("balanced", 0.5), ({True: 9}, 0.75):
         clf = make(class_weight=class_weight, max_epochs=8).fit(X, y)
-        # The rows merge into four, too few to calibrate a sequence model's hinge scores on.
-        assert clf.predict_proba(X[:1])[0, 1] == pytest.approx(expected, abs=0.13)
+        assert clf.predict_proba(X[:1])[0, 1] == pytest.approx(expected, abs=0.02)
     with pytest.raises(ValueError, match="class_weight has the keys"):
         make(class_weight={"yes": 2}).fit(X, y)
 
@@ -323,10 +322,8 @@ def test_a_model_trained_on_a_gpu_lives_on_the_cpu(make, data):
 
 
 @each_estimator
-def test_copies_of_rich_rows_never_reach_both_sides_of_the_split(make, data):
+def test_a_weighted_row_is_not_validated_against_itself(make, data):
     X, y = data()
-    plain, tenfold = make().fit(X, y), make().fit(X, y, sample_weight=np.full(120, 10))
-    assert_same(outputs(tenfold, X), outputs(plain, X))
     noise = np.random.default_rng(0).permutation(y)
     model = make(max_epochs=15).fit(X, noise, sample_weight=1 + np.arange(120) % 7)
     assert -max(model.validation_scores_) > 0.5

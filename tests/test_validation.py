@@ -16,6 +16,7 @@ from helpers import (
     table_reg,
     texts,
 )
+from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import get_scorer, log_loss
 from skorch.callbacks import Callback
 
@@ -123,7 +124,9 @@ def test_max_time_ends_a_fit_with_a_usable_model(make, data, monkeypatch):
     model = make(max_time=300, max_epochs=10**4).fit(X, y)
     assert 200 < next(ticks) <= 300
     assert model.score(X, y) > 0.7
-    assert make(max_time=1e-9).fit(X, y).net_.n_steps_ == 1
+    with pytest.warns(UserWarning, match="max_time=1e-09 ran out.*Raise max_time"):
+        model = make(max_time=1e-9).fit(X, y)
+    assert model.net_.history[:, "train_batch_count"] == [1]
 
 
 @pytest.mark.parametrize(
@@ -154,3 +157,47 @@ def test_with_many_classes_fewer_rows_are_held_out(monkeypatch):
     spy = Sides()
     table_clf(callbacks=[spy]).fit(numbers(400)[0], np.arange(400) % 20)
     assert spy.sides[1].shape == (8, 5)
+
+
+def test_a_class_in_one_group_does_not_flatten_the_probabilities():
+    rng, clinic = np.random.default_rng(0), np.arange(640) % 8
+    y = np.where(clinic == 5, 0, rng.integers(1, 3, 640))
+    X, X_new = 3 * np.eye(3)[y] + rng.normal(size=(2, 640, 3))
+    clf = NumericEmbedClassifier(random_state=0).fit(X, y, groups=clinic)
+    ours, plain = (
+        log_loss(y, m.predict_proba(X_new)) for m in (clf, LogisticRegression().fit(X, y))
+    )
+    assert ours < plain + 0.06
+
+
+@each_estimator
+def test_time_that_is_spent_before_training_is_told(make, data):
+    with pytest.warns(UserWarning, match="max_time=1e-06 ran out.*Raise max_time"):
+        make(max_time=1e-6).fit(*data())
+
+
+@each_classifier
+@pytest.mark.parametrize("scoring", ["neg_log_loss", "roc_auc_ovr"])
+def test_scoring_that_needs_a_class_that_is_not_held_out_is_told(make, data, scoring):
+    X, y = data(150)
+    y[77] = 2
+    with pytest.warns(UserWarning, match="scoring is not defined.*validation_fraction"):
+        clf = make(scoring=scoring).fit(X, y)
+    assert clf.validation_scores_ == make().fit(X, y).validation_scores_
+
+
+def test_scoring_that_is_undefined_on_the_held_out_rows_is_told():
+    with pytest.warns(UserWarning, match=r"scoring is not defined.*\(it is nan\)"):
+        reg = table_reg(scoring=lambda *_: np.nan).fit(*numbers())
+    assert reg.validation_scores_ == table_reg().fit(*numbers()).validation_scores_
+
+
+@pytest.mark.parametrize("scoring", ["neg_log_loss", "roc_auc", "average_precision"])
+def test_scoring_with_two_labels_rises_as_they_are_learnt(scoring):
+    X, _ = numbers(500)
+    Y = np.c_[X[:, 0] * X[:, 1] > 0, np.abs(X[:, 2]) > 1].astype(int)
+    clf = table_clf(scoring=scoring, max_epochs=10).fit(
+        X[:400], Y[:400], X_val=X[400:], y_val=Y[400:]
+    )
+    assert clf.best_epochs_.min() > 3
+    assert clf.score(X[400:], Y[400:]) > 0.8
