@@ -100,10 +100,10 @@ def test_the_dense_solver_agrees_with_ridge_regression_in_every_fold(shape):
         # The path does not tell its penalty, but at the optimum that balances the gradient.
         gradient = weights * (y - X @ slopes[-1] - intercepts[-1]) @ X
         penalty = gradient @ slopes[-1] / (slopes[-1] @ slopes[-1])
-        for copy in range(4):
-            expected = Ridge(penalty).fit(X, y, weights * (folds != copy))
-            np.testing.assert_allclose(slopes[copy], expected.coef_, atol=1e-4)
-            assert intercepts[copy] == pytest.approx(expected.intercept_, abs=1e-4)
+        for fold in range(4):
+            expected = Ridge(penalty).fit(X, y, weights * (folds != fold))
+            np.testing.assert_allclose(slopes[fold], expected.coef_, atol=1e-4)
+            assert intercepts[fold] == pytest.approx(expected.intercept_, abs=1e-4)
 
 
 def noise(n, seed=0):
