@@ -40,8 +40,8 @@ def test_a_network_matches_a_numpy_formula():
     mix, network = clf.module_.mix, clf.module_.networks[0]
     mix[:, 0], mix[:, 1:] = 0.7, 0
     state = {name: tensor.numpy() for name, tensor in network.state_dict().items()}
-    block = "blocks.piecewise_linear"
-    all_edges = clf.module_.spec["networks"][0]["blocks"]["piecewise_linear"]["bin_edges"]
+    block = "blocks.numeric"
+    all_edges = clf.module_.spec["networks"][0]["blocks"]["numeric"]["bin_edges"]
     logits = []
     for k in range(3):
         inputs = list(X.T)

@@ -60,7 +60,6 @@ def check_same(fitted, form):
         pa.array,
         lambda X: pl.DataFrame({"ids": X}),
         lambda X: pd.DataFrame({"ids": X}),
-        lambda X: [[(i - 15) * 10**12 + 1 for i in row] for row in X],
     ],
 )
 def test_ids_are_the_same_in_every_form(on_ids, convert):
@@ -69,6 +68,15 @@ def test_ids_are_the_same_in_every_form(on_ids, convert):
     clf = sequence_clf().fit(form, y)
     assert_same(clf.predict_proba(form), expected)
     assert len(clf.module_.embedding.weight) == 2 + 29
+
+
+def test_ids_may_be_huge_or_negative(on_ids):
+    _, X, y, expected = on_ids
+    renamed = [[(i - 15) * 10**12 + 1 for i in row] for row in X]
+    clf = sequence_clf().fit(renamed, y)
+    assert len(clf.module_.embedding.weight) == 2 + 29
+    # Rows are ordered by a hash of their ids, so other ids act like another seed.
+    np.testing.assert_allclose(clf.predict_proba(renamed), expected, atol=0.02)
 
 
 def test_padding_and_neighbours_do_not_matter(on_ids):

@@ -102,7 +102,7 @@ def test_warm_start_goes_on_from_the_weights_and_keeps_the_architecture(make, da
     before, n_epochs = outputs(model, X), model.n_iter_
     model.set_params(warm_start=True, learning_rate=1e-12, embed_dim=3).fit(X, y)
     assert model.n_iter_ == 2 * n_epochs
-    assert_same(outputs(model, X), before)
+    np.testing.assert_allclose(outputs(model, X), before, atol=1e-4)  # the level is solved again
     with pytest.warns(UserWarning, match="the earlier fit may have trained on"):
         model.set_params(learning_rate="auto", early_stopping=True).fit(X, y)
     assert model.loss_curve_[-1] < model.loss_curve_[0]

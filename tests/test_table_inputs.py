@@ -315,8 +315,9 @@ def test_categories_match_across_dtypes(at_fit, at_predict):
     assert clf.encoder_.transform(pd.DataFrame({"c": at_predict})).tolist() == [[1], [2]]
 
 
-def test_regression_follows_a_line_to_its_ends_and_levels_off_beyond():
+def test_regression_follows_a_line_and_levels_off_half_its_range_beyond():
     X = np.random.default_rng(0).normal(size=(1000, 1))
     reg = table_reg(max_epochs="auto").fit(X, X[:, 0])
     np.testing.assert_allclose(reg.predict([[-2.5], [0], [2.5]]), [-2.5, 0, 2.5], atol=0.1)
-    np.testing.assert_allclose(reg.predict([[-1e6], [1e6]]), [X.min(), X.max()], atol=0.75)
+    ends = [X.min() - np.ptp(X) / 2, X.max() + np.ptp(X) / 2]
+    np.testing.assert_allclose(reg.predict([[-1e6], [1e6]]), ends, atol=0.75)

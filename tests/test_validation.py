@@ -106,11 +106,11 @@ def test_a_scorer_gets_the_users_rows_and_units():
     X, seen = pd.DataFrame(X, columns=list("abc")), []
 
     def scorer(model, X_held, y_held):
-        assert_same(y_held, 1000 * X_held["a"])
+        assert_same(y_held, 1000 * X_held["a"].abs())
         seen.append(len(model.predict(X[:7])))
         return -np.abs(model.predict(X_held) - y_held).mean()
 
-    reg = table_reg(scoring=scorer, max_epochs=10).fit(X, 1000 * X["a"])
+    reg = table_reg(scoring=scorer, max_epochs=10).fit(X, 1000 * X["a"].abs())
     assert seen == [7] * reg.n_iter_
     assert -300 < max(reg.validation_scores_) < -1
 
