@@ -2,6 +2,8 @@
 
 import datetime as dt
 import json
+import tomllib
+from email.utils import parsedate_to_datetime
 from zoneinfo import ZoneInfo
 
 import numpy as np
@@ -9,7 +11,15 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
-from helpers import assert_onnx_agrees, assert_same, assert_survives_saving, table_clf, table_reg
+from helpers import (
+    ROOT,
+    assert_adds_up,
+    assert_onnx_agrees,
+    assert_same,
+    assert_survives_saving,
+    table_clf,
+    table_reg,
+)
 
 from sknumembed.encoding import TableEncoder
 
@@ -30,10 +40,14 @@ def parts(model):
     return [part for _, part in model.encoder_.sources() if part]
 
 
+PARTS = ["hour", "weekday", "monthday", "monthend", "yearsin", "yearcos"]
+
+
 def by_pandas(times):
-    return np.c_[
-        times.dt.hour + times.dt.minute / 60, times.dt.day_of_week, times.dt.day_of_year - 1
-    ]
+    at = times.dt
+    angle = 2 * np.pi * (at.day_of_year - 1) / (365 + at.is_leap_year)
+    clock, to_end = at.hour + at.minute / 60, at.days_in_month - at.day
+    return np.c_[clock, at.day_of_week, at.day, to_end, np.sin(angle), np.cos(angle)]
 
 
 @pytest.mark.parametrize("start", ["1950-01-01", "2023-06-01"])
@@ -71,28 +85,103 @@ def test_polars_keeps_the_zone():
 
 
 @pytest.mark.parametrize("zone", [None, "+09:00", "Europe/Berlin", "America/Chicago"])
-@pytest.mark.parametrize("layout", ["%Y-%m-%dT%H:%M%z", "%d %b %Y %H:%M%z"])
+@pytest.mark.parametrize(
+    "layout", ["%Y-%m-%dT%H:%M%z", "%d %b %Y %H:%M%z", "%a, %d %b %Y %H:%M:%S %z (%Z)"]
+)
 def test_dates_written_as_text_are_read_by_their_own_clock(layout, zone):
     times, later = instants(60, zone), instants(60, zone, start="2024-01-01")
+    layout = layout if zone else layout.removesuffix(" %z (%Z)")
     encoder = fit(times.dt.strftime(layout).mask(times.index == 3)).encoder_
     assert_same(
         encoder.transform(later.dt.strftime(layout).to_frame("when"))[:, 1:], by_pandas(later)
     )
 
 
-def test_dates_from_many_zones_are_read_in_utc():
-    times = instants(60, "UTC")
-    text = pd.Series([t.tz_convert(f"+0{i % 7}:00").isoformat() for i, t in enumerate(times)])
-    assert_same(fit(text).encoder_.transform(text.to_frame("when"))[:, 1:], by_pandas(times))
+@pytest.mark.parametrize("convert", [str, dt.datetime.fromisoformat])
+def test_each_offset_keeps_its_clock_even_at_one_instant(convert):
+    rows = [[convert(f"2024-05-01T{9 + i:02}:00+0{i}:00")] for i in range(6)]
+    encoder = fit([*rows, [convert("2024-05-02T09:00+00:00")]]).encoder_
+    assert encoder.transform(rows)[:, 1].tolist() == [9, 10, 11, 12, 13, 14]
+    assert np.ptp(encoder.transform(rows)[:, 0]) == 0
 
 
-def test_only_parts_that_vary_are_read():
-    assert parts(fit(instants())) == ["hour", "weekday", "yearday"]
-    assert parts(fit(instants().dt.date)) == ["weekday", "yearday"]
+def test_an_offset_from_another_season_keeps_its_clock():
+    summer = instants(60, "Europe/Berlin", start="2025-04-01", days=180)
+    encoder = fit(summer.map(pd.Timestamp.isoformat)).encoder_
+    winter = pd.Timestamp("2025-12-01 09:00", tz="Europe/Berlin")
+    for cell in winter, winter.isoformat(), winter.tz_localize(None):
+        for n_rows in 1, 9:
+            assert encoder.transform(pd.DataFrame({"when": [cell] * n_rows}))[0, 1] == 9
+
+
+def test_the_repeated_autumn_hour_is_two_instants():
+    first = dt.datetime(2024, 11, 3, 1, 30, tzinfo=ZoneInfo("America/New_York"))
+    rows = [[first], [first.replace(fold=1)], [first.replace(hour=5)], [pd.NaT], [None]]
+    seconds, hours = fit(rows).encoder_.transform(rows).T
+    assert (seconds[1] - seconds[0], *hours[:3]) == (3600, 1.5, 1.5, 5.5)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Tue, 5 Mar 2024 14:07:09 -0330",
+        "Tue, 05 Mar 2024 14:07:09 +0100 (CET)",
+        "Tue, 05 Mar 2024 14:07:09 GMT",
+        "Tue, 05 Mar 2024 14:07 UT",
+        "05 Mar 2024 14:07:09 PST",
+        "Fri, 05 Jul 2024 14:07:09 EDT",
+    ],
+)
+def test_mail_dates_agree_with_the_standard_library(text):
+    expected = parsedate_to_datetime(text)
+    seconds, hour = fit(instants(40)).encoder_.transform([[text]])[0, :2]
+    assert (seconds, int(hour)) == (expected.timestamp(), 14)
+
+
+def test_zones_are_installed_on_windows():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    assert "tzdata; sys_platform == 'win32'" in project["dependencies"]
+
+
+def test_only_parts_that_vary_and_come_round_are_read():
+    assert parts(fit(instants())) == PARTS
+    assert parts(fit(instants().dt.date)) == PARTS[1:]
+    assert parts(fit(instants(days=365))) == PARTS[:4]
+    assert parts(fit(instants(days=30))) == PARTS[:2]
     assert parts(fit(instants(days=1))) == ["hour"]
-    mondays = pd.date_range("2024-01-01 09:00", periods=50, freq="7D", tz="Europe/Berlin")
-    assert parts(fit(pd.Series(mondays))) == ["yearday"]
+    mondays = pd.date_range("2024-01-01 09:00", periods=60, freq="7D", tz="Europe/Berlin")
+    assert parts(fit(pd.Series(mondays))) == PARTS[2:]
     assert parts(fit(instants() - instants().min())) == []
+
+
+def test_the_last_day_of_any_month_is_learnt():
+    X = pd.DataFrame({"when": pd.date_range("2021-01-01", "2023-12-31")})
+    y = X["when"].dt.is_month_end * 1.0
+    assert table_reg(max_epochs=30).fit(X[:730], y[:730]).score(X[730:], y[730:]) > 0.8
+
+
+def test_a_trend_does_not_drop_at_new_year():
+    X = pd.DataFrame({"when": pd.date_range("2021-01-01", periods=744)})
+    y = np.arange(744.0)
+    assert table_reg(max_epochs=30).fit(X[:730], y[:730]).predict(X[730:]).mean() > 650
+
+
+def test_the_gap_between_two_dates_is_learnt_and_belongs_to_the_second(tmp_path):
+    wait = np.arange(600) % 13
+    X = pd.DataFrame({"sent": instants(600), "size": 1.0})
+    X["came"] = (X["sent"] + pd.to_timedelta(wait, "D")).mask(X.index == 5)
+    clf = table_clf(max_epochs=20).fit(X[:400], wait[:400] > 6)
+    assert clf.encoder_.sources()[-1] == (2, "gap0")
+    assert_same(clf.encoder_.transform(X[:6])[:, -1] / 86400, [0, 1, 2, 3, 4, np.nan])
+    assert assert_survives_saving(clf, X, tmp_path).score(X[400:], wait[400:] > 6) > 0.9
+    assert np.abs(assert_adds_up(clf, X[:9]).values).mean(0).argmax() == 2
+
+
+@pytest.mark.parametrize(("n_dates", "n_gaps"), [(1, 0), (3, 3), (5, 10), (6, 0)])
+def test_only_a_few_dates_give_gaps(n_dates, n_gaps):
+    X = pd.DataFrame({f"d{i}": instants(30, days=9 + i) for i in range(n_dates)})
+    assert len(fit(X).encoder_.gaps) == n_gaps
+    assert not fit(X, calendar_features=None).encoder_.gaps
 
 
 @pytest.fixture(scope="module")
@@ -141,10 +230,12 @@ def test_missing_dates_at_predict(office):
     [("auto", [0, 2]), (None, []), (["end"], [2]), ([0], [0]), ([False, False, True], [2])],
 )
 def test_calendar_features(choice, columns):
-    X = pd.DataFrame({"start": instants(40), "size": np.arange(40.0), "end": instants(40, days=99)})
+    X = pd.DataFrame(
+        {"start": instants(40), "size": np.arange(40.0), "end": instants(40, days=999)}
+    )
     clf = fit(X, calendar_features=choice)
     assert [calendar.column for calendar in clf.encoder_.calendars] == columns
-    assert clf.encoder_.transform(X).shape == (40, 3 + 3 * len(columns))
+    assert clf.encoder_.transform(X).shape == (40, 3 + 6 * len(columns) + (len(columns) == 2))
     assert clf.column_kinds_ == {"start": "datetime", "size": "numeric", "end": "datetime"}
 
 
@@ -157,7 +248,7 @@ def test_transform_names_the_parts(office):
     clf, X = office
     names = clf.get_feature_names_out()
     assert len(set(names)) == clf.transform(X).shape[1]
-    for part in "hour", "weekday", "yearday":
+    for part in PARTS:
         assert any(name.startswith(f"when_{part}") for name in names)
 
 

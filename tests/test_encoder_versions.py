@@ -1,4 +1,4 @@
-"""A version-1 encoder reads input as it always did."""
+"""An encoder of an earlier version reads input as it always did."""
 
 import copy
 import json
@@ -52,7 +52,7 @@ SEQUENCE = {
 
 def stored_again(encoder):
     state = json.loads(json.dumps(encoder.to_dict()))
-    assert state["version"] == 2
+    assert state["version"] == 3
     return type(encoder).from_dict(state)
 
 
@@ -77,7 +77,40 @@ def test_text_keeps_its_rules_through_training_and_saving():
         assert version_1.transform([["a a"], ["a", "a"]])["token_ids"].tolist() == [[6, 0], [4, 4]]
 
 
-@pytest.mark.parametrize("state", [TABLE, SEQUENCE])
+SEQUENCE_2 = SEQUENCE | {"version": 2, "rules": 2, "pretrained": None}
+TABLE_2 = {
+    "version": 2,
+    "columns": [quantity(name, "datetime") | {"layouts": [], "rules": 2} for name in (0, 1)],
+    "n_codes": 0,
+    "calendars": [
+        {"column": 0, "zone": "Africa/Ceuta", "parts": ["hour", "yearday"]},
+        {"column": 1, "zone": None, "parts": ["hour"]},
+    ],
+    "texts": [],
+}
+
+
+def test_version_2_keeps_its_zones_and_parts_and_gains_no_gaps():
+    encoder, X = TableEncoder.from_dict(TABLE_2), [["2024-02-01T09:00+05:00"] * 2]
+    for version_2 in encoder, stored_again(encoder):
+        assert version_2.transform(X)[0, 2:].tolist() == [5, 31, 4]
+
+
+def test_version_2_cuts_on_the_right_and_drops_padding_in_silence():
+    state = SEQUENCE_2 | {"kind": "ids", "vocabulary": [7, 8], "max_length": 2}
+    encoder = stored_again(SequenceEncoder.from_dict(state))
+    assert encoder.transform([[7, 0, 8, 9]])["token_ids"].tolist() == [[2, 3]]
+
+
+def test_version_2_gives_whole_documents_to_a_pretrained_encoder(monkeypatch):
+    state = SEQUENCE_2 | {"max_length": 1, "pretrained": {"name": "a/b", "probe": [1.0]}}
+    encoder = stored_again(SequenceEncoder.from_dict(state))
+    assert not encoder.pretrained.as_float32
+    monkeypatch.setattr(encoder.pretrained, "encode", lambda texts, verbose: np.array(texts))
+    assert encoder.transform(["a b c"])["vectors"].tolist() == ["a b c"]
+
+
+@pytest.mark.parametrize("state", [TABLE, SEQUENCE, TABLE_2, SEQUENCE_2])
 def test_migration_is_pure_and_done_once(state):
     before = copy.deepcopy(state)
     migrated = migrate(state)
@@ -86,7 +119,7 @@ def test_migration_is_pure_and_done_once(state):
 
 
 @pytest.mark.parametrize(("encoder", "state"), [(TableEncoder, TABLE), (SequenceEncoder, SEQUENCE)])
-@pytest.mark.parametrize(("version", "message"), [(3, "newer .* 3.*Upgrade"), ("2", "not valid")])
+@pytest.mark.parametrize(("version", "message"), [(4, "newer .* 4.*Upgrade"), ("2", "not valid")])
 def test_other_versions_are_refused(encoder, state, version, message):
     with pytest.raises(ValueError, match=message):
         encoder.from_dict(state | {"version": version})

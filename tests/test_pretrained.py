@@ -1,6 +1,12 @@
 """The pretrained path, with a tiny encoder made here, and with a public one where it can be had."""
 
+import json
+import shutil
 import sys
+from collections import OrderedDict
+from dataclasses import replace
+from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import onnxruntime
@@ -9,6 +15,8 @@ from helpers import assert_same, id_lists, sequence_clf
 from sklearn.model_selection import GridSearchCV
 
 from sknumembed import TokenSequenceClassifier, explain, export_onnx, load_model, save_model
+from sknumembed.encoding import _pretrained
+from sknumembed.encoding._pretrained import PretrainedEncoder
 
 pytestmark = pytest.mark.slow  # the library takes long to import
 WORDS = [f"{kind}{i}" for kind in "ab" for i in range(200)]
@@ -76,8 +84,121 @@ def test_another_encoder_is_refused_and_a_moved_one_is_not(encoder, tmp_path):
     for call in loaded.predict, lambda X: loaded.partial_fit(X, Y):
         with pytest.raises(ValueError, match="gives other vectors"):
             call(X)
-    loaded.encoder_.pretrained.name = str(moved)
+    loaded.encoder_.pretrained.name = moved
+    save_model(loaded.partial_fit(X, Y), tmp_path / "model")
+    loaded = load_model(tmp_path / "model")
+    assert loaded.partial_fit(X, Y).score(X, Y) > 0.9
+    with pytest.raises(ValueError, match="gives other vectors"):
+        loaded.set_params(pretrained=write_encoder(tmp_path / "other", 2)).partial_fit(X, Y)
+    again = moved.rename(tmp_path / "again")
+    assert loaded.set_params(pretrained=again).partial_fit(X, Y).score(X, Y) > 0.9
+
+
+@pytest.fixture
+def hub(encoder, tmp_path, monkeypatch):
+    """Stand in for the hub, whose latest commit is `commits[-1]`, and note what is asked of it."""
+    library, cache = sys.modules["sentence_transformers"], tmp_path / "cache"
+    real, repository = library.SentenceTransformer, cache / "models--org--mini"
+    state = SimpleNamespace(commits=[encoder], requests=[])
+
+    def load(name, revision, **options):
+        if Path(name).is_dir():
+            return real(name, **options)
+        state.requests.append((name, revision))
+        commit = revision or str(len(state.commits) - 1) * 40
+        snapshot = repository / "snapshots" / commit
+        shutil.copytree(state.commits[int(commit[0])], snapshot, dirs_exist_ok=True)
+        if not revision:
+            (repository / "refs").mkdir(exist_ok=True)
+            (repository / "refs" / "main").write_text(commit)
+        return real(str(snapshot), **options)
+
+    def publish(seed):
+        with monkeypatch.context() as patch:
+            patch.setattr(library, "SentenceTransformer", real)
+            state.commits.append(write_encoder(tmp_path / f"commit{seed}", seed))
+        _pretrained._LOADED.clear()
+
+    state.publish = publish
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("SENTENCE_TRANSFORMERS_HOME", str(cache))
+    monkeypatch.setattr(library, "SentenceTransformer", load)
+    monkeypatch.setattr(_pretrained, "_LOADED", OrderedDict())
+    return state
+
+
+def test_a_missing_folder_is_not_sought_on_the_hub(hub, encoder):
+    shutil.copytree(encoder, "org/mini")
+    save_model(sequence_clf(pretrained="org/mini").fit(X, Y), "model")
+    shutil.rmtree("org")
+    loaded = load_model("model")
+    for call in loaded.predict, lambda X: loaded.partial_fit(X, Y):
+        with pytest.raises(FileNotFoundError, match="'org/mini': there is no such folder"):
+            call(X)
+    assert not hub.requests
+    loaded.encoder_.pretrained.name = "org/mini"  # now it is meant as a name on the hub
     assert loaded.score(X, Y) > 0.9
+
+
+def test_a_hub_model_stays_at_its_revision(hub):
+    clf = sequence_clf(pretrained="org/mini").fit(X, Y)
+    expected = clf.predict_proba(X)
+    save_model(clf, "model")
+    hub.publish(seed=1)
+    assert_same(load_model("model").predict_proba(X), expected)
+    assert hub.requests == [("org/mini", None), ("org/mini", "0" * 40)]
+
+
+@pytest.fixture
+def transformer(tmp_path):
+    """A tiny BERT that is stored in half precision and reads 32 pieces."""
+    library = pytest.importorskip("sentence_transformers", reason="needs the pretrained extra")
+    import transformers
+
+    folder = str(tmp_path / "bert")
+    pieces = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *WORDS]
+    sizes = {"hidden_size": 8, "intermediate_size": 8, "num_attention_heads": 1}
+    config = transformers.BertConfig(vocab_size=len(pieces), num_hidden_layers=1, **sizes)
+    transformers.BertModel(config).bfloat16().save_pretrained(folder)
+    transformers.BertTokenizer({p: i for i, p in enumerate(pieces)}).save_pretrained(folder)
+    model = library.SentenceTransformer(folder, device="cpu")
+    model.max_seq_length = 32
+    model.save(str(tmp_path / "encoder"))
+    return tmp_path / "encoder"
+
+
+def test_weights_are_loaded_as_float32(transformer):
+    record = PretrainedEncoder.find(transformer)
+    assert str(record._load().model.dtype) == "torch.float32"
+    assert str(replace(record, as_float32=False)._load().model.dtype) == "torch.bfloat16"
+
+
+def test_another_max_seq_length_is_refused(transformer):
+    record, path = PretrainedEncoder.find(transformer), transformer / "tokenizer_config.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"model_max_length": 24}))
+    with pytest.raises(ValueError, match="max_seq_length=24, but 32 at fit"):
+        record.encode(["a1"])
+
+
+@pytest.mark.parametrize(("side", "kept"), [("right", WORDS[:30]), ("left", WORDS[-30:])])
+def test_the_encoders_own_limit_cuts_the_same_side(transformer, side, kept):
+    clf = sequence_clf(pretrained=transformer, truncation_side=side).fit(X, Y)
+    assert_same(*clf.encoder_.transform([" ".join(WORDS), " ".join(kept)])["vectors"])
+
+
+@pytest.mark.parametrize(("side", "kept"), [("right", "a1 a2"), ("left", "a2 b3")])
+def test_the_encoder_sees_what_max_length_keeps(encoder, side, kept):
+    clf = sequence_clf(pretrained=encoder, max_length=2, truncation_side=side).fit(X, Y)
+    vectors = clf.encoder_.transform(["a1 a2 b3", ["a1", "a2", "b3"], kept])["vectors"]
+    assert_same(vectors, [PretrainedEncoder.find(encoder).encode([kept])[0]] * 3)
+
+
+def test_an_encoder_that_would_open_files_is_refused(encoder, monkeypatch):
+    kind = sys.modules["sentence_transformers"].SentenceTransformer
+    monkeypatch.setattr(kind, "modalities", ["text", "image"])
+    monkeypatch.setattr(kind, "encode", None)
+    with pytest.raises(ValueError, match="also reads 'image' input"):
+        sequence_clf(pretrained=encoder).fit(X, Y)
 
 
 def test_clear_errors(encoder, tmp_path, monkeypatch):

@@ -255,7 +255,7 @@ def test_bad_cells_are_named(fitted, value, error, message):
         ([1, 2], "Reshape your data"),
         (np.array([[1, 2], [3, np.inf]]), "Column 1 holds inf in row 1"),
         (sparse.csr_array([[1, 2], [3, np.inf]]), "Column 1 holds inf in row 1"),
-        (pl.DataFrame({"a": [[1], [2]]}), "Column 'a'.*flatten"),
+        (pl.DataFrame({"a": [[[1]], [[2]]]}), "Column 'a'.*flatten"),
         (pl.LazyFrame({"a": [1, 2]}), "collect"),
         (pd.DataFrame(np.eye(2), columns=["a", "a"]), "unique column names"),
     ],

@@ -45,9 +45,12 @@ _PARAMETERS_DOC = f"""embed_dim : int or "auto", default="auto"
     max_features : int or None, default=1_000_000
         Keep at most this many tokens, those in the most documents.
     max_length : int, default=2000
-        Only the first `max_length` tokens of a document are read.
+        At most this many tokens of a document are read, also by a `pretrained` encoder.
+    truncation_side : {{"right", "left"}}, default="right"
+        The end of a longer document that is cut off. "left" keeps the latest events.
     padding_idx : int or None, default=0
-        The id that is padding. It is dropped wherever it stands.
+        The id that is padding. It is dropped wherever it stands, with a warning if that is
+        between other ids.
     pretrained : str, path or None, default=None
         The Hugging Face name or the folder of a sentence encoder. It stays frozen, and its vectors
         feed one more path. Needs the ``pretrained`` extra; no code from the hub is run.

@@ -53,10 +53,13 @@ _PARAMETERS_DOC = f"""embed_dim : int or "auto", default="auto"
     text_features : array-like, "auto" or None, default="auto"
         Names, positions or a mask of the columns to read as text, through their words, n-grams
         and word pieces. "auto" picks free text, and lets other strings with more than 30 levels
-        keep their embedding and gain their pieces. None reads all strings as categories.
+        keep their embedding and gain their pieces. It reads delimited codes, such as "t9|t51|t3",
+        as tokens. None reads all strings as categories.
     calendar_features : array-like, "auto" or None, default="auto"
-        The date columns that also give their time of day, weekday and day of the year, as far as
-        those vary, in the zone that they had at fit. "auto" is all of them.
+        The date columns that also give their place in the day, the week, the month and the year,
+        and, if there are at most five, the gaps between them. "auto" is all of them.
+    sequence_features : array-like or None, default=None
+        Names, positions or a mask of the list or text columns in which the order matters.
     optimizer : {{"muon", "adamw", "adam", "sgd"}}, default="muon"
         "muon" orthogonalises the steps of the hidden layers, and is AdamW for all other weights.
         "sgd" has no momentum.
@@ -76,7 +79,7 @@ _PARAMETERS_DOC = f"""embed_dim : int or "auto", default="auto"
 
 _ATTRIBUTES_DOC = f"""column_kinds_ : dict
         For each column's name or position, what it was taken for: "numeric", "boolean",
-        "categorical", "text", "datetime", "timedelta" or "empty".
+        "categorical", "text", "tokens", "vector", "datetime", "timedelta" or "empty".
     is_categorical_ : ndarray of bool
         Which columns are categorical.
     feature_importances_ : ndarray of shape (n_features,)
@@ -125,8 +128,8 @@ class TableEstimator(TableParameters, EmbedEstimator):
         ndarray of str
             For each input column, as far as it has them: ``<name>_value`` (the scaled value),
             ``<name>_embed0`` and so on, and ``<name>_missing``. A date adds the same for
-            ``<name>_hour``, ``_weekday`` and ``_yearday``; text adds ``<name>_score0`` and
-            ``<name>_topic0`` and so on.
+            parts such as ``<name>_hour``, and a vector for ``<name>_dim0`` and so on. Text and
+            tokens add ``<name>_score0``, ``<name>_topic0`` and so on.
         """
         names = self._input_names(input_features)
         return np.array(

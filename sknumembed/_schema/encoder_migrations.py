@@ -5,7 +5,7 @@ from typing import Any
 
 State = dict[str, Any]
 
-VERSION = 2
+VERSION = 3
 
 
 def migrate(state: State) -> State:
@@ -40,4 +40,21 @@ def _column_from_version_1(column: State) -> State:
     return column | {"rules": 1, "layouts": []}
 
 
-_STEPS: dict[int, Callable[[State], State]] = {1: _from_version_1}
+def _from_version_2(state: State) -> State:
+    """Leave off what version 3 adds. The readers of a table's texts have their own version."""
+    if "columns" in state:
+        texts = [text | {"delimiter": None, "is_sequence": False} for text in state["texts"]]
+        return state | {"texts": texts, "gaps": []}
+    if pretrained := state["pretrained"]:
+        pretrained = pretrained | {
+            "parameter": pretrained["name"],
+            "is_folder": False,
+            "revision": None,
+            "max_seq_length": None,
+            "as_float32": False,  # the probe's vector was made at the weights' own precision
+            "truncation_side": "right",
+        }
+    return state | {"truncation_side": "right", "pretrained": pretrained}
+
+
+_STEPS: dict[int, Callable[[State], State]] = {1: _from_version_1, 2: _from_version_2}

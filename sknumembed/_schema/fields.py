@@ -34,13 +34,25 @@ SEQUENCE_ENCODER = {
     "analyzer": "analyzer",
     "lowercase": "lowercase",
     "max_length": "max_length",
+    "truncation_side": "truncation_side",
     "padding_idx": "padding_idx",
     "nested_text": "nested_text",
     "kind": "kind",
     "rules": "rules",
 }
 CALENDAR = {"column": "column", "zone": "zone", "parts": "parts"}
-PRETRAINED = {"name": "name", "probe": "probe"}
+VECTOR = {"name": "name", "kind": "kind", "center": "center", "scale": "scale", "rules": "rules"}
+TEXT = {"column": "column", "delimiter": "delimiter", "is_sequence": "is_sequence"}
+PRETRAINED = {
+    "name": "name",
+    "probe": "probe",
+    "parameter": "parameter",
+    "is_folder": "is_folder",
+    "revision": "revision",
+    "max_seq_length": "max_seq_length",
+    "as_float32": "as_float32",
+    "truncation_side": "truncation_side",
+}
 
 
 def write(record: object, fields: Fields) -> dict[str, Any]:

@@ -26,7 +26,9 @@ def drop_lone_levels(
         is_crowded = len(codes) > MANY_LEVELS
         lone = codes[(n_units == 1) & (codes >= first_new) & (codes != column.unknown_code)]
         is_identifier = is_crowded and len(lone) > 0.8 * len(sample.order)
-        is_endless = is_crowded and (first_new or column.kind == "text" or len(codes) > MAX_LEVELS)
+        is_endless = is_crowded and (
+            first_new or column.kind != "categorical" or len(codes) > MAX_LEVELS
+        )
         if is_identifier or is_endless or sample.is_grouped:
             is_kept[lone] = False
         if is_identifier and not first_new and index not in {text.column for text in encoder.texts}:
@@ -45,7 +47,7 @@ def _warn_of_identifier(column: Categories) -> None:
     warnings.warn(
         f"Column {column.name!r} has {len(column.levels):,} distinct values, such as "
         f"{column.levels[-1]!r:.60}, and few repeat. It looks like an identifier: "
-        "values seen once are not learnt. Drop the column, or convert it if it holds numbers or "
-        "dates.",
+        "values seen once are not learnt. Drop the column, convert it if it holds numbers or "
+        "dates, or name it in text_features if its parts have a meaning.",
         stacklevel=2,
     )

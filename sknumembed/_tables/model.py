@@ -91,7 +91,9 @@ class TableModel(Model[TableParameters, Table, EncodedTable]):
         self, params: TableParameters, data: Table, weights: np.ndarray, is_streaming: bool
     ) -> None:
         choices = params.categorical_features, params.text_features, params.calendar_features
-        self.encoder = TableEncoder.from_table(data, weights, *choices, is_streaming)
+        self.encoder = TableEncoder.from_table(
+            data, weights, *choices, is_streaming, sequence_features=params.sequence_features
+        )
         self.roles = Roles.read(params, self.encoder)
 
     def learn_baseline(
@@ -256,6 +258,7 @@ class TableModel(Model[TableParameters, Table, EncodedTable]):
     def chunks(self, data: Table) -> Iterator[Table]:
         # A text cell brings about as many values as a hundred others.
         n_cells = data.n_columns if not data.is_sparse else 1 + data.data.nnz // data.n_rows
+        n_cells += sum(place.stop - place.start for place in self.encoder.vector_slices().values())
         return data.chunks(
             max(256, _limits.CHUNK_CELLS // (n_cells + 100 * len(self.encoder.texts)))
         )

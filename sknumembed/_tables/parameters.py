@@ -32,6 +32,7 @@ class TableParameters(TrainingParameters):
     categorical_features: ArrayLike | Literal["from_dtype"] | None = "from_dtype"
     text_features: ArrayLike | Auto | None = "auto"
     calendar_features: ArrayLike | Auto | None = "auto"
+    sequence_features: ArrayLike | None = None
     monotonic_cst: Mapping[Any, int] | ArrayLike | None = None
     offset_feature: str | int | None = None
     time_feature: str | int | None = None

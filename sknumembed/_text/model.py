@@ -2,7 +2,6 @@
 
 import copy
 import math
-import os
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
@@ -60,13 +59,14 @@ class SequenceModel(Model[SequenceParameters, Corpus, Documents]):
                 None if params.padding_idx is None else int(params.padding_idx),
                 data.has_single_cells(),
                 {},
+                truncation_side=params.truncation_side,
             )
         if params.pretrained is not None:
-            name, known = os.fspath(params.pretrained), self.encoder.pretrained
-            if known:
-                known.check(name)
-            if known or not hasattr(self, "network"):
-                self.encoder.pretrained = PretrainedEncoder.find(name)
+            if known := self.encoder.pretrained:
+                self.encoder.pretrained = known.follow(params.pretrained)
+            elif not hasattr(self, "network"):
+                side = self.encoder.truncation_side
+                self.encoder.pretrained = PretrainedEncoder.find(params.pretrained, side)
         documents = self.encoder.read(data, bool(params.verbose))
         codes = documents.codes
         places = np.arange(len(codes.values)) - np.repeat(codes.offsets[:-1], codes.lengths)

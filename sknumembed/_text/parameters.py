@@ -27,6 +27,7 @@ class SequenceParameters(TrainingParameters):
     min_df: int | Auto = "auto"
     max_features: int | None = 1_000_000
     max_length: int = 2000
+    truncation_side: Literal["right", "left"] = "right"
     padding_idx: int | None = 0
     pretrained: str | os.PathLike[str] | None = None
     optimizer: Literal["adamw", "adam", "sgd"] = "adamw"

@@ -1,93 +1,110 @@
-"""What a date says beside its instant: the time of day, the weekday and the place in the year."""
+"""What a date says beside its instant: its place in the day, the week, the month and the year."""
 
-import datetime as dt
-import re
+import warnings
 from dataclasses import dataclass
-from itertools import compress
-from typing import Literal, get_args
-from zoneinfo import ZoneInfo, available_timezones
+from typing import Literal
 
 import numpy as np
 
-from sknumembed.encoding._parsing import parse_offset
+from sknumembed.encoding._containers import Column
+from sknumembed.encoding._zones import Zone, offset_of, offsets_in, zone_of
 
-Part = Literal["hour", "weekday", "yearday"]
-Zone = str | int | None  # a name such as "Europe/Berlin", seconds east of UTC, or none at all
+# Only encoders of version 2 have "yearday". It jumps at New Year, and so did their predictions.
+Part = Literal["hour", "weekday", "monthday", "monthend", "yearsin", "yearcos", "yearday"]
+AS_WRITTEN = "as written"  # in the place of a zone: each date is read by its own clock
 _DAY = 86_400
-_STEP = 900  # zones change their offset only at whole quarters of an hour
-_FIRST, _LAST = -62e9, 253e9  # the seconds that `datetime` can hold
-_SAMPLE_SIZE = 300
+# The days that a column must span for a part to be read. Within one month or year, the place in it
+# rises with the date itself, and a model would take a trend for a cycle.
+_MIN_SPANS: dict[Part, int] = {
+    "hour": 0,
+    "weekday": 0,
+    "monthday": 31,
+    "monthend": 31,
+    "yearsin": 366,
+    "yearcos": 366,
+}
 
 
 @dataclass
 class Calendar:
-    """The parts of one date column that varied at fit, and the zone in which they are read."""
+    """The parts of one date column that are read, and the zone in which they are."""
 
     column: int
     zone: Zone
     parts: list[Part]
 
     @classmethod
-    def learn(cls, column: int, seconds: np.ndarray, zone: Zone, keep_all: bool) -> "Calendar":
-        calendar = cls(column, zone, list(get_args(Part)))
-        values = calendar.encode(seconds[~np.isnan(seconds)])
-        kept = [len(np.unique(part)) > 1 for part in values]
+    def learn(cls, index: int, column: Column, seconds: np.ndarray, keep_all: bool) -> "Calendar":
+        calendar = cls(index, column_zone(column), list(_MIN_SPANS))
+        is_filled = ~np.isnan(seconds)
+        values = [part[is_filled] for part in calendar.encode(column, seconds)]
         if keep_all:  # a stream's first chunk may be one date, but shows whether times are given
-            kept = [bool(values[0].any()) or not len(values[0]), True, True]
-        calendar.parts = list(compress(calendar.parts, kept))
+            has_times = values[0].any() or not is_filled.any()
+            calendar.parts = [part for part in calendar.parts if has_times or part != "hour"]
+        else:
+            span = np.ptp(seconds[is_filled]) / _DAY if is_filled.any() else 0
+            calendar.parts = [
+                part
+                for part, own in zip(calendar.parts, values, strict=True)
+                if span > _MIN_SPANS[part] and np.ptp(own)
+            ]
         return calendar
 
-    def encode(self, seconds: np.ndarray) -> list[np.ndarray]:
-        local = seconds + self._offsets(seconds)
+    @property
+    def has_zone(self) -> bool:
+        """Whether dates are moved to a zone other than UTC before their parts are read."""
+        return bool(self.zone) and self.zone != AS_WRITTEN
+
+    def encode(self, column: Column, seconds: np.ndarray) -> list[np.ndarray]:
+        """Return the parts of the column's dates, whose instants are `seconds`."""
+        local = seconds + self._offsets(column, seconds)
         days = np.floor(local / _DAY)
-        dates = np.nan_to_num(days).astype("datetime64[D]")
+        (month, next_month), (year, next_year) = _bounds(days, "M"), _bounds(days, "Y")
+        angle = 2 * np.pi * (days - year) / (next_year - year)
         values = {
             "hour": (local - days * _DAY) / 3600,
             "weekday": (days + 3) % 7,  # 1970 began on a Thursday
-            "yearday": days - dates.astype("datetime64[Y]").astype(dates.dtype).astype(np.int64),
+            "monthday": days - month + 1,
+            "monthend": next_month - days - 1,
+            "yearsin": np.sin(angle),
+            "yearcos": np.cos(angle),
+            "yearday": days - year,
         }
         return [values[part] for part in self.parts]
 
-    def _offsets(self, seconds: np.ndarray) -> np.ndarray | int:
-        if not isinstance(self.zone, str):
-            return self.zone or 0
-        steps = np.nan_to_num(seconds).clip(_FIRST, _LAST) // _STEP
-        distinct, rows = np.unique(steps, return_inverse=True)
-        zone, start = ZoneInfo(self.zone), dt.datetime(1970, 1, 1, tzinfo=dt.UTC)
-        instants = (start + dt.timedelta(seconds=step * _STEP) for step in distinct.tolist())
-        offsets = [instant.astimezone(zone).utcoffset() or dt.timedelta() for instant in instants]
-        return np.array([offset.total_seconds() for offset in offsets])[rows]
+    def _offsets(self, column: Column, seconds: np.ndarray) -> np.ndarray | int:
+        if self.zone != AS_WRITTEN:
+            if self.has_zone and not np.isnan(seconds).all():
+                self._warn_of_lost_zone(column)
+            return offsets_in(self.zone, seconds)
+        if column.cells is None:
+            return offsets_in(column.zone, seconds)
+        return np.array([offset_of(cell) or 0 for cell in column.cells])[column.values]
+
+    def _warn_of_lost_zone(self, column: Column) -> None:
+        zones = [column.zone] if column.cells is None else map(zone_of, column.cells)
+        if all(zone is None for zone in zones):
+            warnings.warn(
+                f"Column {column.name!r} had the time zone {self.zone!r} at fit and now has "
+                "none, so its times are taken as UTC. If they are local, give them that zone.",
+                stacklevel=2,
+            )
 
 
-def common_zone(zones: list[Zone], seconds: np.ndarray) -> Zone:
-    """Return the zone of dates that each have their own, or None if no one zone gives them all.
+def column_zone(column: Column) -> Zone:
+    """Return the zone of the column's dtype, or the named zone that all its dates have.
 
-    Text and fixed offsets show daylight saving only as a change of offset. They get the first
-    named zone that has those offsets at those instants.
+    An offset does not tell which zone it is from, so dates that have only that keep their clocks.
     """
-    if len(set(zones)) == 1:
-        return zones[0]
-    if not zones or not all(isinstance(zone, int) for zone in zones):
-        return None
-    order = np.argsort(seconds)
-    sample = order[:: 1 + len(order) // _SAMPLE_SIZE]
-    offsets = np.array(zones)
-    for name in sorted(name for name in available_timezones() if "/" in name):
-        calendar = Calendar(0, name, [])
-        # Most zones fail at once, on the first dates.
-        stages = sample[:2], sample, order
-        if all(np.all(calendar._offsets(seconds[rows]) == offsets[rows]) for rows in stages):
-            return name
-    return None
+    if column.cells is None:
+        return AS_WRITTEN if column.zone is None else column.zone
+    zones = {zone_of(cell) for cell in column.cells if not isinstance(cell, str | None)}
+    zone = zones.pop() if len(zones) == 1 else None
+    return zone if isinstance(zone, str) else AS_WRITTEN
 
 
-def zone_of(cell: object) -> Zone:
-    """Name the zone of a date, whether it comes from zoneinfo, pytz or dateutil, or from text."""
-    if isinstance(cell, str):
-        return parse_offset(cell)
-    if not isinstance(cell, dt.datetime) or (offset := cell.utcoffset()) is None:
-        return None
-    name = getattr(cell.tzinfo, "key", None) or getattr(cell.tzinfo, "zone", None)
-    if not name and (match := re.match(r"tzfile\('(?:.*zoneinfo/)?(\w[^']*)'", repr(cell.tzinfo))):
-        name = match[1]
-    return str(name) if name and name != "UTC" else int(offset.total_seconds())
+def _bounds(days: np.ndarray, unit: str) -> np.ndarray:
+    """Return the first day of the month or year that holds each day, and that of the next."""
+    periods = np.nan_to_num(days).astype("datetime64[D]").astype(f"datetime64[{unit}]")
+    following = periods + np.array(1, f"timedelta64[{unit}]")
+    return np.stack([periods, following]).astype("datetime64[D]").astype(np.int64)

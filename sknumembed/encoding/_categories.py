@@ -32,7 +32,7 @@ class Categories:
     unknown_code: int
     levels: list[str | None] = field(default_factory=list)
     codes: list[int] = field(default_factory=list)
-    kind: Literal["categorical", "text"] = "categorical"
+    kind: Literal["categorical", "text", "tokens"] = "categorical"
     forms: list[Form] = field(default_factory=list)  # of all values at fit, also the rare ones
     is_open: bool = False  # whether there were so many values that new ones are to be expected
     order: list[str | None] = field(default_factory=list)  # all the levels of an ordered dtype
@@ -44,7 +44,7 @@ class Categories:
         # Sorted by folded spelling, so that the letter case of a file changes nothing.
         folded = {key: self._fold(key) for key in keys}
         seen = sorted(keys, key=lambda key: (folded[key] or "", key or ""))
-        self._survey(column, seen)
+        self._update_profile(column, seen)
         if not self.levels and not declared:
             self._warn_about_spelling([key for key in seen if key is not None])
         new = [key for key in seen if self._find(key) is None] if self.levels else seen
@@ -68,15 +68,18 @@ class Categories:
 
     def _set(self, levels: list[str | None], codes: list[int]) -> None:
         self.levels, self.codes = levels, codes
-        for cache in "_lookups", "_stand_ins":
+        for cache in "_lookups", "_fallback_codes":
             vars(self).pop(cache, None)
 
-    def _survey(self, column: Column, seen: list[str | None]) -> None:
-        """Note what later values are compared with."""
+    def _update_profile(self, column: Column, seen: list[str | None]) -> None:
+        """Record the column profile, by which a later change of spelling or type is noticed."""
+        if self.kind == "tokens":  # joined tokens have no one form
+            self.is_open = True
+            return
         forms = {form_of(key) for key in seen if key and not _is_mark(key)}
         # Marks such as "?" say only that the column is text.
         self.forms = sorted({*self.forms, *forms} or (_TEXT if any(seen) else ()))
-        self.is_open |= len(seen) > MANY_LEVELS or self.kind == "text"
+        self.is_open |= len(seen) > MANY_LEVELS or self.kind != "categorical"
         if RULES[self.rules].follows_declared_order:
             self.order = [level_key(cell) for cell in column.declared_order()] or self.order
 
@@ -85,12 +88,14 @@ class Categories:
         keys = [level_key(cell) for cell in cells]
         found = [self._find(key) for key in keys]
         if None in found:
-            stand_ins = self._stand_ins
+            fallback_codes = self._fallback_codes
             if self.order:  # the column's own dtype may declare levels that fit's did not
                 order = [level_key(cell) for cell in column.declared_order()]
                 if order != self.order:
-                    stand_ins = self._nearest_known(order) | stand_ins
-            found = [stand_ins.get(k) if c is None else c for k, c in zip(keys, found, strict=True)]
+                    fallback_codes = self._nearest_known(order) | fallback_codes
+            found = [
+                fallback_codes.get(k) if c is None else c for k, c in zip(keys, found, strict=True)
+            ]
             self._check_kind(rows, keys, found, self.is_open)
         return np.array([self.unknown_code if code is None else code for code in found])[rows]
 
@@ -103,8 +108,8 @@ class Categories:
     def _check_kind(
         self, rows: np.ndarray, keys: list[str | None], found: list[int | None], is_open: bool
     ) -> None:
-        """Warn if nearly all the filled rows hold values that are more than just new levels."""
-        if not (RULES[self.rules].warns_of_doubtful_cells and self.forms and any(self.levels)):
+        """Warn if nearly all filled rows are unseen levels of a form that is not expected."""
+        if not (RULES[self.rules].warns_of_ambiguity and self.forms and any(self.levels)):
             return
         counts = np.bincount(rows, minlength=len(keys)).tolist()
         filled = [
@@ -147,13 +152,13 @@ class Categories:
         return exact, loose
 
     @cached_property
-    def _stand_ins(self) -> dict[str | None, int]:
+    def _fallback_codes(self) -> dict[str | None, int]:
         """The codes of other levels, for values that have none of their own."""
-        stand_ins = self._nearest_known(self.order)
+        fallback_codes = self._nearest_known(self.order)
         # CSV readers turn levels such as "None" and "NA" into missing values.
         is_lost = RULES[self.rules].stands_for_missing
         lost = [code for key, code in self._lookups[0].items() if key and is_lost(key)]
-        return stand_ins | ({None: lost[0]} if len(lost) == 1 else {})
+        return fallback_codes | ({None: lost[0]} if len(lost) == 1 else {})
 
     def _nearest_known(self, order: list[str | None]) -> dict[str | None, int]:
         """Give each level in `order` the code of the nearest one that has a code."""

@@ -4,7 +4,7 @@ import datetime as dt
 import enum
 import re
 import unicodedata
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Set
 from decimal import Decimal
 from numbers import Real
 from typing import Any, Literal
@@ -30,6 +30,11 @@ def is_missing(value: Any) -> bool:
         return bool(value != value)
     except TypeError:  # pandas' NA has no truth value
         return True
+
+
+def is_list(value: Any) -> bool:
+    """Tell whether `value` is a list, a tuple, a set or an array."""
+    return isinstance(value, list | tuple | Set) or getattr(value, "ndim", 0) > 0
 
 
 def clean_text(text: str) -> str:

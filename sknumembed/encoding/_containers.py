@@ -1,5 +1,6 @@
 """Read any 2-D container (array, list, sparse matrix, dataframe) column by column."""
 
+import datetime as dt
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -11,10 +12,10 @@ import numpy as np
 from scipy import sparse
 
 from sknumembed._limits import MAX_COLUMNS, check_limit
-from sknumembed.encoding._calendar import Zone, zone_of
-from sknumembed.encoding._cells import plain_cell
+from sknumembed.encoding._cells import is_list, is_missing, plain_cell
 from sknumembed.encoding._parsing import array_to_seconds
 from sknumembed.encoding._rules import CURRENT, RULES, Version
+from sknumembed.encoding._zones import Zone, offset_of, zone_of
 
 Cleaner = Callable[[Any], Any]
 
@@ -38,7 +39,7 @@ class Column:
     declared_order: Callable[[], list[Any]] = list
     zone: Zone = None
 
-    def complaint(self, row: int, value: Any, problem: str) -> str:
+    def error_message(self, row: int, value: Any, problem: str) -> str:
         """Word an error so that it names the column, the row and the value."""
         return (
             f"Column {self.name!r} holds {value!r:.60} in row {self.row_numbers[row]}: {problem}."
@@ -170,6 +171,29 @@ class Table:
         values = self.data[:, [index]].toarray()[:, 0] if self.is_sparse else self.data[:, index]
         return _read_array(values, name, self.row_numbers, clean)
 
+    def holds_lists(self, index: int) -> bool:
+        """Tell whether a column's first filled cell is a list."""
+        if self.is_frame and self._dtypes[index] in (nw.List, nw.Array):
+            return True
+        # narwhals takes a pandas column of objects for strings if it starts with no others.
+        if self.is_frame and self._dtypes[index] not in (nw.Object, nw.Unknown):
+            native = self.data.get_column(self.labels[index]).to_native()
+            if str(getattr(native, "dtype", "")) != "object":
+                return False
+        elif not self.is_frame and self.data.dtype != object:
+            return False
+        cells = self.raw_column(index).cells or []
+        return is_list(next((cell for cell in cells if not is_missing(cell)), None))
+
+    def raw_column(self, index: int) -> Column:
+        """Return a column with one cell for each row, just as the user gave it."""
+        if self.is_frame:
+            cells = self.data.get_column(self.labels[index]).to_list()
+        else:
+            values = self.data[:, [index]]
+            cells = (values.toarray() if self.is_sparse else values)[:, 0].tolist()
+        return Column(self.names[index], self.row_numbers, np.arange(self.n_rows), cells=cells)
+
 
 def as_frame_or_array(X: Any) -> Any:
     """Return a narwhals frame, a sparse matrix or a numpy array of any shape."""
@@ -185,8 +209,8 @@ def as_frame_or_array(X: Any) -> Any:
         return _from_rows(X) if isinstance(X, list | tuple) else as_array(X)
     except ValueError as error:
         raise ValueError(
-            "The rows of X differ in length or hold nested values. Give every row one plain "
-            "value for each column, with None where one is missing."
+            "The rows of X differ in length. Give every row one value for each column, with None "
+            "where one is missing."
         ) from error
 
 
@@ -198,6 +222,11 @@ def _from_rows(rows: Sequence[Any]) -> np.ndarray:
             types.update(map(type, row))
         else:
             types.add(row.dtype.type if isinstance(row, np.ndarray) else type(row))
+    if any(issubclass(kind, list | tuple | set | frozenset | np.ndarray) for kind in types):
+        # numpy would take cells that are lists for a third dimension.
+        if not all(is_list(row) and len(row) == len(rows[0]) for row in rows):
+            raise ValueError("The rows differ in length.")
+        return np.fromiter(chain.from_iterable(rows), object).reshape(len(rows), -1)
     # In an array of text, every cell takes the room of the longest.
     if not any(issubclass(kind, str | bytes) for kind in types):
         array = np.asarray(rows)
@@ -243,7 +272,7 @@ def _read_array(values: np.ndarray, name: Any, row_numbers: Any, clean: Cleaner)
     column = Column(name, row_numbers, values, _ARRAY_KINDS[kind])
     if kind == "f" and (infinite := np.isinf(values)).any():
         row = int(infinite.argmax())
-        raise ValueError(column.complaint(row, float(values[row]), _INFINITE))
+        raise ValueError(column.error_message(row, float(values[row]), _INFINITE))
     return column
 
 
@@ -286,8 +315,15 @@ def _declared_order(series: nw.Series, clean: Cleaner) -> list[Any]:
 
 def _factorize(values: list[Any]) -> tuple[np.ndarray, list[Any]]:
     """Number the distinct values. True stays apart from 1, which equals it in a dict."""
+    kinds: list[Any] = list(map(type, values))
+    if any(issubclass(kind, dt.datetime) for kind in set(kinds)):
+        # Python finds the two readings of a repeated autumn hour equal, and also one instant on
+        # two clocks. Their offsets tell them apart.
+        kinds = [
+            (type(v), None if is_missing(v) or type(v) is str else offset_of(v)) for v in values
+        ]
     try:
-        keys: list[Any] = list(zip(map(type, values), values, strict=True))
+        keys = list(zip(kinds, values, strict=True))
         index = {key: code for code, key in enumerate(dict.fromkeys(keys))}
     except TypeError:  # an unhashable cell, which `_read_cells` goes on to name
         return np.arange(len(values)), values
@@ -306,6 +342,6 @@ def _read_cells(
             if cells[-1] in (np.inf, -np.inf):
                 raise ValueError(_INFINITE)
         except (TypeError, ValueError) as error:
-            message = column.complaint(column.first_row_of(code), value, str(error))
+            message = column.error_message(column.first_row_of(code), value, str(error))
             raise type(error)(message) from None
     return column

@@ -1,7 +1,7 @@
 """Read strings, token lists and id matrices, in any container, as sequences of symbols."""
 
 import warnings
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import (
     Callable,
     Collection,
@@ -16,7 +16,7 @@ from dataclasses import dataclass
 from decimal import Decimal
 from itertools import count, islice
 from numbers import Real
-from typing import Any
+from typing import Any, Literal, TypeVar
 
 import narwhals.stable.v2 as nw
 import numpy as np
@@ -30,6 +30,8 @@ from sknumembed.encoding._tokenizer import split_characters, split_words
 
 Analyzer = str | Callable[[str], Iterable[Any]]
 Symbol = str | int | float
+Side = Literal["right", "left"]
+_Cut = TypeVar("_Cut", str, list[Any])
 
 # Text is cut before it is split, generously enough that `max_length` tokens remain.
 _CHARACTERS_PER_TOKEN, _RUNS_PER_TOKEN = 100, 2
@@ -58,6 +60,12 @@ class Reading:
     max_length: int
     padding_idx: int | None
     rules: Rules
+    truncation_side: Side = "right"
+
+    def cut(self, items: _Cut, per_token: int = 1) -> _Cut:
+        """Keep `per_token` items for each of `max_length` tokens, at the end that is read."""
+        size = per_token * self.max_length
+        return items[-size:] if self.truncation_side == "left" else items[:size]
 
 
 class Corpus:
@@ -116,7 +124,7 @@ class Corpus:
             )
 
     def documents(self, reading: Reading, nested_text: bool, expects_text: bool) -> Documents:
-        """Tokenise the rows, drop padding, and keep the first `max_length` symbols of each.
+        """Tokenise the rows, drop padding, and keep at most `max_length` symbols of each.
 
         With `nested_text`, rows such as `["some text"]` are documents, not lists of one token.
         With `expects_text`, a lone number is its text, as it is among strings.
@@ -142,9 +150,11 @@ class Corpus:
             return documents
         return self._add_lists(documents, cells, [text is None for text in texts], reading)
 
-    def texts(self) -> list[str]:
-        """Return each document as it was written. A list of tokens is joined by spaces."""
-        return [_joined(row) for row in self.rows]
+    def texts(self, reading: Reading) -> list[str]:
+        """Return what is kept of each document, as written. Tokens are joined by spaces."""
+        if not reading.rules.truncates_for_pretrained:
+            return [_joined(row) for row in self.rows]
+        return [_kept_text(row, reading) for row in self.rows]
 
     def has_single_cells(self) -> bool:
         """Tell whether no row is a list of several tokens: each is a string, or holds one item."""
@@ -171,7 +181,7 @@ class Corpus:
         )
         codes = both.take(np.arange(self.n_rows) + self.n_rows * np.array(is_list))
         parts = [[symbol] for symbol in texts.symbols + lists.symbols]
-        return _assemble(codes, parts, reading.max_length, "text")
+        return _assemble(codes, parts, reading, "text")
 
     def _from_lists(self, rows: list[Any], reading: Reading) -> Documents:
         try:
@@ -201,7 +211,7 @@ class Corpus:
                 )
 
     def _from_tokens(self, codes: Ragged, distinct: list[Any], reading: Reading) -> Documents:
-        def complaint(code: int, problem: str) -> str:
+        def error_message(code: int, problem: str) -> str:
             row = np.searchsorted(codes.offsets, np.argmax(codes.values == code), "right") - 1
             return f"Row {self.row_numbers[row]} of X holds {distinct[code]!r:.40}: {problem}."
 
@@ -210,20 +220,47 @@ class Corpus:
             try:
                 symbol = _symbol(token, reading)
             except (TypeError, ValueError) as error:
-                raise type(error)(complaint(code, str(error))) from None
+                raise type(error)(error_message(code, str(error))) from None
             parts.append([] if symbol is None or symbol == reading.padding_idx else [symbol])
         examples = {type(part[0]): code for code, part in enumerate(parts) if part}
         if str in examples and len(examples) > 1:
             problem = "other tokens are numbers. Use only strings or only ids"
-            raise TypeError(complaint(examples[str], problem))
+            raise TypeError(error_message(examples[str], problem))
         if float in examples:
             problem = (
                 "token ids are whole numbers. Each distinct value is taken as its own token; "
                 "for measurements, use NumericEmbedClassifier"
             )
-            warnings.warn(complaint(examples[float], problem), stacklevel=2)
+            warnings.warn(error_message(examples[float], problem), stacklevel=2)
+        if reading.rules.warns_of_inner_padding and reading.padding_idx is not None:
+            is_padding = np.array([_is_id(token, reading.padding_idx) for token in distinct], bool)
+            if (row := _row_with_inner(codes, is_padding, parts)) is not None:
+                warnings.warn(
+                    f"Row {self.row_numbers[row]} of X holds {reading.padding_idx} between other "
+                    f"ids, and it is dropped, because padding_idx={reading.padding_idx}. If it is "
+                    "an id like the others, set padding_idx=None.",
+                    stacklevel=2,
+                )
         kind = "text" if str in examples else "ids" if examples else None
-        return _assemble(codes, parts, reading.max_length, kind)
+        return _assemble(codes, parts, reading, kind)
+
+
+def _is_id(token: Any, wanted: int) -> bool:
+    return isinstance(token, Real) and token == wanted
+
+
+def _row_with_inner(codes: Ragged, is_padding: np.ndarray, parts: list[list[Any]]) -> int | None:
+    """Return the first row in which padding has a real token on both sides."""
+    if not is_padding.any():
+        return None
+    is_token = np.array([bool(part) for part in parts])
+    codes = codes.keep((is_token | is_padding)[codes.values])
+    tokens = np.flatnonzero(is_token[codes.values])
+    before_gap = np.flatnonzero(np.diff(tokens) > 1)
+    rows, next_rows = (
+        np.searchsorted(codes.offsets, tokens[before_gap + step], "right") - 1 for step in (0, 1)
+    )
+    return next(iter(rows[rows == next_rows].tolist()), None)
 
 
 def _is_sequence(row: Any) -> bool:
@@ -251,6 +288,23 @@ def _joined(row: Any) -> str:
     return " ".join(map(_joined, row)) if text is None else text
 
 
+def _kept_text(row: Any, reading: Reading) -> str:
+    text = _as_text(next(iter(row)) if _holds_one(row) else row)
+    if text is None:
+        return _joined(reading.cut(list(row)))
+    if callable(reading.analyzer):  # its tokens have no known place in the text
+        tokens = list(map(str, reading.analyzer(text))) if text else []
+        return text if len(tokens) <= reading.max_length else " ".join(reading.cut(tokens))
+    if len(text) <= reading.max_length:
+        return text
+    text, tokenizer = reading.cut(text, _CHARACTERS_PER_TOKEN), reading.rules.tokenizer
+    if reading.analyzer == "char":
+        return "".join(reading.cut(tokenizer.character.findall(" ".join(text.split()))))
+    words = list(tokenizer.word.finditer(text))
+    kept = reading.cut(words)
+    return text if len(kept) == len(words) else text[kept[0].start() : kept[-1].end()]
+
+
 def _is_running_text(cell: Any) -> bool:
     return isinstance(cell, str) and (" " in cell.strip() or len(split_words(cell, False, 6)) > 5)
 
@@ -273,25 +327,29 @@ def _symbol(token: Any, reading: Reading) -> Symbol | None:
 
 
 def _from_text(texts: Iterable[str], reading: Reading) -> Documents:
-    analyzer, limit = reading.analyzer, reading.max_length
-    starts = (text[: _CHARACTERS_PER_TOKEN * limit] for text in texts)
+    analyzer = reading.analyzer
+    shortened = (reading.cut(text, _CHARACTERS_PER_TOKEN) for text in texts)
+    # Splitting can stop early only if the first tokens are the ones that are kept.
+    limit = reading.max_length if reading.truncation_side == "right" else None
+    settings = reading.lowercase, limit, reading.rules.tokenizer
     if callable(analyzer):
-        codes, distinct = _number(map(str, _analyze(analyzer, text, limit)) for text in texts)
+        codes, distinct = _number(map(str, _analyze(analyzer, text, reading)) for text in texts)
     elif analyzer == "char":
-        settings = reading.lowercase, limit, reading.rules.tokenizer
-        codes, distinct = _number(split_characters(text, *settings) for text in starts)
+        codes, distinct = _number(reading.cut(split_characters(t, *settings)) for t in shortened)
     else:  # most runs between spaces repeat, and splitting them into words is slow
-        codes, runs = _number(text.split()[: _RUNS_PER_TOKEN * limit] for text in starts)
-        settings = reading.lowercase, limit, reading.rules.tokenizer
-        return _assemble(codes, (split_words(run, *settings) for run in runs), limit, "text")
+        codes, runs = _number(reading.cut(text.split(), _RUNS_PER_TOKEN) for text in shortened)
+        words = (reading.cut(split_words(run, *settings)) for run in runs)
+        return _assemble(codes, words, reading, "text")
     return _sort_symbols(codes, list(map(str, distinct)), "text")
 
 
-def _analyze(analyzer: Callable[[str], Any], text: str, max_length: int) -> Iterable[Any]:
+def _analyze(analyzer: Callable[[str], Any], text: str, reading: Reading) -> Iterable[Any]:
     tokens = analyzer(text) if text else ()
     if isinstance(tokens, str) or not isinstance(tokens, Iterable):
         raise TypeError(f"analyzer must return a list of tokens, but returned {tokens!r:.40}.")
-    return islice(tokens, max_length)
+    if reading.truncation_side == "left":
+        return deque(tokens, reading.max_length)
+    return islice(tokens, reading.max_length)
 
 
 def _number(rows: Iterable[Iterable[Any]]) -> tuple[Ragged, list[Any]]:
@@ -306,13 +364,17 @@ def _number(rows: Iterable[Iterable[Any]]) -> tuple[Ragged, list[Any]]:
 
 
 def _assemble(
-    codes: Ragged, parts: Iterable[list[Any]], max_length: int, kind: str | None
+    codes: Ragged, parts: Iterable[list[Any]], reading: Reading, kind: str | None
 ) -> Documents:
-    """Replace each code by the symbols in `parts[code]`."""
-    part_codes, distinct = _number(parts)
+    """Replace each code by the symbols in `parts[code]`, and truncate the rows."""
+    (part_codes, distinct), limit = _number(parts), reading.max_length
+    if keeps_end := reading.truncation_side == "left":
+        codes, part_codes = codes.reversed(), part_codes.reversed()
+    # Codes past the limit are dropped first, because expanding them could take much memory.
     before = np.concatenate([[0], part_codes.lengths[codes.values].cumsum()])
-    needed = codes.keep(before[:-1] - before[codes.offsets[:-1]].repeat(codes.lengths) < max_length)
-    return _sort_symbols(needed.expand(part_codes).head(max_length), distinct, kind)
+    needed = codes.keep(before[:-1] - before[codes.offsets[:-1]].repeat(codes.lengths) < limit)
+    kept = needed.expand(part_codes).head(limit)
+    return _sort_symbols(kept.reversed() if keeps_end else kept, distinct, kind)
 
 
 def _sort_symbols(codes: Ragged, symbols: list[Any], kind: str | None) -> Documents:

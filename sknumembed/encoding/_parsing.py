@@ -2,6 +2,7 @@
 
 import datetime as dt
 import re
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -30,7 +31,11 @@ _YEAR_LAST = re.compile(r"(\d\d?)([-/.])(\d\d?)\2(\d{4}|\d\d)")
 _DAY_MONTH = re.compile(r"(?P<d>\d\d?)(?:st|nd|rd|th|\.)?[ -]?(?P<m>[a-z]+)[., -]*(?P<y>\d{2,4})")
 _MONTH_DAY = re.compile(r"(?P<m>[a-z]+)\.? (?P<d>\d\d?)(?:st|nd|rd|th)?,? (?P<y>\d{4})")
 _CLOCK = r"([01]?\d|2[0-4]):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))?"
-_TIME_OF_DAY = re.compile(rf",?[ t]{_CLOCK} ?([ap]m)? ?(?:z|utc|gmt|([+-])(\d\d):?(\d\d))?$")
+_ZONE = r"(?:(z|utc?|gmt|[ecmp][sd]t)|([+-]\d\d):?(\d\d))(?: \([^()]*\))?"
+_TIME_OF_DAY = re.compile(rf",?[ t]{_CLOCK} ?([ap]m)? ?(?:{_ZONE})?$")
+_WEEKDAY = re.compile(r"^(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? ")
+# The hours behind UTC that RFC 5322 gives these names.
+_MAIL_ZONES = {"edt": 4, "est": 5, "cdt": 5, "cst": 6, "mdt": 6, "mst": 7, "pdt": 7, "pst": 8}
 _DURATION = re.compile(rf"(?:(-?\d+) days?,? \+?)?{_CLOCK}")
 _EPOCH = dt.datetime(1970, 1, 1, tzinfo=dt.UTC)
 
@@ -57,43 +62,32 @@ def parse_amount(text: str, decimal: str) -> tuple[float, str] | None:
 
 
 def parse_date(text: str, day_first: bool) -> float | None:
-    """Read a date, with or without a time and an offset, as seconds since 1970 UTC."""
+    """Read a date as seconds since 1970 UTC."""
+    date = parse_datetime(text, day_first)
+    return None if date is None else to_seconds(date)
+
+
+def parse_datetime(text: str, day_first: bool) -> dt.datetime | None:
+    """Read a date, with or without a weekday, a time and an offset."""
     if _ISO_DATE.match(text):
-        try:
-            return to_seconds(dt.datetime.fromisoformat(text))
-        except ValueError:
-            pass
-    text = text.lower()
-    seconds = 0.0
-    if clock := _TIME_OF_DAY.search(text):
-        text = text[: clock.start()]
-        hour, minute, second, half, sign, zone_hour, zone_minute = clock.groups(default="")
-        hours = int(hour) % 12 + 12 * (half == "pm") if half else int(hour)
-        seconds = hours * 3600 + int(minute) * 60 + float(second or 0)
-        if sign:
-            seconds -= int(f"{sign}1") * (int(zone_hour) * 3600 + int(zone_minute) * 60)
-    fields = _calendar_fields(text, day_first)
-    if fields is None:
+        with suppress(ValueError):
+            return dt.datetime.fromisoformat(text)
+    date, *clock = _TIME_OF_DAY.split(_WEEKDAY.sub("", text.lower()))
+    if (fields := _calendar_fields(date, day_first)) is None:
         return None
     year, month, day = fields
     if year < 100:
         year += 1900 if year >= 69 else 2000  # the POSIX pivot
-    try:
-        return to_seconds(dt.date(year, month, day)) + seconds
-    except ValueError:
-        return None
-
-
-def parse_offset(date: str) -> int | None:
-    """Return the seconds east of UTC that the text of a date states, if it does."""
-    try:
-        offset = dt.datetime.fromisoformat(date).utcoffset()
-        return None if offset is None else int(offset.total_seconds())
-    except ValueError:
-        clock = _TIME_OF_DAY.search(date.lower())
-    if clock and clock[5]:
-        return int(f"{clock[5]}1") * (int(clock[6]) * 3600 + int(clock[7]) * 60)
-    return 0 if clock and clock[0].endswith(("z", "utc", "gmt")) else None
+    hour, minute, second, half, name, zone_hour, zone_minute, _ = clock or [""] * 8
+    hours = int(hour) % 12 + 12 * (half == "pm") if half else int(hour or 0)
+    offset = _MAIL_ZONES.get(name, 0) * -60
+    if zone_hour:
+        offset = int(zone_hour) * 60 + int(zone_hour[0] + zone_minute)
+    with suppress(ValueError, OverflowError):
+        zone = dt.timezone(dt.timedelta(minutes=offset)) if name or zone_hour else None
+        time = dt.timedelta(hours=hours, minutes=int(minute or 0), seconds=float(second or 0))
+        return dt.datetime(year, month, day, tzinfo=zone) + time
+    return None
 
 
 def has_short_year(date: str) -> bool:

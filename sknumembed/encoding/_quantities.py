@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from sknumembed.encoding import _doubts
+from sknumembed.encoding import _ambiguity
 from sknumembed.encoding._containers import Column
 from sknumembed.encoding._parsing import (
     MISSING_MARKS,
@@ -37,7 +37,7 @@ class Quantity:
     unit: str = ""
     day_first: bool | None = None  # None admits only dates that read the same both ways
     missing_marks: list[str] = field(default_factory=list)
-    layouts: list[_doubts.Layout] = field(default_factory=list)  # those of the text at fit
+    layouts: list[_ambiguity.Layout] = field(default_factory=list)  # those of the text at fit
     rules: Version = CURRENT
 
     def encode(self, column: Column) -> np.ndarray:
@@ -61,22 +61,22 @@ class Quantity:
                     f"fit takes the column as {self.kind}, and this is not such a finite value. "
                     "Correct it, make it missing, or fit with the column in categorical_features"
                 )
-                raise ValueError(column.complaint(int(np.argmax(codes == code)), cell, problem))
+                raise ValueError(column.error_message(int(np.argmax(codes == code)), cell, problem))
             values[code] = value
             readings.append((cell, value))
         self._check(readings)
         return values[codes]
 
-    def _check(self, readings: _doubts.Readings) -> None:
+    def _check(self, readings: _ambiguity.Readings) -> None:
         """Warn of the first cell that can be read, but is unlike those at fit."""
-        if not RULES[self.rules].warns_of_doubtful_cells:
+        if not RULES[self.rules].warns_of_ambiguity:
             return
         if self.kind == "boolean":
-            _doubts.check_bools(self.name, readings)
+            _ambiguity.check_bools(self.name, readings)
         elif self.unit == "%":
-            _doubts.check_percentages(self.name, readings)
+            _ambiguity.check_percentages(self.name, readings)
         elif self.kind != "numeric":
-            _doubts.check_layouts(self.name, self.kind, readings, self.layouts)
+            _ambiguity.check_layouts(self.name, self.kind, readings, self.layouts)
 
     def read(self, cell: Any) -> float | None:
         """Return the value of a clean cell, or None if it is not of this column's kind."""
@@ -148,15 +148,17 @@ def infer_quantity(column: Column, counts: np.ndarray, rules: Version = CURRENT)
     read = [(c, v) for c, v in zip(cells, values[best], strict=True) if v is not None]
     rivals = [rival for rival, share in zip(values, shares, strict=True) if share == shares[best]]
     if reading.kind == "numeric":
-        _doubts.check_numbers(column.name, read)
+        _ambiguity.check_numbers(column.name, read)
     elif reading.kind == "datetime":
-        _doubts.check_year_first(column.name, read)
+        _ambiguity.check_year_first(column.name, read)
     if reading.decimal is not None or reading.day_first is not None:
         _warn_if_ambiguous(reading, cells, rivals)
     return replace(
         reading,
         missing_marks=sorted({*marks, *(cell.casefold() for cell in odd)}),
-        layouts=sorted(filter(None, {_doubts.layout_of(cell, reading.kind) for cell, _ in read})),
+        layouts=sorted(
+            filter(None, {_ambiguity.layout_of(cell, reading.kind) for cell, _ in read})
+        ),
         rules=rules,
     )
 

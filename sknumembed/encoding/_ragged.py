@@ -43,6 +43,11 @@ class Ragged:
             return self
         return self.take(np.arange(len(self)), max_length)
 
+    def reversed(self) -> "Ragged":
+        """Reverse each row."""
+        mirrors = np.repeat(self.offsets[:-1] + self.offsets[1:] - 1, self.lengths)
+        return Ragged(self.values[mirrors - np.arange(len(mirrors))], self.offsets)
+
     def keep(self, mask: np.ndarray) -> "Ragged":
         """Drop the values where `mask` is false."""
         return Ragged(self.values[mask], np.concatenate([[0], np.cumsum(mask)])[self.offsets])

@@ -6,15 +6,15 @@ because its levels and its vocabulary were spelt by them.
 
 import unicodedata
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from sknumembed.encoding._cells import clean_cell, fold_level, plain_cell
 from sknumembed.encoding._parsing import MISSING_MARKS
 from sknumembed.encoding._tokenizer import FLAG, LINKER, STRAIGHT_QUOTES, TOKENIZER, Tokenizer
 
-Version = Literal[1, 2]
-CURRENT: Version = 2
+Version = Literal[1, 2, 3]
+CURRENT: Version = 3
 
 
 @dataclass(frozen=True)
@@ -28,9 +28,12 @@ class Rules:
     # Text that is missing among quantities, even if fit saw none of it.
     missing_marks: frozenset[str]
     follows_declared_order: bool
-    warns_of_doubtful_cells: bool
+    warns_of_ambiguity: bool
     tokenizer: Tokenizer
     reads_each_document_alone: bool
+    warns_of_inner_padding: bool = False
+    # Whether a pretrained encoder gets only the part of a document that `max_length` keeps.
+    truncates_for_pretrained: bool = False
 
 
 # pandas' CSV reader turns exactly these spellings into missing values.
@@ -72,7 +75,7 @@ RULES: dict[Version, Rules] = {
         stands_for_missing=lambda level: _fold_level_1(level) in MISSING_MARKS,
         missing_marks=frozenset(),
         follows_declared_order=False,
-        warns_of_doubtful_cells=False,
+        warns_of_ambiguity=False,
         tokenizer=Tokenizer.build(_normalize_1, _CHARACTER_1),
         reads_each_document_alone=False,
     ),
@@ -82,8 +85,9 @@ RULES: dict[Version, Rules] = {
         stands_for_missing=lambda level: level in _LOST_IN_CSV,
         missing_marks=MISSING_MARKS,
         follows_declared_order=True,
-        warns_of_doubtful_cells=True,
+        warns_of_ambiguity=True,
         tokenizer=TOKENIZER,
         reads_each_document_alone=True,
     ),
 }
+RULES[3] = replace(RULES[2], warns_of_inner_padding=True, truncates_for_pretrained=True)

@@ -8,7 +8,7 @@ from scipy import sparse
 
 from sknumembed._limits import MAX_VOCABULARY, check_limit
 from sknumembed._schema import encoder_migrations, fields
-from sknumembed.encoding._documents import Analyzer, Corpus, Documents, Reading, Symbol
+from sknumembed.encoding._documents import Analyzer, Corpus, Documents, Reading, Side, Symbol
 from sknumembed.encoding._ngrams import NgramIndex, Weighting
 from sknumembed.encoding._pretrained import PretrainedEncoder
 from sknumembed.encoding._ragged import Ragged
@@ -54,10 +54,12 @@ class SequenceEncoder:
         What the tokens are.
     ngrams : object or None
         The keys and weights of the n-gram table's rows.
+    rules : {1, 2, 3}
+        The format version under which the encoder was first fitted. It reads text as that did.
     pretrained : object or None
         The ``name`` of the sentence encoder, and the ``probe`` vector by which it is recognised.
-    rules : {1, 2}
-        The format version under which the encoder was first fitted. It reads text as that did.
+    truncation_side : {"right", "left"}
+        The end of a long document that `max_length` cuts off.
 
     Examples
     --------
@@ -78,10 +80,16 @@ class SequenceEncoder:
     ngrams: NgramIndex | None = None
     rules: Version = CURRENT
     pretrained: PretrainedEncoder | None = None
+    truncation_side: Side = "right"
 
     def read(self, corpus: Corpus, verbose: bool = False) -> Documents:
         reading = Reading(
-            self.analyzer, self.lowercase, self.max_length, self.padding_idx, RULES[self.rules]
+            self.analyzer,
+            self.lowercase,
+            self.max_length,
+            self.padding_idx,
+            RULES[self.rules],
+            self.truncation_side,
         )
         documents = corpus.documents(reading, self.nested_text, self.kind == "text")
         if self.kind and documents.kind and documents.kind != self.kind:
@@ -95,7 +103,7 @@ class SequenceEncoder:
                     f"A pretrained encoder reads text, but X holds ids, such as "
                     f"{documents.symbols[-1]!r}. Pass the text, or set pretrained=None."
                 )
-            documents.vectors = self.pretrained.encode(corpus.texts(), verbose)
+            documents.vectors = self.pretrained.encode(corpus.texts(reading), verbose)
         return documents
 
     def learn_tokens(self, documents: Documents, min_df: int, max_features: int | None) -> None:

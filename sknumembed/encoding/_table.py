@@ -1,39 +1,46 @@
 """Turn the user's table into one matrix of numbers and category codes."""
 
-import warnings
 from collections.abc import Callable
 from copy import copy, deepcopy
 from dataclasses import dataclass, field, replace
+from itertools import combinations
 from typing import Any, Literal
 
 import numpy as np
-from numpy.typing import ArrayLike
 from scipy import sparse
 
 from sknumembed._schema import encoder_migrations, fields
-from sknumembed.encoding._calendar import Calendar, Zone, common_zone, zone_of
+from sknumembed.encoding._calendar import Calendar, column_zone
 from sknumembed.encoding._categories import Categories
 from sknumembed.encoding._containers import Column, Table, check_not_empty
+from sknumembed.encoding._lists import find_delimiter, holds_floats
 from sknumembed.encoding._ngrams import Weighting
 from sknumembed.encoding._quantities import Quantity, infer_quantity, is_blank
 from sknumembed.encoding._ragged import Ragged
 from sknumembed.encoding._scaling import Matrix
-from sknumembed.encoding._sequence import SequenceEncoder
+from sknumembed.encoding._selection import Choice, Selection
+from sknumembed.encoding._sequence import SequenceEncoder, Sequences
 from sknumembed.encoding._texts import Text, kind_of_strings
+from sknumembed.encoding._vectors import Vector
 
 _FEW_ROWS = 4  # up to here, taking a column from a frame costs more than reading its cells
-Selection = ArrayLike | str | None  # names, positions, a mask, or a word that leaves the choice
+_MAX_PAIRED_DATES = 5  # the gaps between date columns grow with the square of their number
 
 
 @dataclass
 class EncodedTable:
-    """A value for each column and then each calendar part, and the n-grams of each text."""
+    """The features that `TableEncoder.sources` lists, and a bag for each of its `texts`."""
 
     matrix: Matrix
     bags: list[sparse.csr_array]
+    sequences: list[Ragged] = field(default_factory=list)  # token ids of the `sequence_texts`
 
     def take(self, rows: np.ndarray | slice) -> "EncodedTable":
-        return EncodedTable(self.matrix[rows], [bag[rows] for bag in self.bags])
+        numbers = (
+            np.arange(*rows.indices(self.matrix.shape[0])) if isinstance(rows, slice) else rows
+        )
+        sequences = [ids.take(numbers) for ids in self.sequences]
+        return EncodedTable(self.matrix[rows], [bag[rows] for bag in self.bags], sequences)
 
 
 @dataclass
@@ -49,7 +56,10 @@ class TableEncoder:
     calendars : list
         For date columns: the ``column``'s position, its ``zone`` and the ``parts`` that are read.
     texts : list
-        For columns that are read through their words: the ``column`` and its ``reader``.
+        For columns that are read through their words or tokens: the ``column``, its ``reader``,
+        the ``delimiter`` of its tokens, and whether it ``is_sequence``.
+    gaps : list
+        Pairs of positions of date columns. The second date minus the first is a feature.
 
     Examples
     --------
@@ -60,10 +70,11 @@ class TableEncoder:
            [nan, 0. ]])
     """
 
-    columns: list[Quantity | Categories]
+    columns: list[Quantity | Categories | Vector]
     n_codes: int = 0
     calendars: list[Calendar] = field(default_factory=list)
     texts: list[Text] = field(default_factory=list)
+    gaps: list[list[int]] = field(default_factory=list)
 
     @classmethod
     def from_table(
@@ -74,57 +85,91 @@ class TableEncoder:
         text_features: Selection = None,
         calendar_features: Selection = None,
         is_streaming: bool = False,
+        *,
+        sequence_features: Selection = None,
     ) -> "TableEncoder":
         """Decide how to read each column of a table whose rows count `counts` times."""
         check_not_empty(table.data.shape)  # dicts may all be empty
-        declared = _selected("categorical_features", categorical_features, table)
-        as_text = _selected("text_features", text_features, table)
-        dated = _selected("calendar_features", calendar_features, table)
-        if (declared & as_text).any():
-            name = table.names[(declared & as_text).argmax()]
-            raise ValueError(f"Column {name!r} is in both categorical_features and text_features.")
-        if (kind := table.plain_kind()) and not (declared | as_text | dated).any():
+        levels = Choice.of("categorical_features", categorical_features, table)
+        text = Choice.of("text_features", text_features, table)
+        dates = Choice.of("calendar_features", calendar_features, table)
+        in_order = Choice.of("sequence_features", sequence_features, table).named
+        for parameter, named in ("text_features", text.named), ("sequence_features", in_order):
+            if (levels.named & named).any():
+                name = table.names[(levels.named & named).argmax()]
+                raise ValueError(
+                    f"Column {name!r} is in both categorical_features and {parameter}."
+                )
+        as_bag = text.named | in_order
+        if (kind := table.plain_kind()) and not (levels.named | as_bag | dates.named).any():
             is_empty = np.zeros(table.n_columns, dtype=bool)
             if not table.is_sparse:
                 is_empty = np.isnan(np.fmax.reduce(table.data, axis=0))
             return cls(
                 [Quantity(i, "empty" if empty else kind) for i, empty in enumerate(is_empty)]
             )
-        if table.is_sparse and (declared | as_text).any():
+        if table.is_sparse and (levels.named | as_bag).any():
             raise ValueError(
-                "categorical_features and text_features need dense input. Pass X.toarray()."
+                "sequence_features, categorical_features and text_features need dense input. "
+                "Pass X.toarray()."
             )
-        by_dtype = isinstance(categorical_features, str)
-        encoder = cls([])
+        encoder, dated = cls([]), []
         for index in range(table.n_columns):
-            column = table.column(index)
-            is_declared = bool(declared[index]) or (by_dtype and column.is_category)
-            quantity = None if is_declared or as_text[index] else infer_quantity(column, counts)
-            date_kinds = ("datetime", "empty") if dated[index] else ("datetime",)
-            is_date = quantity is not None and quantity.kind in date_kinds
-            if dated[index] and not is_date:
+            if table.holds_lists(index) and not levels.named[index]:
+                encoder._add_lists(table, bool(as_bag[index]), bool(in_order[index]))
+            else:
+                column = table.column(index)
+                is_declared = levels.named[index] or (levels.is_auto and column.is_category)
+                if not (is_declared or as_bag[index]) and (found := infer_quantity(column, counts)):
+                    encoder.columns.append(found)
+                else:
+                    encoder._add_strings(table, column, levels, text, bool(in_order[index]))
+            known = encoder.columns[index]
+            if dates.named[index] and known.kind not in ("datetime", "empty"):
                 raise ValueError(
-                    f"calendar_features names column {column.name!r}, which has no dates."
+                    f"calendar_features names column {known.name!r}, which has no dates."
                 )
-            if quantity is None:
-                is_open = isinstance(text_features, str) and not (is_declared or column.is_category)
-                strings = "text" if as_text[index] else kind_of_strings(column) if is_open else None
-                encoder._add_strings(column, strings, is_declared or column.is_category)
-                continue
-            encoder.columns.append(quantity)
-            if is_date and (dated[index] or isinstance(calendar_features, str)):
-                seconds = quantity.encode(column)
-                calendar = Calendar.learn(index, seconds, _zone(column, seconds), is_streaming)
+            if dates.named[index] or (dates.is_auto and known.kind == "datetime"):
+                calendar = Calendar.learn(index, column, known.encode(column), is_streaming)
                 encoder.calendars += [calendar] if calendar.parts else []
+                dated += [index] if known.kind == "datetime" or is_streaming else []
+        if len(dated) <= _MAX_PAIRED_DATES:
+            encoder.gaps = [list(pair) for pair in combinations(dated, 2)]
         return encoder
 
-    def _add_strings(self, column: Column, strings: str | None, is_declared: bool) -> None:
+    def _add_lists(self, table: Table, as_tokens: bool, is_sequence: bool) -> None:
+        column = table.raw_column(len(self.columns))
+        if not as_tokens and holds_floats(column):
+            self.columns.append(Vector.learn(column))
+        else:
+            self._add_tokens(table, "", is_sequence)
+
+    def _add_tokens(self, table: Table, delimiter: str, is_sequence: bool) -> None:
+        self.texts.append(Text.empty(len(self.columns), delimiter, is_sequence))
+        self._add_levels(self.texts[-1].cells(table), "tokens", allows_variants=True)
+
+    def _add_strings(
+        self, table: Table, column: Column, levels: Choice, text: Choice, is_sequence: bool
+    ) -> None:
+        index = len(self.columns)
+        is_declared = bool(levels.named[index]) or column.is_category
+        is_detected = text.is_auto and not is_declared
+        may_be_codes = is_detected or (is_sequence and not text.named[index])
+        if may_be_codes and (delimiter := find_delimiter(column, is_sequence)):
+            return self._add_tokens(table, delimiter, is_sequence)
+        is_text = text.named[index] or is_sequence
+        strings = "text" if is_text else kind_of_strings(column) if is_detected else None
         if strings:
-            self.texts.append(Text.empty(len(self.columns)))
-        kind: Literal["text", "categorical"] = "text" if strings == "text" else "categorical"
+            self.texts.append(Text.empty(index, None, is_sequence))
+        # Word pieces bring the spellings of a level together, so they need no warning.
+        allows_variants = is_declared or bool(strings)
+        self._add_levels(column, "text" if strings == "text" else "categorical", allows_variants)
+
+    def _add_levels(
+        self, column: Column, kind: Literal["categorical", "text", "tokens"], allows_variants: bool
+    ) -> None:
         categories = Categories(column.name, self.n_codes, kind=kind)
-        # Other spellings are no fault where the pieces are read.
-        self.n_codes = categories.learn(column, self.n_codes + 1, is_declared or bool(strings))
+        self.n_codes = categories.learn(column, self.n_codes + 1, allows_variants)
         self.columns.append(categories)
 
     def learn_texts(self, table: Table, max_rows: int, how: Weighting) -> EncodedTable:
@@ -141,11 +186,21 @@ class TableEncoder:
     def extend(self, table: Table, counts: np.ndarray) -> None:
         """Learn the levels that are new in `table`, and columns filled for the first time."""
         table = self.align(table)
+        texts = {text.column: text for text in self.texts}
         for index, known in enumerate(self.columns):
             if isinstance(known, Categories):
-                column = table.column(index, known.rules)
+                text = texts.get(index)
+                column = text.cells(table) if text else table.column(index, known.rules)
                 known.check_chunk(column)
                 self.n_codes = known.learn(column, self.n_codes, True)
+            elif isinstance(known, Vector):
+                if not known.scale:
+                    self.columns[index] = Vector.learn(table.raw_column(index), len(known.center))
+            elif known.kind == "empty" and table.holds_lists(index):
+                raise ValueError(
+                    f"Column {known.name!r} was empty when training began and now holds lists. "
+                    "Start again with a chunk in which it has a list or a vector."
+                )
             elif known.kind == "empty" and not is_blank(column := table.column(index, known.rules)):
                 quantity = infer_quantity(column, counts, known.rules)
                 if quantity is None:
@@ -156,9 +211,7 @@ class TableEncoder:
                     )
                 self.columns[index] = quantity
                 self.calendars = [
-                    replace(c, zone=_zone(column, quantity.encode(column)))
-                    if c.column == index
-                    else c
+                    replace(c, zone=column_zone(column)) if c.column == index else c
                     for c in self.calendars
                 ]
 
@@ -190,7 +243,7 @@ class TableEncoder:
         return self._encode(table, Text.encode)
 
     def _encode(
-        self, table: Table, read: Callable[[Text, Column], sparse.csr_array]
+        self, table: Table, read: Callable[[Text, Column], tuple[np.ndarray, Sequences]]
     ) -> EncodedTable:
         table = self.align(table)
         kinds = {"%" if getattr(c, "unit", "") == "%" else c.kind for c in self.columns}
@@ -199,7 +252,7 @@ class TableEncoder:
                 self._check_bools(table, plain)
             return EncodedTable(plain, [])
         # Only a dtype can tell of a missing zone, or of a level's place in an order.
-        needs_dtypes = any(c.zone for c in self.calendars) or any(
+        needs_dtypes = any(c.has_zone for c in self.calendars) or any(
             getattr(c, "order", 0) for c in self.columns
         )
         if table.is_frame and table.n_rows <= _FEW_ROWS and not needs_dtypes:
@@ -207,22 +260,49 @@ class TableEncoder:
         texts = {text.column: text for text in self.texts}
         calendars = {calendar.column: calendar for calendar in self.calendars}
         matrix = np.empty((table.n_rows, len(self.sources())), order="F")
-        bags, n_filled = [], table.n_columns
+        encoded, n_filled, vectors = EncodedTable(matrix, []), table.n_columns, self.vector_slices()
         for index, known in enumerate(self.columns):
-            column = table.column(index, known.rules)
-            if index in texts:
-                bags.append(read(texts[index], column))
+            if isinstance(known, Vector):
+                values = matrix[:, vectors[index]] = known.encode(table.raw_column(index))
+                matrix[:, index] = np.where(np.isnan(values).all(axis=1), np.nan, 0)
+                continue
+            text = texts.get(index)
+            column = text.cells(table) if text else table.column(index, known.rules)
+            if text:
+                rows, distinct = read(text, column)
+                assert distinct.ngrams is not None
+                encoded.bags.append(distinct.ngrams[rows])
+                encoded.sequences += [distinct.ids.take(rows)] if text.is_sequence else []
             matrix[:, index] = known.encode(column)
             if calendar := calendars.get(index):
-                _check_zone(calendar, column, matrix[:, index])
-                for part in calendar.encode(matrix[:, index]):
+                for part in calendar.encode(column, matrix[:, index]):
                     matrix[:, n_filled], n_filled = part, n_filled + 1
-        return EncodedTable(matrix, bags)
+        for place, (first, second) in enumerate(self.gaps, n_filled):
+            matrix[:, place] = matrix[:, second] - matrix[:, first]
+        return encoded
 
     def sources(self) -> list[tuple[int, str]]:
         """Tell for each column of the matrix which of the user's it comes from, and which part."""
-        parts = [(c.column, str(part)) for c in self.calendars for part in c.parts]
-        return [(index, "") for index in range(len(self.columns))] + parts
+        sources = [(index, "") for index in range(len(self.columns))]
+        sources += [(c.column, str(part)) for c in self.calendars for part in c.parts]
+        sources += [(second, f"gap{first}") for first, second in self.gaps]
+        for index, place in self.vector_slices().items():
+            sources += [(index, f"dim{number}") for number in range(place.stop - place.start)]
+        return sources
+
+    def vector_slices(self) -> dict[int, slice]:
+        """Map the position of each vector column to the place of its dimensions in the matrix."""
+        start = len(self.columns) + sum(len(c.parts) for c in self.calendars) + len(self.gaps)
+        slices = {}
+        for index, column in enumerate(self.columns):
+            if isinstance(column, Vector):
+                slices[index] = slice(start, start + len(column.center))
+                start += len(column.center)
+        return slices
+
+    def sequence_texts(self) -> list[Text]:
+        """Return the `texts` of the columns that `sequence_features` names."""
+        return [text for text in self.texts if text.is_sequence]
 
     def _check_bools(self, table: Table, plain: Any) -> None:
         """Let the first boolean column that holds other numbers give its warning."""
@@ -246,8 +326,9 @@ class TableEncoder:
         -------
         ndarray of shape (n_samples, n_features or more), float64
             Numbers as they are, dates and durations in seconds, categories as codes, and NaN
-            for a missing number. The calendar parts of dates follow, and then the n-grams of any
-            text, as pairs of an id and a weight that are filled up with zeros.
+            for a missing number. The calendar parts of dates follow, the gaps between dates, and
+            the dimensions of vectors. Last come the n-grams of any text or tokens, as pairs of an
+            id and a weight that are filled up with zeros.
         """
         encoded = self.encode(self.checked(Table.read(X)))
         matrix = encoded.matrix
@@ -279,7 +360,10 @@ class TableEncoder:
             "columns": deepcopy(columns),
             "n_codes": self.n_codes,
             "calendars": deepcopy([fields.write(c, fields.CALENDAR) for c in self.calendars]),
-            "texts": [{"column": t.column, "reader": _as_json(t.reader)} for t in self.texts],
+            "texts": [
+                fields.write(t, fields.TEXT) | {"reader": _as_json(t.reader)} for t in self.texts
+            ],
+            "gaps": deepcopy(self.gaps),
         }
 
     @classmethod
@@ -291,8 +375,11 @@ class TableEncoder:
             record, names = _record_of(column["kind"])
             columns.append(record(**fields.read(column, names)))
         calendars = [Calendar(**fields.read(c, fields.CALENDAR)) for c in state["calendars"]]
-        texts = [Text(t["column"], SequenceEncoder.from_dict(t["reader"])) for t in state["texts"]]
-        return cls(columns, state["n_codes"], calendars, texts)
+        texts = [
+            Text(**fields.read(t, fields.TEXT), reader=SequenceEncoder.from_dict(t["reader"]))
+            for t in state["texts"]
+        ]
+        return cls(columns, state["n_codes"], calendars, texts, state["gaps"])
 
 
 def _as_json(reader: SequenceEncoder) -> dict[str, Any]:
@@ -301,55 +388,7 @@ def _as_json(reader: SequenceEncoder) -> dict[str, Any]:
     return state
 
 
-def _zone(column: Column, seconds: np.ndarray) -> Zone:
-    """Return the zone of the column's dtype, or the one that suits all its dates."""
-    if column.cells is None:
-        return column.zone
-    rows = np.flatnonzero(~np.isnan(seconds))
-    codes, first = np.unique(column.values[rows], return_index=True)
-    return common_zone([zone_of(column.cells[code]) for code in codes], seconds[rows[first]])
-
-
-def _check_zone(calendar: Calendar, column: Column, seconds: np.ndarray) -> None:
-    if not calendar.zone or np.isnan(seconds).all():
-        return
-    zones = [column.zone] if column.cells is None else map(zone_of, column.cells)
-    if all(zone is None for zone in zones):
-        warnings.warn(
-            f"Column {column.name!r} had the time zone {calendar.zone!r} at fit and now has "
-            "none, so its times are taken as UTC. If they are local, give them that zone.",
-            stacklevel=2,
-        )
-
-
 def _record_of(kind: str) -> tuple[type, fields.Fields]:
-    return (
-        (Categories, fields.CATEGORIES)
-        if kind in ("categorical", "text")
-        else (Quantity, fields.QUANTITY)
-    )
-
-
-def _selected(parameter: str, features: Any, table: Table) -> np.ndarray:
-    """Turn names, positions or a mask into a mask."""
-    mask = np.zeros(table.n_columns, dtype=bool)
-    if features is None or isinstance(features, str):
-        return mask
-    items = list(features)
-    if items and all(isinstance(item, bool | np.bool_) for item in items):
-        if len(items) != table.n_columns:
-            raise ValueError(
-                f"{parameter} as a mask needs {table.n_columns} entries, got {len(items)}."
-            )
-        return np.array(items)
-    for item in items:
-        if isinstance(item, str) and item in table.names:
-            mask[table.names.index(item)] = True
-        elif isinstance(item, int | np.integer) and 0 <= item < table.n_columns:
-            mask[item] = True
-        else:
-            raise ValueError(
-                f"{parameter} holds {item!r}, which is neither the name of a column of X "
-                f"nor a position from 0 to {table.n_columns - 1}."
-            )
-    return mask
+    if kind in ("categorical", "text", "tokens"):
+        return Categories, fields.CATEGORIES
+    return (Vector, fields.VECTOR) if kind == "vector" else (Quantity, fields.QUANTITY)

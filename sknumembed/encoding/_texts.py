@@ -1,19 +1,20 @@
-"""Columns of strings that are also read through their words, n-grams and word pieces."""
+"""Columns that are read as bags: text through its words and pieces, lists through their tokens."""
 
 from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
 import regex
-from scipy import sparse
 
 from sknumembed._limits import MAX_CELL_LENGTH, MAX_TEXT_CHARACTERS, TEXT_TOKENS, check_limit
 from sknumembed.encoding._categories import MANY_LEVELS
 from sknumembed.encoding._cells import level_key
-from sknumembed.encoding._containers import Column
+from sknumembed.encoding._containers import Column, Table
 from sknumembed.encoding._documents import Corpus
+from sknumembed.encoding._lists import SEPARATOR, join_tokens
 from sknumembed.encoding._ngrams import NgramIndex, Weighting
-from sknumembed.encoding._sequence import SequenceEncoder
+from sknumembed.encoding._ragged import Ragged
+from sknumembed.encoding._sequence import FIRST_TOKEN, SequenceEncoder, Sequences
 
 # A word has no digits, which codes and identifiers have. In some scripts it is one character.
 _WORD = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}]|\b[\p{L}\p{M}]{2,}\b")
@@ -36,7 +37,7 @@ def kind_of_strings(column: Column) -> Literal["text", "names"] | None:
         return None
     is_many = len(cells) > MANY_LEVELS
     seldom_repeats = len(cells) > len(column.values) / 2
-    # Shorter cells pass for text if they seldom repeat, as do the cells of a very small table.
+    # Cells that seldom repeat are of no use as levels, so a few words make them text.
     if np.mean(words) >= (_PHRASE_WORDS if seldom_repeats else _SENTENCE_WORDS) and (
         is_many or seldom_repeats
     ):
@@ -46,42 +47,69 @@ def kind_of_strings(column: Column) -> Literal["text", "names"] | None:
 
 @dataclass
 class Text:
-    """The vocabulary and the n-grams of one column."""
+    """The vocabulary and the n-grams of one column of text or of tokens."""
 
     column: int
     reader: SequenceEncoder
+    delimiter: str | None = None  # between the tokens in a string; "" for lists, None for text
+    is_sequence: bool = False  # whether `sequence_features` names the column
 
     @classmethod
-    def empty(cls, column: int) -> "Text":
-        reader = SequenceEncoder("word", True, TEXT_TOKENS, None, False, {}, kind="text")
-        return cls(column, replace(reader, ngrams=NgramIndex((1, 2), (4,), ())))
+    def empty(cls, column: int, delimiter: str | None, is_sequence: bool) -> "Text":
+        is_text = delimiter is None
+        ngrams = NgramIndex((1, 2 if is_text or is_sequence else 1), (4,) if is_text else (), ())
+        reader = SequenceEncoder("word", is_text, TEXT_TOKENS, None, False, {}, "text", ngrams)
+        return cls(column, reader, delimiter, is_sequence)
 
     @property
     def n_rows(self) -> int:
+        """The rows of the n-gram table, which are the columns of the bag."""
         assert self.reader.ngrams is not None
         return len(self.reader.ngrams.keys) + 1
 
-    def learn(self, column: Column, max_rows: int, how: Weighting) -> sparse.csr_array:
+    @property
+    def vocab_size(self) -> int:
+        """The number of token ids, with 0 for padding and 1 for an unknown token."""
+        return FIRST_TOKEN + len(self.reader.vocabulary)
+
+    def cells(self, table: Table) -> Column:
+        """Return the column as strings, which `learn` and `encode` take."""
+        if self.delimiter is None:
+            return table.column(self.column, self.reader.rules)
+        return join_tokens(table.raw_column(self.column), self.delimiter, self.is_sequence)
+
+    def learn(self, column: Column, max_rows: int, how: Weighting) -> tuple[np.ndarray, Sequences]:
         """Add the column's new words and n-grams, counting each distinct cell once, and encode."""
-        rows, corpus = _distinct_cells(column)
-        size = sum(map(len, corpus.rows))
+        rows, texts = _distinct_cells(column)
         what = f"The number of characters in column {column.name!r}"
-        check_limit(what, size, MAX_TEXT_CHARACTERS, "Use partial_fit, or set text_features=None.")
-        documents = self.reader.read(corpus)
+        remedy = "Use partial_fit" + ", or set text_features=None" * (self.delimiter is None)
+        check_limit(what, sum(map(len, texts)), MAX_TEXT_CHARACTERS, f"{remedy}.")
+        documents = self.reader.read(self._corpus(texts))
         if documents.kind:
             self.reader.learn_tokens(documents, 1, max_rows)
-        return self.reader.learn_ngrams(documents, max_rows, how).ngrams[rows]  # type: ignore[index]
+        return rows, self.reader.learn_ngrams(documents, max_rows, how)
 
-    def encode(self, column: Column) -> sparse.csr_array:
-        rows, corpus = _distinct_cells(column)
-        return self.reader.encode(corpus).ngrams[rows]  # type: ignore[index]
+    def encode(self, column: Column) -> tuple[np.ndarray, Sequences]:
+        """Return each row's index among the distinct cells, and those cells encoded."""
+        rows, texts = _distinct_cells(column)
+        return rows, self.reader.encode(self._corpus(texts))
+
+    def token_ids(self, table: Table) -> Ragged:
+        """Return each row's token ids in the order in which they were written."""
+        rows, texts = _distinct_cells(replace(self, is_sequence=True).cells(table))
+        return self.reader.ids(self.reader.read(self._corpus(texts))).take(rows)
+
+    def _corpus(self, texts: list[str]) -> Corpus:
+        if self.delimiter is None:
+            return Corpus(texts, is_matrix=False)
+        return Corpus([text.split(SEPARATOR) for text in texts], is_matrix=False)
 
 
-def _distinct_cells(column: Column) -> tuple[np.ndarray, Corpus]:
+def _distinct_cells(column: Column) -> tuple[np.ndarray, list[str]]:
     rows, cells = column.factorized()
     texts = [level_key(cell) or "" for cell in cells]
     what = f"The length of a cell in column {column.name!r}"
     check_limit(what, max(map(len, texts)), MAX_CELL_LENGTH, "Shorten it.")
     distinct = sorted(set(texts))  # so that the order of the rows leaves no trace
     place = {text: number for number, text in enumerate(distinct)}
-    return np.array([place[text] for text in texts])[rows], Corpus(distinct, is_matrix=False)
+    return np.array([place[text] for text in texts])[rows], distinct

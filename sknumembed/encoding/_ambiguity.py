@@ -1,4 +1,4 @@
-"""Warnings about numbers, dates and durations that may mean something else than we read."""
+"""Ambiguity warnings: numbers, dates and durations that can be read in more than one way."""
 
 import time
 import warnings
@@ -9,7 +9,7 @@ import numpy as np
 
 from sknumembed.encoding._parsing import has_short_year, parse_date, parse_number
 
-# The ways of writing whose meaning is not certain, or that cast doubt on one another.
+# Ambiguous spellings: "01/02/23" lacks a century, and "20:00" beside "1:05:00" may be minutes.
 Layout = Literal["short year", "h:m", "h:m:s"]
 Readings = list[tuple[Any, float]]  # distinct cells, each with the value that it was given
 
@@ -64,7 +64,7 @@ def check_percentages(name: str | int, readings: Readings) -> None:
 
 
 def check_layouts(name: str | int, kind: str, readings: Readings, seen: Collection[Layout]) -> None:
-    """Warn of a date or a duration that is doubtful beside the layouts `seen` at fit."""
+    """Warn of a date or a duration that is ambiguous beside the layouts `seen` at fit."""
     for cell, value in readings:
         layout = layout_of(cell, kind)
         if layout == "short year":
