@@ -15,7 +15,7 @@ from sknumembed.encoding._containers import Column
 from sknumembed.encoding._parsing import MISSING_MARKS
 from sknumembed.encoding._rules import CURRENT, RULES, Version
 
-# A column with more levels than this is no closed list: some are rare, and new ones will come.
+# Past this many levels a column has high cardinality: some are rare, and unseen ones are usual.
 MANY_LEVELS = 30
 # In fewer rows than this, as in a small fold, all the values may be new by chance.
 _MANY_ROWS = 20
@@ -77,7 +77,7 @@ class Categories:
             self.is_open = True
             return
         forms = {form_of(key) for key in seen if key and not _is_mark(key)}
-        # Marks such as "?" say only that the column is text.
+        # A column with only missing marks, such as "?", is expected to hold strings later too.
         self.forms = sorted({*self.forms, *forms} or (_TEXT if any(seen) else ()))
         self.is_open |= len(seen) > MANY_LEVELS or self.kind != "categorical"
         if RULES[self.rules].follows_declared_order:
@@ -153,7 +153,7 @@ class Categories:
 
     @cached_property
     def _fallback_codes(self) -> dict[str | None, int]:
-        """The codes of other levels, for values that have none of their own."""
+        """Codes for unseen values: the nearest level in an order, and "NA" for a missing cell."""
         fallback_codes = self._nearest_known(self.order)
         # CSV readers turn levels such as "None" and "NA" into missing values.
         is_lost = RULES[self.rules].stands_for_missing

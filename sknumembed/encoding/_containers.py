@@ -175,7 +175,7 @@ class Table:
         """Tell whether a column's first filled cell is a list."""
         if self.is_frame and self._dtypes[index] in (nw.List, nw.Array):
             return True
-        # narwhals takes a pandas column of objects for strings if it starts with no others.
+        # narwhals guesses the dtype of a pandas column of objects from its first cells.
         if self.is_frame and self._dtypes[index] not in (nw.Object, nw.Unknown):
             native = self.data.get_column(self.labels[index]).to_native()
             if str(getattr(native, "dtype", "")) != "object":

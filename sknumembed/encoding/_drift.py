@@ -9,9 +9,10 @@ _MIN_VALUES = 10  # fewer say little about a spread
 
 
 def warn_of_other_scale(name: str, columns: Iterable[tuple[str, np.ndarray, np.ndarray]]) -> None:
-    """Warn if most (label, training values, validation values) are unlike, or one is far off.
+    """Warn if most columns are on another scale in validation, or one is very far off.
 
-    One column that lies a little outside is usual: it may be a year or a counter.
+    Each is given as (label, training values, validation values). One column a little outside the
+    training range is usual: it may be a year or a counter.
     """
     found = []
     for label, *both in columns:

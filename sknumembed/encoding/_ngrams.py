@@ -19,17 +19,17 @@ MAX_NGRAM_LENGTH = 15
 _GAP = np.uint64(2**32)  # no token has this id
 _MAX_PIECE_CHARACTERS = 40
 _LENGTH_KEY = np.uint64(0)  # every token has this piece, so its count is the document's length
-_LENGTH_SPREADS = 3  # past this many from the mean, a length says no more
+_LENGTH_SPREADS = 3  # a document's log length is clipped this many deviations from the mean
 
 
 @dataclass
 class Weighting:
-    """How much kinds of n-gram count."""
+    """The weight of each kind of n-gram, beside that of a word or a pair of words."""
 
-    piece: float
+    piece: float  # of a run of characters inside a word
     idf_power: float
     length: float  # the spread of the weight for a document's length
-    long: float = 1
+    long: float = 1  # of three or more tokens, and of a pair across a gap
 
 
 @dataclass
@@ -66,14 +66,14 @@ class NgramIndex:
         idf = (np.log((1 + len(ids)) / (1 + frequency[new])) + 1) ** how.idf_power
         idf *= np.where(is_short[new], 1, np.where(length[new] == 0, how.piece, how.long))
         (known, rows), order = self._sorted, np.argsort(new)
-        places = np.searchsorted(known, keys[new[order]])  # so that a stream never sorts them all
+        places = np.searchsorted(known, keys[new[order]])  # inserting is cheaper than a new sort
         self._sorted = (
             np.insert(known, places, keys[new[order]]),
             np.insert(rows, places, order + len(self.keys) + 1),
         )
         self.keys = np.concatenate([self.keys, keys[new]])
         self.weights = np.concatenate([self.weights, idf.astype(np.float32)])
-        self.weights[len(self.keys) - len(new) :][keys[new] == _LENGTH_KEY] = 0  # see `weigh`
+        self.weights[len(self.keys) - len(new) :][keys[new] == _LENGTH_KEY] = 0  # set in `weigh`
         if not self.length_scale and _LENGTH_KEY in keys[new]:
             logs = np.log(ids.lengths[ids.lengths > 0])
             self.length_scale = float(logs.mean()), float(logs.std() + 0.05), how.length
@@ -85,7 +85,7 @@ class NgramIndex:
         return self._stack(self._count(ids, pieces, codes))
 
     def locate(self, ids: Ragged, pieces: Ragged, codes: Ragged) -> sparse.coo_array:
-        """Return what `count` does, by (tokens, table rows). An n-gram's tokens share its count."""
+        """Share each n-gram's count among its tokens, in a matrix of (tokens, table rows)."""
         own = pieces.take(codes.values)
         parts = [(self._rows_of(own.values), own.row_of_values(), np.ones(len(own.values)))]
         low, high = self.ngram_range
@@ -133,7 +133,7 @@ class NgramIndex:
         return counts
 
     def normalize(self, values: np.ndarray, table_rows: np.ndarray, bounds: np.ndarray) -> None:
-        """Scale each document's `values` in place to unit length. Its length's weight stays."""
+        """Scale each document's `values` in place to unit length. The length key is left out."""
         places = np.flatnonzero(table_rows == self._length_row)
         lengths, values[places] = values[places], 0
         rows = np.repeat(np.arange(len(bounds) - 1), np.diff(bounds))

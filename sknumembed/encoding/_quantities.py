@@ -22,7 +22,8 @@ from sknumembed.encoding._rules import CURRENT, RULES, Version
 
 # A text column holds quantities when this share of its filled rows reads as such.
 _NEARLY_ALL = 0.9
-# Up to this many levels, categories lose nothing, while odd values read as missing would.
+# Numbers mixed with other text become categories if they have at most this many distinct values.
+# That loses nothing, whereas a numeric column would read the text as missing.
 _FEW_LEVELS = 10
 _SAMPLE_SIZE = 200
 
@@ -128,7 +129,7 @@ def infer_quantity(column: Column, counts: np.ndarray, rules: Version = CURRENT)
         return None
     values = [[reading.read(cell) for cell in cells] for reading in readings]
     shares = [_share(cells, read, filled) for read in values]
-    best = int(np.argmax(shares))  # the first of equals is the strictest
+    best = int(np.argmax(shares))  # a tie goes to the first, which is the strictest reading
     if shares[best] < _NEARLY_ALL:
         return None
     reading = readings[best]
