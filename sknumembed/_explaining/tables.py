@@ -69,9 +69,8 @@ class TableExplainer:
     def fill(self, result: np.ndarray, features: Tensor, bags: list[Bag]) -> None:
         """Write the contributions of one block of features, whose filler rows are left out."""
         ensemble, columns = self.model.network, self.players.columns
-        rows = described(
-            ensemble, features, [linear(features, bags) for linear in ensemble.linears]
-        )
+        sums = [linear(features, bags) for linear in ensemble.linears]
+        rows = described(ensemble, features, sums, bags)
         cells = (
             bags[-1].as_matrix(len(self.cell_table)) if self.is_wide else sparse.csr_array((1, 1))
         )
@@ -100,7 +99,8 @@ def _cell_effects(model: TableModel, of_cells: Tensor) -> tuple[Tensor, Tensor, 
     """
     ensemble, empty = model.network, model.with_one_column(0, [0.0])
     features = torch.zeros(1, ensemble.n_features, dtype=torch.float32)
-    sums = [linear(features, list(map(Bag.of_rows, empty.bags))) for linear in ensemble.linears]
+    bags = list(map(Bag.of_rows, empty.bags))
+    sums = [linear(features, bags) for linear in ensemble.linears]
     tables = [linear.terms[-1].table.weight for linear in ensemble.linears if linear.inputs]
     identity = torch.eye(ensemble.spec["n_outputs"], dtype=torch.float32)
     mixes = [identity.new_zeros(sum(table.shape[1] for table in tables), len(identity))]
@@ -109,7 +109,11 @@ def _cell_effects(model: TableModel, of_cells: Tensor) -> tuple[Tensor, Tensor, 
         if linear.bags:
             tables.append(linear.terms[-1].table.weight)
             mixes.append(identity * float(weight))
-    return torch.cat(tables, 1), torch.cat(mixes), described(ensemble, features, sums)[0, of_cells]
+    return (
+        torch.cat(tables, 1),
+        torch.cat(mixes),
+        described(ensemble, features, sums, bags)[0, of_cells],
+    )
 
 
 def explain_table(model: TableModel, target: Target, table: Table) -> Explanation:

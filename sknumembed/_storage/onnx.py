@@ -21,6 +21,7 @@ from sknumembed._storage.state import check_own_estimator
 from sknumembed._tables.model import TableModel
 from sknumembed._targets.base import Target
 from sknumembed._text.network import SequenceEnsemble
+from sknumembed._text.recurrent import PooledLSTM
 from sknumembed._training.device import on_cpu
 from sknumembed.encoding._scaling import MAX_DISTANCE
 
@@ -121,7 +122,9 @@ class _TableGraph(nn.Module):
         self.scaler = {name: torch.tensor(a) for name, a in vars(model.scaler).items()}
         self.target, self.selection, self.baseline = target, model.selection, model.baseline
         self.baseline_columns = model.roles.offset, model.roles.time
-        self.n_columns, self.n_texts = len(model.encoder.sources()), len(model.encoder.texts)
+        self.n_columns = len(model.encoder.sources())
+        self.n_texts = len(model.encoder.texts + model.encoder.sequence_texts())
+        _use_onnx_lstms(self.network)
 
     def forward(self, X: Tensor) -> Tensor:
         scaler = self.scaler
@@ -151,9 +154,7 @@ class _SequenceGraph(nn.Module):
         super().__init__()
         self.network = copy.deepcopy(network)
         self.target = target
-        self.network.lstm.layers = nn.ModuleList(
-            nn.ModuleList(map(_OnnxLSTM, layer.children())) for layer in self.network.lstm.layers
-        )
+        _use_onnx_lstms(self.network)
 
     def forward(
         self,
@@ -171,6 +172,12 @@ class _SequenceGraph(nn.Module):
             token_ids[:, :1].float() if vectors is None else vectors
         )  # it only counts the rows
         return self.target.inverse_link(self.network(token_ids, vectors, bags))
+
+
+def _use_onnx_lstms(network: nn.Module) -> None:
+    for lstm in [module for module in network.modules() if isinstance(module, PooledLSTM)]:
+        layers = [map(_OnnxLSTM, layer.children()) for layer in lstm.layers]
+        lstm.layers = nn.ModuleList(map(nn.ModuleList, layers))
 
 
 class _OnnxLSTM(nn.Module):

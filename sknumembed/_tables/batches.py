@@ -10,7 +10,9 @@ from torch import Tensor
 from sknumembed import _limits
 from sknumembed._linear.terms import Bag, path_outputs
 from sknumembed._tables.ensemble import TableEnsemble
+from sknumembed._text.batches import batches_by_length
 from sknumembed._training.batches import split_evenly, stack_paths
+from sknumembed.encoding._ragged import Ragged
 from sknumembed.encoding._scaling import Matrix, Scaler
 from sknumembed.encoding._table import EncodedTable
 
@@ -23,40 +25,52 @@ class TableSource:
     """Rows whose work without trained weights is done."""
 
     prepared: list[Tensor]  # for each network, (rows, prepared features)
+    sequences: list[Ragged]
     linear: Tensor
     values_per_row: int
 
     @classmethod
     def of(
-        cls, ensemble: TableEnsemble, features: Tensor, sums: list[list[Tensor]]
+        cls,
+        ensemble: TableEnsemble,
+        features: Tensor,
+        sums: list[list[Tensor]],
+        sequences: list[Ragged],
     ) -> "TableSource":
         """`sums` are those of each linear model's terms."""
-        inputs, prepared = ensemble.with_derived(features, sums), []
+        inputs, prepared = ensemble.with_derived(features, sums, None), []
         for network in ensemble.networks:
             prepared.append(inputs.new_empty(len(inputs), sum(network.sizes)))
             for block, target in zip(inputs.split(4096), prepared[-1].split(4096), strict=True):
                 target.copy_(network.prepare(block).T)
-        shape = len(features), ensemble.spec["n_outputs"]
-        return cls(
-            prepared,
-            stack_paths(path_outputs(ensemble.linears, sums), *shape),
-            ensemble.values_per_row,
-        )
+        outputs = path_outputs(ensemble.linears, sums)
+        linear = stack_paths(outputs, len(features), ensemble.spec["n_outputs"])
+        return cls(prepared, sequences, linear, _values_per_row(ensemble, sequences))
 
     @property
     def n_values(self) -> int:
         return len(self.linear) * self.values_per_row
 
     def gather(self, rows: np.ndarray, network: int) -> tuple[Tensor, ...]:
-        return (self.prepared[network].index_select(0, torch.from_numpy(rows)),)
+        ids = (torch.from_numpy(own.take(rows).padded()).long() for own in self.sequences)
+        return self.prepared[network].index_select(0, torch.from_numpy(rows)), *ids
 
     def shuffled(
         self, rows: np.ndarray, batch_size: int, rng: np.random.Generator
     ) -> Iterator[np.ndarray]:
+        if self.sequences:
+            return batches_by_length(rows, sum(s.lengths for s in self.sequences), batch_size, rng)
         return iter(split_evenly(rng.permuted(rows, axis=1), batch_size))
 
     def in_blocks(self, rows: np.ndarray) -> Iterator[np.ndarray]:
         return iter(split_evenly(rows, max(1, _limits.VALIDATION_VALUES // self.values_per_row)))
+
+
+def _values_per_row(ensemble: TableEnsemble, sequences: list[Ragged]) -> int:
+    """Count a sequence at its column's mean length."""
+    pairs = zip(ensemble.networks[0].readers, sequences, strict=True)
+    read = sum(block.lstms[0].values_per_token * ids.lengths.mean() for block, ids in pairs)
+    return ensemble.values_per_row + int(read)
 
 
 def scaled_features(matrix: Matrix, order: np.ndarray, scaler: Scaler) -> Tensor:
@@ -71,9 +85,8 @@ def prediction_blocks(
     encoded: EncodedTable, scaler: Scaler, ensemble: TableEnsemble
 ) -> Iterator[tuple[int, Tensor, list[Bag]]]:
     """Yield a number of rows, and their features and bags followed by filler rows."""
-    size = (
-        max(1, _limits.PREDICTION_VALUES // ensemble.values_per_row // ROW_MULTIPLE) * ROW_MULTIPLE
-    )
+    affordable = _limits.PREDICTION_VALUES // _values_per_row(ensemble, encoded.sequences)
+    size = max(1, affordable // ROW_MULTIPLE) * ROW_MULTIPLE
     n_rows = encoded.matrix.shape[0]
     for start in range(0, n_rows, size):
         block = encoded if n_rows <= size else encoded.take(slice(start, start + size))

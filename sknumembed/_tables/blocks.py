@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from sknumembed._tables import recipe
-from sknumembed._training.network import DTYPE, random_mask
+from sknumembed._training.network import DTYPE, dropout, random_mask
 from sknumembed.layers import (
     LinearEmbedding,
     PeriodicEmbedding,
@@ -69,6 +69,24 @@ class Derived(Block):
     def __init__(self, members: Members, features: list[int], tokens: list[int]) -> None:
         super().__init__(members, features)
         self.parts, self.tokens = [""], tokens
+
+
+class Vectors(Block):
+    """The dimensions of vectors, each times its gain. Dropout keeps them from naming a row."""
+
+    gains: Tensor
+
+    def __init__(self, members: Members, features: list[int], gains: list[float]) -> None:
+        super().__init__(members, features)
+        self.parts = [""]
+        self.register_buffer("gains", torch.tensor(gains, dtype=DTYPE)[:, None], persistent=False)
+
+    def prepare(self, columns: Tensor) -> Tensor:
+        return super().prepare(columns) * self.gains
+
+    def forward(self, prepared: Tensor) -> Tensor:
+        rate = recipe.VECTOR_DROPOUT * self.training
+        return super().forward(dropout(prepared, rate, self.generator, prepared.shape[1:]))
 
 
 class Missing(Block):
@@ -223,15 +241,3 @@ class Codes(Embedded):
         members = torch.arange(self.n_members, device=rows.device).view(-1, 1, 1)
         vectors: Tensor = self.layer(rows * self.n_members + members)
         return vectors.transpose(2, 3).flatten(1, 2)
-
-
-BLOCKS: dict[str, type[Block]] = {
-    "value": Values,
-    "derived": Derived,
-    "missing": Missing,
-    "piecewise_linear": Piecewise,
-    "rising": Rising,
-    "linear": Scaled,
-    "periodic": Periodic,
-    "codes": Codes,
-}

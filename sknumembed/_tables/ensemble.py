@@ -1,5 +1,6 @@
 """A table's networks and linear models, as one torch module."""
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,6 +11,7 @@ from sknumembed._legacy.recall import Recall
 from sknumembed._linear.terms import Bag, Linear, path_outputs
 from sknumembed._tables.blocks import Members
 from sknumembed._tables.network import BACKBONES
+from sknumembed._tables.tokens import token_ids
 from sknumembed._training.network import Ensemble, Spec, build
 from sknumembed._training.parameters import OptimizerSettings
 
@@ -18,7 +20,7 @@ class TableEnsemble(Ensemble):
     """Maps scaled features (rows, features) and bags to the members' mean output.
 
     The linear models run first. The networks read the features followed by the *derived* features
-    that those models give.
+    that those models give, and last the vectors of any sequences.
     """
 
     def __init__(self, spec: Spec, generator: torch.Generator) -> None:
@@ -41,7 +43,7 @@ class TableEnsemble(Ensemble):
 
     def forward(self, features: Tensor, bags: Sequence[Bag] = ()) -> Tensor:
         sums = [linear(features, bags) for linear in self.linears]
-        inputs = self.with_derived(features, sums)
+        inputs = self.with_derived(features, sums, bags)
         paths = [network(network.prepare(inputs)[None]) for network in self.networks]
         paths += [p.T.expand(self.n_members, -1, -1) for p in path_outputs(self.linears, sums)]
         mixed = (torch.stack(paths, 1).double() * self.mix[:, :, None, None]).sum(1)
@@ -57,21 +59,32 @@ class TableEnsemble(Ensemble):
     def path_names(self) -> list[int | str]:
         return [*range(self.n_networks), *(own.solver for own in self.linears if own.solver)]
 
-    def with_derived(self, features: Tensor, sums: list[list[Tensor]]) -> Tensor:
-        """Append the derived features, given the sums of each linear model's terms."""
+    def with_derived(
+        self, features: Tensor, sums: list[list[Tensor]], bags: Sequence[Bag] | None
+    ) -> Tensor:
+        """Append the derived features, given the sums of each linear model's terms.
+
+        Without `bags` no sequence is read, and zeros stand for their vectors.
+        """
         pairs = zip(self.linears, sums, strict=True)
         derived = [linear.as_inputs(own) for linear, own in pairs if linear.inputs]
+        for block in (block for network in self.networks for block in network.readers):
+            if bags is None:
+                derived.append(features.new_zeros(len(features), len(block.index)))
+            else:
+                derived.append(block.read(token_ids(bags[block.bag])[None]).flatten(0, 1).T)
         return torch.cat([features, *derived], dim=1) if derived else features
 
     def embed(self, features: Tensor, bags: Sequence[Bag]) -> Tensor:
         """Return the inputs of the first network's backbone in its first member, (rows, inputs)."""
-        inputs = self.with_derived(features, [linear(features, bags) for linear in self.linears])
+        sums = [linear(features, bags) for linear in self.linears]
+        inputs = self.with_derived(features, sums, bags)
         embedded: Tensor = self.networks[0].embed(self.networks[0].prepare(inputs)[None])
         return embedded[0].T
 
     def run_network(self, network: int, *inputs: Tensor) -> Tensor:
-        prepared = inputs[0].unflatten(0, (self.n_members, -1)).transpose(1, 2).contiguous()
-        outputs: Tensor = self.networks[network](prepared)
+        prepared, *ids = (part.unflatten(0, (self.n_members, -1)) for part in inputs)
+        outputs: Tensor = self.networks[network](prepared.transpose(1, 2).contiguous(), *ids)
         return outputs.transpose(1, 2).flatten(0, 1)
 
     def parameter_groups(self, settings: OptimizerSettings) -> list[Spec]:
@@ -81,17 +94,23 @@ class TableEnsemble(Ensemble):
             groups += network.parameter_groups(own["optimizer"], own["rate"], decay)
         return groups
 
-    def by_member(self, name: str, weight: Tensor) -> tuple[Tensor, int]:
+    def by_member(self, name: str, weight: Tensor) -> tuple[Tensor, slice]:
         if ".codes." in name:  # a lookup table grows at its end, so its members are interleaved
-            return weight.unflatten(0, (-1, self.n_members)), 1
+            return weight.unflatten(0, (-1, self.n_members)).transpose(0, 1), slice(None)
+        if own := re.search(r"\.(?:tables|lstms)\.(\d+)\.", name):
+            return weight[None], slice(int(own[1]), int(own[1]) + 1)
         return super().by_member(name, weight)
 
 
-def derived_features(linears: list[Spec]) -> list[tuple[int, str]]:
+def derived_features(spec: Spec) -> list[tuple[int, str]]:
     """Name each derived feature, with the bag that it comes from, or -1 if it pools columns."""
     names = []
-    for linear in linears:
+    for linear in spec["linears"]:
         bags = [term["bag"] for term in linear["terms"] if "bag" in term]
         for bag in bags + [-1] * linear["pools_columns"] if linear["inputs"] else []:
             names += [(bag, f"{linear['inputs']}{i}") for i in range(linear["width"])]
+    for block in (block for network in spec["networks"] for block in network["blocks"].values()):
+        if block["kind"] == "tokens":
+            own = [(block["bag"], f"lstm{i}") for i in range(len(block["features"]))]
+            names += own * spec["n_members"]
     return names

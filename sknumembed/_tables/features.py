@@ -72,7 +72,7 @@ class FeatureSelection:
 
     def apply(self, encoded: EncodedTable) -> EncodedTable:
         """Return the features, not yet scaled, and all the bags."""
-        matrix = encoded.matrix
+        matrix, encoded = encoded.matrix, replace(encoded, bags=encoded.all_bags())
         if self.ranked_columns:
             matrix = self._ranked(torch.from_numpy(sparse.csr_array(matrix).toarray())).numpy()
             encoded = replace(encoded, matrix=matrix)
@@ -106,4 +106,5 @@ class FeatureSelection:
 
     def bag_owners(self, encoder: TableEncoder) -> list[int]:
         """Tell each bag's column, or -1 for the bag of cells."""
-        return [text.column for text in encoder.texts] + [-1] * (self.cell_scales is not None)
+        texts = encoder.texts + encoder.sequence_texts()
+        return [text.column for text in texts] + [-1] * (self.cell_scales is not None)

@@ -20,15 +20,22 @@ from sknumembed.encoding._categories import MANY_LEVELS
 
 def first_spec(params: TableParameters, job: Job, profile: Profile, is_validated: bool) -> Spec:
     """Lay out a new ensemble. `grown_spec` fills in the sizes that can grow."""
-    linears, chosen = _linears(job, profile, is_validated), variants(params)
-    return {
+    spec: Spec = {
         "n_members": len(job.is_held),
         "n_outputs": job.target.n_outputs,
         "n_features": profile.n_features,
-        "linears": linears,
-        "networks": [_network(params, under(params, v), job, profile, linears) for v in chosen],
-        "variants": [asdict(variant) for variant in chosen],
+        "linears": _linears(job, profile, is_validated),
+        "networks": [],
+        "variants": [asdict(variant) for variant in variants(params)],
     }
+    of_linears = [bag for bag, _ in derived_features(spec)]
+    for variant in variants(params):
+        network = _network(params, under(params, variant), job, profile, of_linears)
+        spec["networks"].append(network)
+        for bag in profile.vocab_sizes:
+            first = profile.n_features + len(derived_features(spec))
+            network["blocks"][f"tokens{bag}"] = _tokens(bag, first, profile)
+    return spec
 
 
 def grown_spec(spec: Spec, params: TableParameters, job: Job, profile: Profile) -> Spec:
@@ -48,6 +55,8 @@ def grown_spec(spec: Spec, params: TableParameters, job: Job, profile: Profile) 
             new = np.setdiff1d(_common_codes(profile, is_scored), codes["embedded_codes"])
             codes["embedded_codes"] += new.tolist()
             codes["n_codes"] = len(profile.level_counts)
+        for bag, size in profile.vocab_sizes.items():
+            blocks[f"tokens{bag}"]["vocab_size"] = size
         if profile.with_missing:  # this block comes last, so the others keep their places
             flagged = blocks.setdefault("missing", {"kind": "missing", "features": []})["features"]
             flagged += sorted(set(profile.with_missing) - set(flagged))
@@ -70,8 +79,9 @@ def _network(
     variant: recipe.Variant,
     job: Job,
     profile: Profile,
-    linears: list[Spec],
+    bags: list[int],
 ) -> Spec:
+    """`bags` tells where each feature that the linear models give comes from."""
     embedding, embed_dim, edges = variant.embedding, int(variant.embed_dim), profile.edges
     # Only bins can be made to rise, and only they keep the last level of a time that has ended.
     rising = [index for index in profile.signs if len(edges[index]) > 2 - (index == profile.time)]
@@ -103,7 +113,6 @@ def _network(
     # In a stream they may not: its first chunk need not show the whole range.
     bounded = not (job.target.is_discrete or job.is_streaming)
     bounded &= embedding in ("piecewise_linear", "periodic") and params.scaling is not None
-    bags = [bag for bag, _ in derived_features(linears)]
     blocks: dict[str, Spec] = {
         "value": {"kind": "value", "features": direct, "bounded": bounded},
         "numeric": numeric,
@@ -115,6 +124,11 @@ def _network(
             "embed_dim": embed_dim,
             "unknown_codes": [column.unknown_code for column in profile.categories.values()],
             "embedded_codes": [],
+        },
+        "vectors": {
+            "kind": "vectors",
+            "features": [feature for dims in profile.vectors for feature in dims],
+            "gains": [recipe.vector_gain(len(dims)) for dims in profile.vectors for _ in dims],
         },
         "derived": {
             "kind": "derived",
@@ -132,6 +146,17 @@ def _network(
     return network | ({"embed_dim": embed_dim} if params.backbone == "transformer" else {})
 
 
+def _tokens(bag: int, first_feature: int, profile: Profile) -> Spec:
+    width = 2 * recipe.READER["hidden_size"]
+    return {
+        "kind": "tokens",
+        "features": list(range(first_feature, first_feature + width)),
+        "tokens": [profile.bag_features[bag]] * width,
+        "bag": bag,
+        "lstm": dict(recipe.READER),
+    }
+
+
 def _linears(job: Job, profile: Profile, is_validated: bool) -> list[Spec]:
     """List the sparse path and the topics if the table has a use for them, and the dense path."""
     width, sizes, n_rows = job.target.n_outputs, profile.level_sizes, len(job.targets)
@@ -141,10 +166,12 @@ def _linears(job: Job, profile: Profile, is_validated: bool) -> list[Spec]:
     bags = [
         {"kind": "cells" if feature < 0 else "ngrams", "bag": bag}
         for bag, feature in enumerate(profile.bag_features)
+        if bag not in profile.vocab_sizes
     ]
+    vectors = [{"kind": "vector", "features": dims} for dims in profile.vectors]
     has_many_levels = max(sizes.values(), default=0) > MANY_LEVELS
     linears = []
-    if bags or has_many_levels:
+    if bags or vectors or has_many_levels:
         pairs = _pairs(sizes)[: _limits.PAIR_WEIGHTS // (width * n_rows)]
         free = [index for index in numbers if index not in profile.signs]  # the networks read this
         terms = [
@@ -153,7 +180,8 @@ def _linears(job: Job, profile: Profile, is_validated: bool) -> list[Spec]:
             levels | {"features": sorted({*profile.categories, *sizes})},
         ]
         terms += [{"kind": "pairs", "pairs": pairs, "first_code": profile.first_code}] * bool(pairs)
-        linears.append(_linear(width, terms + bags, "sparse", "score", has_many_levels))
+        pools = has_many_levels or bool(vectors)
+        linears.append(_linear(width, terms + vectors + bags, "sparse", "score", pools))
     if bags:
         n_topics = min(recipe.TOPICS_PER_DIMENSION * job.auto["embed_dim"], _limits.TOPICS)
         linears.append(_linear(n_topics, bags, None, "topic"))
@@ -161,11 +189,11 @@ def _linears(job: Job, profile: Profile, is_validated: bool) -> list[Spec]:
     few = [feature for feature, size in sizes.items() if size <= MANY_LEVELS]
     cells = [bag for bag in bags if bag["kind"] == "cells"]
     n_inputs = len(profile.scaled) + sum(map(sizes.__getitem__, few))
-    n_inputs += sum(profile.bag_sizes[-1:]) * len(cells)
+    n_inputs += sum(profile.bag_sizes[-1:]) * len(cells) + sum(map(len, profile.vectors))
     # Only validation can tell whether a straight line suits the table.
     if n_inputs and is_validated and is_small(n_rows, n_inputs, width):
         signs = [profile.signs.get(index, 0) for index in numbers if profile.signs]
-        terms = [constant, {"kind": "numbers", "features": numbers, "signs": signs}]
+        terms = [constant, {"kind": "numbers", "features": numbers, "signs": signs}, *vectors]
         linears.append(_linear(width, [*terms, levels | {"features": few}, *cells], "dense", None))
     return linears
 

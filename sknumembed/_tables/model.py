@@ -26,7 +26,7 @@ from sknumembed._tables.parameters import TableParameters
 from sknumembed._tables.profile import Profile, coded_features, profile_features
 from sknumembed._tables.roles import Roles
 from sknumembed._tables.step_scales import set_step_scales
-from sknumembed._tables.summary import Summary, summarise
+from sknumembed._tables.summary import Summary, SummarySample
 from sknumembed._tables.variants import under, variants
 from sknumembed._targets.base import Target
 from sknumembed._targets.correction import output_units
@@ -40,6 +40,7 @@ from sknumembed.encoding._categories import Categories
 from sknumembed.encoding._containers import Table
 from sknumembed.encoding._drift import warn_of_other_scale
 from sknumembed.encoding._hashing import hash_rows, hash_texts
+from sknumembed.encoding._ragged import Ragged
 from sknumembed.encoding._scaling import Matrix, Scaler, dense_columns
 from sknumembed.encoding._table import EncodedTable
 
@@ -61,6 +62,7 @@ class TableModel(Model[TableParameters, Table, EncodedTable]):
     roles: Roles
     baseline: Baseline | None = None
     trial: Trial | None = None  # only during a fit
+    sample: SummarySample | None = None  # likewise
     summary: Summary | None = None  # version-1 files have none
     level_counts = np.zeros(0, np.int64)  # the training rows of each code
     architecture = "embedding", "frequency_scale", "embed_dim", "n_bins", "n_estimators"
@@ -142,9 +144,9 @@ class TableModel(Model[TableParameters, Table, EncodedTable]):
             numeric = sorted(set(numeric) - self.roles.columns)
             with_ids = bool(self.trial or (data.is_validated and params.early_stopping))
             self.selection = FeatureSelection.choose(encoded.matrix, order, numeric, with_ids)
-        n_columns = len(self.selection.kept or self.encoder.sources())
+        n_columns = sum(not part.startswith(("dim", "id")) for _, part in self.owners())
         first = under(params, variants(params)[0])
-        defaults = recipe.defaults(params, first, n_columns, bool(self.encoder.texts), data)
+        defaults = recipe.defaults(params, first, n_columns, self.encoder, data)
         auto = resolve(params, defaults, data)
         return auto | ({"max_epochs": self.trial.n_epochs} if self.trial else {})
 
@@ -166,7 +168,9 @@ class TableModel(Model[TableParameters, Table, EncodedTable]):
         if self.baseline:
             self.baseline = replace(self.baseline, units=output_units(job.target))
         sums = fit_linears(ensemble, features, bags, self.scaler, job, is_new)
-        source = TableSource.of(ensemble, features, sums)
+        source = TableSource.of(
+            ensemble, features, sums, [s.take(order) for s in encoded.sequences]
+        )
         if is_new:
             ensemble.mix[:] = ensemble.mix.new_tensor(recipe.default_mix(spec, len(order)))
             if self.trial:
@@ -175,10 +179,14 @@ class TableModel(Model[TableParameters, Table, EncodedTable]):
                 network.linear_layers()[-1].bias.data.copy_(job.constant.unsqueeze(1))
                 set_step_scales(network, prepared, job)
 
-        cells = None if self.selection.cell_scales is None else bags[-1]
-        earlier = self.summary if job.is_update else None
-        self.summary = summarise(ensemble, features, sums, cells, job.sample.weights, earlier)
+        is_wide = self.selection.cell_scales is not None
+        self.sample = SummarySample.draw(features, bags, sums, job.sample.weights, is_wide)
         return job.training_rows(source)
+
+    def finish(self, job: Job) -> None:
+        assert self.sample
+        self.summary = self.sample.summarise(self.network, self.summary if job.is_update else None)
+        self.sample = None
 
     def _profile(
         self, params: TableParameters, job: Job[EncodedTable], is_new: bool
@@ -191,6 +199,7 @@ class TableModel(Model[TableParameters, Table, EncodedTable]):
         encoded = self.selection.apply(job.encoded)
         if is_new:
             is_number = ~coded_features(self.encoder, self.selection)
+            is_number &= [not part.startswith("dim") for _, part in self.owners()]
             is_scaled = [bool(params.scaling) or c in self.roles.columns for c, _ in self.owners()]
             self.scaler = Scaler.unfitted(is_number & is_scaled)
         self.scaler = copy.deepcopy(self.scaler)
@@ -219,7 +228,7 @@ class TableModel(Model[TableParameters, Table, EncodedTable]):
         features = scaled_features(encoded.matrix, np.arange(data.n_rows), self.scaler)
         bags = list(map(Bag.of_rows, encoded.bags))
         sums = [linear(features, bags) for linear in self.network.linears]
-        return TableSource.of(self.network, features, sums)
+        return TableSource.of(self.network, features, sums, encoded.sequences)
 
     def rounds(
         self, params: TableParameters, job: Job, rows: Rows, validation: Validation | None
@@ -246,7 +255,7 @@ class TableModel(Model[TableParameters, Table, EncodedTable]):
     def embedding_layout(self) -> list[tuple[int, str, int]]:
         """List the column, the name and the place in `TableEnsemble.embed` of each embedding."""
         bag_owners = [*self.selection.bag_owners(self.encoder), -1]
-        derived = derived_features(self.network.spec["linears"])
+        derived = derived_features(self.network.spec)
         owners = self.owners() + [(bag_owners[bag], name) for bag, name in derived]
         entries = []
         for place, (feature, part) in enumerate(self.network.networks[0].inputs):
@@ -277,9 +286,12 @@ class TableModel(Model[TableParameters, Table, EncodedTable]):
         n_rows, n_columns = np.size(values), len(self.encoder.sources())
         entries = np.asarray(values, float), np.full(n_rows, index), np.arange(n_rows + 1)
         bags = [sparse.csr_array((n_rows, text.n_rows), dtype="f") for text in self.encoder.texts]
-        return self.selection.apply(
-            EncodedTable(sparse.csr_array(entries, (n_rows, n_columns)), bags)
+        empty = Ragged.from_lengths(np.zeros(0, np.int32), [0] * n_rows)
+        matrix, sequences = (
+            sparse.csr_array(entries, (n_rows, n_columns)),
+            self.encoder.sequence_texts(),
         )
+        return self.selection.apply(EncodedTable(matrix, bags, [empty] * len(sequences)))
 
     def column_vectors(self, index: int, values: ArrayLike) -> np.ndarray:
         """Embed encoded values of one column. Without an embedding, give the scaled value."""

@@ -9,12 +9,38 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from sknumembed._tables import recipe
-from sknumembed._tables.blocks import BLOCKS, Embedded, Members
+from sknumembed._tables.blocks import (
+    Block,
+    Codes,
+    Derived,
+    Embedded,
+    Members,
+    Missing,
+    Periodic,
+    Piecewise,
+    Rising,
+    Scaled,
+    Values,
+    Vectors,
+)
 from sknumembed._tables.layers import TOO_LARGE, MemberLinear, MonotoneMLP
+from sknumembed._tables.tokens import Tokens
 from sknumembed._training.network import DTYPE, Spec, build, check_size, decayed_and_not, dropout
 from sknumembed._training.parameters import Optimizer
 from sknumembed.layers._common import uniform_parameter
 
+BLOCKS: dict[str, type[Block]] = {
+    "value": Values,
+    "derived": Derived,
+    "missing": Missing,
+    "piecewise_linear": Piecewise,
+    "rising": Rising,
+    "linear": Scaled,
+    "periodic": Periodic,
+    "codes": Codes,
+    "vectors": Vectors,
+    "tokens": Tokens,
+}
 ACTIVATIONS = {
     "relu": torch.relu_,
     "silu": functional.silu,
@@ -42,7 +68,8 @@ class TableNetwork(nn.Module):
         self.generator, self.activation, self.dropout = members.generator, activation, dropout
         check_size(members.number * sum(map(_count_weights, blocks.values())), TOO_LARGE)
         self.blocks: Any = nn.ModuleDict({n: build(BLOCKS, s, members) for n, s in blocks.items()})
-        self.sizes = [len(block.features) for block in self.blocks.values()]
+        self.sizes = [len(block.index) for block in self.blocks.values()]
+        self.readers = [block for block in self.blocks.values() if isinstance(block, Tokens)]
         # For each input of the backbone: the feature that it comes from, and its name.
         self.inputs = [(f, p) for b in self.blocks.values() for f in b.features for p in b.parts]
         working = sum(len(b.features) * b.working_values for b in self.blocks.values())
@@ -62,10 +89,14 @@ class TableNetwork(nn.Module):
             [b.prepare(columns.index_select(0, b.index)) for b in self.blocks.values()]
         )
 
-    def embed(self, prepared: Tensor) -> Tensor:
-        """Map (members or 1, prepared features, rows) to (members, inputs, rows)."""
+    def embed(self, prepared: Tensor, *token_ids: Tensor) -> Tensor:
+        """Map (members or 1, prepared features, rows) to (members, inputs, rows).
+
+        In training, each of the `readers` gets its `token_ids` in place of prepared features.
+        """
+        read = {block: block.read(ids) for block, ids in zip(self.readers, token_ids, strict=False)}
         pairs = zip(self.blocks.values(), prepared.split(self.sizes, dim=1), strict=True)
-        return torch.cat([block(part) for block, part in pairs], dim=1)
+        return torch.cat([read[b] if b in read else b(part) for b, part in pairs], dim=1)
 
     def backbone(self, embedded: Tensor) -> Tensor:
         """Return (members, outputs, rows)."""
@@ -77,8 +108,8 @@ class TableNetwork(nn.Module):
             return self.backbone(embedded)
         return self.backbone(embedded * self.is_free) + self.monotone.forward(embedded)
 
-    def forward(self, prepared: Tensor) -> Tensor:
-        return self.outputs(self.embed(prepared))
+    def forward(self, prepared: Tensor, *token_ids: Tensor) -> Tensor:
+        return self.outputs(self.embed(prepared, *token_ids))
 
     def activate(self, x: Tensor) -> Tensor:
         # One mask serves all members: they see different rows, and masks are slow to draw.
@@ -101,9 +132,13 @@ class TableNetwork(nn.Module):
             | {"weight_decay": decay * (self.decay_factor(number) if is_decoupled else 1)}
             for number, weight in enumerate(hidden)
         ]
-        others = [weight for weight in self.parameters() if not any(weight is h for h in hidden)]
+        of_readers = [weight for block in self.readers for weight in block.parameters()]
+        others = [weight for weight in self.parameters() if weight not in {*hidden, *of_readers}]
         biases: list[Tensor] = [w for key, w in self.named_parameters() if key.endswith("bias")]
         rule = "adamw" if name == "muon" else name
+        if of_readers:
+            slower = min(1, recipe.READER_RATE / recipe.LEARNING_RATES[name])
+            groups.append({"params": of_readers, "rule": rule, "scale": scale * slower})
         return decayed_and_not(others, biases, rule=rule, scale=scale, weight_decay=decay) + groups
 
 
@@ -119,7 +154,9 @@ class TableMLP(TableNetwork):
         self.values_per_row += sum(hidden_layer_sizes) + n_outputs
 
     def decay_factor(self, layer: int) -> float:
-        columns = {f for n, b in self.blocks.items() if n != "derived" for f in b.features}
+        columns = {
+            f for b in self.blocks.values() if type(b) not in (Derived, Tokens) for f in b.features
+        }
         return recipe.first_layer_decay(len(columns)) if layer == 0 else 1.0
 
     def backbone(self, embedded: Tensor) -> Tensor:
@@ -177,10 +214,8 @@ class TableTransformer(TableNetwork):
     def backbone(self, embedded: Tensor) -> Tensor:
         widths = [len(block.features) * len(block.parts) for block in self.blocks.values()]
         parts = []
-        for name, size, part in zip(
-            self.blocks, self.sizes, embedded.split(widths, 1), strict=True
-        ):
-            part = part.unflatten(1, (size, -1))
+        for (name, block), part in zip(self.blocks.items(), embedded.split(widths, 1), strict=True):
+            part = part.unflatten(1, (len(block.features), -1))
             parts.append(part * self.vectors[name] if name in self.vectors else part)
         vectors = torch.cat(parts, dim=1)
         n_tokens, n_rows = self.token_bias.shape[1], vectors.shape[-1]

@@ -29,6 +29,8 @@ class Profile:
     first_code: int  # ids have negative codes
     bag_sizes: list[int]
     bag_features: list[int]  # that share a column with each bag; -1 for the bag of cells
+    vocab_sizes: dict[int, int]  # of the bags that are sequences
+    vectors: list[list[int]]  # the dimensions of each
 
 
 def coded_features(encoder: TableEncoder, selection: FeatureSelection) -> np.ndarray:
@@ -62,9 +64,14 @@ def profile_features(
     own = {column: feature for feature, (column, part) in enumerate(owners) if not part}
     hidden = {own.get(roles.offset)}
     hidden |= {f for f, (column, part) in enumerate(owners) if part and column in roles.constrained}
+    gaps = {f"gap{column}" for column in roles.constrained}
+    hidden |= {feature for feature, (_, part) in enumerate(owners) if part in gaps}
+    vectors: dict[int, list[int]] = {}
     for feature, values in enumerate(dense_columns(encoded.matrix)):
         column, part = encoder.columns[owners[feature][0]], owners[feature][1]
-        if not is_coded[feature]:
+        if part.startswith("dim"):
+            vectors.setdefault(owners[feature][0], []).append(feature)
+        elif not is_coded[feature]:
             # A feature without values stays 0, which hides it from the ensemble.
             sample = sample_values(values, rows[:0] if feature in hidden else rows)
             scaler.learn(feature, sample, recipe.SOFT_RANGE)
@@ -85,11 +92,16 @@ def profile_features(
         time=own.get(roles.time),
         with_missing=with_missing,
         categories=categories,
-        level_sizes={f: len(c.codes) for f, c in categories.items() if c.kind != "text"} | id_sizes,
+        level_sizes={f: len(c.codes) for f, c in categories.items() if c.kind == "categorical"}
+        | id_sizes,
         level_counts=counts,
         first_code=-sum(id_sizes.values()) - len(id_sizes),
         bag_sizes=[bag.shape[1] for bag in encoded.bags],
         bag_features=[
             -1 if c < 0 else owners.index((c, "")) for c in selection.bag_owners(encoder)
         ],
+        vocab_sizes=dict(
+            enumerate((t.vocab_size for t in encoder.sequence_texts()), len(encoder.texts))
+        ),
+        vectors=list(vectors.values()),
     )

@@ -5,9 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from sknumembed._tables.parameters import Embedding, TableParameters
+from sknumembed._text.recipe import full_budget
 from sknumembed._training.network import Spec
 from sknumembed._training.parameters import AutoParams, Optimizer
 from sknumembed._training.recipe import SGD_RATE, DataSummary
+from sknumembed.encoding import TableEncoder
 from sknumembed.encoding._ngrams import Weighting
 
 # Columns.
@@ -33,6 +35,20 @@ WEIGHTING = Weighting(piece=0.8, idf_power=1.2, length=0.1)
 TOPICS_PER_DIMENSION, TOPIC_GAIN, TOPIC_ROWS = 3, 0.2, 20_000
 MIN_TOPIC_ROWS = 5  # that an n-gram needs to have a say in the topics
 
+
+# Vectors. Hundreds of dimensions together weigh only as much as this many columns.
+VECTOR_WEIGHT, VECTOR_DROPOUT = 16, 0.2
+
+# Sequences. Token dropout is slight, since a single event may decide.
+READER: Spec = {
+    "embed_dim": 32,
+    "hidden_size": 32,
+    "n_layers": 1,
+    "bidirectional": True,
+    "pooling": "max",
+    "token_dropout": 0.02,
+}
+READER_RATE, READER_BATCH = 0.02, 64
 
 # Time.
 LATEST_SHARE = 0.25  # of the rows validate; shorter windows gave erratic intervals
@@ -69,7 +85,11 @@ MEMBERS = 8, 4
 
 
 def defaults(
-    params: TableParameters, first: Variant, n_columns: int, has_text: bool, data: DataSummary
+    params: TableParameters,
+    first: Variant,
+    n_columns: int,
+    encoder: TableEncoder,
+    data: DataSummary,
 ) -> AutoParams:
     n_rows, root = data.n_rows, data.n_rows**0.5
     # Muon's cost for a step does not depend on the batch, so batches are large. A stream's chunk
@@ -84,7 +104,13 @@ def defaults(
     # Fewer rows overfit sooner, and a shorter run must shrink its weights faster. A stream's small
     # chunk does not mean little data.
     decay = 0 if data.is_streaming else min(0.45, 3 * n_rows ** (-1 / 3)) / effort
-    is_mlp = params.backbone == "mlp"
+    # On few rows members cost little, and each one's held-out rows steady the calibration. On
+    # text, single members are noisier.
+    n_members = MEMBERS[0] if n_rows < 2500 or encoder.texts else MEMBERS[1]
+    if params.backbone == "transformer":
+        n_members = 2
+    if encoder.sequence_texts():  # an LSTM needs many small steps, and costs for each member
+        n_members, batch_size, n_steps = 1, READER_BATCH, full_budget(n_rows)
     return {
         "embedding": first.embedding,
         "embed_dim": first.embed_dim,
@@ -93,9 +119,7 @@ def defaults(
         "optimizer": first.optimizer,
         # Each bin needs rows to fill it.
         "n_bins": int(np.clip(min(n_rows // 24, 4096 // n_columns), 4, MAX_AUTO_BINS)),
-        # On few rows members cost little, and each one's held-out rows steady the calibration.
-        # On text, single members are noisier.
-        "n_estimators": (MEMBERS[0] if n_rows < 2500 or has_text else MEMBERS[1]) if is_mlp else 2,
+        "n_estimators": n_members,
         "learning_rate": LEARNING_RATES[first.optimizer],
         "weight_decay": round(max(decay, 0.05), 3),
         "batch_size": batch_size,
@@ -103,16 +127,24 @@ def defaults(
     }
 
 
+def vector_gain(n_dimensions: int) -> float:
+    return float(min(1, VECTOR_WEIGHT / n_dimensions) ** 0.5)
+
+
 def first_layer_decay(n_columns: int) -> float:
     """Return a factor on the weight decay: the more columns, the more ways to overfit."""
     return min(max(n_columns, 10), 60) / 10
 
 
-LINEAR_SHARE = 0.3
+# The weight of a linear path beside the networks', before validation. A dense one gains this for
+# each feature per row, as a network has no chance where the columns outnumber the rows.
+SPARSE_SHARE, DENSE_SHARE, SHARE_PER_FEATURE = 0.2, 0.1, 1.0
 
 
 def default_mix(spec: Spec, n_rows: int) -> list[float]:
     """Weigh the networks and the linear paths, until validation knows better."""
-    linear = [LINEAR_SHARE for linear in spec["linears"] if linear["solver"]]
+    dense = DENSE_SHARE + SHARE_PER_FEATURE * spec["n_features"] / n_rows
+    solvers = [linear["solver"] for linear in spec["linears"] if linear["solver"]]
+    linear = [dense if solver == "dense" else SPARSE_SHARE for solver in solvers]
     shares = np.array([1 / len(spec["networks"])] * len(spec["networks"]) + linear)
     return [float(share) for share in shares / shares.sum()]

@@ -52,12 +52,7 @@ class SequenceSource:
     def shuffled(
         self, rows: np.ndarray, batch_size: int, rng: np.random.Generator
     ) -> Iterator[np.ndarray]:
-        order = rng.permutation(rows[0])
-        pool = np.arange(len(order)) // (recipe.POOL_BATCHES * batch_size)
-        # The jitter mixes neighbouring lengths, which may go with different labels.
-        lengths = self.lengths[order] * rng.uniform(0.97, 1.03, len(order))
-        batches = split_evenly(order[np.lexsort([lengths, pool])][None], batch_size)
-        return (batches[number] for number in rng.permutation(len(batches)))
+        return batches_by_length(rows, self.lengths, batch_size, rng)
 
     def in_blocks(self, rows: np.ndarray) -> Iterator[np.ndarray]:
         order = rows[0][np.argsort(-self.lengths[rows[0]], kind="stable")]
@@ -68,3 +63,16 @@ class SequenceSource:
             size = np.searchsorted(padding, recipe.BLOCK_PADDING, "right")
             yield order[None, :size]
             order = order[size:]
+
+
+def batches_by_length(
+    rows: np.ndarray, lengths: np.ndarray, batch_size: int, rng: np.random.Generator
+) -> Iterator[np.ndarray]:
+    """Deal `rows` (members, rows) into batches of similar lengths, in a random order."""
+    rows = rng.permuted(rows, axis=1)
+    pools = np.arange(rows.shape[1]) // (recipe.POOL_BATCHES * batch_size)
+    # The jitter mixes neighbouring lengths, which may go with different labels.
+    jittered = lengths[rows] * rng.uniform(0.97, 1.03, rows.shape)
+    order = np.lexsort([jittered, np.broadcast_to(pools, rows.shape)])
+    batches = split_evenly(np.take_along_axis(rows, order, 1), batch_size)
+    return (batches[number] for number in rng.permutation(len(batches)))

@@ -69,8 +69,7 @@ class SequenceModel(Model[SequenceParameters, Corpus, Documents]):
                 self.encoder.pretrained = PretrainedEncoder.find(params.pretrained, side)
         documents = self.encoder.read(data, bool(params.verbose))
         codes = documents.codes
-        places = np.arange(len(codes.values)) - np.repeat(codes.offsets[:-1], codes.lengths)
-        tokens = hash_texts(documents.symbols)[codes.values] + places.astype(np.uint64)
+        tokens = hash_texts(documents.symbols)[codes.values] + codes.positions().astype(np.uint64)
         return documents, [sum_rows(scramble(tokens), codes.offsets)]
 
     def resolve(

@@ -117,6 +117,7 @@ class Fit:
             run = Run(params, model, job, rows, valid, score, earlier and earlier.net, rng)
             with one_thread(rows.source.n_values < recipe.THREADED_VALUES):
                 net, best_epochs = run.train()
+                model.finish(job)
         auto["max_epochs"] = max(auto["max_epochs"], len(net.history) - n_before)
         return Fitted(net, best_epochs, auto, weight_scale, holdout)
 

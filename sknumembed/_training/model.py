@@ -91,6 +91,9 @@ class Model(ABC, Generic[Params, DataT, Encoded]):
     ) -> Iterator[Round]:
         """Say which networks train for how long. Each round is trained before the next is asked."""
 
+    def finish(self, job: Job[Encoded]) -> None:
+        """Record what can be known only once the networks are trained."""
+
     def learn_baseline(
         self,
         data: DataT,

@@ -45,15 +45,15 @@ class Ensemble(nn.Module):
         """Sort the networks' weights into groups for `GroupOptimizer`."""
         raise NotImplementedError
 
-    def member_views(self) -> Iterator[tuple[Tensor, int]]:
-        """Yield what an epoch changes, with an axis that runs over the members, and that axis."""
-        yield from [(self.mix, 0), (self.offsets, 0)]
+    def member_views(self) -> Iterator[tuple[Tensor, slice]]:
+        """Yield what an epoch changes, and the members that its first axis runs over."""
+        yield from [(self.mix, slice(None)), (self.offsets, slice(None))]
         for name, parameter in self.named_parameters():
             if not name.startswith("linears."):
                 yield self.by_member(name, parameter.data)
 
-    def by_member(self, name: str, weight: Tensor) -> tuple[Tensor, int]:
-        return weight.view(self.n_members, -1), 0
+    def by_member(self, name: str, weight: Tensor) -> tuple[Tensor, slice]:
+        return weight.view(self.n_members, -1), slice(None)
 
     def adopt(self, smaller: "Ensemble") -> None:
         """Take over the weights of an ensemble whose tables may have had fewer rows."""

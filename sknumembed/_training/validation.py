@@ -81,9 +81,9 @@ class Validation(RunCallback):
         self.best_scores[improved], self.best_epochs[improved] = scores[improved], len(net.history)
         is_better = improved[: self.shape[0]].repeat_interleave(self.shape[1])
         self.best_paths = self.paths.where(is_better[:, None, None], self.best_paths)
-        members = improved.nonzero().squeeze(1).to(net.device)
-        for best, (now, axis) in zip(self.best_weights, net.module_.member_views(), strict=True):
-            best.index_copy_(axis, members, now.index_select(axis, members))
+        for best, (now, own) in zip(self.best_weights, net.module_.member_views(), strict=True):
+            members = improved[own].nonzero().squeeze(1).to(net.device)
+            best.index_copy_(0, members, now.index_select(0, members))
         if self.patience and len(net.history) - self.best_epochs.max() >= self.patience:
             net.stop_after_epoch()
 

@@ -28,6 +28,10 @@ class Ragged:
     def row_of_values(self) -> np.ndarray:
         return np.repeat(np.arange(len(self)), self.lengths)
 
+    def positions(self) -> np.ndarray:
+        """Return each value's place in its row."""
+        return np.arange(len(self.values)) - np.repeat(self.offsets[:-1], self.lengths)
+
     def take(self, rows: np.ndarray, max_length: int | None = None) -> "Ragged":
         starts = self.offsets[rows]
         lengths = self.offsets[rows + 1] - starts

@@ -9,6 +9,7 @@ from typing import Any, Literal
 import numpy as np
 from scipy import sparse
 
+from sknumembed._limits import TEXT_TOKENS
 from sknumembed._schema import encoder_migrations, fields
 from sknumembed.encoding._calendar import Calendar, column_zone
 from sknumembed.encoding._categories import Categories
@@ -41,6 +42,14 @@ class EncodedTable:
         )
         sequences = [ids.take(numbers) for ids in self.sequences]
         return EncodedTable(self.matrix[rows], [bag[rows] for bag in self.bags], sequences)
+
+    def all_bags(self) -> list[sparse.csr_array]:
+        """Append each sequence as a bag of positions, whose weights are its token ids."""
+        bags = list(self.bags)
+        for ids in self.sequences:
+            entries = ids.values.astype(np.float32), ids.positions(), ids.offsets
+            bags.append(sparse.csr_array(entries, shape=(len(ids), TEXT_TOKENS)))
+        return bags
 
 
 @dataclass
@@ -328,14 +337,14 @@ class TableEncoder:
             Numbers as they are, dates and durations in seconds, categories as codes, and NaN
             for a missing number. The calendar parts of dates follow, the gaps between dates, and
             the dimensions of vectors. Last come the n-grams of any text or tokens, as pairs of an
-            id and a weight that are filled up with zeros.
+            id and a weight that are filled up with zeros. A sequence adds a pair for each token.
         """
         encoded = self.encode(self.checked(Table.read(X)))
         matrix = encoded.matrix
         matrix = matrix.toarray() if isinstance(matrix, sparse.csr_array) else matrix
-        if encoded.bags:  # row r of text t has the id r * texts + t
-            ids = [np.arange(b.shape[1]) * len(self.texts) + t for t, b in enumerate(encoded.bags)]
-            bags = sparse.hstack(encoded.bags, format="csr")
+        if parts := encoded.all_bags():  # column c of bag b has the id c * bags + b
+            ids = [np.arange(part.shape[1]) * len(parts) + b for b, part in enumerate(parts)]
+            bags = sparse.hstack(parts, format="csr")
             pairs = np.concatenate(ids)[bags.indices], bags.data
             padded = np.stack([Ragged(part, bags.indptr).padded() for part in pairs], axis=2)
             matrix = np.hstack([matrix, padded.reshape(len(matrix), -1)])

@@ -5,7 +5,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from sknumembed._storage.state import check_own_estimator
+from sknumembed._estimators.pipelines import last_step
 from sknumembed.plot._axes import get_axes
 
 
@@ -50,8 +50,8 @@ class LossCurveDisplay:
 
     @classmethod
     def from_estimator(cls, estimator: Any, *, ax: Any = None) -> Self:
-        """Draw the curves of a fitted estimator, on `ax` or in a new figure."""
-        check_own_estimator(estimator)
+        """Draw the curves of a fitted estimator or Pipeline, on `ax` or in a new figure."""
+        estimator = last_step(estimator)
         losses = np.array([epoch.get("valid_loss", np.nan) for epoch in estimator.net_.history])
         return cls(
             train_loss=np.array(estimator.loss_curve_),
