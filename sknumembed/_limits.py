@@ -25,6 +25,7 @@ CALIBRATION_VALUES = 400_000
 MUON_VALUES = 1_000_000  # larger layers are updated a few members at a time
 EMBEDDED_COLUMNS = 2048  # in wider tables, those with the most distinct values
 CACHED_VECTOR_VALUES = 100_000_000  # from each pretrained encoder
+DENSE_CELLS = 8_000_000  # of a linear model that is solved; past that it is only updated
 PAIR_WEIGHTS = 3_000_000  # of a table's pairs of levels
 TREND_COLUMNS = 100  # beside which a trend in time is fitted
 TOPICS = 96  # of each text

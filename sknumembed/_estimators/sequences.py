@@ -106,7 +106,7 @@ class SequenceEstimator(SequenceParameters, EmbedEstimator):
         """
         self._input_names(input_features)
         prefix = type(self).__name__.lower()
-        return np.array([f"{prefix}{i}" for i in range(self.model_.network.lstm.width)], object)
+        return np.array([f"{prefix}{i}" for i in range(self.model_.network.embedding_size)], object)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

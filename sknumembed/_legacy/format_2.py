@@ -58,6 +58,7 @@ def _sequence(state: State) -> None:
         name: old[name] for name in ("n_outputs", "vocab_size", "vector_size", "dropout")
     }
     state["network"] |= {"lstm": {name: old[name] for name in lstm.split()}, "linears": []}
+    state["network"] |= {"order": None, "embeds_all_paths": False}
     patterns = {
         "(mix|offsets|embedding|head)": r"\1",
         "layers": "lstm.layers",

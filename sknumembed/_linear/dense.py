@@ -15,7 +15,7 @@ from torch import Tensor
 
 from sknumembed._linear import recipe
 from sknumembed._linear.folds import CrossFit, recalibrate
-from sknumembed._linear.terms import Linear, total, with_signs
+from sknumembed._linear.terms import Linear, Vector, total, with_signs
 from sknumembed._targets.calibration import mean_loss
 
 # Maps the coefficients, their gradient and the loss's curvature to better coefficients.
@@ -114,8 +114,9 @@ def fit_dense(linear: Linear, matrices: list[sparse.csr_array], rows: CrossFit) 
     zeros = design.new_zeros(rows.n_copies, len(used), len(rows.constant))
     best, lowest = (zeros, rows.constant.expand(rows.n_copies, 1, -1)), math.inf
 
-    # With many rows for each feature, there is nothing to gain from leaving features out.
-    paths = [ridge_path, lasso_path][: 1 + (len(design) < recipe.LASSO_ROWS * len(used))]
+    # Leaving features out gains nothing with many rows for each, or among a vector's dimensions.
+    n_apart = len(used) - sum(len(term.features) for term in linear.terms if type(term) is Vector)
+    paths = [ridge_path, lasso_path][: 1 + (len(design) < recipe.LASSO_ROWS * n_apart)]
     for path in paths if (design != design[0]).any() else []:
         own_lowest = math.inf
         for coefficients, intercepts in path(design, rows):

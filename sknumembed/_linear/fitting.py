@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from sknumembed import _limits
 from sknumembed._linear import recipe
 from sknumembed._linear.dense import fit_dense
 from sknumembed._linear.folds import CrossFit
@@ -33,7 +34,7 @@ def fit_linear(
     is_update = job.is_update
     if linear.solver == "dense":
         n_used = sum(np.count_nonzero(np.bincount(matrix.indices)) for matrix in matrices)
-        is_update |= not recipe.is_small(len(folds), n_used // 2, linear.width)
+        is_update |= len(folds) * n_used > _limits.DENSE_CELLS  # a warm start may bring many rows
     now = time.monotonic()
     rows = CrossFit(
         job.target,
@@ -71,6 +72,10 @@ def assign_folds(job: Job) -> np.ndarray:
     classes = job.targets[first] if job.targets.ndim == 1 else np.zeros(len(first))
     order = np.lexsort([np.random.default_rng(job.seed).random(len(first)), classes])
     folds = np.argsort(order) % recipe.N_FOLDS
-    if job.sample.is_grouped and job.target.is_discrete:
-        folds[holds_a_whole_class(job.sample.units, job.targets)] = -1
+    if job.target.is_discrete:  # a copy without a class would say nothing of the model with it
+        folds[
+            holds_a_whole_class(
+                job.sample.units, job.target.for_scorers(torch.from_numpy(job.targets)).numpy()
+            )
+        ] = -1
     return np.asarray(folds[job.sample.units])

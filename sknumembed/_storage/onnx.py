@@ -168,9 +168,8 @@ class _SequenceGraph(nn.Module):
             if ngram_ids is None or ngram_weights is None
             else [Bag(ngram_ids, None, ngram_weights)]
         )
-        vectors = (
-            token_ids[:, :1].float() if vectors is None else vectors
-        )  # it only counts the rows
+        if vectors is None:  # ONNX runtimes stumble over a tensor without columns
+            vectors = token_ids[:, :1].float()
         return self.target.inverse_link(self.network(token_ids, vectors, bags))
 
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from sknumembed._linear.recipe import SHARE_PER_FEATURE
 from sknumembed._tables.parameters import Embedding, TableParameters
 from sknumembed._text.recipe import full_budget
 from sknumembed._training.network import Spec
@@ -136,9 +137,7 @@ def first_layer_decay(n_columns: int) -> float:
     return min(max(n_columns, 10), 60) / 10
 
 
-# The weight of a linear path beside the networks', before validation. A dense one gains this for
-# each feature per row, as a network has no chance where the columns outnumber the rows.
-SPARSE_SHARE, DENSE_SHARE, SHARE_PER_FEATURE = 0.2, 0.1, 1.0
+SPARSE_SHARE, DENSE_SHARE = 0.2, 0.1  # of a linear path beside the networks, before validation
 
 
 def default_mix(spec: Spec, n_rows: int) -> list[float]:

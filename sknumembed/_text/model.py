@@ -2,21 +2,24 @@
 
 import copy
 import math
+import time
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from sknumembed import _limits
 from sknumembed._linear.fitting import assign_folds, fit_linear
-from sknumembed._linear.terms import path_outputs
+from sknumembed._linear.terms import total
 from sknumembed._targets.base import Target
 from sknumembed._targets.calibration import fit_level
 from sknumembed._text import recipe
 from sknumembed._text.batches import SequenceSource
 from sknumembed._text.network import SequenceEnsemble
+from sknumembed._text.order import find_order
 from sknumembed._text.parameters import SequenceParameters
 from sknumembed._text.rounds import adaptive_rounds
 from sknumembed._text.seeding import seed_tokens
@@ -31,6 +34,7 @@ from sknumembed.encoding._documents import Corpus, Documents
 from sknumembed.encoding._drift import warn_of_unlike
 from sknumembed.encoding._hashing import hash_texts, scramble, sum_rows
 from sknumembed.encoding._pretrained import PretrainedEncoder
+from sknumembed.encoding._ragged import Ragged
 from sknumembed.encoding._sequence import FIRST_TOKEN, UNKNOWN, Sequences
 
 
@@ -68,6 +72,10 @@ class SequenceModel(Model[SequenceParameters, Corpus, Documents]):
                 side = self.encoder.truncation_side
                 self.encoder.pretrained = PretrainedEncoder.find(params.pretrained, side)
         documents = self.encoder.read(data, bool(params.verbose))
+        is_first = not hasattr(self, "network") and params.analyzer == "word"
+        if is_first and self.encoder.nested_text and _are_strings(documents):
+            self.encoder.analyzer = "char"
+            documents = self.encoder.read(data)
         codes = documents.codes
         tokens = hash_texts(documents.symbols)[codes.values] + codes.positions().astype(np.uint64)
         return documents, [sum_rows(scramble(tokens), codes.offsets)]
@@ -91,26 +99,54 @@ class SequenceModel(Model[SequenceParameters, Corpus, Documents]):
 
         spec = self._first_spec(params, job) if is_new else self.network.spec
         self.use_ensemble(SequenceEnsemble, self._grown_spec(spec, params, job), job)
-        ensemble, source, folds = self.network, self._source(sequences), _folds(job)
+        source, folds = self._source(sequences), _folds(job)
+        outputs = self._fit_linears(self.network.linears, source, job, folds)
+        if is_new and outputs and self._add_order(sequences.ids, outputs[0], job, folds):
+            outputs += self._fit_linears(self.network.linears[-1:], source, job, folds)
         if is_new:
             self._initialize(source, job)
-        sums = [
-            fit_linear(own, source.vectors, source.bags(), job, folds) for own in ensemble.linears
-        ]
-        outputs = path_outputs(ensemble.linears, sums)
         source.linear = stack_paths(outputs, len(folds), job.target.n_outputs)
         source.sequences = replace(sequences, ngrams=None)  # the networks do not need them
 
         # Empty documents get an answer of their own, so the paths leave them out.
         is_empty = source.lengths == 0
-        _learn_empty_outputs(ensemble, is_empty, job)
-        is_cross_fitted = not sums or bool((folds >= 0).all())
+        _learn_empty_outputs(self.network, is_empty, job)
+        is_cross_fitted = not outputs or bool((folds >= 0).all())
         rows = job.training_rows(source)
         return replace(rows, weights=job.weights * ~is_empty, is_cross_fitted=is_cross_fitted)
+
+    def _features(self, source: SequenceSource) -> Tensor:
+        if not self.network.order:
+            return source.vectors
+        return torch.from_numpy(source.apply(lambda ids, x, _: self.network.features(ids, x)))
+
+    def _fit_linears(
+        self, linears: Any, source: SequenceSource, job: Job, folds: np.ndarray
+    ) -> list[Tensor]:
+        features, bags = self._features(source), source.bags()
+        return [total(fit_linear(linear, features, bags, job, folds)) for linear in linears]
+
+    def _add_order(self, ids: Ragged, outputs: Tensor, job: Job, folds: np.ndarray) -> bool:
+        """Add a path over order and position, if they explain errors of the out-of-fold `outputs`."""
+        rows = np.flatnonzero((folds >= 0) & (job.weights > 0))
+        rows = rows[:: 1 + len(rows) // recipe.ORDER_ROWS]
+        if len(rows) < recipe.ORDER_MIN_ROWS or time.monotonic() > job.deadline:
+            return False
+        gradients = job.target.derivatives(outputs[rows], torch.from_numpy(job.targets[rows]))[0]
+        if order := find_order(ids.take(rows), gradients.numpy() * job.weights[rows, None]):
+            spec, n_features = self.network.spec, sum(map(len, order.values()))
+            features = [spec["vector_size"] + number for number in range(n_features)]
+            linears = [*spec["linears"], _vector_path(features, job)]
+            self.use_ensemble(SequenceEnsemble, spec | {"order": order, "linears": linears}, job)
+        return bool(order)
 
     def _first_spec(self, params: SequenceParameters, job: Job) -> Spec:
         encoder, width = self.encoder, job.target.n_outputs
         terms = [{"kind": "constant"}, {"kind": "ngrams", "bag": 0}]
+        linears = [{"width": width, "terms": terms, "solver": "sparse"}] * bool(encoder.ngrams)
+        vector_size = len(encoder.pretrained.probe) if encoder.pretrained else 0
+        if vector_size and len(job.targets) <= recipe.FEW_DOCUMENTS and not job.is_streaming:
+            linears.append(_vector_path(list(range(vector_size)), job))
         return {
             "n_outputs": width,
             "lstm": {
@@ -120,9 +156,10 @@ class SequenceModel(Model[SequenceParameters, Corpus, Documents]):
                 "bidirectional": bool(params.bidirectional),
                 "pooling": params.pooling,
             },
-            "vector_size": len(encoder.pretrained.probe) if encoder.pretrained else 0,
-            "linears": [{"width": width, "terms": terms, "solver": "sparse"}]
-            * bool(encoder.ngrams),
+            "vector_size": vector_size,
+            "linears": linears,
+            "order": None,
+            "embeds_all_paths": True,
         }
 
     def _grown_spec(self, spec: Spec, params: SequenceParameters, job: Job) -> Spec:
@@ -136,7 +173,9 @@ class SequenceModel(Model[SequenceParameters, Corpus, Documents]):
 
     def _initialize(self, source: SequenceSource, job: Job) -> None:
         ensemble = self.network
-        ensemble.mix[:] = ensemble.mix.new_tensor(recipe.default_mix(ensemble.mix.shape[1]))
+        ensemble.mix[:] = ensemble.mix.new_tensor(
+            recipe.default_mix(ensemble.spec, len(job.targets))
+        )
         ensemble.head.bias.data.copy_(job.constant)
         if ensemble.vector_network:
             ensemble.vector_network.standardize(source.vectors)
@@ -145,7 +184,7 @@ class SequenceModel(Model[SequenceParameters, Corpus, Documents]):
 
     def source(self, data: Corpus, job: Job[Documents]) -> SequenceSource:
         source = self._source(self.encoder.encode(data))
-        outputs = self.network.linear_paths(source.vectors, source.bags())
+        outputs = self.network.linear_paths(self._features(source), source.bags())
         source.linear = stack_paths(outputs, data.n_rows, job.target.n_outputs)
 
         # A token in one document only would have been unknown, had that document been new.
@@ -184,17 +223,28 @@ class SequenceModel(Model[SequenceParameters, Corpus, Documents]):
         return self._source(sequences).apply(self.network)
 
     def embeddings(self, chunk: Corpus) -> np.ndarray:
-        source = self._source(self.encoder.encode(chunk))
-        return source.apply(lambda token_ids, *_: self.network.pool(token_ids).double())
+        return self._source(self.encoder.encode(chunk)).apply(self.network.embed)
 
     def _source(self, sequences: Sequences) -> SequenceSource:
         return SequenceSource(sequences, self.network.lstm.values_per_token)
 
 
+def _vector_path(features: list[int], job: Job) -> Spec:
+    terms = [{"kind": "constant"}, {"kind": "vector", "features": features}]
+    return {"width": job.target.n_outputs, "terms": terms, "solver": "dense"}
+
+
+def _are_strings(documents: Documents) -> bool:
+    """Tell whether the words are long strings that hardly recur, as those of DNA are."""
+    if documents.kind != "text" or len(documents.symbols) < len(documents.codes.values) / 2:
+        return False
+    return bool(np.median(list(map(len, documents.symbols))) > recipe.STRING_LENGTH)
+
+
 def _folds(job: Job) -> np.ndarray:
     """With many outputs, make one fold only: the held-out rows, or failing those a fifth."""
     folds = assign_folds(job)
-    if job.target.n_outputs <= recipe.CROSS_FITTED_OUTPUTS:
+    if job.target.n_outputs <= recipe.CROSS_FITTED_OUTPUTS or len(folds) <= recipe.FEW_DOCUMENTS:
         return folds
     return np.where(job.is_held[0] if job.is_held.any() else folds == 0, 0, -1)
 

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from sknumembed._linear.terms import Bag, Linear, path_outputs
 from sknumembed._text import recipe
+from sknumembed._text.order import OrderFeatures
 from sknumembed._text.recurrent import PooledLSTM
 from sknumembed._training.network import (
     DTYPE,
@@ -64,6 +65,7 @@ class SequenceEnsemble(Ensemble):
         self.vector_network = None
         if spec["vector_size"]:
             self.vector_network = VectorNetwork(spec["vector_size"], n_outputs, generator)
+        self.order = spec["order"] and OrderFeatures(**spec["order"])
         self.linears: Any = nn.ModuleList(Linear(**own) for own in spec["linears"])
         self.register_buffer("empty_outputs", torch.zeros(n_outputs, dtype=torch.float64))
 
@@ -72,12 +74,36 @@ class SequenceEnsemble(Ensemble):
         paths = [
             self.run_network(n, x) for n, x in enumerate([token_ids, vectors][: self.n_networks])
         ]
-        paths += self.linear_paths(vectors, bags)
+        paths += self.linear_paths(self.features(token_ids, vectors), bags)
         outputs = (torch.stack(paths, 1).double() * self.mix.T).sum(1) + self.offsets
         return torch.where(token_ids[:, :1] == PADDING, self.empty_outputs, outputs)
 
-    def linear_paths(self, vectors: Tensor, bags: list[Bag]) -> list[Tensor]:
-        return path_outputs(self.linears, [own(vectors, bags) for own in self.linears])
+    def features(self, token_ids: Tensor, vectors: Tensor) -> Tensor:
+        """Return what the linear paths read beside the n-grams."""
+        if not self.order:
+            return vectors
+        order: Tensor = self.order(token_ids)
+        return torch.cat([vectors, order], dim=1) if self.vector_network else order
+
+    def linear_paths(self, features: Tensor, bags: list[Bag]) -> list[Tensor]:
+        return path_outputs(self.linears, [own(features, bags) for own in self.linears])
+
+    def embed(self, token_ids: Tensor, vectors: Tensor, bags: list[Bag]) -> Tensor:
+        """Join the LSTM's vector, the encoder's, and the linear paths' weighted outputs."""
+        parts = [self.pool(token_ids).double()]
+        if self.spec["embeds_all_paths"]:
+            paths = self.linear_paths(self.features(token_ids, vectors), bags)
+            weights = self.mix[0, self.n_networks :]
+            parts += [
+                vectors.double(),
+                *(w * p.double() for w, p in zip(weights, paths, strict=True)),
+            ]
+        return torch.cat(parts, dim=1)
+
+    @property
+    def embedding_size(self) -> int:
+        others = self.spec["vector_size"] + len(self.linears) * self.spec["n_outputs"]
+        return int(self.lstm.width + others * self.spec["embeds_all_paths"])
 
     def pool(self, token_ids: Tensor) -> Tensor:
         pooled: Tensor = self.lstm(token_ids, self.embedding)
