@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from sknumembed._estimators.sequences import TokenSequenceClassifier, TokenSequenceRegressor
     from sknumembed._estimators.tables import NumericEmbedClassifier, NumericEmbedRegressor
     from sknumembed._explaining.explanation import Explanation
+    from sknumembed._serving import load_onnx
     from sknumembed._storage.file import load_model, save_model
     from sknumembed._storage.onnx import export_onnx
 
@@ -23,10 +24,11 @@ __all__ = [
     "explain",
     "export_onnx",
     "load_model",
+    "load_onnx",
     "save_model",
 ]
 
-# Imported on first use, so that `sknumembed.encoding` works where torch is not installed.
+# Imported on first use, so that `load_onnx` and `encoding` work where torch is not installed.
 _HOMES = {
     "Explanation": "_explaining.explanation",
     "NumericEmbedClassifier": "_estimators.tables",
@@ -36,6 +38,7 @@ _HOMES = {
     "explain": "_estimators.explain",
     "export_onnx": "_storage.onnx",
     "load_model": "_storage.file",
+    "load_onnx": "_serving",
     "save_model": "_storage.file",
 }
 _SUBMODULES = ("datasets", "encoding", "layers", "plot")

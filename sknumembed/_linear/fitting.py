@@ -25,7 +25,7 @@ def fit_linear(
 
     Only a row whose fold is -1 gets its sums from the final model.
     """
-    if linear.solver is None:
+    if linear.solver is None or not linear.terms[-1].table.weight.requires_grad:
         return linear.forward(features, bags)
     for term in linear.terms:
         if isinstance(term, Vector):

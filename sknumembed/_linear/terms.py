@@ -45,7 +45,8 @@ class Term(nn.Module):
 
     def __init__(self, n_rows: int, width: int) -> None:
         super().__init__()
-        self.table = BagEmbedding(n_rows, width, init="zeros", dtype=DTYPE).requires_grad_(False)
+        # It is fitted without autograd. A callback that clears `requires_grad` still holds it.
+        self.table = BagEmbedding(n_rows, width, init="zeros", dtype=DTYPE)
         self.register_buffer("evidence", torch.zeros(n_rows, dtype=DTYPE))
 
     def lookup(self, features: Tensor, bags: Sequence[Bag]) -> Bag:
@@ -175,7 +176,7 @@ class Ngrams(Cells):
 
     def __init__(self, width: int, bag: int, n_ids: int) -> None:
         super().__init__(width, bag, n_ids)
-        self.relevance = BagEmbedding(n_ids, 1, init="zeros", dtype=DTYPE).requires_grad_(False)
+        self.relevance = BagEmbedding(n_ids, 1, init="zeros", dtype=DTYPE)
 
     def forward(self, features: Tensor, bags: Sequence[Bag]) -> Tensor:
         sums: Tensor = super().forward(features, bags) * self.row_scales(bags[self.bag])

@@ -18,8 +18,10 @@ from sknumembed._estimators.base import EmbedEstimator
 from sknumembed._files import write_atomically
 from sknumembed._linear.terms import Bag
 from sknumembed._storage.state import check_own_estimator
+from sknumembed._tables.baseline import required_ranges
 from sknumembed._tables.model import TableModel
 from sknumembed._targets.base import Target
+from sknumembed._targets.labels import Labels
 from sknumembed._text.network import SequenceEnsemble
 from sknumembed._text.recurrent import PooledLSTM
 from sknumembed._training.device import on_cpu
@@ -31,11 +33,9 @@ _OPSET, _IR_VERSION = 18, 8  # the opset's own IR version, so that older runtime
 def export_onnx(estimator: EmbedEstimator, path: str | os.PathLike[str]) -> None:
     """Write a fitted estimator as one ONNX file, with its scaling and its whole ensemble.
 
-    A table model takes ``X``, float64, as ``encoder_.transform`` gives it. A sequence model takes
-    ``token_ids`` and, if it has n-grams, ``ngram_ids`` and ``ngram_weights``, and with a
-    pretrained encoder ``vectors``. The output is ``probabilities`` or ``predictions``. The file's
-    metadata holds any ``classes`` and the ``encoder`` as JSON; `sknumembed.encoding` turns the
-    latter into the inputs, without torch.
+    `load_onnx` opens the file and predicts from raw input, without torch. For other runtimes, the
+    file's metadata holds any ``classes`` and the ``encoder`` as JSON, and the manual's page on
+    serving describes the graph's inputs.
 
     Needs the ``onnx`` extra.
 
@@ -48,14 +48,13 @@ def export_onnx(estimator: EmbedEstimator, path: str | os.PathLike[str]) -> None
 
     Examples
     --------
-    >>> import tempfile, numpy as np, onnxruntime
-    >>> from sknumembed import NumericEmbedClassifier
+    >>> import tempfile
+    >>> from sknumembed import NumericEmbedClassifier, load_onnx
     >>> clf = NumericEmbedClassifier(random_state=0).fit([[0.0], [1.0]], ["no", "yes"])
     >>> with tempfile.TemporaryDirectory() as folder:
     ...     export_onnx(clf, f"{folder}/model.onnx")
-    ...     session = onnxruntime.InferenceSession(f"{folder}/model.onnx")
-    >>> session.run(["probabilities"], {"X": np.array([[1.0]])})[0].round(1)
-    array([[0., 1.]])
+    ...     load_onnx(f"{folder}/model.onnx").predict([[1.0]]).tolist()
+    ['yes']
     """
     check_own_estimator(estimator)
     if not (find_spec("onnx") and find_spec("onnxscript")):
@@ -65,11 +64,6 @@ def export_onnx(estimator: EmbedEstimator, path: str | os.PathLike[str]) -> None
 
 
 def _export(model: Any, path: str | os.PathLike[str]) -> None:
-    metadata = {"encoder": json.dumps(model.encoder_.to_dict(), default=np.ndarray.tolist)}
-    is_classifier = hasattr(model, "classes_")
-    if is_classifier:
-        metadata["classes"] = json.dumps(model.classes_.tolist(), default=str)
-
     # The example sizes are above 1 and all different, so that none is taken for a constant.
     rows = torch.export.Dim.DYNAMIC
     graph: nn.Module
@@ -97,13 +91,13 @@ def _export(model: Any, path: str | os.PathLike[str]) -> None:
             kwargs=inputs,
             dynamic_shapes=shapes,
             input_names=list(inputs),
-            output_names=["probabilities" if is_classifier else "predictions"],
+            output_names=["probabilities" if hasattr(model, "classes_") else "predictions"],
             opset_version=_OPSET,
             dynamo=True,
             verbose=False,
         )
     assert program is not None
-    program.model.metadata_props.update(metadata)
+    program.model.metadata_props.update(_metadata(model))
     proto = program.model_proto
     proto.ir_version = _IR_VERSION
     # Newer than that version, and full of stack traces with this machine's paths.
@@ -111,6 +105,21 @@ def _export(model: Any, path: str | os.PathLike[str]) -> None:
     for part in body, *body.node, *body.input, *body.output, *body.value_info, *body.initializer:
         part.ClearField("metadata_props")
     write_atomically(path, proto.SerializeToString())
+
+
+def _metadata(model: Any) -> dict[str, str]:
+    values = {"encoder": model.encoder_.to_dict()}
+    if baseline := getattr(model.model_, "baseline", None):
+        values["ranges"] = required_ranges(model.model_.roles, baseline.link)
+    if hasattr(model, "classes_"):
+        classes, target = model.classes_, model.target_
+        values["classes"] = classes.astype(str) if classes.dtype.kind in "SMm" else classes
+        values["labels"] = {
+            "classes_dtype": "O" if classes.dtype.kind == "T" else classes.dtype.str,
+            "is_multilabel": isinstance(target, Labels),
+            "dtype": getattr(target, "dtype", None),
+        }
+    return {key: json.dumps(value, default=np.ndarray.tolist) for key, value in values.items()}
 
 
 class _TableGraph(nn.Module):

@@ -55,19 +55,26 @@ class Baseline:
         return self.parts(inputs).sum(1) / torch.tensor(self.units)
 
 
+def required_ranges(roles: Roles, link: Link) -> list[tuple[int, float, float, str]]:
+    """List the offset's and the time's column, the open range of its values, and what to say."""
+    cases = ("offset_feature", roles.offset, link), ("time_feature", roles.time, "identity")
+    ranges = []
+    for parameter, index, scale in cases:
+        low, high, needed = _RANGES[scale]
+        problem = f"{parameter} needs {needed} in every row. Fill it in or drop the row"
+        ranges += [] if index is None else [(index, low, high, problem)]
+    return ranges
+
+
 def baseline_inputs(table: Table, encoder: TableEncoder, roles: Roles, link: Link) -> Tensor:
     """Read the offsets and the times, and refuse those that cannot be used."""
     inputs, table = np.zeros((table.n_rows, 2)), encoder.align(table)
-    cases = ("offset_feature", roles.offset, link), ("time_feature", roles.time, "identity")
-    for values, (parameter, index, scale) in zip(inputs.T, cases, strict=True):
-        if index is not None:
-            known, (low, high, needed) = encoder.columns[index], _RANGES[scale]
-            column = table.column(index, known.rules)
-            values[:] = known.encode(column)
-            if not (is_valid := (low < values) & (values < high)).all():
-                row = int(is_valid.argmin())
-                problem = f"{parameter} needs {needed} in every row. Fill it in or drop the row"
-                raise ValueError(column.complaint(row, float(values[row]), problem))
+    for index, low, high, problem in required_ranges(roles, link):
+        column = table.column(index, encoder.columns[index].rules)
+        values = inputs[:, int(index == roles.time)] = encoder.columns[index].encode(column)
+        if not (is_valid := (low < values) & (values < high)).all():
+            row = int(is_valid.argmin())
+            raise ValueError(column.error_message(row, float(values[row]), problem))
     return torch.from_numpy(inputs)
 
 

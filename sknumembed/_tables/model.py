@@ -17,6 +17,7 @@ from sknumembed._linear.terms import Bag
 from sknumembed._tables import recipe
 from sknumembed._tables.baseline import Baseline, baseline_inputs, learn_baseline
 from sknumembed._tables.batches import TableSource, prediction_blocks, scaled_features
+from sknumembed._tables.budget import count_affordable
 from sknumembed._tables.ensemble import TableEnsemble, derived_features
 from sknumembed._tables.features import FeatureSelection
 from sknumembed._tables.layout import first_spec, grown_spec
@@ -171,8 +172,12 @@ class TableModel(Model[TableParameters, Table, EncodedTable]):
         source = TableSource.of(
             ensemble, features, sums, [s.take(order) for s in encoded.sequences]
         )
+        if is_new and (n_kept := count_affordable(ensemble, source, job)) < ensemble.n_networks:
+            parts = {name: spec[name][:n_kept] for name in ("networks", "variants", "training")}
+            self.use_ensemble(TableEnsemble, spec | parts, job)
+            ensemble, source.prepared = self.network, source.prepared[:n_kept]
         if is_new:
-            ensemble.mix[:] = ensemble.mix.new_tensor(recipe.default_mix(spec, len(order)))
+            ensemble.mix[:] = ensemble.mix.new_tensor(recipe.default_mix(ensemble.spec, len(order)))
             if self.trial:
                 ensemble.take_mix(self.trial.ensemble)
             for network, prepared in zip(ensemble.networks, source.prepared, strict=True):

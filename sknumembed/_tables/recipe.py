@@ -60,6 +60,7 @@ MONOTONE_LAYERS = 32, 32
 MONOTONE_GAIN = 2.0
 
 LEARNING_RATES = {"muon": 0.09, "adamw": 0.025, "adam": 0.025, "sgd": SGD_RATE}
+STEP_OVERHEAD = 2.0  # the optimizer and validation take about as long as the gradients
 TOKEN_SIZE = 16  # a token is also the Transformer's whole width
 
 

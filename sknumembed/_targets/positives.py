@@ -45,6 +45,8 @@ class Positives(Numbers):
 
     def encode(self, y: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         targets, weights = super().encode(y, weights)
+        # Zeros without a scale would only teach a level that is wrong once the scale is known.
+        targets[(self.spread == _NO_SCALE) & (targets == 0)] = 1
         return np.maximum(targets, np.float32(1e-30 * (self.power >= 2))), weights
 
     def cell_losses(self, outputs: Tensor, targets: Tensor) -> Tensor:

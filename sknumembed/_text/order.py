@@ -21,16 +21,17 @@ from sknumembed.encoding._sequence import PADDING
 
 
 class OrderFeatures(nn.Module):
-    """Maps token ids (rows, time) to (rows, features). Each feature is listed by three numbers.
+    """Maps token ids (rows, time) to (rows, features).
 
     A place, (from_end, position, token), is 1 if that token stands there. A pair, (from_end, a, b),
-    is 1 if `a` is met before `b`, -1 if after, and 0 unless both occur.
+    is 1 if `a` is met before `b`, -1 if after, and 0 unless both occur. Last come the logarithms
+    of how often the `tokens` occur, which include those of the pairs.
     """
 
-    def __init__(self, places: list[list[int]], pairs: list[list[int]]) -> None:
+    def __init__(self, places: list[list[int]], pairs: list[list[int]], tokens: list[int]) -> None:
         super().__init__()
         self.places = torch.tensor(places).view(-1, 3).T
-        self.tokens = sorted({token for _, *two in pairs for token in two})
+        self.tokens = tokens
         self.pairs = torch.tensor(
             [[end * len(self.tokens) + self.tokens.index(t) for t in two] for end, *two in pairs]
         )
@@ -44,14 +45,14 @@ class OrderFeatures(nn.Module):
             parts.append(
                 ((padded.gather(1, times.clamp(min=0)) == tokens) & (times >= 0)).to(DTYPE)
             )
-        if self.tokens:
-            is_there = token_ids[:, None] == torch.tensor(self.tokens)[:, None]
+        is_there = (token_ids[:, None] == torch.tensor(self.tokens)[:, None]).to(DTYPE)
+        if self.pairs.numel():
             time = torch.arange(token_ids.shape[1], dtype=DTYPE)
             # 0 for a token that is absent, and otherwise the higher the sooner it is met.
             soon = torch.cat([(is_there * x).amax(2) for x in (1 / (1 + time), 1 + time)], dim=1)
             a, b = soon[:, self.pairs[:, 0]], soon[:, self.pairs[:, 1]]
             parts.append((a - b).sign() * (a * b > 0))
-        return torch.cat(parts, dim=1)
+        return torch.cat([*parts, is_there.sum(2).log1p()], dim=1)
 
 
 def find_order(ids: Ragged, gradients: np.ndarray) -> Spec | None:
@@ -77,7 +78,7 @@ def find_order(ids: Ragged, gradients: np.ndarray) -> Spec | None:
     best = best[false_discovery_control(p_values)[best] < recipe.ORDER_FALSE_SHARE]
     chosen = [names[number] for number in used[best]]
     spec = {key: [name for kind, name in chosen if kind == key] for key in ("places", "pairs")}
-    return spec if chosen else None
+    return spec | {"tokens": common.tolist()} if chosen else None
 
 
 def _places(ids: Ragged) -> tuple[list[list[int]], sparse.csc_array]:

@@ -25,7 +25,7 @@ WORTHWHILE_GAIN = 0.05
 UNEXPLAINED = 0.9
 
 # Order is sought in this many rows, so far from either end, and among the commonest tokens.
-ORDER_ROWS, ORDER_POSITIONS, ORDER_TOKENS = 4000, 200, 24
+ORDER_ROWS, ORDER_POSITIONS, ORDER_TOKENS = 4000, 200, 32
 ORDER_MIN_ROWS = 10  # a rarer feature cannot pass the test, and would raise the bar for the others
 ORDER_FALSE_SHARE, ORDER_FEATURES = 0.01, 256  # of those kept may be chance; the most that are
 STRING_LENGTH = 20  # characters in the median word, past which the words are sequences themselves

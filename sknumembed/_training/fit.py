@@ -110,10 +110,14 @@ class Fit:
             is_trial=self.is_trial,
         )
         with _restored_on_error(earlier.net) if earlier else nullcontext():
-            with one_thread(len(targets) < recipe.THREADED_ROWS):
+            if (
+                earlier and not params.callbacks
+            ):  # what they froze stays so only while they are there
+                model.network.requires_grad_()
+            with one_thread(len(targets) < recipe.THREADED_ROWS), torch.no_grad():
                 rows = model.build(params, job)
+                valid, score = self._validation(examples, validation, y, job, rows)
             _check_batch(rows, auto["batch_size"])
-            valid, score = self._validation(examples, validation, y, job, rows)
             run = Run(params, model, job, rows, valid, score, earlier and earlier.net, rng)
             with one_thread(rows.source.n_values < recipe.THREADED_VALUES):
                 net, best_epochs = run.train()

@@ -118,10 +118,6 @@ class Run:
         pairs = [(w, old[name]) for name, w in net.module_.named_parameters() if name in old]
         if self.params.callbacks:  # their schedules go on
             net.optimizer_.inherit_rates(earlier.optimizer_)
-        trained = {weight for group in net.optimizer_.param_groups for weight in group["params"]}
-        for weight, before in pairs:  # what they froze stays frozen for as long as they are there
-            if weight in trained:
-                weight.requires_grad_(before.requires_grad or not self.params.callbacks)
         if self.job.is_streaming and earlier.settings.name == net.settings.name:
             net.stream_steps_ = earlier.stream_steps_
             for weight, before in pairs:

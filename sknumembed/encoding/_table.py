@@ -339,7 +339,11 @@ class TableEncoder:
             the dimensions of vectors. Last come the n-grams of any text or tokens, as pairs of an
             id and a weight that are filled up with zeros. A sequence adds a pair for each token.
         """
-        encoded = self.encode(self.checked(Table.read(X)))
+        return self.as_matrix(self.checked(Table.read(X)))
+
+    def as_matrix(self, table: Table) -> np.ndarray:
+        """Do as `transform` does, for a table that has been checked."""
+        encoded = self.encode(table)
         matrix = encoded.matrix
         matrix = matrix.toarray() if isinstance(matrix, sparse.csr_array) else matrix
         if parts := encoded.all_bags():  # column c of bag b has the id c * bags + b
