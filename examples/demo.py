@@ -1,17 +1,19 @@
 """Both classifiers beside plain baselines, with no download."""
 
 import time
+from collections import Counter
 
 import numpy as np
 from sklearn.datasets import load_breast_cancer, load_digits
 from sklearn.ensemble import HistGradientBoostingClassifier
+from sklearn.feature_extraction import DictVectorizer
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import accuracy_score, log_loss
 from sklearn.model_selection import GridSearchCV, ShuffleSplit, train_test_split
 from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import FunctionTransformer, StandardScaler
 
 from sknumembed import NumericEmbedClassifier, TokenSequenceClassifier
 
@@ -72,6 +74,27 @@ def generate_order_task(n_rows, length=40, seed=0):
     return [" ".join(row) for row in words], labels
 
 
+def generate_customers(n_rows):
+    """Each customer has an age and a list of events.
+
+    The young leave if they complain after their refund, and the old if they complain before it.
+    """
+    rng, rows = np.random.default_rng(0), []
+    ages, complains_last = rng.integers(18, 90, n_rows), rng.random(n_rows) < 0.5
+    for age, is_last in zip(ages.tolist(), complains_last, strict=True):
+        events = [f"page{i}" for i in rng.integers(20, size=rng.integers(8, 20))]
+        first, second = np.sort(rng.choice(len(events), 2, replace=False))
+        events[first], events[second] = (
+            ("refund", "complaint") if is_last else ("complaint", "refund")
+        )
+        rows.append({"age": age, "events": events})
+    return rows, complains_last ^ (ages > 65)
+
+
+def count_events(rows):
+    return [{"age": row["age"], **Counter(row["events"])} for row in rows]
+
+
 def main():
     compare("Breast cancer", table_models(), *load_breast_cancer(return_X_y=True))
     compare("Digits", table_models(), *load_digits(return_X_y=True))
@@ -83,6 +106,20 @@ def main():
         ),
     }
     compare("A generated task: which of two words comes first?", models, *generate_order_task(2000))
+
+    models = {
+        "NumericEmbedClassifier": NumericEmbedClassifier(
+            sequence_features=["events"], random_state=0
+        ),
+        "HistGradientBoosting on counts": make_pipeline(
+            FunctionTransformer(count_events),
+            DictVectorizer(sparse=False),
+            HistGradientBoostingClassifier(random_state=0),
+        ),
+    }
+    compare(
+        "A generated table with an age and a column of events", models, *generate_customers(2000)
+    )
 
 
 if __name__ == "__main__":

@@ -6,7 +6,9 @@ The folder is `tabular`, and the other folders of data lie beside it.
 import os
 import subprocess
 import sys
+import tempfile
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -17,7 +19,7 @@ from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.metrics import log_loss
 from sklearn.model_selection import GridSearchCV, cross_val_score, train_test_split
 
-from sknumembed import NumericEmbedClassifier, TokenSequenceClassifier
+from sknumembed import NumericEmbedClassifier, TokenSequenceClassifier, export_onnx, load_onnx
 
 ours = partial(NumericEmbedClassifier, random_state=0)
 
@@ -78,15 +80,23 @@ def one_row(folder):
 
 
 def one_mixed_row(folder):
-    X, y = read(folder, "telco_churn")
-    for model in ours(), catboost(cat_features=list(X.select_dtypes(exclude="number"))):
-        latency = seconds(partial(model.fit(X, y).predict_proba, X[:1]), budget=1)
-        print(f"{type(model).__name__}: {1e3 * latency:.3f} ms")
+    for name in "telco_churn", "credit_g", "churn_modelling":
+        X, y = read(folder, name)
+        model, peer = (
+            ours().fit(X, y),
+            catboost(cat_features=list(X.select_dtypes(exclude="number"))),
+        )
+        with tempfile.TemporaryDirectory() as scratch:
+            export_onnx(model, Path(scratch, "model.onnx"))
+            served = load_onnx(Path(scratch, "model.onnx"))
+        for each in model, served, peer.fit(X, y):
+            latency = seconds(partial(each.predict_proba, X[:1]), budget=1)
+            print(f"{name}, {type(each).__name__}: {1e3 * latency:.2f} ms")
 
 
 def one_text_column(folder):
-    for name in "sst2", "trec", "subjectivity", "sms_spam":
-        data = pd.read_parquet(folder.resolve().parent / "text" / f"{name}.parquet")
+    for name in "text/sst2", "text/trec", "text/banking77", "text_more/clinc150":
+        data = pd.read_parquet(folder.resolve().parent / f"{name}.parquet")
         train, test = split_rows(data, validation=False, stratify=True)
         for model, key in (ours(), ["text"]), (TokenSequenceClassifier(random_state=0), "text"):
             time = seconds(partial(model.fit, train[key], train["target"]))
@@ -121,8 +131,8 @@ def streaming(folder):
 
 def arithmetic(folder):
     X, y = read(folder, "magic")
-    clf = ours(early_stopping=False, max_epochs=5).fit(X, y)
-    weights = sum(layer.weight.numel() for layer in clf.module_.layers)
+    clf = ours(embedding="piecewise_linear", early_stopping=False, max_epochs=5).fit(X, y)
+    weights = sum(layer.weight.numel() for layer in clf.module_.networks[0].layers)
     rate = 6 * weights * len(X) / min(clf.net_.history[:, "dur"])  # forward and two gradients
     square = torch.randn(1024, 1024)
     peak = 2 * 1024**3 / seconds(lambda: square @ square, budget=1)
@@ -152,6 +162,22 @@ def text_growth(folder):
     for shape in (3_000, 1, 20), (30_000, 1, 20), (3_000, 10, 20), (3_000, 1, 200):
         time, imports, peak = in_new_process(partial(fit_texts, *shape))
         print(f"(rows, text columns, words) = {shape}: {time:.1f} s, {peak - imports:.0f} MB")
+
+
+def fit_cells(kind, n_rows, length):
+    rng = np.random.default_rng(0)
+    cells = rng.normal(size=(n_rows, length))
+    y = cells[:, 0] > 0
+    cells = cells if kind == "vector" else np.abs(100 * cells).astype(int)
+    X = pd.DataFrame({"cell": list(cells), "number": rng.normal(size=n_rows)})
+    return seconds(lambda: ours(sequence_features=[kind == "sequence", False]).fit(X, y))
+
+
+def cell_growth(folder):
+    for kind, length in ("tags", 10), ("sequence", 10), ("vector", 50):
+        for shape in (2_000, length), (20_000, length), (2_000, 10 * length):
+            time, imports, peak = in_new_process(partial(fit_cells, kind, *shape))
+            print(f"{kind}, (rows, length) = {shape}: {time:.1f} s, {peak - imports:.0f} MB")
 
 
 def threads(folder):
@@ -184,5 +210,6 @@ def busy_machine(folder):
 
 if __name__ == "__main__":
     quality = [published, iris, streaming, one_text_column, embed_dim]
-    speed = [one_row, one_mixed_row, arithmetic, growth, text_growth, threads, busy_machine]
+    speed = [one_row, one_mixed_row, arithmetic, growth, text_growth, cell_growth]
+    speed += [threads, busy_machine]
     run_measurements(__doc__, quality + speed)

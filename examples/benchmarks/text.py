@@ -87,15 +87,9 @@ MODELS = {
     f"{OURS}-lstm-alone": ours(ngram_range=None),
     f"{OURS}-pretrained": ours(pretrained=ENCODER),
     "MiniLM": Model("sentence-transformers", minilm),
-    f"{OURS}-dna": ours(
-        analyzer="char",
-        ngram_range=None,
-        embed_dim=8,
-        hidden_size=32,
-        dropout=0.1,
-        token_dropout=0.0,
-        learning_rate=0.02,
-        max_epochs=60,
+    f"{OURS}-characters": ours(analyzer="char"),
+    f"{OURS}-transform": Model(
+        OURS, lambda task: make_pipeline(MODELS[OURS].make(task), LogisticRegression(max_iter=1000))
     ),
 }
 
