@@ -130,12 +130,31 @@ def test_the_repeated_autumn_hour_is_two_instants():
         "Tue, 05 Mar 2024 14:07 UT",
         "05 Mar 2024 14:07:09 PST",
         "Fri, 05 Jul 2024 14:07:09 EDT",
+        "Tue Mar  5 14:07:09 2024 -0800",
+        "Tue Mar 05 14:07:09 +0000 2024",
     ],
 )
 def test_mail_dates_agree_with_the_standard_library(text):
     expected = parsedate_to_datetime(text)
     seconds, hour = fit(instants(40)).encoder_.transform([[text]])[0, :2]
     assert (seconds, int(hour)) == (expected.timestamp(), 14)
+
+
+def test_dates_as_ctime_writes_them_are_read():
+    times = instants()
+    encoder = fit(times.map(pd.Timestamp.ctime)).encoder_
+    assert_same(encoder.transform([[time.ctime()] for time in times])[:, 1:], by_pandas(times))
+
+
+@pytest.mark.parametrize("layout", ["%a, %d %b %Y %H:%M:%S CET", "%A %H:%M, %d %B %Y"])
+def test_timestamps_that_are_not_read_are_told(layout):
+    with pytest.warns(UserWarning, match="'when'.*numbers or dates"):
+        assert fit(instants(80).dt.strftime(layout)).column_kinds_["when"] == "categorical"
+
+
+def test_log_lines_with_a_timestamp_are_text():
+    lines = instants(80).dt.strftime("%a %d %b %Y %H:%M disk is full")
+    assert fit(lines).column_kinds_["when"] == "text"
 
 
 def test_zones_are_installed_on_windows():

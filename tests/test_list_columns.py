@@ -1,5 +1,7 @@
 """Cells that hold lists of tokens, delimited codes or vectors."""
 
+import json
+
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -124,6 +126,18 @@ def test_delimited_codes_are_read_like_lists(delimiter):
     for X in frame(joined), frame(cells):
         assert_same(clf.predict_proba(X), quick(cells).predict_proba(frame(cells)))
     assert quick(joined, text_features=["c"]).column_kinds_["c"] == "text"
+
+
+@pytest.mark.parametrize("spell", [str, json.dumps, lambda cell: "{" + ",".join(cell) + "}"])
+def test_lists_that_a_csv_file_made_strings_are_read_like_lists(spell):
+    cells = baskets()[0]
+    spelt = [None if cell is None else spell(cell) for cell in cells]
+    found, expected = (quick(X).encoder_.transform(frame(X)) for X in (spelt, cells))
+    assert_same(found, expected)
+
+
+def test_two_codes_around_a_bar_are_tokens():
+    assert quick([f"t{i % 17}|t{i % 11}" for i in range(200)]).column_kinds_["c"] == "tokens"
 
 
 def test_prose_and_names_with_commas_are_not_codes():

@@ -15,7 +15,9 @@ from helpers import assert_same, id_lists, sequence_clf
 from sklearn.model_selection import GridSearchCV
 
 from sknumembed import TokenSequenceClassifier, explain, export_onnx, load_model, save_model
-from sknumembed.encoding import _pretrained
+from sknumembed.encoding import TableEncoder, _pretrained
+from sknumembed.encoding._containers import Table
+from sknumembed.encoding._ngrams import Weighting
 from sknumembed.encoding._pretrained import PretrainedEncoder
 
 pytestmark = pytest.mark.slow  # the library takes long to import
@@ -92,6 +94,44 @@ def test_another_encoder_is_refused_and_a_moved_one_is_not(encoder, tmp_path):
         loaded.set_params(pretrained=write_encoder(tmp_path / "other", 2)).partial_fit(X, Y)
     again = moved.rename(tmp_path / "again")
     assert loaded.set_params(pretrained=again).partial_fit(X, Y).score(X, Y) > 0.9
+
+
+def table_encoder(rows, source, text_features=(0,)):
+    table = Table.read(rows)
+    columns = TableEncoder.from_table(table, np.ones(len(rows)), None, list(text_features))
+    columns.use_pretrained(source, table)
+    columns.learn_texts(table, 1000, Weighting(1, 1, 1))
+    return columns
+
+
+def test_a_tables_text_gains_vectors_and_its_tokens_do_not(encoder):
+    rows = [[word, [word], 1.5] for word in [*WORDS, None]]
+    columns = table_encoder(rows, encoder)
+    assert columns.vector_slices() == {0: slice(3, 9)}
+    assert columns.sources()[3:] == [(0, f"dim{i}") for i in range(6)]
+    values = columns.transform(rows)[:, 3:9]
+    assert np.isnan(values[-1]).all()
+    assert ((values[:-1, 0] > 0) == Y).all()
+    assert values[:-1].var(axis=0).mean() == pytest.approx(1)
+    loaded = TableEncoder.from_dict(json.loads(json.dumps(columns.to_dict())))
+    loaded.pretrained.name = encoder.rename(encoder.with_name("moved"))
+    np.testing.assert_array_equal(loaded.transform(rows)[:, 3:9], values)
+
+
+def test_a_stream_scales_a_tables_vectors_by_the_first_texts_that_differ(encoder):
+    first = table_encoder([[None]], encoder)
+    later, found = first.copy(), []
+    for chunk in [["a0"], ["b0"]], [["a1"], ["b1"]]:
+        later.use_pretrained(encoder, Table.read(chunk))
+        found.append(later.transform([["a5"]])[0, 1:7])
+    assert found[0].all()
+    np.testing.assert_array_equal(*found)
+    assert not first.transform([["a5"]])[0, 1:7].any()
+
+
+def test_a_table_without_text_is_told_that_the_encoder_is_idle(encoder):
+    with pytest.warns(UserWarning, match="pretrained has no effect.*text_features"):
+        assert table_encoder([[1.5], [2.5]], encoder, ()).pretrained is None
 
 
 @pytest.fixture

@@ -43,8 +43,9 @@ def _column_from_version_1(column: State) -> State:
 def _from_version_2(state: State) -> State:
     """Leave off what version 3 adds. The readers of a table's texts have their own version."""
     if "columns" in state:
-        texts = [text | {"delimiter": None, "is_sequence": False} for text in state["texts"]]
-        return state | {"texts": texts, "gaps": []}
+        added = {"delimiter": None, "is_sequence": False, "vector": None}
+        texts = [text | added for text in state["texts"]]
+        return state | {"texts": texts, "gaps": [], "pretrained": None}
     if pretrained := state["pretrained"]:
         pretrained = pretrained | {
             "parameter": pretrained["name"],

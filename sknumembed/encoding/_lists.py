@@ -40,14 +40,21 @@ def find_delimiter(column: Column, is_declared: bool) -> str | None:
     if len(cells) <= MANY_LEVELS and not is_declared:
         return None
     for delimiter in _DELIMITERS:
-        # Two parts are more often a name, a place or a decimal number than a list.
-        if any(cell.count(delimiter) > 1 for cell in cells):
-            codes = [code.strip() for cell in cells for code in cell.split(delimiter)]
+        # Two parts around a comma or a semicolon are more often a name, a place or a number.
+        if any(cell.count(delimiter) > (0 if delimiter == "|" else 1) for cell in cells):
+            codes = [code for cell in cells for code in _split_codes(cell, delimiter)]
             distinct = set(codes)
             do_recur = is_declared or len(distinct) <= _MAX_DISTINCT_SHARE * len(codes)
             if do_recur and not any(" " in code for code in distinct):
                 return delimiter
     return None
+
+
+def _split_codes(text: str, delimiter: str) -> list[str]:
+    """Split "a|b", or a list that a CSV file has turned into "['a', 'b']" or "{a,b}"."""
+    if text[:1] + text[-1:] in ("[]", "{}"):
+        return [code.strip(" '\"") for code in text[1:-1].split(delimiter)]
+    return [code.strip() for code in text.split(delimiter)]
 
 
 def join_tokens(column: Column, delimiter: str, in_order: bool) -> Column:
@@ -70,7 +77,7 @@ def join_tokens(column: Column, delimiter: str, in_order: bool) -> Column:
         elif is_missing(cell) or (text := spell(cell)) is None:
             return None
         elif delimiter:
-            items = text.split(delimiter)
+            items = _split_codes(text, delimiter)
         else:
             raise TypeError("the column holds lists. Make this cell a list too, or None")
         tokens = islice(filter(None, map(spell, items)), TEXT_TOKENS)

@@ -34,6 +34,9 @@ _CLOCK = r"([01]?\d|2[0-4]):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))?"
 _ZONE = r"(?:(z|utc?|gmt|[ecmp][sd]t)|([+-]\d\d):?(\d\d))(?: \([^()]*\))?"
 _TIME_OF_DAY = re.compile(rf",?[ t]{_CLOCK} ?([ap]m)? ?(?:{_ZONE})?$")
 _WEEKDAY = re.compile(r"^(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? ")
+_ASCTIME = re.compile(
+    r"^([a-z]{3} \d\d?) (\d\d:\d\d.{0,9}?) (\d{4})\b"
+)  # the year follows the time
 # The hours behind UTC that RFC 5322 gives these names.
 _MAIL_ZONES = {"edt": 4, "est": 5, "cdt": 5, "cst": 6, "mdt": 6, "mst": 7, "pdt": 7, "pst": 8}
 _DURATION = re.compile(rf"(?:(-?\d+) days?,? \+?)?{_CLOCK}")
@@ -72,7 +75,7 @@ def parse_datetime(text: str, day_first: bool) -> dt.datetime | None:
     if _ISO_DATE.match(text):
         with suppress(ValueError):
             return dt.datetime.fromisoformat(text)
-    date, *clock = _TIME_OF_DAY.split(_WEEKDAY.sub("", text.lower()))
+    date, *clock = _TIME_OF_DAY.split(_ASCTIME.sub(r"\1 \3 \2", _WEEKDAY.sub("", text.lower())))
     if (fields := _calendar_fields(date, day_first)) is None:
         return None
     year, month, day = fields

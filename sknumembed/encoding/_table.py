@@ -1,5 +1,7 @@
 """Turn the user's table into one matrix of numbers and category codes."""
 
+import os
+import warnings
 from collections.abc import Callable
 from copy import copy, deepcopy
 from dataclasses import dataclass, field, replace
@@ -16,11 +18,12 @@ from sknumembed.encoding._categories import Categories
 from sknumembed.encoding._containers import Column, Table, check_not_empty
 from sknumembed.encoding._lists import find_delimiter, holds_floats
 from sknumembed.encoding._ngrams import Weighting
+from sknumembed.encoding._pretrained import PretrainedEncoder
 from sknumembed.encoding._quantities import Quantity, infer_quantity, is_blank
 from sknumembed.encoding._ragged import Ragged
 from sknumembed.encoding._scaling import Matrix
 from sknumembed.encoding._selection import Choice, Selection
-from sknumembed.encoding._sequence import SequenceEncoder, Sequences
+from sknumembed.encoding._sequence import Sequences
 from sknumembed.encoding._texts import Text, kind_of_strings
 from sknumembed.encoding._vectors import Vector
 
@@ -69,6 +72,9 @@ class TableEncoder:
         the ``delimiter`` of its tokens, and whether it ``is_sequence``.
     gaps : list
         Pairs of positions of date columns. The second date minus the first is a feature.
+    pretrained : object or None
+        The sentence encoder for the columns that are read through their words. Set its ``name``
+        if it has moved.
 
     Examples
     --------
@@ -84,6 +90,7 @@ class TableEncoder:
     calendars: list[Calendar] = field(default_factory=list)
     texts: list[Text] = field(default_factory=list)
     gaps: list[list[int]] = field(default_factory=list)
+    pretrained: PretrainedEncoder | None = None
 
     @classmethod
     def from_table(
@@ -180,6 +187,26 @@ class TableEncoder:
         categories = Categories(column.name, self.n_codes, kind=kind)
         self.n_codes = categories.learn(column, self.n_codes + 1, allows_variants)
         self.columns.append(categories)
+
+    def use_pretrained(
+        self, source: str | os.PathLike[str] | None, table: Table, verbose: bool = False
+    ) -> None:
+        """Give each column that is read through its words the vectors of a sentence encoder."""
+        if source is None:
+            return
+        if not (texts := [text for text in self.texts if text.delimiter is None]):
+            warnings.warn(
+                "pretrained has no effect, because no column is read as text. Name the columns "
+                "that it should read in text_features.",
+                stacklevel=2,
+            )
+            return
+        known = self.pretrained
+        self.pretrained = known.follow(source) if known else PretrainedEncoder.find(source)
+        table = self.align(table)
+        for text in texts:
+            if not (text.vector and text.vector.scale):
+                text.learn_vectors(text.cells(table), self.pretrained, verbose)
 
     def learn_texts(self, table: Table, max_rows: int, how: Weighting) -> EncodedTable:
         """Add the new words of the texts, and encode the table."""
@@ -282,6 +309,8 @@ class TableEncoder:
                 assert distinct.ngrams is not None
                 encoded.bags.append(distinct.ngrams[rows])
                 encoded.sequences += [distinct.ids.take(rows)] if text.is_sequence else []
+                if self.pretrained and text.vector:
+                    matrix[:, vectors[index]] = text.vectors(column, self.pretrained)
             matrix[:, index] = known.encode(column)
             if calendar := calendars.get(index):
                 for part in calendar.encode(column, matrix[:, index]):
@@ -300,13 +329,13 @@ class TableEncoder:
         return sources
 
     def vector_slices(self) -> dict[int, slice]:
-        """Map the position of each vector column to the place of its dimensions in the matrix."""
+        """Map each column that has vectors, its own or an encoder's, to their matrix columns."""
         start = len(self.columns) + sum(len(c.parts) for c in self.calendars) + len(self.gaps)
+        vectors = [(i, c) for i, c in enumerate(self.columns) if isinstance(c, Vector)]
         slices = {}
-        for index, column in enumerate(self.columns):
-            if isinstance(column, Vector):
-                slices[index] = slice(start, start + len(column.center))
-                start += len(column.center)
+        for index, vector in vectors + [(t.column, t.vector) for t in self.texts if t.vector]:
+            slices[index] = slice(start, start + len(vector.center))
+            start += len(vector.center)
         return slices
 
     def sequence_texts(self) -> list[Text]:
@@ -373,10 +402,9 @@ class TableEncoder:
             "columns": deepcopy(columns),
             "n_codes": self.n_codes,
             "calendars": deepcopy([fields.write(c, fields.CALENDAR) for c in self.calendars]),
-            "texts": [
-                fields.write(t, fields.TEXT) | {"reader": _as_json(t.reader)} for t in self.texts
-            ],
+            "texts": [text.to_dict() for text in self.texts],
             "gaps": deepcopy(self.gaps),
+            "pretrained": self.pretrained and fields.write(self.pretrained, fields.PRETRAINED),
         }
 
     @classmethod
@@ -388,17 +416,11 @@ class TableEncoder:
             record, names = _record_of(column["kind"])
             columns.append(record(**fields.read(column, names)))
         calendars = [Calendar(**fields.read(c, fields.CALENDAR)) for c in state["calendars"]]
-        texts = [
-            Text(**fields.read(t, fields.TEXT), reader=SequenceEncoder.from_dict(t["reader"]))
-            for t in state["texts"]
-        ]
-        return cls(columns, state["n_codes"], calendars, texts, state["gaps"])
-
-
-def _as_json(reader: SequenceEncoder) -> dict[str, Any]:
-    state = reader.to_dict()
-    state["ngrams"] |= {name: state["ngrams"][name].tolist() for name in ("keys", "weights")}
-    return state
+        texts = [Text.from_dict(text) for text in state["texts"]]
+        pretrained = state["pretrained"] and PretrainedEncoder(
+            **fields.read(state["pretrained"], fields.PRETRAINED)
+        )
+        return cls(columns, state["n_codes"], calendars, texts, state["gaps"], pretrained)
 
 
 def _record_of(kind: str) -> tuple[type, fields.Fields]:

@@ -1,26 +1,33 @@
 """Columns that are read as bags: text through its words and pieces, lists through their tokens."""
 
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import regex
 
 from sknumembed._limits import MAX_CELL_LENGTH, MAX_TEXT_CHARACTERS, TEXT_TOKENS, check_limit
+from sknumembed._schema import fields
 from sknumembed.encoding._categories import MANY_LEVELS
 from sknumembed.encoding._cells import level_key
 from sknumembed.encoding._containers import Column, Table
 from sknumembed.encoding._documents import Corpus
 from sknumembed.encoding._lists import SEPARATOR, join_tokens
 from sknumembed.encoding._ngrams import NgramIndex, Weighting
+from sknumembed.encoding._pretrained import PretrainedEncoder
 from sknumembed.encoding._ragged import Ragged
 from sknumembed.encoding._sequence import FIRST_TOKEN, SequenceEncoder, Sequences
+from sknumembed.encoding._vectors import Vector
 
 # A word has no digits, which codes and identifiers have. In some scripts it is one character.
 _WORD = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}]|\b[\p{L}\p{M}]{2,}\b")
 _CODE = regex.compile(r"\S*\d\S*|\p{Lu}{1,4}")
+# A date in a layout that is not read: a time, and no words but weekdays, months and zones.
+_CALENDAR_WORD = "mon|tue|wed|thu|fri|sat|sun|jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec"
+_TIMESTAMP = regex.compile(rf"(?=.*\d:\d\d)(?>\P{{L}}|(?i:{_CALENDAR_WORD})[a-z]*|[A-Z]{{1,3}}T)+")
 _PHRASE_WORDS, _SENTENCE_WORDS = 3, 7
 _SAMPLE_SIZE = 300
+_PRETRAINED_CHARACTERS = 20_000  # of a cell; a tokeniser would split all of it before it cuts
 
 
 def kind_of_strings(column: Column) -> Literal["text", "names"] | None:
@@ -28,7 +35,8 @@ def kind_of_strings(column: Column) -> Literal["text", "names"] | None:
     cells = sorted({cell for cell in column.cells or [] if isinstance(cell, str)})
     sample = [cell[:300] for cell in cells[:: 1 + len(cells) // _SAMPLE_SIZE]]
     found: list[list[str]] = [
-        [] if _CODE.fullmatch(cell) else _WORD.findall(cell) for cell in sample
+        [] if _CODE.fullmatch(cell) or _TIMESTAMP.fullmatch(cell) else _WORD.findall(cell)
+        for cell in sample
     ]
     words = list(map(len, found))
     # In "user 12", only the number tells the cells apart.
@@ -53,6 +61,7 @@ class Text:
     reader: SequenceEncoder
     delimiter: str | None = None  # between the tokens in a string; "" for lists, None for text
     is_sequence: bool = False  # whether `sequence_features` names the column
+    vector: Vector | None = None  # centres and scales the output of a pretrained encoder
 
     @classmethod
     def empty(cls, column: int, delimiter: str | None, is_sequence: bool) -> "Text":
@@ -99,10 +108,44 @@ class Text:
         rows, texts = _distinct_cells(replace(self, is_sequence=True).cells(table))
         return self.reader.ids(self.reader.read(self._corpus(texts))).take(rows)
 
+    def learn_vectors(self, column: Column, pretrained: PretrainedEncoder, verbose: bool) -> None:
+        """Learn the centre and scale of the encoder's output, counting each distinct cell once."""
+        values = _pretrained_vectors(_distinct_cells(column)[1], pretrained, verbose)
+        self.vector = Vector.from_values(column.name, values)
+
+    def vectors(self, column: Column, pretrained: PretrainedEncoder) -> np.ndarray:
+        """Return the encoder's scaled output for each row, and NaN for a row without text."""
+        assert self.vector is not None
+        rows, texts = _distinct_cells(column)
+        return self.vector.standardize(_pretrained_vectors(texts, pretrained, False))[rows]
+
+    def to_dict(self) -> dict[str, Any]:
+        reader = self.reader.to_dict()
+        reader["ngrams"] |= {name: reader["ngrams"][name].tolist() for name in ("keys", "weights")}
+        vector = self.vector and fields.write(self.vector, fields.VECTOR)
+        return fields.write(self, fields.TEXT) | {"reader": reader, "vector": vector}
+
+    @classmethod
+    def from_dict(cls, state: dict[str, Any]) -> "Text":
+        return cls(
+            **fields.read(state, fields.TEXT),
+            reader=SequenceEncoder.from_dict(state["reader"]),
+            vector=state["vector"] and Vector(**fields.read(state["vector"], fields.VECTOR)),
+        )
+
     def _corpus(self, texts: list[str]) -> Corpus:
         if self.delimiter is None:
             return Corpus(texts, is_matrix=False)
         return Corpus([text.split(SEPARATOR) for text in texts], is_matrix=False)
+
+
+def _pretrained_vectors(
+    texts: list[str], pretrained: PretrainedEncoder, verbose: bool
+) -> np.ndarray:
+    values = np.full((len(texts), len(pretrained.probe)), np.nan)
+    if filled := [text[:_PRETRAINED_CHARACTERS] for text in texts if text]:
+        values[list(map(bool, texts))] = pretrained.encode(filled, verbose)
+    return values
 
 
 def _distinct_cells(column: Column) -> tuple[np.ndarray, list[str]]:

@@ -28,7 +28,11 @@ class Vector:
             length = 1 + int(np.bincount(lengths, minlength=2)[1:].argmax())
         what = f"The length of the vectors in column {column.name!r}"
         check_limit(what, length, MAX_VECTOR_LENGTH, "Reduce them, as with PCA.")
-        values = _stack(column, length)
+        return cls.from_values(column.name, _stack(column, length))
+
+    @classmethod
+    def from_values(cls, name: str | int, values: np.ndarray) -> "Vector":
+        """Learn from a float64 array of shape (rows, length), which is overwritten."""
         values.sort(axis=0)  # so that the order of the rows leaves no trace in the sums
         counts = np.maximum(np.count_nonzero(~np.isnan(values), axis=0), 1)
         size = np.fmax.reduce(np.abs(values), axis=None, initial=1e-300)
@@ -39,11 +43,14 @@ class Vector:
         values -= mean
         variance = np.nansum(np.square(values, out=values), axis=0) / counts
         center, scale = (lowest + mean) * size, np.sqrt(variance.mean()) * size
-        return cls(column.name, center.tolist(), float(scale))
+        return cls(name, center.tolist(), float(scale))
 
     def encode(self, column: Column) -> np.ndarray:
         """Return an array of shape (rows, length), with NaN for what is missing."""
-        values = _stack(column, len(self.center))
+        return self.standardize(_stack(column, len(self.center)))
+
+    def standardize(self, values: np.ndarray) -> np.ndarray:
+        """Centre and scale `values` in place."""
         values -= self.center
         values /= self.scale or np.inf
         return values
