@@ -105,6 +105,7 @@ _RULES: dict[str, list[Rule]] = {
             lambda v: _is_list(v) and len(v) <= MAX_LAYERS and all(map(_is_int, v)),
         ),
         _COUNT,
+        _AUTO,
     ],
     "hidden_size": [_COUNT, _AUTO],
     "learning_rate": [_POSITIVE, _AUTO],

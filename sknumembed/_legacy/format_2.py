@@ -107,7 +107,7 @@ def _table(state: State) -> None:
     sizes = [old["n_features"], *(linear["bag_sizes"] if linear else [])]
     state["network"] = {name: old[name] for name in ("n_members", "n_outputs", "n_features")}
     state["network"] |= {"networks": [network], "linears": [], "recall": None}
-    training = {"optimizer": state["params"]["optimizer"], "rate": 1.0, "decay": 1.0, "length": 1}
+    training = {"optimizer": state["params"]["optimizer"], "rate": 1.0, "length": 1}
     state["network"] |= {"variants": [{}], "training": [training]}
     if old["n_recalled"]:
         state["network"]["recall"] = {"sizes": sizes, "n_inputs": old["n_recalled"]}

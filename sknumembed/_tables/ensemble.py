@@ -90,8 +90,7 @@ class TableEnsemble(Ensemble):
     def parameter_groups(self, settings: OptimizerSettings) -> list[Spec]:
         groups = []
         for network, own in zip(self.networks, self.spec["training"], strict=True):
-            decay = settings.weight_decay * own["decay"]
-            groups += network.parameter_groups(own["optimizer"], own["rate"], decay)
+            groups += network.parameter_groups(own["optimizer"], own["rate"], settings.weight_decay)
         return groups
 
     def by_member(self, name: str, weight: Tensor) -> tuple[Tensor, slice]:

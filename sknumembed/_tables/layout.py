@@ -104,7 +104,7 @@ def _network(
     elif embedding == "periodic":
         numeric |= {
             "frequency_scale": float(variant.frequency_scale),
-            "n_frequencies": variant.n_frequencies,
+            "n_frequencies": recipe.N_FREQUENCIES,
         }
 
         if not job.is_streaming:
@@ -138,8 +138,8 @@ def _network(
     }
     network = {
         "kind": params.backbone,
-        "hidden_layer_sizes": np.atleast_1d(params.hidden_layer_sizes).tolist(),
-        "activation": variant.activation or params.activation,
+        "hidden_layer_sizes": list(variant.hidden_layer_sizes),
+        "activation": params.activation,
         "blocks": {name: block for name, block in blocks.items() if block["features"]},
         "signs": [list(pair) for pair in profile.signs.items()],
     }
@@ -164,8 +164,8 @@ def _linears(job: Job, profile: Profile, is_validated: bool) -> list[Spec]:
     numbers = [index for index in profile.scaled if index != profile.time]  # time has its own line
     levels = {"kind": "levels", "first_code": profile.first_code}
     bags = [
-        {"kind": "cells" if feature < 0 else "ngrams", "bag": bag}
-        for bag, feature in enumerate(profile.bag_features)
+        {"kind": "ngrams" if bag in profile.ngram_bags else "cells", "bag": bag}
+        for bag in range(len(profile.bag_sizes))
         if bag not in profile.vocab_sizes
     ]
     vectors = [{"kind": "vector", "features": dims} for dims in profile.vectors]
@@ -187,9 +187,9 @@ def _linears(job: Job, profile: Profile, is_validated: bool) -> list[Spec]:
         linears.append(_linear(n_topics, bags, None, "topic"))
 
     few = [feature for feature, size in sizes.items() if size <= MANY_LEVELS]
-    cells = [bag for bag in bags if bag["kind"] == "cells"]
+    cells: list[Spec] = [bag for bag in bags if bag["kind"] == "cells"]
     n_inputs = len(profile.scaled) + sum(map(sizes.__getitem__, few))
-    n_inputs += sum(profile.bag_sizes[-1:]) * len(cells) + sum(map(len, profile.vectors))
+    n_inputs += sum(profile.bag_sizes[term["bag"]] for term in cells) + sum(map(len, profile.vectors))
     # Only validation can tell whether a straight line suits the table.
     if n_inputs and is_validated and is_small(n_rows, n_inputs, width):
         signs = [profile.signs.get(index, 0) for index in numbers if profile.signs]

@@ -66,7 +66,14 @@ class TableModel(Model[TableParameters, Table, EncodedTable]):
     sample: SummarySample | None = None  # likewise
     summary: Summary | None = None  # version-1 files have none
     level_counts = np.zeros(0, np.int64)  # the training rows of each code
-    architecture = "embedding", "frequency_scale", "embed_dim", "n_bins", "n_estimators"
+    architecture = (
+        "embedding",
+        "frequency_scale",
+        "embed_dim",
+        "hidden_layer_sizes",
+        "n_bins",
+        "n_estimators",
+    )
 
     def learn(
         self,
@@ -86,6 +93,8 @@ class TableModel(Model[TableParameters, Table, EncodedTable]):
                 )
         else:
             self.choose_encoder(params, data, weights, is_streaming)
+        if self.encoder.pretrained or not hasattr(self, "network"):
+            self.encoder.use_pretrained(params.pretrained, data, bool(params.verbose))
         n_scores = max(1, len(self.encoder.texts)) * max(1, target.n_outputs)
         encoded = self.encoder.learn_texts(data, _limits.max_ngrams(n_scores), recipe.WEIGHTING)
         return encoded, [self._fingerprints(encoded.matrix), hash_rows(encoded.matrix)]

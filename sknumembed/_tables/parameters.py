@@ -1,5 +1,6 @@
 """The parameters of the table estimators. Their docstrings describe them."""
 
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -24,7 +25,7 @@ class TableParameters(TrainingParameters):
     n_bins: int | Auto = "auto"
     frequency_scale: float | Auto = "auto"
     backbone: Backbone = "mlp"
-    hidden_layer_sizes: Sequence[int] | int = (64, 64)
+    hidden_layer_sizes: Sequence[int] | int | Auto = "auto"
     activation: Activation = "relu"
     dropout: float | Auto = "auto"
     n_estimators: int | Auto = "auto"
@@ -36,4 +37,5 @@ class TableParameters(TrainingParameters):
     monotonic_cst: Mapping[Any, int] | ArrayLike | None = None
     offset_feature: str | int | None = None
     time_feature: str | int | None = None
+    pretrained: str | os.PathLike[str] | None = None
     optimizer: Literal[Optimizer, Auto] = "auto"

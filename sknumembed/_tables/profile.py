@@ -29,6 +29,7 @@ class Profile:
     first_code: int  # ids have negative codes
     bag_sizes: list[int]
     bag_features: list[int]  # that share a column with each bag; -1 for the bag of cells
+    ngram_bags: list[int]  # the others hold counts, cells or sequences
     vocab_sizes: dict[int, int]  # of the bags that are sequences
     vectors: list[list[int]]  # the dimensions of each
 
@@ -103,5 +104,6 @@ def profile_features(
         vocab_sizes=dict(
             enumerate((t.vocab_size for t in encoder.sequence_texts()), len(encoder.texts))
         ),
+        ngram_bags=[bag for bag, text in enumerate(encoder.texts) if text.reader.ngrams],
         vectors=list(vectors.values()),
     )

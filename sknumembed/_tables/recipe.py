@@ -73,17 +73,25 @@ class Variant:
     frequency_scale: float = 0.3
     optimizer: Optimizer = "muon"
     dropout: float = 0.0
+    hidden_layer_sizes: tuple[int, ...] = (64, 64)
     length: float = 1  # a factor on the steps in an epoch
-    decay: float = 1  # a factor on the weight decay
-    rate: float = 1
-    kind: int = 0
-    n_frequencies: int = 16
-    activation: str = ""
 
 
-VARIANTS = {"standard": [Variant()], "thorough": [Variant()]}
-EPOCHS = 1
-MEMBERS = 8, 4
+# Bins suit jagged columns, waves suit fine but smooth detail, and plain values suit simple tables.
+_STANDARD = [Variant(), Variant("periodic", frequency_scale=1.5), Variant(None, length=0.7)]
+VARIANTS = {
+    "standard": _STANDARD,
+    "thorough": [
+        *_STANDARD,
+        Variant(dropout=0.1, hidden_layer_sizes=(128, 128), length=2.5),
+        Variant("periodic", dropout=0.1, hidden_layer_sizes=(96, 96, 96), length=2),
+        Variant(embed_dim=8, optimizer="adamw", dropout=0.1, length=2),
+        Variant("periodic", frequency_scale=4, length=1.5),
+    ],
+}
+# Members on few rows and on many. On few they cost little, and their held-out rows steady the mix.
+MEMBERS, FEW_ROWS = {"standard": (6, 3), "thorough": (10, 4)}, 2500
+N_FREQUENCIES = 6  # more cost time and gain nothing
 
 
 def defaults(
@@ -101,14 +109,12 @@ def defaults(
     # Wide tables take the same rows in more, smaller steps, to bound the activations.
     batch_size = min(ideal_batch, max(256, 32_768 // n_columns))
     # A number, or one of many classes, takes longer to fit than a single boundary.
-    effort = (1 if data.n_outputs < 10 else 2.1) if data.is_discrete else 1.6
+    effort = (1.15 if data.n_outputs < 10 else 2.1) if data.is_discrete else 1.5
     n_steps = effort * max(50, min(3.2 * root, 0.2 * n_rows)) * ideal_batch / batch_size
     # Fewer rows overfit sooner, and a shorter run must shrink its weights faster. A stream's small
     # chunk does not mean little data.
     decay = 0 if data.is_streaming else min(0.45, 3 * n_rows ** (-1 / 3)) / effort
-    # On few rows members cost little, and each one's held-out rows steady the calibration. On
-    # text, single members are noisier.
-    n_members = MEMBERS[0] if n_rows < 2500 or encoder.texts else MEMBERS[1]
+    n_members = MEMBERS[params.effort][n_rows >= FEW_ROWS]
     if params.backbone == "transformer":
         n_members = 2
     if encoder.sequence_texts():  # an LSTM needs many small steps, and costs for each member
@@ -119,13 +125,14 @@ def defaults(
         "frequency_scale": first.frequency_scale,
         "dropout": first.dropout,
         "optimizer": first.optimizer,
+        "hidden_layer_sizes": first.hidden_layer_sizes,
         # Each bin needs rows to fill it.
         "n_bins": int(np.clip(min(n_rows // 24, 4096 // n_columns), 4, MAX_AUTO_BINS)),
         "n_estimators": n_members,
         "learning_rate": LEARNING_RATES[first.optimizer],
         "weight_decay": round(max(decay, 0.05), 3),
         "batch_size": batch_size,
-        "n_steps": n_steps * EPOCHS,
+        "n_steps": n_steps,
     }
 
 

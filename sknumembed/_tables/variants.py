@@ -1,6 +1,8 @@
 """The unlike networks that each effort trains. They err differently, so their mix gains."""
 
-from dataclasses import replace
+from dataclasses import fields, replace
+
+import numpy as np
 
 from sknumembed._tables import recipe
 from sknumembed._tables.parameters import TableParameters
@@ -10,19 +12,20 @@ from sknumembed._training.parameters import AutoParams
 
 def variants(params: TableParameters) -> list[recipe.Variant]:
     """List the networks to train. Those that explicit parameters make alike are trained once."""
-    found: dict[tuple, recipe.Variant] = {}
+    found: dict[recipe.Variant, recipe.Variant] = {}
     for variant in recipe.VARIANTS[params.effort]:
         own = under(params, variant)
-        waves = own.frequency_scale if own.embedding == "periodic" else None
-        found.setdefault((own.embedding, own.optimizer, waves, own.kind), variant)
+        waves = own.frequency_scale if own.embedding == "periodic" else 0
+        found.setdefault(replace(own, frequency_scale=waves, length=1), variant)
     return list(found.values())
 
 
 def under(params: TableParameters, variant: recipe.Variant) -> recipe.Variant:
     """Let the explicit parameters replace the variant's values."""
-    names = "embedding", "embed_dim", "frequency_scale", "dropout", "optimizer"
-    given = {name: getattr(params, name) for name in names}
-    explicit = {name: value for name, value in given.items() if value != "auto"}
+    given = {field.name: getattr(params, field.name, "auto") for field in fields(variant)}
+    explicit = {n: v for n, v in given.items() if not (isinstance(v, str) and v == "auto")}
+    if "hidden_layer_sizes" in explicit:
+        explicit["hidden_layer_sizes"] = tuple(np.atleast_1d(params.hidden_layer_sizes).tolist())
     if params.backbone == "transformer":
         explicit.setdefault("embed_dim", recipe.TOKEN_SIZE)
     if params.max_epochs != "auto":
@@ -31,12 +34,11 @@ def under(params: TableParameters, variant: recipe.Variant) -> recipe.Variant:
 
 
 def training_spec(params: TableParameters, variant: recipe.Variant, auto: AutoParams) -> Spec:
-    """Say how a network is trained, with factors on the first network's rate and decay."""
+    """Say how a network is trained, with a factor on the first network's learning rate."""
     own = under(params, variant)
     rate = recipe.LEARNING_RATES[own.optimizer] / auto["learning_rate"]
     return {
         "optimizer": own.optimizer,
-        "rate": rate * own.rate if params.learning_rate == "auto" else 1.0,
-        "decay": own.decay if params.weight_decay == "auto" else 1.0,
+        "rate": rate if params.learning_rate == "auto" else 1.0,
         "length": own.length,
     }

@@ -306,8 +306,7 @@ class TableEncoder:
             column = text.cells(table) if text else table.column(index, known.rules)
             if text:
                 rows, distinct = read(text, column)
-                assert distinct.ngrams is not None
-                encoded.bags.append(distinct.ngrams[rows])
+                encoded.bags.append(text.bag(distinct)[rows])
                 encoded.sequences += [distinct.ids.take(rows)] if text.is_sequence else []
                 if self.pretrained and text.vector:
                     matrix[:, vectors[index]] = text.vectors(column, self.pretrained)

@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 import numpy as np
 import regex
+from scipy import sparse
 
 from sknumembed._limits import MAX_CELL_LENGTH, MAX_TEXT_CHARACTERS, TEXT_TOKENS, check_limit
 from sknumembed._schema import fields
@@ -16,7 +17,7 @@ from sknumembed.encoding._lists import SEPARATOR, join_tokens
 from sknumembed.encoding._ngrams import NgramIndex, Weighting
 from sknumembed.encoding._pretrained import PretrainedEncoder
 from sknumembed.encoding._ragged import Ragged
-from sknumembed.encoding._sequence import FIRST_TOKEN, SequenceEncoder, Sequences
+from sknumembed.encoding._sequence import FIRST_TOKEN, UNKNOWN, SequenceEncoder, Sequences
 from sknumembed.encoding._vectors import Vector
 
 # A word has no digits, which codes and identifiers have. In some scripts it is one character.
@@ -66,15 +67,24 @@ class Text:
     @classmethod
     def empty(cls, column: int, delimiter: str | None, is_sequence: bool) -> "Text":
         is_text = delimiter is None
-        ngrams = NgramIndex((1, 2 if is_text or is_sequence else 1), (4,) if is_text else (), ())
+        ngrams = NgramIndex((1, 2), (4,) if is_text else (), ()) if is_text or is_sequence else None
         reader = SequenceEncoder("word", is_text, TEXT_TOKENS, None, False, {}, "text", ngrams)
         return cls(column, reader, delimiter, is_sequence)
 
     @property
     def n_rows(self) -> int:
-        """The rows of the n-gram table, which are the columns of the bag."""
-        assert self.reader.ngrams is not None
-        return len(self.reader.ngrams.keys) + 1
+        """The columns of the bag: the n-grams, or else the token ids."""
+        return len(self.reader.ngrams.keys) + 1 if self.reader.ngrams else self.vocab_size
+
+    def bag(self, encoded: Sequences) -> sparse.csr_array:
+        """Return weighted n-grams, or for tags plain counts, since the effects of tags add up."""
+        if encoded.ngrams is not None:
+            return encoded.ngrams
+        ids = encoded.ids.keep(encoded.ids.values != UNKNOWN)
+        entries = np.ones(len(ids.values), np.float32), ids.values, ids.offsets
+        counts = sparse.csr_array(entries, shape=(len(ids), self.vocab_size))
+        counts.sum_duplicates()
+        return counts
 
     @property
     def vocab_size(self) -> int:
@@ -121,7 +131,8 @@ class Text:
 
     def to_dict(self) -> dict[str, Any]:
         reader = self.reader.to_dict()
-        reader["ngrams"] |= {name: reader["ngrams"][name].tolist() for name in ("keys", "weights")}
+        if ngrams := reader["ngrams"]:
+            ngrams |= {name: ngrams[name].tolist() for name in ("keys", "weights")}
         vector = self.vector and fields.write(self.vector, fields.VECTOR)
         return fields.write(self, fields.TEXT) | {"reader": reader, "vector": vector}
 
