@@ -1,9 +1,12 @@
 import numpy as np
+import pandas as pd
 import pytest
 from helpers import assert_same, frame, sequence_clf, table_clf, table_reg, texts
 from matplotlib import pyplot
 from matplotlib.text import Text
 from scipy.spatial.distance import pdist
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
 from sknumembed import explain
 from sknumembed.plot import EmbeddingDisplay, ExplanationDisplay, LossCurveDisplay
@@ -130,3 +133,26 @@ def test_a_document_is_coloured_by_sign():
     assert ExplanationDisplay.from_estimator(clf, [""], row=0).labels == []
     names = ExplanationDisplay.from_estimator(clf, X).ax_.get_yticklabels()
     assert {name.get_text() for name in names[:2]} == {"good", "bad"}
+
+
+def test_several_classes_are_centred_and_show_the_probability():
+    X = np.random.default_rng(0).normal(size=(150, 3))
+    model = table_clf().fit(X, X.argmax(1))
+    display, logits = (
+        ExplanationDisplay.from_estimator(model, X, row=0),
+        model.decision_function(X)[0],
+    )
+    assert display.base_value + display.values.sum() == pytest.approx(logits.max() - logits.mean())
+    assert f"probability {model.predict_proba(X)[0].max():.2f}" in display.ax_.get_title()
+
+
+def test_explanations_and_displays_take_a_pipeline():
+    X = pd.DataFrame(np.random.default_rng(0).normal(50, 9, (100, 2)), columns=["age", "weight"])
+    pipeline = make_pipeline(StandardScaler(), table_clf()).fit(X, X["age"] > 50)
+    explanation = explain(pipeline, X[:4])
+    assert explanation.feature_names == ["age", "weight"]
+    totals = explanation.base_values + explanation.values.sum(1)
+    np.testing.assert_allclose(totals, pipeline.decision_function(X[:4]))
+    assert ExplanationDisplay.from_estimator(pipeline, X, row=0).labels[0].startswith("age")
+    assert EmbeddingDisplay.from_estimator(pipeline, "weight").ax_.lines
+    assert len(LossCurveDisplay.from_estimator(pipeline).lines_) == 2

@@ -66,7 +66,7 @@ class EmbedEstimator(TransformerMixin, BaseEstimator, TrainingParameters):
             Training input, in any form that the class accepts.
         y : array-like of shape (n_samples,)
             Labels or targets. Classifiers also take a 0/1 matrix (n_samples, n_labels), dense or
-            sparse, and regressors a matrix (n_samples, n_targets).
+            sparse, and regressors a matrix (n_samples, n_targets). NaN marks an unknown cell there.
         sample_weight : array-like of shape (n_samples,), default=None
             How much each row counts in the loss. Weight 0 removes a row, and multiplying all the
             weights by one number changes nothing.
@@ -108,7 +108,8 @@ class EmbedEstimator(TransformerMixin, BaseEstimator, TrainingParameters):
         -------
         ndarray of shape (n_samples, n_features_out)
             For a table, each column's embedding in the first network of the ensemble; for
-            documents, the LSTM's pooled vector. `get_feature_names_out` names the columns.
+            documents, the LSTM's pooled vector, any pretrained encoder's vector, and the scores of
+            the n-grams and the other linear paths. `get_feature_names_out` names the columns.
         """
         return self._evaluate(X, lambda chunk: finite(self.model_.embeddings(chunk)))
 

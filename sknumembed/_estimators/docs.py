@@ -4,9 +4,9 @@ TRAINING_DOC = """lr_schedule : {"cosine", "constant"}, default="cosine"
         "cosine" warms up for 5% of the steps and then decays to zero at `max_epochs`.
     early_stopping : bool or "auto", default="auto"
         Score validation rows after each epoch and restore the best weights. They are `X_val` if
-        given, and otherwise held out; "auto" holds rows out if there are at least 10 distinct ones.
+        given, and otherwise held out; "auto" holds rows out if there are at least 10.
     validation_fraction : float, default=0.1
-        Share of the rows that each network holds out.
+        Share of the rows that each member holds out.
     n_iter_no_change : int or "auto", default="auto"
         Stop after this many epochs without a better validation score. "auto" is half of
         `max_epochs`, and at least 5.
@@ -15,8 +15,8 @@ TRAINING_DOC = """lr_schedule : {"cosine", "constant"}, default="cosine"
         with None the estimator's `score`.
     max_time : float or None, default=None
         Seconds after which `fit` returns, with the best model so far. The learning rate then
-        decays with the clock. Reading `X`, solving a table's linear model and one step are never
-        cut short.
+        decays with the clock. A table model leaves out the networks for which there is no time.
+        Reading `X` and setting up the model are never cut short.
     warm_start : bool, default=False
         Make `fit` go on from the fitted weights, keeping the fitted architecture and
         holding out the same rows.
@@ -37,7 +37,7 @@ LOSS_DOC = """loss : str, default="squared_error"
         "squared_error" predicts the mean, "absolute_error" the median and "quantile" the levels
         in `quantile`. "poisson", "gamma" and "tweedie" predict a positive mean through a log link;
         they need `y` >= 0, or > 0 for "gamma". For an exposure, pass the rate as `y` and the
-        exposure as `sample_weight`.
+        exposure as `sample_weight`, or in a table name it in `offset_feature`.
     quantile : float, sequence of float or None, default=None
         For the "quantile" loss, a level between 0 and 1, or several. Several give one column
         each and never cross. Quantiles are shifted so that they hold on the validation rows.
@@ -56,10 +56,10 @@ ATTRIBUTES_DOC = """n_features_in_ : int
     validation_scores_ : list of float or None
         Each epoch's `scoring`, or its negative validation loss; None without validation.
     best_epochs_ : ndarray of int
-        The epoch, counted from 1, whose weights each network kept.
+        The epoch, counted from 1, whose weights each member kept.
     auto_params_ : dict
-        The value used for each parameter that can be "auto".
+        The value used for each parameter that can be "auto"; in a table, by the first network.
     net_ : skorch.NeuralNet
         The net that trained the model, with its `history`.
     module_ : torch.nn.Module
-        The trained network."""
+        The trained ensemble."""

@@ -34,9 +34,11 @@ _PARAMETERS_DOC = f"""embed_dim : int or "auto", default="auto"
     ngram_range : (int, int) or None, default=(1, 3)
         Shortest and longest runs of tokens in the n-gram table. For words, the table also holds
         their pieces. If the range spans 2 and 3, it holds pairs of tokens across a short gap too,
-        up to a million training tokens. None leaves the n-grams out.
+        up to a million training tokens. None leaves the n-grams out, and with them the features
+        for order and position.
     analyzer : {{"word", "char"}} or callable, default="word"
-        How strings are split. A callable gets the raw string and its tokens are used as they are.
+        How strings are split. If they are long, unique and without spaces, as DNA is, "word" falls
+        back on characters. A callable gets the raw string and its tokens are used as they are.
     lowercase : bool, default=True
         Lower-case strings and lists of string tokens.
     min_df : int or "auto", default="auto"
@@ -58,16 +60,16 @@ _PARAMETERS_DOC = f"""embed_dim : int or "auto", default="auto"
         "sgd" has no momentum.
     learning_rate : float or "auto", default="auto"
         Peak learning rate. "auto" is 0.02 at a width of 32, 0.01 at 64, and 0.1 with "sgd". The
-        n-gram table takes SGD steps whose size is set from the data.
+        linear paths set their own steps.
     weight_decay : float or "auto", default="auto"
         Decoupled for "adamw", where "auto" is 0.1. Otherwise an L2 penalty, and "auto" is 0.
     batch_size : int or "auto", default="auto"
-        Documents in a step. "auto" is 32 to 96 for the LSTM, and up to 512 for the n-grams.
+        Documents in a step. "auto" is 32 or 96.
     max_epochs : int or "auto", default="auto"
-        In an epoch every path sees each document once. With "auto" and validation, the n-grams get
-        six such epochs and the LSTM shares about one pass among them. It then gets longer rounds
-        while it lowers the validation loss, or while nothing has. Otherwise "auto" gives a number
-        of steps that grows slowly with the documents.
+        Passes of the LSTM over the documents. With "auto" and validation, it first gets about one
+        pass, spread over four epochs, and then longer rounds while it lowers the validation loss,
+        or while nothing has. Otherwise "auto" gives a number of steps that grows slowly with the
+        documents. The linear paths are fitted before the first epoch.
     {TRAINING_DOC}"""
 
 _ATTRIBUTES_DOC = f"""vocabulary_ : dict

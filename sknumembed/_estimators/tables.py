@@ -21,28 +21,35 @@ from sknumembed._training.fit import Fit, Fitted
 from sknumembed.encoding import TableEncoder
 from sknumembed.encoding._containers import Table
 
-_PARAMETERS_DOC = f"""embed_dim : int or "auto", default="auto"
+_PARAMETERS_DOC = f"""effort : {{"standard", "thorough"}}, default="standard"
+        How many unlike networks are trained and weighed by validation: three, or seven in several
+        times as long. They differ in the parameters that are left at "auto". A value that you give
+        holds for all of them, and networks that it makes alike are trained once.
+    embed_dim : int or "auto", default="auto"
         Length of each column's embedding; a text gets three times as many topics.
-        "auto" is 4 for the MLP and 16 for the Transformer.
-    embedding : {{"piecewise_linear", "periodic", "linear"}} or None, default="piecewise_linear"
+        "auto" is 4 or 8 for the MLP and 16 for the Transformer.
+    embedding : {{"piecewise_linear", "periodic", "linear", "auto"}} or None, default="auto"
         The layer for numeric columns. The first two go beside the scaled value, "linear" replaces
-        it, and None leaves the value alone. Categories are always embedded.
+        it, and None leaves the value alone. "auto" trains networks with the first two and with
+        None. Categories are always embedded.
     n_bins : int or "auto", default="auto"
         Most bins for a piecewise-linear column. "auto" is one for every 24 rows, from 4 to 192,
         and fewer in wide tables.
-    frequency_scale : float, default=0.3
-        Spread of the initial frequencies of the periodic embedding.
+    frequency_scale : float or "auto", default="auto"
+        Spread of the initial frequencies of the periodic embedding. "auto" is from 0.3 to 4.
     backbone : {{"mlp", "transformer"}}, default="mlp"
         What reads the embeddings. The Transformer takes each column as a token.
-    hidden_layer_sizes : sequence of int, default=(64, 64)
-        Widths of the MLP's layers, or of the feed-forward layer in each Transformer block.
+    hidden_layer_sizes : sequence of int or "auto", default="auto"
+        Widths of the MLP's layers, or of the feed-forward layer in each Transformer block. "auto"
+        is (64, 64), and larger in two of the thorough networks.
     activation : {{"relu", "silu", "gelu", "tanh"}}, default="relu"
         Applied after each hidden layer.
-    dropout : float, default=0.0
-        Applied after each activation.
+    dropout : float or "auto", default="auto"
+        Applied after each activation. "auto" is 0, and 0.1 in three of the thorough networks.
     n_estimators : int or "auto", default="auto"
-        Networks that are trained side by side and averaged, each with its own validation rows.
-        "auto" is 4 for the MLP, or 8 with text or below 2,500 rows, and 2 for the Transformer.
+        Copies of each network, its members, that train side by side and are averaged. Each holds
+        out other rows. "auto" is 3, or 6 below 2,500 rows; when thorough 4 or 10. It is 2 for the
+        Transformer, and 1 with `sequence_features`.
     scaling : "robust" or None, default="robust"
         "robust" centres numeric columns on the median, divides by the interquartile range,
         compresses the tails and standardises the result. None uses the values as they are.
@@ -53,28 +60,45 @@ _PARAMETERS_DOC = f"""embed_dim : int or "auto", default="auto"
     text_features : array-like, "auto" or None, default="auto"
         Names, positions or a mask of the columns to read as text, through their words, n-grams
         and word pieces. "auto" picks free text, and lets other strings with more than 30 levels
-        keep their embedding and gain their pieces. It reads delimited codes, such as "t9|t51|t3",
-        as tokens. None reads all strings as categories.
+        keep their embedding and gain their pieces. None reads all strings as categories.
     calendar_features : array-like, "auto" or None, default="auto"
-        The date columns that also give their place in the day, the week, the month and the year,
-        and, if there are at most five, the gaps between them. "auto" is all of them.
+        The date columns that also give their place in the day, week, month and year, and the
+        gaps between them. "auto" is all of them.
     sequence_features : array-like or None, default=None
-        Names, positions or a mask of the list or text columns in which the order matters.
-    optimizer : {{"muon", "adamw", "adam", "sgd"}}, default="muon"
+        Names, positions or a mask of the list or text columns in which order matters. An LSTM
+        reads the first 2,000 tokens of each cell, and trains together with the other columns.
+    pretrained : str, path or None, default=None
+        The Hugging Face name or the folder of a frozen sentence encoder, which reads the text
+        columns. Needs the ``pretrained`` extra; no code from the hub is run.
+    monotonic_cst : dict, array-like of int or None, default=None
+        1 for a column with which the prediction must never fall, -1 for one with which it must
+        never rise, and 0 for a free one: as a dict from names or positions, or one for each
+        column. For a classifier this is the probability of ``classes_[1]``, or of each label;
+        more than two classes are refused. The column must have an order.
+    offset_feature : str, int or None, default=None
+        A column that holds a first prediction, in the units of `y` or as a probability. The
+        model learns a correction: a sum, or under a log link a factor, or for two classes a
+        shift of the log-odds.
+    time_feature : str, int or None, default=None
+        The date or number that puts the rows in order. The latest quarter validates, and the model
+        is then fitted again on all rows. A trend goes on as far as those rows support it, and
+        intervals are widened until they hold there.
+    optimizer : {{"muon", "adamw", "adam", "sgd", "auto"}}, default="auto"
         "muon" orthogonalises the steps of the hidden layers, and is AdamW for all other weights.
-        "sgd" has no momentum.
+        "sgd" has no momentum. "auto" is "muon", and "adamw" in one of the thorough networks.
     learning_rate : float or "auto", default="auto"
         Peak learning rate. "auto" is 0.09 with "muon", 0.1 with "sgd", and otherwise 0.025.
     weight_decay : float or "auto", default="auto"
-        Decoupled for "muon" and "adamw", where "auto" falls from 0.45 to 0.05 as the rows and the
+        Decoupled for "muon" and "adamw", where "auto" falls from 0.4 to 0.05 as the rows and the
         steps grow, and is 0.05 in `partial_fit`. The MLP's first layer gets it once for every ten
         columns, from 1 to 6 times. With the other optimizers it is an L2 penalty, and "auto" is 0.
     batch_size : int or "auto", default="auto"
-        Rows for each network in a step. "auto" grows with the root of the rows, from 64 to 2048,
-        but only to 256 in wide tables.
+        Rows for each member in a step. "auto" grows with the root of the rows, from 64 to 2048,
+        but only to 256 in wide tables. It is 64 with `sequence_features`.
     max_epochs : int or "auto", default="auto"
-        "auto" gives a number of steps that grows with the root of the rows, 1.6 times as many
-        for regression, and about twice as many for ten or more classes.
+        "auto" gives a number of steps that grows with the root of the rows, and more for
+        regression and for ten or more classes. Some networks then take more or fewer steps in
+        an epoch than one pass over the rows.
     {TRAINING_DOC}"""
 
 _ATTRIBUTES_DOC = f"""column_kinds_ : dict
@@ -129,7 +153,8 @@ class TableEstimator(TableParameters, EmbedEstimator):
             For each input column, as far as it has them: ``<name>_value`` (the scaled value),
             ``<name>_embed0`` and so on, and ``<name>_missing``. A date adds the same for
             parts such as ``<name>_hour``, and a vector for ``<name>_dim0`` and so on. Text and
-            tokens add ``<name>_score0``, ``<name>_topic0`` and so on.
+            tokens add ``<name>_score0``, ``<name>_topic0`` and so on, and a sequence
+            ``<name>_lstm0``.
         """
         names = self._input_names(input_features)
         return np.array(
@@ -168,7 +193,7 @@ class NumericEmbedClassifier(TableEstimator, EmbedClassifier):
     __doc__ = f"""Classify the rows of a table with an embedding learnt for each column.
 
     `X` may be an array, a sparse matrix, or a pandas, polars or pyarrow table with numbers, text,
-    categories, bools, dates and missing values.
+    categories, bools, dates, lists, vectors and missing values.
 
     Parameters
     ----------
@@ -196,7 +221,8 @@ class NumericEmbedRegressor(TableEstimator, EmbedRegressor):
     __doc__ = f"""Predict one or several numbers from a table, with an embedding for each column.
 
     It takes the same tables as `NumericEmbedClassifier`. Targets may have any scale. With the
-    default embedding and scaling, predictions level off beyond the range of the training inputs.
+    default embedding and scaling, predictions level off beyond the range of the training inputs,
+    except along `time_feature` and `offset_feature`, or where the data follow a straight line.
 
     Parameters
     ----------

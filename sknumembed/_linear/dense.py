@@ -62,7 +62,7 @@ class Descent:
 
 
 def ridge_path(design: Tensor, rows: CrossFit) -> Iterator[Solution]:
-    """Yield solutions under an ever weaker L2 penalty, by Newton steps in each copy's eigenbasis."""
+    """Yield solutions under an ever weaker L2 penalty, by Newton steps in an eigenbasis."""
     basis = None
     if design.shape[1] > len(design):  # the solution lies in the span of the rows
         basis, triangle = torch.linalg.qr(design.T)

@@ -44,7 +44,7 @@ class CrossFit:
         return outputs[torch.arange(len(outputs)), torch.from_numpy(self.folds[rows])]
 
     def calibrate(self, outputs: Tensor, rows: np.ndarray) -> tuple[float, Mix]:
-        """Return the calibrated loss of the out-of-fold `outputs` of `rows`, and the calibration."""
+        """Calibrate the out-of-fold `outputs` of `rows`. Return their loss then, and the mix."""
         data, one = (self.targets[rows], self.weights[rows]), torch.ones(1, dtype=torch.float64)
         mix = fit_mix(self.target, outputs[:, None], *data, self.constant, one)
         return mean_loss(self.target, mix(outputs[:, None]), *data), mix

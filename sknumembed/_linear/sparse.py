@@ -1,4 +1,4 @@
-"""Fit a linear model over sparse features by stochastic gradient descent, under the target's loss."""
+"""Fit a linear model over sparse features by stochastic gradient descent on the target's loss."""
 
 import math
 import time

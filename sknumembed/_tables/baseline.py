@@ -1,4 +1,4 @@
-"""The first prediction that the ensemble corrects: an offset column, and a straight line in time."""
+"""The first prediction that the ensemble corrects: an offset column, and a line in time."""
 
 from dataclasses import dataclass
 

@@ -28,7 +28,7 @@ class MemberLinear(nn.Module):
 
 
 class SignedLinear(MemberLinear):
-    """A layer whose weights have the sign of their input in `signs`, or any sign where that is 0."""
+    """A layer whose weights have the sign of their input in `signs`, or are free where it is 0."""
 
     signs: Tensor
 

@@ -189,7 +189,8 @@ def _linears(job: Job, profile: Profile, is_validated: bool) -> list[Spec]:
     few = [feature for feature, size in sizes.items() if size <= MANY_LEVELS]
     cells: list[Spec] = [bag for bag in bags if bag["kind"] == "cells"]
     n_inputs = len(profile.scaled) + sum(map(sizes.__getitem__, few))
-    n_inputs += sum(profile.bag_sizes[term["bag"]] for term in cells) + sum(map(len, profile.vectors))
+    n_inputs += sum(profile.bag_sizes[term["bag"]] for term in cells)
+    n_inputs += sum(map(len, profile.vectors))
     # Only validation can tell whether a straight line suits the table.
     if n_inputs and is_validated and is_small(n_rows, n_inputs, width):
         signs = [profile.signs.get(index, 0) for index in numbers if profile.signs]

@@ -1,4 +1,4 @@
-"""Fit a table's linear models: what their terms learn without the target, and then their weights."""
+"""Fit a table's linear models: first what needs no target, and then their weights."""
 
 import numpy as np
 import torch

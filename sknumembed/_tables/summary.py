@@ -33,7 +33,7 @@ def described(
 
 
 def described_sources(ensemble: TableEnsemble) -> np.ndarray:
-    """Tell where those columns come from: a feature, `n_features` + a bag, or -1 if from several."""
+    """Tell where those columns come from: a feature, `n_features` + a bag, or -1 for several."""
     bags = [bag for bag, _ in derived_features(ensemble.spec)]
     for linear in ensemble.linears:
         bags += np.repeat(linear.bags, linear.width * bool(linear.solver)).tolist()

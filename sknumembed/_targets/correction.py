@@ -14,7 +14,7 @@ from sknumembed._targets.quantiles import Quantiles
 
 @dataclass
 class Correction(Target):
-    """The loss of `target` for outputs that are added to a baseline, which ends each row of targets."""
+    """The loss of `target` after adding a baseline, which is the last column of the targets."""
 
     target: Any
 

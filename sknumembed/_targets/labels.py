@@ -14,7 +14,7 @@ from sknumembed._targets.reading import check_columns_are_filled, read_indicator
 
 @dataclass
 class Labels(PerOutput):
-    """`y` is a 0/1 matrix, with NaN where a label is not known. The outputs are logits, one for each label."""
+    """`y` is a 0/1 matrix, with NaN for an unknown label. Each label has a logit."""
 
     classes: np.ndarray = field(default_factory=lambda: np.empty(0))
     dtype: str = "<i8"  # of `y`, and so of predictions

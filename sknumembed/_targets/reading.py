@@ -94,7 +94,7 @@ def has_label_columns(y: Any) -> bool:
 
 
 def read_indicators(y: Any, n_rows: int, name: str) -> tuple[np.ndarray, np.dtype]:
-    """Return a 0/1 matrix as bytes, or as floats if some are NaN, and the type that its values had."""
+    """Return a 0/1 matrix as bytes, or as floats if some are NaN, and the type that it had."""
     dtype = None
     if sparse.issparse(y):
         dtype, y = y.dtype, sparse.csr_array(y)

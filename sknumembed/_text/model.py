@@ -127,7 +127,7 @@ class SequenceModel(Model[SequenceParameters, Corpus, Documents]):
         return [total(fit_linear(linear, features, bags, job, folds)) for linear in linears]
 
     def _add_order(self, ids: Ragged, outputs: Tensor, job: Job, folds: np.ndarray) -> bool:
-        """Add a path over order and position, if they explain errors of the out-of-fold `outputs`."""
+        """Add a path over order and position, if they explain errors of these `outputs`."""
         rows = np.flatnonzero((folds >= 0) & (job.weights > 0))
         rows = rows[:: 1 + len(rows) // recipe.ORDER_ROWS]
         if len(rows) < recipe.ORDER_MIN_ROWS or time.monotonic() > job.deadline:

@@ -23,7 +23,8 @@ Kind = Literal["importances", "row", "document"]
 class ExplanationDisplay:
     """Bars of importances or of one row's contributions, or a document with coloured tokens.
 
-    Red raises the output and blue lowers it.
+    Red raises the output and blue lowers it. With more than two classes, `from_estimator` centres
+    the logits over the classes, so that red speaks for the class shown and against the others.
 
     Parameters
     ----------
@@ -39,6 +40,8 @@ class ExplanationDisplay:
         What the values are measured in.
     max_labels : int, default=15
         Most bars to draw, the largest first. For a row, one more adds up the rest.
+    probability : float, default=None
+        Shown in the title, for a classifier.
 
     Attributes
     ----------
@@ -90,7 +93,7 @@ class ExplanationDisplay:
         Parameters
         ----------
         estimator : estimator
-            Any fitted estimator of this package.
+            Any fitted estimator of this package, or a Pipeline that ends in one.
         X : table or documents
             Input in the form used at fit.
         row : int, default=None

@@ -1,0 +1,68 @@
+"""The unlike networks of each effort, and the dense path on small tables."""
+
+import numpy as np
+import pytest
+from helpers import assert_adds_up, assert_survives_saving, frame, numbers, table_clf
+from sklearn.linear_model import LassoCV, LinearRegression
+
+from sknumembed import NumericEmbedRegressor
+from sknumembed._tables import budget
+
+
+def networks(model):
+    return model.module_.spec["networks"]
+
+
+def numeric_blocks(model):
+    return [network["blocks"].get("numeric", {}) for network in networks(model)]
+
+
+def test_the_default_networks_have_unlike_embeddings():
+    kinds = [block.get("kind") for block in numeric_blocks(table_clf().fit(*numbers()))]
+    assert kinds == ["piecewise_linear", "periodic", None]
+
+
+@pytest.mark.parametrize("effort", ["standard", "thorough"])
+def test_an_explicit_parameter_holds_for_every_network(effort):
+    given = {"embedding": "periodic", "embed_dim": 3, "hidden_layer_sizes": 5, "dropout": 0.3}
+    model = table_clf(effort=effort, optimizer="adam", max_epochs=1, **given).fit(*numbers())
+    assert {(block["kind"], block["embed_dim"]) for block in numeric_blocks(model)} == {
+        ("periodic", 3)
+    }
+    assert {(*n["hidden_layer_sizes"], n["dropout"]) for n in networks(model)} == {(5, 0.3)}
+    assert {group["rule"] for group in model.net_.optimizer_.param_groups} == {"adam"}
+
+
+def test_a_thorough_model_is_a_model_like_any_other(tmp_path, capsys):
+    X, y = frame(300)
+    model = table_clf(effort="thorough", n_estimators=2, max_epochs=8, verbose=True).fit(X, y)
+    assert len(networks(model)) == 7
+    assert "epoch" in capsys.readouterr().err
+    assert_adds_up(model, X[:5])
+    assert assert_survives_saving(model, X, tmp_path).partial_fit(X, y).score(X, y) > 0.85
+
+
+def test_max_time_drops_the_networks_that_would_not_finish(monkeypatch):
+    monkeypatch.setattr(budget, "_time_step", lambda *_: 50.0)  # so each network needs 400 s
+    model = table_clf(effort="thorough", max_time=1000, batch_size=200).fit(*numbers())
+    assert len(networks(model)) == 2
+    assert model.n_iter_ == 4
+    assert model.partial_fit(*numbers()).score(*numbers()) > 0.8
+
+
+def test_five_columns_are_found_among_hundreds():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(600, 400))
+    y = X[:, :5].sum(1) + rng.normal(0, 0.5, 600)
+    models = NumericEmbedRegressor(random_state=0), LassoCV(cv=3)
+    ours, lasso = (np.std(m.fit(X[:100], y[:100]).predict(X[100:]) - y[100:]) for m in models)
+    assert ours < 1.2 * lasso
+
+
+def test_a_nearly_exact_law_is_met():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(700, 5))
+    y = X @ rng.normal(size=5) + rng.normal(0, 0.01, 700)
+    models = NumericEmbedRegressor(random_state=0), LinearRegression()
+    ours, line = (np.std(m.fit(X[:200], y[:200]).predict(X[200:]) - y[200:]) for m in models)
+    assert ours < 1.2 * line
