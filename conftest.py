@@ -1,6 +1,5 @@
 """The example of `fetch_imdb` runs on a small generated archive, so that it downloads nothing."""
 
-import hashlib
 import io
 import tarfile
 
@@ -14,7 +13,7 @@ def _generated_reviews(request):
     if request.node.name != "sknumembed.datasets.fetch_imdb":
         return
     folder, patch = map(request.getfixturevalue, ["tmp_path", "monkeypatch"])
-    archive = folder / "generated.tar.gz"
+    archive = folder / "aclImdb_v1.tar.gz"
     with tarfile.open(archive, "w:gz") as tar:
         for number in range(100):
             label, word = [("neg", "terrible"), ("pos", "wonderful")][number % 2]
@@ -23,5 +22,4 @@ def _generated_reviews(request):
             member.size = len(text)
             tar.addfile(member, io.BytesIO(text))
     patch.setenv("SCIKIT_LEARN_DATA", str(folder))
-    patch.setattr(datasets, "_IMDB_URL", archive.as_uri())
-    patch.setattr(datasets, "_IMDB_SHA256", hashlib.sha256(archive.read_bytes()).hexdigest())
+    patch.setattr(datasets, "fetch_file", lambda *_: None)

@@ -10,7 +10,7 @@ from helpers import (
     table_clf,
     table_reg,
 )
-from hypothesis import given, settings
+from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 from scipy.special import expit
 
@@ -42,15 +42,24 @@ def problem(kind, target, n, seed, **params):
 
 
 @pytest.mark.parametrize("target", [*MEAN_LOSSES, "two classes", "three classes", "labels"])
-@pytest.mark.parametrize("kind", ["table", "documents"])
-@settings(max_examples=3)
+@settings(max_examples=3, phases=[Phase.generate])
 @given(seed=SEEDS, is_weighted=st.booleans(), early_stopping=st.booleans())
-def test_totals_balance(kind, target, seed, is_weighted, early_stopping):
-    model, X, y = problem(kind, target, 800, seed, early_stopping=early_stopping)
+def test_totals_balance_on_the_training_rows(target, seed, is_weighted, early_stopping):
+    model, X, y = problem("table", target, 800, seed, early_stopping=early_stopping)
     weights = np.random.default_rng(seed).uniform(0.1, 2, 800) if is_weighted else np.ones(800)
+    X = X.drop(columns="review")
     predicted = outputs(model.fit(X, y, weights), X)
     observed = np.eye(y.max() + 1)[y] if "classes" in target else y
     np.testing.assert_allclose(weights @ predicted, weights @ observed, rtol=0.015)
+
+
+@pytest.mark.parametrize("target", ["poisson", "gamma", "two classes"])
+@pytest.mark.parametrize("kind", ["table", "documents"])
+def test_with_text_totals_balance_on_new_rows(kind, target):
+    """N-grams know their training rows, so there the predictions are more extreme."""
+    model, X, y = problem(kind, target, 9000, 0)
+    predicted = outputs(model.fit(X[:3000], y[:3000]), X[3000:]).reshape(6000, -1)[:, -1]
+    assert predicted.sum() == pytest.approx(y[3000:].sum(), rel=0.06)
 
 
 @pytest.mark.parametrize("target", TARGETS)

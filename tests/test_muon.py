@@ -100,7 +100,7 @@ def test_a_pickled_stream_keeps_its_momentum():
     restored = pickle.loads(pickle.dumps(clf)).partial_fit(X, y)
     np.testing.assert_array_equal(outputs(restored, X), outputs(clf.partial_fit(X, y), X))
     steps = restored.net_.optimizer_.state[restored.module_.networks[0].layers[-1].weight]["step"]
-    assert steps == sum(restored.net_.history[:, "train_batch_count"])
+    assert steps * restored.module_.n_networks == sum(restored.net_.history[:, "train_batch_count"])
 
 
 def test_sequences_refuse_it():

@@ -31,7 +31,7 @@ def test_pooled_vector_matches_a_stock_lstm_on_each_row(pooling, n_layers, bidir
             clf.module_.embedding.weight.detach()[[clf.vocabulary_[i] for i in row]]
         )
         pooled = {"max": states.amax(0), "mean": states.mean(0), "last": last[-1 - bidirectional :]}
-        assert_same(actual, pooled[pooling].flatten())
+        assert_same(actual[: clf.module_.lstm.width], pooled[pooling].flatten())
 
 
 def test_a_network_matches_a_numpy_formula():

@@ -77,9 +77,9 @@ def test_a_trend_goes_on_however_the_rows_are_shuffled(tmp_path):
 
 
 def test_a_trend_that_has_ended_does_not_go_on():
-    X, y = sales(900, slope=0)
-    y = y + 0.1 * np.minimum(np.arange(900), 450)
-    predictions = regressor(time_feature="date").fit(X[:730], y[:730]).predict(X[730:])
+    X = np.arange(900.0)[:, None]
+    y = np.random.default_rng(0).normal(0.1 * np.minimum(X[:, 0], 450), 2)
+    predictions = regressor(time_feature=0).fit(X[:730], y[:730]).predict(X[730:])
     assert np.abs(predictions - y[730:]).mean() < 4
 
 
@@ -100,7 +100,7 @@ def test_intervals_cover_the_future_of_a_random_walk_better():
         model = regressor(loss="quantile", quantile=[0.05, 0.95], time_feature=column)
         low, high = model.fit(X[:n], y[:n]).predict(X[n:]).T
         covered.append(np.mean((low < y[n:]) & (y[n:] < high)))
-    assert covered[0] < 0.75 < covered[1]
+    assert covered[0] < 0.8 < covered[1]
 
 
 def test_columns_that_cannot_play_these_parts_are_refused():

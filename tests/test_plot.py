@@ -103,13 +103,14 @@ def test_bars_of_a_table_show_the_users_words():
     clf = table_clf().fit(X, y)
     values = explain(clf, X).values
     overall = ExplanationDisplay.from_estimator(clf, X)
-    assert_same(overall.values, np.abs(values).mean((0, 2)))
+    assert_same(overall.values, np.abs(values - values.mean(2, keepdims=True)).mean((0, 2)))
     one = ExplanationDisplay.from_estimator(clf, X, row=10, max_labels=2)
     assert one.labels[0] == r"$\nope$ = (missing)"
     assert one.labels[2] == f"job = {X['job'][10]}"
     widths = [bar.get_width() for bar in one.ax_.patches]
     assert len(widths) == 3
-    assert_same(one.base_value + sum(widths), clf.decision_function(X)[10].max())
+    logits = clf.decision_function(X)[10]
+    assert_same(one.base_value + sum(widths), logits.max() - logits.mean())
     other = ExplanationDisplay.from_estimator(clf, X, row=10, output=0)
     curves = EmbeddingDisplay.from_estimator(clf, 0)
     assert [text.get_text() for text in curves.ax_.get_legend().texts] == list(clf.classes_)

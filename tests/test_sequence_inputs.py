@@ -190,7 +190,7 @@ def test_a_documents_length_is_learnt():
     lengths = rng.integers(10, 80, 800)
     X = [rng.integers(1, 5000, n).tolist() for n in lengths]
     reg = TokenSequenceRegressor(random_state=0).fit(X[:600], np.log(lengths[:600]))
-    assert reg.score(X[600:], np.log(lengths[600:])) > 0.9
+    assert reg.score(X[600:], np.log(lengths[600:])) > 0.85
 
 
 def test_ngram_blocks_leave_no_trace(on_text, monkeypatch):

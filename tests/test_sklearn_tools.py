@@ -73,12 +73,12 @@ def test_inside_a_column_transformer():
     features = both.set_output(transform="pandas").fit_transform(X, y)
     embed = [f"embed{i}" for i in range(4)]
     assert [name.split("__")[1] for name in features] == [
-        *(f"tokensequenceclassifier{i}" for i in range(16)),
+        *(f"tokensequenceclassifier{i}" for i in range(17)),
         *(f"job_{part}" for part in embed),
         *(f"amount_{part}" for part in ["value", *embed, "missing"]),
     ]
     assert features.iloc[:, -1].tolist() == X["amount"].isna().tolist()
-    assert len(features.iloc[:, 16:20].drop_duplicates()) == 3
+    assert len(features.iloc[:, 17:21].drop_duplicates()) == 3
 
 
 @pytest.mark.parametrize("make", [table_clf, sequence_clf])

@@ -257,7 +257,7 @@ def test_bad_weights_are_refused(make, data, weight):
 @each_estimator
 def test_every_parameter_is_checked(make, data):
     for name in make().get_params():
-        allowed = {"padding_idx": -1, "pretrained": "nonsense"}.get(name)
+        allowed = -1 if name == "padding_idx" else "nonsense" * name.endswith(("ained", "_feature"))
         for bad in {"nonsense", np.nan, object(), -1} - {allowed}:
             with pytest.raises(ValueError, match=f"The '{name}' parameter of"):
                 make(**{name: bad}).fit(*data(10))
@@ -349,4 +349,4 @@ def test_a_wide_table_gets_smaller_batches_for_as_many_epochs():
         with pytest.raises(Planned) as planned:
             clf.fit(X, X[:, 0] > 0)
         plans.append(planned.value.args)
-    assert plans == [(1024, 23), (512, 23)]
+    assert plans == [(1024, 26), (512, 26)]

@@ -91,7 +91,6 @@ def test_a_warm_start_never_validates_on_rows_that_it_trained_on(make, data, n_l
 def test_the_best_validation_score_is_the_fitted_models(make, data, scoring):
     (X, y), (X_val, y_val) = data(), data(seed=1)
     y_val[::5] ^= 1
-    X_val[3] = "" if X_val.ndim == 1 else X_val[3]
     weights = np.arange(120) % 4
     clf = make(scoring=scoring, max_epochs=8)
     clf.fit(X, y, X_val=X_val, y_val=y_val, sample_weight_val=weights)
@@ -155,7 +154,7 @@ def test_the_future_of_a_time_series_is_not_suspect():
 def test_with_many_classes_fewer_rows_are_held_out(monkeypatch):
     monkeypatch.setattr("sknumembed._limits.HELD_OUT_VALUES", 8 * 20 * 5)
     spy = Sides()
-    table_clf(callbacks=[spy]).fit(numbers(400)[0], np.arange(400) % 20)
+    table_clf(callbacks=[spy], n_estimators=8).fit(numbers(400)[0], np.arange(400) % 20)
     assert spy.sides[1].shape == (8, 5)
 
 

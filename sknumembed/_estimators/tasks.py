@@ -114,6 +114,13 @@ class EmbedClassifier(ClassifierMixin, EmbedEstimator, ClassifierParameters):
         tags.classifier_tags.multi_label = True
         return tags
 
+    def _answering(self, known: object, outputs: np.ndarray) -> Self:
+        stand_in = super()._answering(known, outputs)
+        if isinstance(self.target_, Labels) and self.target_.n_outputs == 2:
+            # A scorer that sees two `classes_` takes them for a binary task, and drops a column.
+            stand_in.target_ = replace(self.target_, classes=np.eye(2, dtype=int))
+        return stand_in
+
     def _next_target(self, classes: Collection | None, y: ArrayLike) -> Classes | Labels:
         target = getattr(self, "target_", None) or (Labels() if has_label_columns(y) else Classes())
         if isinstance(target, Labels):

@@ -124,6 +124,7 @@ def _table(state: State) -> None:
         },
     )
     records["selection"] = records.pop("wide") | {"ranked_columns": [], "ranks": np.zeros(0)}
+    records["selection"]["id_reach"] = 0.0
     records |= {"roles": {"signs": [], "offset": None, "time": None}, "baseline": None}
     records["level_counts"] = np.array(
         columns["level_counts"] or [0] * columns["n_codes"], np.int64

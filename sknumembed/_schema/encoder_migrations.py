@@ -46,6 +46,7 @@ def _from_version_2(state: State) -> State:
         added = {"delimiter": None, "is_sequence": False, "vector": None}
         texts = [text | added for text in state["texts"]]
         return state | {"texts": texts, "gaps": [], "pretrained": None}
+    state = state | {"ngrams": state["ngrams"] and state["ngrams"] | {"masks_digits": False}}
     if pretrained := state["pretrained"]:
         pretrained = pretrained | {
             "parameter": pretrained["name"],

@@ -25,7 +25,7 @@ TARGETS = {
 }
 
 SCALER = same("scaled center spread gain offset low high")
-SELECTION = same("kept cell_scales id_columns id_values ranked_columns ranks")
+SELECTION = same("kept cell_scales id_columns id_values id_reach ranked_columns ranks")
 ROLES = same("signs offset time")
 BASELINE = same("link slopes end continuation means sizes units")
 SUMMARY = same("quantiles cell_sizes n_rows")

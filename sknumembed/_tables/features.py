@@ -28,6 +28,7 @@ class FeatureSelection:
     cell_scales: np.ndarray | None = None  # bring each column within 1; NaN if not in the bag
     id_columns: list[int] = field(default_factory=list)  # numbers whose values are levels too
     id_values: list[np.ndarray] = field(default_factory=list)
+    id_reach: float = recipe.ID_REACH
     ranked_columns: list[int] = field(default_factory=list)  # ordered categories, read as numbers
     ranks: np.ndarray = field(default_factory=lambda: np.zeros(0))  # of each code
 
@@ -78,7 +79,9 @@ class FeatureSelection:
             encoded = replace(encoded, matrix=matrix)
         if self.id_columns:
             dense = np.array(matrix.toarray() if sparse.issparse(matrix) else matrix, np.float64)
-            codes = id_codes(torch.from_numpy(dense), self.id_columns, self.id_values)
+            codes = id_codes(
+                torch.from_numpy(dense), self.id_columns, self.id_values, self.id_reach
+            )
             return replace(encoded, matrix=np.hstack([dense, codes.numpy()]))
         if self.cell_scales is None:
             return encoded
@@ -92,7 +95,8 @@ class FeatureSelection:
         """Do as `apply` does in operations that ONNX has. Also return any cells' weights."""
         X = self._ranked(X) if self.ranked_columns else X
         if self.id_columns:
-            return torch.cat([X, id_codes(X, self.id_columns, self.id_values)], dim=1), None
+            codes = id_codes(X, self.id_columns, self.id_values, self.id_reach)
+            return torch.cat([X, codes], dim=1), None
         if self.cell_scales is None:
             return X, None
         scaled = X.masked_fill(X.isnan(), 0) * torch.tensor(np.nan_to_num(self.cell_scales))

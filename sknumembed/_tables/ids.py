@@ -32,16 +32,22 @@ def find_ids(matrix: np.ndarray, rows: np.ndarray, columns: list[int]) -> dict[i
     return dict(sorted(found.items(), key=lambda item: -len(item[1]))[: recipe.MAX_PAIRED_COLUMNS])
 
 
-def id_codes(X: Tensor, columns: Sequence[int], values: Sequence[np.ndarray]) -> Tensor:
-    """Number each column's values from -1 downwards, its unknown slot first, as float64."""
+def id_codes(
+    X: Tensor, columns: Sequence[int], values: Sequence[np.ndarray], reach: float
+) -> Tensor:
+    """Number each column's values from -1 downwards, its unknown slot first, as float64.
+
+    A number counts as the nearest value if it is within `reach` times the median gap of it.
+    """
     codes, first = [], 1
     for index, known in zip(columns, values, strict=True):
         edges = np.concatenate([[-np.inf], known[1:] / 2 + known[:-1] / 2, [np.inf]])
         x = X[:, index].contiguous()
         place = find_bins(torch.tensor(edges)[None], x[None])[0]
         nearest = torch.tensor(known)[place]
-        # A value still matches after a trip through float32 or a text file.
-        is_known = (x - nearest).abs() <= (1e-7 * nearest.abs()).clamp(max=0.25)
+        rounding = (1e-7 * nearest.abs()).clamp(max=0.25)  # of a trip through float32
+        tolerance = rounding.maximum(x.new_tensor(2 * reach * np.median(np.diff(known / 2))))
+        is_known = (x - nearest).abs() <= tolerance
         codes.append(-(first + (place + 1) * is_known).double())
         first += len(known) + 1
     return torch.stack(codes, dim=1)

@@ -26,9 +26,8 @@ def drop_lone_levels(
         is_crowded = len(codes) > MANY_LEVELS
         lone = codes[(n_units == 1) & (codes >= first_new) & (codes != column.unknown_code)]
         is_identifier = is_crowded and len(lone) > 0.8 * len(sample.order)
-        is_endless = is_crowded and (
-            first_new or column.kind != "categorical" or len(codes) > MAX_LEVELS
-        )
+        is_endless = is_crowded and (first_new or len(codes) > MAX_LEVELS)
+        is_endless |= column.kind != "categorical" and bool(is_crowded or first_new)
         if is_identifier or is_endless or sample.is_grouped:
             is_kept[lone] = False
         if is_identifier and not first_new and index not in {text.column for text in encoder.texts}:

@@ -20,6 +20,7 @@ SOFT_RANGE = 0.7  # interquartile ranges from the median, past which tails are c
 JUMP_CHI_SQUARED, JUMP_SCALE = 4.0, 0.8
 MAX_AUTO_BINS = 192  # more only slow the step down
 SCATTER = 4  # ids have gaps of this many times their smallest; a rounded amount has few such gaps
+ID_REACH = 0.05  # of the usual gap between ids, so that a tiny change of a number is no new id
 UNKNOWN_RATE = 0.02  # of training cells are shown as unknown, which is how that slot is trained
 # A rarer level's embedding only memorises, and its linear score serves better. The commonest few
 # need less, so that there is a map of them to look at.
@@ -146,11 +147,14 @@ def first_layer_decay(n_columns: int) -> float:
 
 
 SPARSE_SHARE, DENSE_SHARE = 0.2, 0.1  # of a linear path beside the networks, before validation
+EVEN_ROWS = 150  # below which the dense path leads: so few rows could not correct the mix
 
 
 def default_mix(spec: Spec, n_rows: int) -> list[float]:
     """Weigh the networks and the linear paths, until validation knows better."""
-    dense = DENSE_SHARE + SHARE_PER_FEATURE * spec["n_features"] / n_rows
+    dense = (
+        DENSE_SHARE + SHARE_PER_FEATURE * spec["n_features"] / n_rows + (EVEN_ROWS / n_rows) ** 2
+    )
     solvers = [linear["solver"] for linear in spec["linears"] if linear["solver"]]
     linear = [dense if solver == "dense" else SPARSE_SHARE for solver in solvers]
     shares = np.array([1 / len(spec["networks"])] * len(spec["networks"]) + linear)

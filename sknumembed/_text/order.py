@@ -72,7 +72,10 @@ def find_order(ids: Ragged, gradients: np.ndarray) -> Spec | None:
     if not len(used):
         return None
     design = design[:, used].T
-    scores = np.abs(design @ gradients) / np.sqrt(abs(design) @ gradients**2 + 1e-12)
+    # Where a class is rare, a feature's own rows may lack it and so understate the variance.
+    usual = np.outer(abs(design).sum(axis=1), gradients.var(0))
+    variances = np.maximum(abs(design) @ gradients**2, usual)
+    scores = np.abs(design @ gradients) / np.sqrt(variances + 1e-12)
     p_values = (2 * gradients.shape[1] * ndtr(-scores.max(1))).clip(max=1)
     best = np.argsort(p_values, kind="stable")[: recipe.ORDER_FEATURES]
     best = best[false_discovery_control(p_values)[best] < recipe.ORDER_FALSE_SHARE]

@@ -1,6 +1,7 @@
 """The skorch callbacks that watch the training loss and show progress."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 from skorch.callbacks import Callback
@@ -51,6 +52,16 @@ class TrainingMonitor(RunCallback):
         # No loss has seen the last step yet. Squares overflow where later products would.
         if not all(p.detach().norm().isfinite() for p in net.module_.parameters()):
             raise net.diverged("the weights have overflowed")
+
+
+class LevelCorrection(RunCallback):
+    """Corrects the level when training ends, before a callback of the user's stores the weights."""
+
+    def __init__(self, correct: Callable[[], None]) -> None:
+        self.correct = correct
+
+    def on_train_end(self, net: EmbeddingNet, **kwargs: Any) -> None:
+        self.correct()
 
 
 class Progress(RunCallback):

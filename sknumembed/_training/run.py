@@ -18,7 +18,7 @@ from sknumembed._targets.base import Target
 from sknumembed._targets.quantiles import Quantiles
 from sknumembed._training import recipe, schedules
 from sknumembed._training.batches import Rows, Split, Task, TrainingLoader
-from sknumembed._training.callbacks import Progress, TrainingMonitor
+from sknumembed._training.callbacks import LevelCorrection, Progress, TrainingMonitor
 from sknumembed._training.model import Job, Model
 from sknumembed._training.net import EmbeddingNet
 from sknumembed._training.parameters import OptimizerSettings, TrainingParameters
@@ -67,6 +67,7 @@ class Run:
         validation, progress = self._validation(correct_level, not loaders), Progress()
         own: list[tuple[str, Any]] = [("training_monitor", TrainingMonitor())]
         own += [("validation", validation)] if validation else []
+        own += [("level", LevelCorrection(correct_level))] if correct_level else []
         own += [("progress", progress)] if self.params.verbose else []
         net.callbacks_ = own + others
         try:
@@ -83,7 +84,7 @@ class Run:
         else:
             epoch = _loaded_epoch(loaders[-1], net) if loaders else None
             epochs = np.full(net.module_.n_members, epoch or len(net.history))
-        if correct_level and not (validation and validation.correct_level and np.ptp(epochs) == 0):
+        if correct_level and loaders:
             correct_level()
         self._finish(net)
         return net, epochs

@@ -18,6 +18,7 @@ _MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 MAX_NGRAM_LENGTH = 15
 _GAP = np.uint64(2**32)  # no token has this id
 _MAX_PIECE_CHARACTERS = 40
+_DIGITS_TO_ZERO = str.maketrans("123456789", "0" * 9)
 _LENGTH_KEY = np.uint64(0)  # every token has this piece, so its count is the document's length
 _LENGTH_SPREADS = 3  # a document's log length is clipped this many deviations from the mean
 
@@ -45,6 +46,9 @@ class NgramIndex:
     keys: np.ndarray = field(default_factory=lambda: np.empty(0, np.uint64))
     weights: np.ndarray = field(default_factory=lambda: np.empty(0, np.float32))
     length_scale: tuple[float, ...] = ()  # the mean and spread of log lengths, and a gain
+    # Serial numbers would share pieces in training, and none with later ones, which changes a
+    # text's scale. So in pieces all digits are read as 0.
+    masks_digits: bool = True
 
     def learn(
         self, ids: Ragged, pieces: Ragged, codes: Ragged, max_rows: int, how: Weighting
@@ -147,7 +151,8 @@ class NgramIndex:
     def pieces_of(self, symbols: list[str]) -> Ragged:
         """Return the keys of each symbol's runs of characters, word boundaries included."""
         words = [word[:_MAX_PIECE_CHARACTERS] if self.piece_lengths else "" for word in symbols]
-        raw = "".join(words).encode("utf-32-le", errors="surrogatepass")
+        joined = "".join(words).translate(_DIGITS_TO_ZERO if self.masks_digits else {})
+        raw = joined.encode("utf-32-le", errors="surrogatepass")
         characters = Ragged.from_lengths(np.frombuffer(raw, "<u4"), [len(word) for word in words])
         runs = [_hash_runs(characters, length) for length in self.piece_lengths or [1]]
         runs.append((np.full(len(words), _LENGTH_KEY), np.arange(len(words))))

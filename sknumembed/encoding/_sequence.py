@@ -178,6 +178,7 @@ class SequenceEncoder:
             "keys": self.ngrams.keys,
             "weights": self.ngrams.weights,
             "length_scale": list(self.ngrams.length_scale),
+            "masks_digits": self.ngrams.masks_digits,
         }
         pretrained = self.pretrained and fields.write(self.pretrained, fields.PRETRAINED)
         state = {"version": encoder_migrations.VERSION} | fields.write(
@@ -201,6 +202,7 @@ class SequenceEncoder:
             np.asarray(state["ngrams"]["keys"], np.uint64),
             np.asarray(state["ngrams"]["weights"], np.float32),
             tuple(state["ngrams"]["length_scale"]),
+            state["ngrams"]["masks_digits"],
         )
         pretrained = state["pretrained"] and PretrainedEncoder(
             **fields.read(state["pretrained"], fields.PRETRAINED)
