@@ -25,9 +25,6 @@ def batch_size(n_rows: int, n_outputs: int) -> int:
 
 
 RIDGE_ITERATIONS, LASSO_ITERATIONS = 8, 30  # for each penalty, from the solution for the last
-# Before validation, a dense path's weight in the mix gains this for each feature per row: a network
-# has no chance where the features outnumber the rows.
-SHARE_PER_FEATURE = 1.0
 LASSO_ROWS = 30  # for each feature, below which the L1 penalty is tried too
 
 

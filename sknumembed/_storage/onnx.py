@@ -177,8 +177,6 @@ class _SequenceGraph(nn.Module):
             if ngram_ids is None or ngram_weights is None
             else [Bag(ngram_ids, None, ngram_weights)]
         )
-        if vectors is None:  # ONNX runtimes stumble over a tensor without columns
-            vectors = token_ids[:, :1].float()
         return self.target.inverse_link(self.network(token_ids, vectors, bags))
 
 

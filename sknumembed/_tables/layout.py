@@ -20,16 +20,19 @@ from sknumembed.encoding._categories import MANY_LEVELS
 
 def first_spec(params: TableParameters, job: Job, profile: Profile, is_validated: bool) -> Spec:
     """Lay out a new ensemble. `grown_spec` fills in the sizes that can grow."""
+    chosen = variants(params)
+    if is_validated and recipe.is_short(len(job.targets), len(profile.edges), job.target.n_outputs):
+        chosen = chosen[:1]
     spec: Spec = {
         "n_members": len(job.is_held),
         "n_outputs": job.target.n_outputs,
         "n_features": profile.n_features,
         "linears": _linears(job, profile, is_validated),
         "networks": [],
-        "variants": [asdict(variant) for variant in variants(params)],
+        "variants": [asdict(variant) for variant in chosen],
     }
     of_linears = [bag for bag, _ in derived_features(spec)]
-    for variant in variants(params):
+    for variant in chosen:
         network = _network(params, under(params, variant), job, profile, of_linears)
         spec["networks"].append(network)
         for bag in profile.vocab_sizes:

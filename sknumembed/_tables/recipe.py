@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sknumembed._linear.recipe import SHARE_PER_FEATURE
+from sknumembed._linear.recipe import is_small
 from sknumembed._tables.parameters import Embedding, TableParameters
 from sknumembed._text.recipe import full_budget
 from sknumembed._training.network import Spec
@@ -118,6 +118,8 @@ def defaults(
     n_members = MEMBERS[params.effort][n_rows >= FEW_ROWS]
     if params.backbone == "transformer":
         n_members = 2
+    if data.is_validated and is_short(n_rows, n_columns, data.n_outputs):
+        n_members, n_steps = 1, n_steps / 2
     if encoder.sequence_texts():  # an LSTM needs many small steps, and costs for each member
         n_members, batch_size, n_steps = 1, READER_BATCH, full_budget(n_rows)
     return {
@@ -137,6 +139,11 @@ def defaults(
     }
 
 
+def is_short(n_rows: int, n_columns: int, n_outputs: int) -> bool:
+    """Tell whether the columns far outnumber the rows. One small network then helps the line."""
+    return n_columns > max(2 * n_rows, WIDE_COLUMNS) and is_small(n_rows, n_columns, n_outputs)
+
+
 def vector_gain(n_dimensions: int) -> float:
     return float(min(1, VECTOR_WEIGHT / n_dimensions) ** 0.5)
 
@@ -147,6 +154,7 @@ def first_layer_decay(n_columns: int) -> float:
 
 
 SPARSE_SHARE, DENSE_SHARE = 0.2, 0.1  # of a linear path beside the networks, before validation
+SHARE_PER_FEATURE = 1.0  # is added to the latter for each feature per row
 EVEN_ROWS = 150  # below which the dense path leads: so few rows could not correct the mix
 
 

@@ -83,8 +83,15 @@ class SequenceModel(Model[SequenceParameters, Corpus, Documents]):
     def resolve(
         self, params: SequenceParameters, encoded: Documents, order: np.ndarray, data: DataSummary
     ) -> AutoParams:
+        if self._is_few_shot(data.n_rows, data.n_outputs, data.is_discrete):
+            data = replace(data, is_validated=False)
         defaults = recipe.defaults(params, encoded.codes.take(order), len(encoded.symbols), data)
         return resolve(params, defaults, data)
+
+    def _is_few_shot(self, n_rows: int, n_outputs: int, is_discrete: bool) -> bool:
+        """Tell whether a pretrained encoder must lead, as no class has rows to spare."""
+        is_few = n_rows <= recipe.FEW_SHOTS * max(2, n_outputs)
+        return bool(self.encoder.pretrained) and is_discrete and is_few
 
     def build(self, params: SequenceParameters, job: Job[Documents]) -> Rows:
         encoder, is_new = self.encoder, not hasattr(self, "network")
@@ -100,11 +107,14 @@ class SequenceModel(Model[SequenceParameters, Corpus, Documents]):
         spec = self._first_spec(params, job) if is_new else self.network.spec
         self.use_ensemble(SequenceEnsemble, self._grown_spec(spec, params, job), job)
         source, folds = self._source(sequences), _folds(job)
+        is_few_shot = self._is_few_shot(len(folds), job.target.n_outputs, job.target.is_discrete)
+        is_few_shot &= not job.is_streaming
+        folds = np.full_like(folds, -1) if is_few_shot else folds
         outputs = self._fit_linears(self.network.linears, source, job, folds)
         if is_new and outputs and self._add_order(sequences.ids, outputs[0], job, folds):
             outputs += self._fit_linears(self.network.linears[-1:], source, job, folds)
         if is_new:
-            self._initialize(source, job)
+            self._initialize(source, job, is_few_shot)
         source.linear = stack_paths(outputs, len(folds), job.target.n_outputs)
         source.sequences = replace(sequences, ngrams=None)  # the networks do not need them
 
@@ -118,7 +128,7 @@ class SequenceModel(Model[SequenceParameters, Corpus, Documents]):
     def _features(self, source: SequenceSource) -> Tensor:
         if not self.network.order:
             return source.vectors
-        return torch.from_numpy(source.apply(lambda ids, x, _: self.network.features(ids, x)))
+        return torch.from_numpy(source.apply(lambda ids, *_: self.network.features(ids)))
 
     def _fit_linears(
         self, linears: Any, source: SequenceSource, job: Job, folds: np.ndarray
@@ -135,8 +145,12 @@ class SequenceModel(Model[SequenceParameters, Corpus, Documents]):
         gradients = job.target.derivatives(outputs[rows], torch.from_numpy(job.targets[rows]))[0]
         if order := find_order(ids.take(rows), gradients.numpy() * job.weights[rows, None]):
             spec, n_features = self.network.spec, sum(map(len, order.values()))
-            features = [spec["vector_size"] + number for number in range(n_features)]
-            linears = [*spec["linears"], _vector_path(features, job)]
+            features = list(range(n_features))
+            terms = [{"kind": "constant"}, {"kind": "vector", "features": features}]
+            linears = [
+                *spec["linears"],
+                {"width": spec["n_outputs"], "terms": terms, "solver": "dense"},
+            ]
             self.use_ensemble(SequenceEnsemble, spec | {"order": order, "linears": linears}, job)
         return bool(order)
 
@@ -145,8 +159,6 @@ class SequenceModel(Model[SequenceParameters, Corpus, Documents]):
         terms = [{"kind": "constant"}, {"kind": "ngrams", "bag": 0}]
         linears = [{"width": width, "terms": terms, "solver": "sparse"}] * bool(encoder.ngrams)
         vector_size = len(encoder.pretrained.probe) if encoder.pretrained else 0
-        if vector_size and len(job.targets) <= recipe.FEW_DOCUMENTS and not job.is_streaming:
-            linears.append(_vector_path(list(range(vector_size)), job))
         return {
             "n_outputs": width,
             "lstm": {
@@ -171,11 +183,9 @@ class SequenceModel(Model[SequenceParameters, Corpus, Documents]):
             spec["linears"][0]["terms"][1]["n_ids"] = len(self.encoder.ngrams.keys) + 1
         return spec
 
-    def _initialize(self, source: SequenceSource, job: Job) -> None:
+    def _initialize(self, source: SequenceSource, job: Job, is_few_shot: bool) -> None:
         ensemble = self.network
-        ensemble.mix[:] = ensemble.mix.new_tensor(
-            recipe.default_mix(ensemble.spec, len(job.targets))
-        )
+        ensemble.mix[:] = ensemble.mix.new_tensor(recipe.default_mix(ensemble.spec, is_few_shot))
         ensemble.head.bias.data.copy_(job.constant)
         if ensemble.vector_network:
             ensemble.vector_network.standardize(source.vectors)
@@ -229,11 +239,6 @@ class SequenceModel(Model[SequenceParameters, Corpus, Documents]):
         return SequenceSource(sequences, self.network.lstm.values_per_token)
 
 
-def _vector_path(features: list[int], job: Job) -> Spec:
-    terms = [{"kind": "constant"}, {"kind": "vector", "features": features}]
-    return {"width": job.target.n_outputs, "terms": terms, "solver": "dense"}
-
-
 def _are_strings(documents: Documents) -> bool:
     """Tell whether the words are long strings that hardly recur, as those of DNA are."""
     if documents.kind != "text" or len(documents.symbols) < len(documents.codes.values) / 2:
@@ -244,7 +249,7 @@ def _are_strings(documents: Documents) -> bool:
 def _folds(job: Job) -> np.ndarray:
     """With many outputs, make one fold only: the held-out rows, or failing those a fifth."""
     folds = assign_folds(job)
-    if job.target.n_outputs <= recipe.CROSS_FITTED_OUTPUTS or len(folds) <= recipe.FEW_DOCUMENTS:
+    if job.target.n_outputs <= recipe.CROSS_FITTED_OUTPUTS:
         return folds
     return np.where(job.is_held[0] if job.is_held.any() else folds == 0, 0, -1)
 

@@ -74,16 +74,14 @@ class SequenceEnsemble(Ensemble):
         paths = [
             self.run_network(n, x) for n, x in enumerate([token_ids, vectors][: self.n_networks])
         ]
-        paths += self.linear_paths(self.features(token_ids, vectors), bags)
+        paths += self.linear_paths(self.features(token_ids), bags)
         outputs = (torch.stack(paths, 1).double() * self.mix.T).sum(1) + self.offsets
         return torch.where(token_ids[:, :1] == PADDING, self.empty_outputs, outputs)
 
-    def features(self, token_ids: Tensor, vectors: Tensor) -> Tensor:
-        """Return what the linear paths read beside the n-grams."""
-        if not self.order:
-            return vectors
-        order: Tensor = self.order(token_ids)
-        return torch.cat([vectors, order], dim=1) if self.vector_network else order
+    def features(self, token_ids: Tensor) -> Tensor:
+        """Return what the linear paths read beside the n-grams. Else it only counts the rows."""
+        features: Tensor = self.order(token_ids) if self.order else token_ids[:, :1].to(DTYPE)
+        return features
 
     def linear_paths(self, features: Tensor, bags: list[Bag]) -> list[Tensor]:
         return path_outputs(self.linears, [own(features, bags) for own in self.linears])
@@ -92,7 +90,7 @@ class SequenceEnsemble(Ensemble):
         """Join the LSTM's vector, the encoder's, and the linear paths' weighted outputs."""
         parts = [self.pool(token_ids).double()]
         if self.spec["embeds_all_paths"]:
-            paths = self.linear_paths(self.features(token_ids, vectors), bags)
+            paths = self.linear_paths(self.features(token_ids), bags)
             weights = self.mix[0, self.n_networks :]
             parts += [
                 vectors.double(),

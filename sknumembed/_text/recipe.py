@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from sknumembed._linear.recipe import SHARE_PER_FEATURE
 from sknumembed._text.parameters import SequenceParameters
 from sknumembed._training.network import Spec
 from sknumembed._training.parameters import AutoParams
@@ -30,7 +29,8 @@ ORDER_MIN_ROWS = 10  # a rarer feature cannot pass the test, and would raise the
 ORDER_FALSE_SHARE, ORDER_FEATURES = 0.01, 256  # of those kept may be chance; the most that are
 STRING_LENGTH = 20  # characters in the median word, past which the words are sequences themselves
 
-FEW_DOCUMENTS = 2000  # up to here, a linear model of a pretrained encoder's vectors is solved too
+# With at most this many rows for each class, the encoder's path has this weight in the mix.
+FEW_SHOTS, FEW_SHOT_SHARE = 6, 20.0
 VECTOR_UNITS, VECTOR_DROPOUT = 256, 0.5  # a hidden layer gains over a linear head
 VECTOR_RATE = 0.2  # of the learning rate: the head has many inputs
 SEED_PRIOR, SEED_SCALE = 5.0, 1.0  # documents that temper a token's first vector, and its size
@@ -82,12 +82,11 @@ def longest_budget(n_rows: int) -> float:
     return float(max(2 * full_budget(n_rows), min(4 * n_rows, 1000)))
 
 
-def default_mix(spec: Spec, n_rows: int) -> list[float]:
-    """Weigh the paths, until validation knows better. On a few rows only a linear one can learn."""
-    shares = [0.2] + [1.0] * bool(spec["vector_size"])
-    for linear in spec["linears"]:
-        n_features = len(linear["terms"][1].get("features", []))
-        shares.append(1 + SHARE_PER_FEATURE * n_features / n_rows)
+def default_mix(spec: Spec, is_few_shot: bool) -> list[float]:
+    """Weigh the LSTM and the other paths, until validation knows better."""
+    shares = [0.2] + [1.0] * (bool(spec["vector_size"]) + len(spec["linears"]))
+    if is_few_shot:
+        shares[1] = FEW_SHOT_SHARE
     return [share / sum(shares) for share in shares]
 
 
