@@ -28,7 +28,7 @@ def load_onnx(path: str | os.PathLike[str]) -> "OnnxRegressor | OnnxClassifier":
     -------
     model
         An object with ``predict``, and for a classifier also ``predict_proba`` and ``classes_``.
-        It may be called from several threads at once.
+        A call uses one core, and several threads may call at once.
 
     Examples
     --------
@@ -46,8 +46,7 @@ def load_onnx(path: str | os.PathLike[str]) -> "OnnxRegressor | OnnxClassifier":
     except ImportError as error:
         raise ImportError("load_onnx needs onnxruntime: pip install onnxruntime") from error
     content, options = Path(path).read_bytes(), onnxruntime.SessionOptions()
-    # Idle threads would otherwise keep a server's cores busy between calls.
-    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    options.intra_op_num_threads = 1  # waking others takes longer than a row does
     try:
         session = onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"])
     except Exception as error:  # the runtime's errors have no common base

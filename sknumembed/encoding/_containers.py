@@ -125,7 +125,10 @@ class Table:
     def as_cells(self) -> "Table":
         """Return a frame as an array of Python values, which is quicker to read if it is short."""
         if self.data.implementation.is_pandas():
-            cells = self.data.to_native().to_numpy(dtype=object)
+            frame = self.data.to_native()
+            cells = frame.iloc[0].to_numpy()  # quicker, but right only if no type was changed
+            if self.n_rows > 1 or cells.dtype != object:
+                cells = frame.to_numpy(dtype=object)
         else:
             cells = np.fromiter(chain.from_iterable(self.data.rows()), object)
         return Table(cells.reshape(self.n_rows, -1), self.row_numbers, self.names)
