@@ -51,10 +51,13 @@ class TableEnsemble(Ensemble):
         return self.recall(features, bags, outputs) if self.recall else outputs
 
     def take_mix(self, other: "TableEnsemble") -> None:
-        """Weigh each path as `other` weighs the same one."""
+        """Move halfway to the shares that `other` gives the same paths.
+
+        Their total is not taken over: on later rows it makes up for a drift that is now learnt.
+        """
         known = dict(zip(other.path_names(), other.mix[0].tolist(), strict=True))
-        for place, name in enumerate(self.path_names()):
-            self.mix[:, place] = known.get(name, 0.0)
+        shares = self.mix.new_tensor([known.get(name, 0.0) for name in self.path_names()])
+        self.mix.lerp_(shares / shares.sum(), 0.5)
 
     def path_names(self) -> list[int | str]:
         return [*range(self.n_networks), *(own.solver for own in self.linears if own.solver)]

@@ -39,10 +39,20 @@ def fit_in_time(fit: Fit, examples: Examples, validation: Examples | None) -> Fi
 
     earlier, latest = (examples.take(np.flatnonzero(rows)) for rows in (~is_latest, is_latest))
     deadline = (time.monotonic() + fit.deadline) / 2
-    trial = replace(fit, model=trial_model, target=trial_target, deadline=deadline, is_trial=True)
+    trial_params = copy.copy(params)
+    trial_params.n_estimators = recipe.TRIAL_MEMBERS
+    trial = replace(
+        fit,
+        params=trial_params,
+        model=trial_model,
+        target=trial_target,
+        deadline=deadline,
+        is_trial=True,
+    )
     tried = trial.run(earlier, latest)
 
-    share = min(1, recipe.REFIT_LENGTH * tried.best_epochs.max() / tried.auto["max_epochs"])
+    # One window is noisy, so the run is shortened only if the trial was best in its first half.
+    share = min(1, 0.5 + tried.best_epochs.max() / tried.auto["max_epochs"])
     model.trial = Trial(trial_model.network, math.ceil(share * tried.auto["max_epochs"]))
     refit_params.callbacks = [c for c in params.callbacks or [] if not _needs_validation(c)]
     fitted = replace(fit, params=refit_params).run(examples, None)

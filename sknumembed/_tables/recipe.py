@@ -55,10 +55,11 @@ READER_RATE, READER_BATCH = 0.02, 64
 # Time.
 LATEST_SHARE = 0.25  # of the rows validate; shorter windows gave erratic intervals
 TREND_ITERATIONS = 6
-REFIT_LENGTH = 1.5  # times the best epoch: a run whose rate falls to 0 gets less far in as many
+TRIAL_MEMBERS = 2  # all share the validation rows, so more would hardly change the choices
 
-MONOTONE_LAYERS = 32, 32
-MONOTONE_GAIN = 2.0
+# The MLP for constrained columns. Its one-signed weights have this gain over 1 / their number.
+MONOTONE_LAYERS, MONOTONE_GAIN = (32, 32), 2.0
+
 
 LEARNING_RATES = {"muon": 0.09, "adamw": 0.025, "adam": 0.025, "sgd": SGD_RATE}
 STEP_OVERHEAD = 2.0  # the optimizer and validation take about as long as the gradients
