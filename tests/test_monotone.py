@@ -14,7 +14,7 @@ SIGNS = {"up": 1, "down": -1}
 
 
 def contrary(n=300, seed=0):
-    """The constrained columns have wavy effects, so that only the constraint keeps them in order."""
+    """The constrained columns have wavy effects, which only a constraint keeps in order."""
     rng = np.random.default_rng(seed)
     X = pd.DataFrame(rng.normal(size=(n, 3)), columns=["up", "down", "free"])
     X["shop"] = pd.Categorical(rng.integers(40, size=n))

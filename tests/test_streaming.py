@@ -168,7 +168,7 @@ def test_a_warm_start_follows_targets_past_the_first_range(params):
 @pytest.mark.parametrize("kind", ["table", "documents"])
 def test_the_module_is_rebuilt_only_when_something_has_grown(kind):
     X, y = bookings(300)
-    grown = X.assign(review=X["review"] + " splendid", hotel="new")
+    grown = X.assign(review=X["review"] + " splendid", hotel="H99")
     X, grown, reg = (
         (X, grown, table_reg()) if kind == "table" else (X.review, grown.review, sequence_reg())
     )

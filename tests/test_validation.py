@@ -192,6 +192,7 @@ def test_scoring_that_is_undefined_on_the_held_out_rows_is_told():
 
 
 @pytest.mark.parametrize("scoring", ["neg_log_loss", "roc_auc", "average_precision"])
+@pytest.mark.filterwarnings("ignore:The y_p.* do not sum to one")  # `log_loss` expects classes
 def test_scoring_with_two_labels_rises_as_they_are_learnt(scoring):
     X, _ = numbers(500)
     Y = np.c_[X[:, 0] * X[:, 1] > 0, np.abs(X[:, 2]) > 1].astype(int)

@@ -35,7 +35,7 @@ class TableExplainer:
         self.model, self.players = model, Players(model)
         self.is_wide, typical = model.selection.cell_scales is not None, quantiles(model)
         if self.is_wide:
-            self.of_cells = self.players.sources == self.players.sources.max()
+            self.of_cells: Tensor = self.players.sources == self.players.sources.max()
             self.cell_table, self.cell_mix, empty = _cell_effects(model, self.of_cells)
             typical[:, self.of_cells] = empty
         linear, constant = linear_values(model, self.players, typical)
@@ -76,7 +76,9 @@ class TableExplainer:
         )
         start = 0
         for values, slopes in self.blocks(rows[: len(result)]):
-            result[start : start + len(values), columns[columns >= 0]] = values[:, columns >= 0]
+            result[start : start + len(values), columns[columns >= 0]] = values.numpy()[
+                :, columns >= 0
+            ]
             for row, slope in enumerate([] if slopes is None else slopes, start):
                 own = slice(*cells.indptr[row : row + 2])
                 ids, is_cell = cells.indices[own], cells.data[own] != 0
@@ -163,8 +165,8 @@ def importances(model: TableModel) -> np.ndarray:
             effects = (explainer.cell_table @ torch.cat(slopes).mean(0)).abs().mean(1).numpy()
             sizes += (effects * model.summary.cell_sizes)[: len(sizes)]
     if baseline := model.baseline:
-        columns = model.roles.offset, model.roles.time
-        for column, size in zip(columns, baseline.sizes / baseline.units, strict=True):
+        roles = model.roles.offset, model.roles.time
+        for column, size in zip(roles, baseline.sizes / baseline.units, strict=True):
             if column is not None:
                 sizes[column] += size.mean()
     return sizes / sizes.sum() if sizes.any() else np.full(len(sizes), 1 / len(sizes))

@@ -33,7 +33,7 @@ def fit_linear(
     matrices = [t.lookup(features, bags).as_matrix(len(t.evidence)) for t in linear.terms]
     is_update = job.is_update
     if linear.solver == "dense":
-        n_used = sum(np.count_nonzero(np.bincount(matrix.indices)) for matrix in matrices)
+        n_used = int(sum(np.count_nonzero(np.bincount(matrix.indices)) for matrix in matrices))
         is_update |= len(folds) * n_used > _limits.DENSE_CELLS  # a warm start may bring many rows
     now = time.monotonic()
     rows = CrossFit(

@@ -159,7 +159,7 @@ def from_state(state: State) -> EmbedEstimator:
     auto, weights = fitted["auto"], dict(model.network.named_parameters())
     settings = OptimizerSettings(optimizer["name"], auto["learning_rate"], auto["weight_decay"])
     net = make_net(model, target, settings, History({"batches": [], **e} for e in state["history"]))
-    vars(net).update(read(records["progress"], names.PROGRESS))
+    net.__dict__.update(read(records["progress"], names.PROGRESS))
     for name, arrays in optimizer["states"].items():
         net.optimizer_.inherit_state(weights[name], {k: torch.tensor(a) for k, a in arrays.items()})
     holdout = Holdout(**read(records["holdout"], names.HOLDOUT)) if "holdout" in records else None

@@ -59,7 +59,8 @@ class TableSource:
         self, rows: np.ndarray, batch_size: int, rng: np.random.Generator
     ) -> Iterator[np.ndarray]:
         if self.sequences:
-            return batches_by_length(rows, sum(s.lengths for s in self.sequences), batch_size, rng)
+            lengths = np.sum([ids.lengths for ids in self.sequences], axis=0)
+            return batches_by_length(rows, lengths, batch_size, rng)
         return iter(split_evenly(rng.permuted(rows, axis=1), batch_size))
 
     def in_blocks(self, rows: np.ndarray) -> Iterator[np.ndarray]:

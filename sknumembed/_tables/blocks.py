@@ -181,7 +181,7 @@ class Periodic(Scaled):
     ) -> None:
         super().__init__(members, features, embed_dim)
         self.working_values = 3 * n_frequencies
-        self.limits = limits and torch.tensor(limits, dtype=DTYPE).T[..., None]
+        self.limits = torch.tensor(limits, dtype=DTYPE).T[..., None] if limits else None
         self.layer = PeriodicEmbedding(
             self.n_members * len(features),
             embed_dim,

@@ -78,7 +78,9 @@ class FeatureSelection:
             matrix = self._ranked(torch.from_numpy(sparse.csr_array(matrix).toarray())).numpy()
             encoded = replace(encoded, matrix=matrix)
         if self.id_columns:
-            dense = np.array(matrix.toarray() if sparse.issparse(matrix) else matrix, np.float64)
+            dense = np.array(
+                matrix if isinstance(matrix, np.ndarray) else matrix.toarray(), np.float64
+            )
             codes = id_codes(
                 torch.from_numpy(dense), self.id_columns, self.id_values, self.id_reach
             )

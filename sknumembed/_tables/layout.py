@@ -115,7 +115,7 @@ def _network(
     # One wild extrapolation can dominate a squared error, and the bins cover the tails anyway.
     # In a stream they may not: its first chunk need not show the whole range.
     bounded = not (job.target.is_discrete or job.is_streaming)
-    bounded &= embedding in ("piecewise_linear", "periodic") and params.scaling is not None
+    bounded &= params.embedding in ("auto", "piecewise_linear", "periodic") and bool(params.scaling)
     blocks: dict[str, Spec] = {
         "value": {"kind": "value", "features": direct, "bounded": bounded},
         "numeric": numeric,

@@ -186,7 +186,8 @@ class TableModel(Model[TableParameters, Table, EncodedTable]):
             self.use_ensemble(TableEnsemble, spec | parts, job)
             ensemble, source.prepared = self.network, source.prepared[:n_kept]
         if is_new:
-            ensemble.mix[:] = ensemble.mix.new_tensor(recipe.default_mix(ensemble.spec, len(order)))
+            mix = recipe.default_mix(ensemble.spec, len(order), job.target.is_discrete)
+            ensemble.mix[:] = ensemble.mix.new_tensor(mix)
             if self.trial:
                 ensemble.take_mix(self.trial.ensemble)
             for network, prepared in zip(ensemble.networks, source.prepared, strict=True):

@@ -68,15 +68,16 @@ class TableNetwork(nn.Module):
         self.generator, self.activation, self.dropout = members.generator, activation, dropout
         check_size(members.number * sum(map(_count_weights, blocks.values())), TOO_LARGE)
         self.blocks: Any = nn.ModuleDict({n: build(BLOCKS, s, members) for n, s in blocks.items()})
-        self.sizes = [len(block.index) for block in self.blocks.values()]
-        self.readers = [block for block in self.blocks.values() if isinstance(block, Tokens)]
+        built: list[Any] = list(self.blocks.values())
+        self.sizes = [len(block.index) for block in built]
+        self.readers = [block for block in built if isinstance(block, Tokens)]
         # For each input of the backbone: the feature that it comes from, and its name.
-        self.inputs = [(f, p) for b in self.blocks.values() for f in b.features for p in b.parts]
-        working = sum(len(b.features) * b.working_values for b in self.blocks.values())
+        self.inputs = [(f, p) for b in built for f in b.features for p in b.parts]
+        working = sum(len(b.features) * b.working_values for b in built)
         self.values_per_row = len(self.inputs) + working
         self.monotone = None
         if signs:
-            by_feature = dict(map(tuple, signs))
+            by_feature = {pair[0]: pair[1] for pair in signs}
             by_input = [by_feature.get(f, 0) * (part != "missing") for f, part in self.inputs]
             self.monotone = MonotoneMLP(members, by_input, n_outputs)
             self.register_buffer("is_free", torch.tensor(by_input)[:, None] == 0, persistent=False)

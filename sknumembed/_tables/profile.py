@@ -62,7 +62,9 @@ def profile_features(
     owners, is_coded = selection.owners(encoder), coded_features(encoder, selection)
     edges, with_missing, categories = {}, [], {}
     counts = np.zeros(encoder.n_codes, np.int64)
-    own = {column: feature for feature, (column, part) in enumerate(owners) if not part}
+    own: dict[int | None, int] = {
+        column: feature for feature, (column, part) in enumerate(owners) if not part
+    }
     hidden = {own.get(roles.offset)}
     hidden |= {f for f, (column, part) in enumerate(owners) if part and column in roles.constrained}
     gaps = {f"gap{column}" for column in roles.constrained}

@@ -156,10 +156,11 @@ def first_layer_decay(n_columns: int) -> float:
 
 SPARSE_SHARE, DENSE_SHARE = 0.2, 0.1  # of a linear path beside the networks, before validation
 SHARE_PER_FEATURE = 1.0  # is added to the latter for each feature per row
+TEMPERING_ROWS = 15  # so few can be separated by chance, so their logits start at half size
 EVEN_ROWS = 150  # below which the dense path leads: so few rows could not correct the mix
 
 
-def default_mix(spec: Spec, n_rows: int) -> list[float]:
+def default_mix(spec: Spec, n_rows: int, is_discrete: bool) -> list[float]:
     """Weigh the networks and the linear paths, until validation knows better."""
     dense = (
         DENSE_SHARE + SHARE_PER_FEATURE * spec["n_features"] / n_rows + (EVEN_ROWS / n_rows) ** 2
@@ -167,4 +168,5 @@ def default_mix(spec: Spec, n_rows: int) -> list[float]:
     solvers = [linear["solver"] for linear in spec["linears"] if linear["solver"]]
     linear = [dense if solver == "dense" else SPARSE_SHARE for solver in solvers]
     shares = np.array([1 / len(spec["networks"])] * len(spec["networks"]) + linear)
-    return [float(share) for share in shares / shares.sum()]
+    temperature = 1 + TEMPERING_ROWS / n_rows * (is_discrete and "dense" in solvers)
+    return [float(share) for share in shares / shares.sum() / temperature]

@@ -23,7 +23,7 @@ def variants(params: TableParameters) -> list[recipe.Variant]:
 def under(params: TableParameters, variant: recipe.Variant) -> recipe.Variant:
     """Let the explicit parameters replace the variant's values."""
     given = {field.name: getattr(params, field.name, "auto") for field in fields(variant)}
-    explicit = {n: v for n, v in given.items() if not (isinstance(v, str) and v == "auto")}
+    explicit: Spec = {n: v for n, v in given.items() if not (isinstance(v, str) and v == "auto")}
     if "hidden_layer_sizes" in explicit:
         explicit["hidden_layer_sizes"] = tuple(np.atleast_1d(params.hidden_layer_sizes).tolist())
     if params.backbone == "transformer":

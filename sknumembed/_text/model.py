@@ -122,7 +122,7 @@ class SequenceModel(Model[SequenceParameters, Corpus, Documents]):
         is_empty = source.lengths == 0
         _learn_empty_outputs(self.network, is_empty, job)
         is_cross_fitted = not outputs or bool((folds >= 0).all())
-        rows = job.training_rows(source)
+        rows = replace(job.training_rows(source), are_memorised=bool(outputs))
         return replace(rows, weights=job.weights * ~is_empty, is_cross_fitted=is_cross_fitted)
 
     def _features(self, source: SequenceSource) -> Tensor:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Protocol, Self
+from typing import Any, Protocol, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -26,7 +26,7 @@ class Data(Protocol):
 class Examples:
     """Rows to train or to validate on."""
 
-    data: Data
+    data: Any  # a `Data` of the kind that the model reads
     y: np.ndarray
     weights: np.ndarray
     groups: np.ndarray | None = None  # as hashes

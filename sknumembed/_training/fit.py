@@ -118,7 +118,7 @@ class Fit:
                 rows = model.build(params, job)
                 valid, score = self._validation(examples, validation, y, job, rows)
             _check_batch(rows, auto["batch_size"])
-            run = Run(params, model, job, rows, valid, score, earlier and earlier.net, rng)
+            run = Run(params, model, job, rows, valid, score, earlier.net if earlier else None, rng)
             with one_thread(rows.source.n_values < recipe.THREADED_VALUES):
                 net, best_epochs = run.train()
                 model.finish(job)
@@ -212,6 +212,8 @@ class Fit:
             valid = rows.with_rows(member_rows(job.is_held))
             if self.scorer:
                 scored = replace(examples.take(job.sample.order), weights=job.sample.weights)
+        elif job.sample.is_totals and not (self.is_streaming or self.scorer):
+            valid = rows.shared()  # each input is to get its own rate, so they calibrate themselves
         else:
             return None, None
         return valid, self.scorer and partial(self._score, scored)

@@ -177,18 +177,35 @@ class EmbeddingNet(NeuralNet):
         y_pred = self._mixed([outputs.detach()] * self.module_.n_networks, inputs)
         return {"loss": self.get_loss(y_pred, targets, inputs), "y_pred": y_pred}
 
-    def correct_level(self, rows: Rows, n_earlier: float) -> None:
+    def correct_level(self, rows: Rows, n_earlier: float, held_out: Rows | None) -> None:
         """Shift the ensemble's outputs until its predictions for `rows` add up to their targets.
 
         Members that each add up do not do so together: their mean is taken before the inverse
         link, and the exponential of a mean is below the mean of the exponentials.
+
+        Where the networks know `rows` by heart, the linear paths alone are levelled on them, and
+        the `held_out` rows tell what difference the networks make.
         """
-        rows = rows.shared()
-        outputs = torch.empty(len(rows), self.target.n_outputs, dtype=torch.float32)
+
+        def shift(rows: Rows, with_networks: bool, n_earlier: float = 0) -> Tensor:
+            outputs, chosen = self._outputs(rows, with_networks), rows.rows[0]
+            targets, weights = (torch.from_numpy(x[chosen]) for x in (rows.targets, rows.weights))
+            return fit_level(self.target, outputs[chosen.copy()], targets, weights, n_earlier)
+
+        change = shift(rows.shared(), held_out is None, n_earlier)
+        if held_out is not None:
+            change += shift(held_out, True) - shift(held_out, False)
+        self.module_.offsets += change.to(self.device)
+
+    def _outputs(self, rows: Rows, with_networks: bool) -> Tensor:
+        """Return the outputs of `rows`, at their places in the source."""
+        if not with_networks:
+            weights, offsets = self.mix
+            return Mix(weights[self.module_.n_networks :], offsets)(rows.source.linear)
+        outputs = torch.empty(len(rows.targets), self.target.n_outputs, dtype=torch.float32)
         for batch in self.get_iterator(rows):
             outputs[batch[0].rows] = self.evaluation_step(batch)[0].cpu()
-        data = map(torch.from_numpy, (rows.targets, rows.weights))
-        self.module_.offsets += fit_level(self.target, outputs, *data, n_earlier).to(self.device)
+        return outputs
 
     def _with_dense_gradients(self) -> Iterator[tuple[str, Tensor]]:
         """Show a table as the rows in use, since `clip_grad_norm_` refuses sparse gradients."""

@@ -33,9 +33,9 @@ def arrange_rows(
     keys = [*input_keys, target_key, *([] if groups is None else [groups])]
     order = np.lexsort([weights, *keys[::-1]])
     differs = np.array([np.r_[True, key[order][1:] != key[order][:-1]] for key in keys])
-    is_first, inputs = differs.any(0), differs[: len(input_keys)].any(0).cumsum() - 1
+    is_first, inputs = np.asarray(differs.any(0)), differs[: len(input_keys)].any(0).cumsum() - 1
 
-    is_kept = np.ones(len(order), bool)
+    is_kept: np.ndarray = np.ones(len(order), bool)
     if len(order) < recipe.FEW_ROWS:  # one copy among so few validation rows would decide too much
         is_kept = is_first
     elif has_classes:

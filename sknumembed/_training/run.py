@@ -127,9 +127,17 @@ class Run:
     def _level_correction(self, net: EmbeddingNet) -> Callable[[], None] | None:
         """Return None where the validation rows know the level better than the training rows."""
         is_optimistic = isinstance(self.job.target, Quantiles) or not self.rows.is_cross_fitted
-        if is_optimistic and self.validation_rows is not None and not self.job.is_trial:
+        weights = self.rows.weights  # if a few outweigh the rest, their errors would set the level
+        is_noisy = weights.sum() ** 2 < recipe.MIN_ROWS_TO_HOLD_OUT * (weights @ weights)
+        if (
+            (is_optimistic or is_noisy)
+            and self.validation_rows is not None
+            and not self.job.is_trial
+        ):
             return None
-        return partial(net.correct_level, self.rows, self.job.n_earlier)
+        uses_held_out = self.rows.are_memorised and not self.job.n_earlier
+        held_out = self.validation_rows if uses_held_out else None
+        return partial(net.correct_level, self.rows, self.job.n_earlier, held_out)
 
     def _validation(
         self, correct_level: Callable[[], None] | None, restores: bool
