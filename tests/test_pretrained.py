@@ -11,10 +11,24 @@ from types import SimpleNamespace
 import numpy as np
 import onnxruntime
 import pytest
-from helpers import assert_same, id_lists, sequence_clf
+from helpers import (
+    assert_adds_up,
+    assert_onnx_agrees,
+    assert_same,
+    assert_survives_saving,
+    id_lists,
+    sequence_clf,
+)
 from sklearn.model_selection import GridSearchCV
 
-from sknumembed import TokenSequenceClassifier, explain, export_onnx, load_model, save_model
+from sknumembed import (
+    NumericEmbedClassifier,
+    TokenSequenceClassifier,
+    explain,
+    export_onnx,
+    load_model,
+    save_model,
+)
 from sknumembed.encoding import TableEncoder, _pretrained
 from sknumembed.encoding._containers import Table
 from sknumembed.encoding._ngrams import Weighting
@@ -270,3 +284,19 @@ def test_the_encoders_part_goes_to_the_word_that_it_knows(encoder):
     totals = [values.sum() for values in explanation.values] + explanation.base_values
     assert_same(totals, clf.decision_function(documents))
     assert (explanation.values[0].argmax(), explanation.values[1].argmin()) == (1, 0)
+
+
+def test_a_table_learns_unseen_words_through_the_encoder(encoder, tmp_path):
+    rows = [{"word": word, "n": number % 7} for number, word in enumerate(WORDS)]
+    clf = NumericEmbedClassifier(pretrained=encoder, text_features=["word"], random_state=0)
+    assert clf.fit(rows[::4], Y[::4]).score(rows[1::4], Y[1::4]) > 0.95
+    assert assert_adds_up(clf, rows[:3]).values.shape == (3, 2)
+    clf.partial_fit(rows[2::4], Y[2::4])
+    assert_survives_saving(clf, rows, tmp_path)
+    assert_onnx_agrees(clf, [rows[:5]], tmp_path)
+
+
+def test_one_example_of_each_class_is_enough(encoder):
+    clf = TokenSequenceClassifier(pretrained=encoder, random_state=0).fit(["a1", "b2"], [0, 1])
+    assert clf.score(X, Y) > 0.85
+    assert clf.transform(X).shape[1] == clf.module_.lstm.width + 6 + 1

@@ -203,7 +203,7 @@ def test_totals_are_told_and_the_remedy_learns_them():
     with pytest.warns(UserWarning, match="look like totals.*early_stopping=False"):
         NumericEmbedClassifier(random_state=0).fit(*data)
     clf = NumericEmbedClassifier(random_state=0, early_stopping=False).fit(*data)
-    assert np.abs(clf.predict_proba(X[::2])[:, 1] - clicks / views).mean() < 0.04
+    assert np.abs(clf.predict_proba(X[::2])[:, 1] - clicks / views).mean() < 0.05
 
 
 @pytest.mark.parametrize("n_rows", [10, 20, 35, 49, 50])

@@ -44,6 +44,7 @@ def fit_linear(
         np.full_like(folds, -1) if is_update else folds,
         job.seed,
         now + recipe.TIME_SHARE * (job.deadline - now),
+        job.sample.is_totals,
     )
     if is_update:
         if not linear.terms[0].evidence.any() and not linear.terms[0].table.weight.any():

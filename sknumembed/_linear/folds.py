@@ -28,6 +28,7 @@ class CrossFit:
     folds: np.ndarray  # of each row; -1 if every copy trains on it
     seed: int
     deadline: float  # by `time.monotonic`
+    are_totals: bool = False  # whether the rows of one input pull against each other
 
     @property
     def n_copies(self) -> int:

@@ -156,7 +156,7 @@ def fit_sparse(linear: Linear, matrices: list[sparse.csr_array], rows: CrossFit)
     starts[0] += rows.constant
     copies = Copies(starts, rows.n_copies)
     net = LinearNet(copies, rows).initialize()
-    net.smoothing_ = recipe.LABEL_SMOOTHING * rows.target.is_discrete
+    net.smoothing_ = recipe.LABEL_SMOOTHING * (rows.target.is_discrete and not rows.are_totals)
     curvature, noise = _curvature_and_noise(rows)
     crowding = [recipe.CROWDING * curvature * part / len(batches) for part in evidence]
 
@@ -225,6 +225,8 @@ def _make_batches(
 ) -> tuple[list[Batch], list[Tensor]]:
     """Deal the rows into batches, and add up each feature's squared inputs in each copy."""
     order = np.random.default_rng(rows.seed).permutation(len(rows.folds))
+    if rows.are_totals:  # the rows of one input are neighbours, and must share a batch
+        order.sort()
     order = order[np.argsort(rows.folds[order] < 0, kind="stable")]  # so few batches are judged
     evidence = [torch.zeros(matrix.shape[1], rows.n_copies, dtype=DTYPE) for matrix in matrices]
     batches = []

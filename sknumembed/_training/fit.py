@@ -212,8 +212,6 @@ class Fit:
             valid = rows.with_rows(member_rows(job.is_held))
             if self.scorer:
                 scored = replace(examples.take(job.sample.order), weights=job.sample.weights)
-        elif job.sample.is_totals and not (self.is_streaming or self.scorer):
-            valid = rows.shared()  # each input is to get its own rate, so they calibrate themselves
         else:
             return None, None
         return valid, self.scorer and partial(self._score, scored)

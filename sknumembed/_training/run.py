@@ -126,14 +126,10 @@ class Run:
 
     def _level_correction(self, net: EmbeddingNet) -> Callable[[], None] | None:
         """Return None where the validation rows know the level better than the training rows."""
-        is_optimistic = isinstance(self.job.target, Quantiles) or not self.rows.is_cross_fitted
         weights = self.rows.weights  # if a few outweigh the rest, their errors would set the level
-        is_noisy = weights.sum() ** 2 < recipe.MIN_ROWS_TO_HOLD_OUT * (weights @ weights)
-        if (
-            (is_optimistic or is_noisy)
-            and self.validation_rows is not None
-            and not self.job.is_trial
-        ):
+        is_misleading = weights.sum() ** 2 < recipe.MIN_ROWS_TO_HOLD_OUT * (weights @ weights)
+        is_misleading |= isinstance(self.job.target, Quantiles) or not self.rows.is_cross_fitted
+        if is_misleading and self.validation_rows is not None and not self.job.is_trial:
             return None
         uses_held_out = self.rows.are_memorised and not self.job.n_earlier
         held_out = self.validation_rows if uses_held_out else None
