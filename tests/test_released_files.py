@@ -29,7 +29,7 @@ def released(request, monkeypatch):
 
 
 def test_the_files_are_there():
-    assert [sum(name.startswith(version) for name in NAMES) for version in ("v1", "v2")] == [13, 23]
+    assert [sum(name.startswith(f"v{n}") for name in NAMES) for n in (1, 2, 3)] == [13, 23, 3]
 
 
 def test_predictions_and_embeddings_are_as_they_were(released, tmp_path):

@@ -85,14 +85,14 @@ VARIANTS = {
     "standard": _STANDARD,
     "thorough": [
         *_STANDARD,
-        Variant(dropout=0.1, hidden_layer_sizes=(128, 128), length=2.5),
-        Variant("periodic", dropout=0.1, hidden_layer_sizes=(96, 96, 96), length=2),
+        Variant(dropout=0.1, hidden_layer_sizes=(128, 128), length=2),
+        Variant("periodic", dropout=0.1, hidden_layer_sizes=(96, 96, 96), length=1.5),
         Variant(embed_dim=8, optimizer="adamw", dropout=0.1, length=2),
-        Variant("periodic", frequency_scale=4, length=1.5),
+        Variant("periodic", frequency_scale=4),
     ],
 }
 # Members on few rows and on many. On few they cost little, and their held-out rows steady the mix.
-MEMBERS, FEW_ROWS = {"standard": (6, 3), "thorough": (10, 4)}, 2500
+MEMBERS, FEW_ROWS = {"standard": (6, 3), "thorough": (8, 4)}, 2500
 N_FREQUENCIES = 6  # more cost time and gain nothing
 
 
