@@ -7,17 +7,20 @@ BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install -c $(VENV)/constraints.txt
 INSTALL_TORCH := $(INSTALL) $(TORCH_INDEX:%=--index-url %) $(shell grep -o '"torch>=[^"]*"' pyproject.toml)
 
-.PHONY: demo test test-slow quality lint docs gallery
+.PHONY: demo test test-slow test-exhaustive quality lint docs gallery
 
 demo: $(VENV)/core
 	$(BIN)/python examples/demo.py
 
 test: $(VENV)/dev
-	OMP_NUM_THREADS=1 $(BIN)/pytest -n auto --maxprocesses 4 -m "not slow"
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n auto --maxprocesses 4 -m "not slow and not exhaustive"
 
 test-slow: $(VENV)/dev
 	$(INSTALL) --quiet -e ".[pretrained]"
-	OMP_NUM_THREADS=1 $(BIN)/pytest -n auto --maxprocesses 4 -m slow
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n auto --maxprocesses 4 -m "slow and not exhaustive"
+
+test-exhaustive: $(VENV)/dev
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n auto --maxprocesses 4 -m exhaustive
 
 quality: $(VENV)/dev
 	OMP_NUM_THREADS=1 $(BIN)/python tests/test_quality.py

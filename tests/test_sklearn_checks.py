@@ -1,4 +1,8 @@
-"""scikit-learn's own checks, on the estimators as they come."""
+"""scikit-learn's own checks.
+
+They fit hundreds of times, so the usual run gives each fit two epochs. `make test-exhaustive` runs
+them on the estimators as they come.
+"""
 
 import pytest
 from sklearn.base import clone
@@ -18,19 +22,26 @@ ESTIMATORS = [
     TokenSequenceRegressor(),
     NumericEmbedClassifier(backbone="transformer"),
 ]
+BRIEF = [clone(estimator).set_params(max_epochs=2) for estimator in ESTIMATORS]
 
 # Several checks feed measurements to the sequence classifier, which rightly warns.
 pytestmark = pytest.mark.filterwarnings("ignore:.*token ids are whole numbers")
 
 
-@estimator_checks.parametrize_with_checks(ESTIMATORS[:2])
+@estimator_checks.parametrize_with_checks(BRIEF[:2])
 def test_check(estimator, check):
     check(estimator)
 
 
 @pytest.mark.slow
-@estimator_checks.parametrize_with_checks(ESTIMATORS[2:])
-def test_check_on_sequences_and_the_other_backbone(estimator, check):
+@estimator_checks.parametrize_with_checks(BRIEF[2:4])
+def test_check_on_sequences(estimator, check):
+    check(estimator)
+
+
+@pytest.mark.exhaustive
+@estimator_checks.parametrize_with_checks(ESTIMATORS)
+def test_check_as_constructed(estimator, check):
     check(estimator)
 
 
