@@ -1,6 +1,6 @@
 PYTHON ?= python3
 VENV ?= .venv
-# Where torch comes from, if not from pip's usual index. The README names one with CPU builds.
+# Where torch comes from, if not from pip's usual index. docs/install.md names one with CPU builds.
 TORCH_INDEX ?=
 
 BIN := $(VENV)/bin
