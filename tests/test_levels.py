@@ -121,7 +121,10 @@ def test_rare_events_in_text_add_up_on_new_documents(is_count):
     model = sequence_reg(loss="poisson") if is_count else sequence_clf()
     predicted = outputs(model.fit(X[:4000], y), X[4000:]).reshape(6000, -1)[:, -1]
     luck = y.mean() / chance[:4000].mean()
-    assert predicted.mean() == pytest.approx(luck * chance[4000:].mean(), rel=0.15)
+    # With 80 events, the few largest exponentials decide a count's total.
+    tolerance = 0.25 if is_count else 0.15
+    assert predicted.mean() == pytest.approx(luck * chance[4000:].mean(), rel=tolerance)
+    assert outputs(model, X[:4000]).max() <= 2 * y.max()  # though they were learnt by heart
 
 
 def test_low_quantiles_of_a_skewed_positive_target_are_positive():

@@ -25,6 +25,8 @@ def to_version_3(state: State) -> State:
     if target["kind"] == "quantiles":
         target["limits"] = {"items": [[-np.inf], [np.inf]], "dtype": "<f8"}
         target["widening"] = 1.0
+    if target["kind"] == "positives":
+        target["ceiling"] = {"items": [np.inf], "dtype": "<f8"}
     (_table if is_table else _sequence)(state)
     return state
 

@@ -21,7 +21,7 @@ TARGETS = {
     "labels": same("classes dtype"),
     "numbers": NUMBERS,
     "quantiles": NUMBERS | same("levels factor limits widening"),
-    "positives": NUMBERS | same("power"),
+    "positives": NUMBERS | same("power ceiling"),
 }
 
 SCALER = same("scaled center spread gain offset low high")

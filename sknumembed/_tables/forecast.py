@@ -59,6 +59,9 @@ def fit_in_time(fit: Fit, examples: Examples, validation: Examples | None) -> Fi
     model.trial, fitted.auto["early_stopping"] = None, True
     for epoch, in_trial in zip(fitted.net.history, tried.net.history, strict=False):
         epoch.update({name: in_trial[name] for name in ("valid_loss", "valid_score")})
+    # The trial's scale and level were fitted to the latest rows, and would hide its errors there.
+    trial_model.network.mix /= trial_model.network.mix.sum(1, keepdim=True)
+    trial_model.network.offsets.zero_()
     _carry_over(trial_model, trial_target, model, fit.target, latest)
     return fitted
 

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from sknumembed._targets.base import Target
 from sknumembed._targets.numbers import NO_SPREAD, Numbers
+from sknumembed._targets.positives import Positives
 from sknumembed._targets.quantiles import Quantiles
 
 
@@ -67,6 +68,8 @@ def learn_target(
     """Let `target` learn its scale, and return the target that the ensemble trains on."""
     if baseline is None or target.link != "identity":
         target.learn(y, weights)
+        if baseline is not None and isinstance(target, Positives):
+            target.ceiling = np.full(1, np.inf)  # a baseline may lead out of the range of training
         return target if baseline is None else Correction(target)
     assert isinstance(target, Numbers)
     limits = getattr(target, "limits", None)

@@ -1,8 +1,9 @@
 """Counts, rates and amounts: a positive mean under a Poisson, gamma or Tweedie deviance."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
+import torch
 from numpy.typing import ArrayLike
 from sklearn.metrics import d2_tweedie_score
 from torch import Tensor
@@ -11,6 +12,7 @@ from sknumembed._targets.numbers import Numbers, known_mean
 from sknumembed._targets.per_output import known_only
 
 _MAX_LOG_MEAN = 20.0
+_HEADROOM = 2.0  # times the largest target, which an ordinary prediction never reaches
 _NO_SCALE = 1e-6  # stands in until a target has been positive, as a stream may start with zeros
 
 
@@ -19,6 +21,9 @@ class Positives(Numbers):
     """The targets are divided by their mean, `spread`, and the outputs are their logarithms."""
 
     power: float = 1.0
+    # The highest prediction for each target. Without one, the exponential would turn a text that
+    # was learnt by heart into a count of thousands.
+    ceiling: np.ndarray = field(default_factory=lambda: np.zeros(1), compare=False)
 
     link = "log"
 
@@ -42,6 +47,8 @@ class Positives(Numbers):
         else:
             self.is_vector = y.ndim == 1
         self.center, self.spread = np.zeros_like(mean), spread
+        largest = np.fmax(np.fmax.reduce(y.reshape(len(y), -1)), spread)
+        self.ceiling = np.fmax(self.ceiling, _HEADROOM * largest)
 
     def encode(self, y: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         targets, weights = super().encode(y, weights)
@@ -73,6 +80,9 @@ class Positives(Numbers):
 
     def predictions(self, outputs: Tensor) -> Tensor:
         return outputs.clamp(-_MAX_LOG_MEAN, _MAX_LOG_MEAN).exp()
+
+    def inverse_link(self, outputs: Tensor) -> Tensor:
+        return super().inverse_link(outputs).minimum(torch.tensor(self.ceiling))
 
     def score_one(self, y: np.ndarray, predictions: np.ndarray, weights: np.ndarray) -> float:
         return float(d2_tweedie_score(y, predictions, sample_weight=weights, power=self.power))
