@@ -20,6 +20,7 @@ test-slow: $(VENV)/dev
 	OMP_NUM_THREADS=1 $(BIN)/pytest -n auto --maxprocesses 4 -m "slow and not exhaustive"
 
 test-exhaustive: $(VENV)/dev
+	$(INSTALL) --quiet -e ".[pretrained]"
 	OMP_NUM_THREADS=1 $(BIN)/pytest -n auto --maxprocesses 4 -m exhaustive
 
 quality: $(VENV)/dev

@@ -303,7 +303,7 @@ def test_saving_keeps_the_zone(office, tmp_path):
     assert loaded.encoder_.calendars == clf.encoder_.calendars
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_onnx(tmp_path):
     X = instants(zone="Europe/Berlin").mask(np.arange(200) % 9 == 0).to_frame("when")
     assert_onnx_agrees(fit(X), [X, X[:1]], tmp_path)

@@ -50,6 +50,7 @@ def test_max_time_drops_the_networks_that_would_not_finish(monkeypatch):
     assert model.partial_fit(*numbers()).score(*numbers()) > 0.8
 
 
+@pytest.mark.exhaustive
 def test_five_columns_are_found_among_hundreds():
     rng = np.random.default_rng(0)
     X = rng.normal(size=(600, 400))

@@ -30,8 +30,12 @@ def python_blocks(page):
     return re.findall(r"^```python\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
 
 
-@pytest.mark.parametrize("page", list(filter(python_blocks, PAGES)), ids=lambda page: page.name)
-@pytest.mark.slow
+def with_speed(page):
+    mark = pytest.mark.exhaustive if page.stem == "gallery" else pytest.mark.slow
+    return pytest.param(page, marks=mark, id=page.name)
+
+
+@pytest.mark.parametrize("page", [with_speed(page) for page in PAGES if python_blocks(page)])
 def test_code_in_the_docs_runs(page, tmp_path, monkeypatch):
     """A line that ends in `# -> value` must give that value. Blocks marked `py` are not run."""
     monkeypatch.chdir(tmp_path)
@@ -69,7 +73,7 @@ def test_imports_run_one_way():
                 assert imported == "_legacy" or stages.index(imported) <= stages.index(stage), path
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_iris():
     output = run_python(EXAMPLES / "iris.py")
     assert figures("parameters:", output) == [131]
@@ -86,7 +90,7 @@ def test_imdb(tmp_path):
     assert "same probabilities: True" in output
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_demo():
     output = run_python(EXAMPLES / "demo.py")
     scores = figures("NumericEmbedClassifier", output) + figures("TokenSequenceClassifier", output)
@@ -95,15 +99,15 @@ def test_demo():
     assert figures("to", output)[-1] < figures("from", output)[0]  # beyond the spread over seeds
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_dask_gives_the_same_scores():
     output = run_python(EXAMPLES / "dask_search.py")
     assert "workers used: 2" in output
     assert "same scores: True" in output
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize(("script", "peer"), [("tables", "HistGB"), ("text", "SVM")])
-@pytest.mark.slow
 def test_benchmarks_write_a_table_and_a_plot_and_cache_peers(script, peer, tmp_path):
     folder = tmp_path / script
     folder.mkdir()
@@ -122,7 +126,7 @@ def test_benchmarks_write_a_table_and_a_plot_and_cache_peers(script, peer, tmp_p
     assert (tmp_path / f"{script}.png").stat().st_size > 0
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_table_benchmark_joins_kinds_of_target_and_ablates(tmp_path):
     X, y = frame()
     for name, target in {"two": y, "three": X["job"], "visits_reg": X["visits"]}.items():
@@ -135,7 +139,7 @@ def test_table_benchmark_joins_kinds_of_target_and_ablates(tmp_path):
     assert losses["sknumembed"] != losses["without-unknown-rate"]
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_target_benchmarks(tmp_path):
     (table, y), (text, label) = frame(), texts()
     table = table.drop(columns="joined")
@@ -159,7 +163,7 @@ def test_target_benchmarks(tmp_path):
     assert tables.count("**fit time / sknumembed-single**") == 2
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_pictures(tmp_path):
     run_python(EXAMPLES / "pictures.py", cwd=tmp_path)
     assert pyplot.imread(tmp_path / "displays.png").std() > 0

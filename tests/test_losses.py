@@ -232,7 +232,7 @@ def test_plots(make, data):
     pyplot.close("all")
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 @both_inputs
 @pytest.mark.parametrize("params", [SETTINGS[3], SETTINGS[-1]])
 def test_onnx(make, data, params, tmp_path):

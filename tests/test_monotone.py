@@ -65,6 +65,7 @@ def test_the_check_fails_without_constraints():
         assert_monotone(table_reg(max_epochs=20).fit(X, y), X)
 
 
+@pytest.mark.exhaustive
 def test_a_thorough_model_stays_monotone_in_a_file_and_in_onnx(tmp_path):
     X, y = contrary()
     model = table_reg(effort="thorough", n_estimators=2, monotonic_cst=[1, -1, 0, 0, 0]).fit(X, y)

@@ -130,7 +130,7 @@ def test_scorers_and_cross_validation():
     assert cross_val_predict(clf, X, Y, cv=2, method="predict_proba").shape == Y.shape
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 @both_inputs
 def test_a_thousand_sparse_labels_take_little_memory(make, data):
     X, _ = data(3000)
@@ -156,7 +156,7 @@ def test_decision_function_gives_the_logits_of_classes(make, data, n_classes):
     assert (clf.classes_[logits.argmax(1)] == clf.predict(X)).all()
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 @both_inputs
 def test_onnx(make, data, tmp_path):
     X, Y = data()

@@ -91,6 +91,7 @@ def test_the_final_model_has_trained_on_the_latest_rows():
     assert np.abs(model.predict(X) - y)[X["shop"] == "new"].mean() < 8
 
 
+@pytest.mark.exhaustive
 def test_intervals_cover_the_future_of_a_random_walk_better():
     rng = np.random.default_rng(0)
     walks = rng.normal(size=(60, 40)).cumsum(0)

@@ -36,8 +36,8 @@ def test_numeric_classifier_takes_raw_float64(params, tmp_path):
         assert_close(session.run(["probabilities"], {"X": X[:n]})[0], clf.predict_proba(X[:n]))
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("n_targets", [1, 2])
-@pytest.mark.slow
 def test_regressor(n_targets, tmp_path):
     X, _ = numbers()
     reg = table_reg(scaling=None).fit(X, 1e9 + X[:, :n_targets].squeeze())
@@ -73,7 +73,7 @@ def test_sequences_of_any_length(params, tmp_path):
         assert_close(session.run(None, clf.encoder_.transform(batch))[0], clf.predict_proba(batch))
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_serving_needs_no_torch(tmp_path):
     X, y = texts()
     clf = sequence_clf().fit(X, np.array(["neg", "pos"])[y])
@@ -112,7 +112,8 @@ def test_the_documented_ngram_encoding():
         pairs = zip([0, *ids], [*ids, 0][gap:], strict=False)
         counts.update([*hashes([a, 2**32, b], 3)][1] | 3 << 44 for a, b in pairs)
     for n in state["ngrams"]["piece_lengths"]:
-        counts.update(h for token in tokens for h in hashes(list(map(ord, token)), n))
+        masked = (token.translate(str.maketrans("123456789", "0" * 9)) for token in tokens)
+        counts.update(h for token in masked for h in hashes(list(map(ord, token)), n))
     keys, weights = state["ngrams"]["keys"].tolist(), state["ngrams"]["weights"]
     expected = {
         i + 1: (1 + np.log(counts[k])) * weights[i] for i, k in enumerate(keys) if k in counts
@@ -126,7 +127,7 @@ def test_the_documented_ngram_encoding():
     assert actual == pytest.approx(expected, rel=1e-5)
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("X", [numbers(80)[0], np.eye(80, 600)], ids=["narrow", "wide"])
 def test_recalled_inputs(X, tmp_path):
     y = np.arange(80) % 3
@@ -135,7 +136,7 @@ def test_recalled_inputs(X, tmp_path):
     assert_close(export(clf, tmp_path).run(None, {"X": X})[0], clf.predict_proba(X))
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_ids_given_as_numbers(tmp_path):
     rng = np.random.default_rng(0)
     ids = rng.choice(10**9, 50, replace=False)

@@ -105,6 +105,7 @@ def test_the_order_in_a_column_interacts_with_a_number(tmp_path):
     assert loaded.partial_fit(new, y[:30]).score(X[1000:], y[1000:]) > 0.9
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("backbone", ["mlp", "transformer"])
 def test_every_kind_of_cell_explains_saves_exports_and_streams(backbone, tmp_path):
     X, y = customers(200)

@@ -6,7 +6,7 @@ import polars as pl
 import pytest
 from helpers import DATA, assert_same, needs_data, outputs, sequence_clf, table_clf, table_reg
 
-pytestmark = [needs_data, pytest.mark.slow]
+pytestmark = [needs_data, pytest.mark.exhaustive]
 MAKERS = {"tabular": table_clf, "regression": table_reg, "text": sequence_clf}
 PATHS = [path for folder in MAKERS for path in sorted(DATA.glob(f"{folder}/*.parquet"))]
 

@@ -65,6 +65,7 @@ def test_explanations(released, request):
 @pytest.mark.parametrize(
     "released", ["v2-table-classes", "v2-table-recall", "v2-table-recall-wide"], indirect=True
 )
+@pytest.mark.exhaustive
 def test_export(released, tmp_path):
     model, X, _ = released
     assert_onnx_agrees(model, [X], tmp_path)

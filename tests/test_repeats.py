@@ -127,6 +127,7 @@ def test_inputs_that_recur_get_their_median_and_quantiles(levels):
         (300, 8, ["shop"]),
     ],
 )
+@pytest.mark.exhaustive
 def test_a_label_that_the_shop_decides_is_learnt(n_shops, n_each, columns, is_noisy):
     rng, n = np.random.default_rng(0), n_shops * n_each
     shops = pd.DataFrame(rng.normal(size=(n_shops, 2)), columns=["lat", "lon"])
@@ -206,6 +207,7 @@ def test_totals_are_told_and_the_remedy_learns_them():
     assert np.abs(clf.predict_proba(X[::2])[:, 1] - clicks / views).mean() < 0.05
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("n_rows", [10, 20, 35, 49, 50])
 def test_few_rows_are_near_logistic_regression(n_rows):
     losses = []

@@ -44,8 +44,8 @@ PAST_THE_LIMITS = """
 """
 
 
+@pytest.mark.exhaustive
 @pytest.mark.skipif(sys.platform != "linux", reason="uses Linux's address-space limit")
-@pytest.mark.slow
 def test_jobs_past_a_limit_are_refused_within_half_a_gigabyte():
     expected = ["columns is 1,000,000,000", "levels in column 0 is 250,000", "hidden_layer_sizes"]
     expected += ["embed_dim", "n_estimators", "batch_size", "batch_size", "embed_dim"]

@@ -173,7 +173,7 @@ def test_the_schema_alone_ties_a_stored_name_to_an_attribute(saved, monkeypatch)
     np.testing.assert_array_equal(load_model(saved).model_.scaler.low, original.low)
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_a_large_vocabulary_in_another_script_and_a_long_file_name(tmp_path):
     tokens = [f"{i}{'語' * 2000}" for i in range(9000)]  # 108 MB as JSON
     clf = sequence_clf(ngram_range=None, max_epochs=1).fit(

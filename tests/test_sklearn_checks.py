@@ -25,7 +25,9 @@ ESTIMATORS = [
 BRIEF = [clone(estimator).set_params(max_epochs=2) for estimator in ESTIMATORS]
 
 # Several checks feed measurements to the sequence classifier, which rightly warns.
-pytestmark = pytest.mark.filterwarnings("ignore:.*token ids are whole numbers")
+pytestmark = pytest.mark.filterwarnings(
+    "ignore:.*token ids are whole numbers", "ignore:.*holds 0 between other ids"
+)
 
 
 @estimator_checks.parametrize_with_checks(BRIEF[:2])

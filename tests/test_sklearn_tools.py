@@ -33,8 +33,8 @@ from sklearn.preprocessing import FunctionTransformer, OneHotEncoder
 each_classifier = pytest.mark.parametrize(("make", "data"), CLASSIFIERS)
 
 
+@pytest.mark.exhaustive
 @each_classifier
-@pytest.mark.slow
 def test_cross_validation_and_parallel_search(make, data):
     X, y = data()
     assert cross_val_score(make(), X, y, cv=3).mean() > 0.8

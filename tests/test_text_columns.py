@@ -251,7 +251,7 @@ def test_onnx_at_any_shape_and_without_torch(fitted, tmp_path):
     assert not used_torch
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_onnx_of_a_transformer_after_new_words(tmp_path):
     clf = table_clf(backbone="transformer").fit(*remarks())
     X, y = remarks(words=("faulty", "superb"))

@@ -49,6 +49,7 @@ def test_balanced_weights_find_a_rare_class():
     assert recall_score(y[2000:], clf.predict(X[2000:]), average=None).min() > 0.5
 
 
+@pytest.mark.exhaustive
 def test_rare_counts_with_skewed_exposures_keep_their_level():
     rng = np.random.default_rng(0)
     X, ratings = reviews(5000, 0, rng)

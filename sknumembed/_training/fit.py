@@ -230,7 +230,8 @@ def _check_batch(rows: Rows, batch_size: int) -> None:
         "The number of activations in a batch",
         batch_size * rows.source.values_per_row,
         _limits.MAX_BATCH_VALUES,
-        f"Lower batch_size (now {batch_size}), or make the network or its input smaller.",
+        f"Lower batch_size (now {batch_size}), shorten documents with max_length, or make the "
+        "network smaller.",
     )
 
 
