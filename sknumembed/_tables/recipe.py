@@ -62,6 +62,7 @@ MONOTONE_LAYERS, MONOTONE_GAIN = (32, 32), 2.0
 
 
 LEARNING_RATES = {"muon": 0.09, "adamw": 0.025, "adam": 0.025, "sgd": SGD_RATE}
+ROWS_PER_EVENT = 5  # further rows of the commonest class tell little more
 STEP_OVERHEAD = 2.0  # the optimizer and validation take about as long as the gradients
 TOKEN_SIZE = 16  # a token is also the Transformer's whole width
 
@@ -113,9 +114,10 @@ def defaults(
     # A number, or one of many classes, takes longer to fit than a single boundary.
     effort = (1.15 if data.n_outputs < 10 else 2.1) if data.is_discrete else 1.5
     n_steps = effort * max(50, min(3.2 * root, 0.2 * n_rows)) * ideal_batch / batch_size
-    # Fewer rows overfit sooner, and a shorter run must shrink its weights faster. A stream's small
-    # chunk does not mean little data.
-    decay = 0 if data.is_streaming else min(0.45, 3 * n_rows ** (-1 / 3)) / effort
+    # Fewer rows, or fewer events, overfit sooner, and a shorter run must shrink its weights faster.
+    # A stream's small chunk does not mean little data.
+    n_telling = min(n_rows, 1 + ROWS_PER_EVENT * data.n_minority)
+    decay = 0 if data.is_streaming else min(0.45, 3 * n_telling ** (-1 / 3)) / effort
     n_members = MEMBERS[params.effort][n_rows >= FEW_ROWS]
     if params.backbone == "transformer":
         n_members = 2

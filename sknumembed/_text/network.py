@@ -87,16 +87,16 @@ class SequenceEnsemble(Ensemble):
         return path_outputs(self.linears, [own(features, bags) for own in self.linears])
 
     def embed(self, token_ids: Tensor, vectors: Tensor, bags: list[Bag]) -> Tensor:
-        """Join the LSTM's vector, the encoder's, and the linear paths' weighted outputs."""
-        parts = [self.pool(token_ids).double()]
-        if self.spec["embeds_all_paths"]:
-            paths = self.linear_paths(self.features(token_ids), bags)
-            weights = self.mix[0, self.n_networks :]
-            parts += [
-                vectors.double(),
-                *(w * p.double() for w, p in zip(weights, paths, strict=True)),
-            ]
-        return torch.cat(parts, dim=1)
+        """Join the LSTM's vector, the encoder's, and the linear paths' outputs.
+
+        Each learnt part is scaled by its weight in the mix, lest an idle one drown the rest.
+        """
+        pooled, weights = self.pool(token_ids).double(), self.mix[0]
+        if not self.spec["embeds_all_paths"]:
+            return pooled
+        paths = self.linear_paths(self.features(token_ids), bags)
+        scores = (w * p.double() for w, p in zip(weights[self.n_networks :], paths, strict=True))
+        return torch.cat([weights[0] * pooled, vectors.double(), *scores], dim=1)
 
     @property
     def embedding_size(self) -> int:

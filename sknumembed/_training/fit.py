@@ -79,7 +79,12 @@ class Fit:
             holds_out and len(targets) >= recipe.MIN_ROWS_TO_HOLD_OUT
         )
         summary = recipe.DataSummary(
-            len(targets), target.n_outputs, target.is_discrete, self.is_streaming, is_validated
+            len(targets),
+            target.n_outputs,
+            target.is_discrete,
+            self.is_streaming,
+            is_validated,
+            len(targets) - (int(np.bincount(targets).max()) if targets.ndim == 1 else 0),
         )
         auto = model.resolve(params, encoded, sample.order, summary)
         if earlier:  # an ensemble that is trained further keeps its shape

@@ -34,6 +34,7 @@ class DataSummary:
     is_discrete: bool
     is_streaming: bool
     is_validated: bool
+    n_minority: int  # rows outside the commonest class; all rows if there are no classes
 
 
 def resolve(params: TrainingParameters, defaults: AutoParams, data: DataSummary) -> AutoParams:
