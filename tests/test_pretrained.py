@@ -19,6 +19,7 @@ from helpers import (
     id_lists,
     sequence_clf,
 )
+from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV
 
 from sknumembed import (
@@ -301,3 +302,15 @@ def test_one_example_of_each_class_is_enough(encoder):
     clf = TokenSequenceClassifier(pretrained=encoder, random_state=0).fit(["a1", "b2"], [0, 1])
     assert clf.score(X, Y) > 0.85
     assert clf.transform(X).shape[1] == clf.module_.lstm.width + 6 + 1
+
+
+def test_a_few_examples_do_as_well_as_logistic_regression_on_the_vectors(encoder, tmp_path):
+    few, vectors = slice(None, None, 100), PretrainedEncoder.find(encoder).encode(X)
+    clf = TokenSequenceClassifier(pretrained=encoder, random_state=0).fit(X[few], Y[few])
+    plain = LogisticRegression(C=100).fit(vectors[few], Y[few]).score(vectors, Y)
+    assert clf.score(X, Y) > plain - 0.02
+    features = clf.transform(X)
+    assert LogisticRegression(C=100).fit(features[few], Y[few]).score(features, Y) > plain - 0.02
+    assert_adds_up(clf, X[:3])
+    assert_survives_saving(clf.partial_fit(X[1::50], Y[1::50]), X, tmp_path)
+    assert_onnx_agrees(clf, [X[:3]], tmp_path)

@@ -104,11 +104,12 @@ class SequenceModel(Model[SequenceParameters, Corpus, Documents]):
         max_ngrams = _limits.max_ngrams(job.target.n_outputs)
         sequences = encoder.learn_ngrams(documents, max_ngrams, recipe.WEIGHTING)
 
-        spec = self._first_spec(params, job) if is_new else self.network.spec
+        is_few_shot = not job.is_streaming and self._is_few_shot(
+            len(job.targets), job.target.n_outputs, job.target.is_discrete
+        )
+        spec = self._first_spec(params, job, is_few_shot) if is_new else self.network.spec
         self.use_ensemble(SequenceEnsemble, self._grown_spec(spec, params, job), job)
         source, folds = self._source(sequences), _folds(job)
-        is_few_shot = self._is_few_shot(len(folds), job.target.n_outputs, job.target.is_discrete)
-        is_few_shot &= not job.is_streaming
         folds = np.full_like(folds, -1) if is_few_shot else folds
         outputs = self._fit_linears(self.network.linears, source, job, folds)
         if is_new and outputs and self._add_order(sequences.ids, outputs[0], job, folds):
@@ -128,7 +129,7 @@ class SequenceModel(Model[SequenceParameters, Corpus, Documents]):
     def _features(self, source: SequenceSource) -> Tensor:
         if not self.network.order:
             return source.vectors
-        return torch.from_numpy(source.apply(lambda ids, *_: self.network.features(ids)))
+        return torch.from_numpy(source.apply(lambda *inputs: self.network.features(*inputs[:2])))
 
     def _fit_linears(
         self, linears: Any, source: SequenceSource, job: Job, folds: np.ndarray
@@ -154,11 +155,14 @@ class SequenceModel(Model[SequenceParameters, Corpus, Documents]):
             self.use_ensemble(SequenceEnsemble, spec | {"order": order, "linears": linears}, job)
         return bool(order)
 
-    def _first_spec(self, params: SequenceParameters, job: Job) -> Spec:
+    def _first_spec(self, params: SequenceParameters, job: Job, is_few_shot: bool) -> Spec:
         encoder, width = self.encoder, job.target.n_outputs
         terms = [{"kind": "constant"}, {"kind": "ngrams", "bag": 0}]
         linears = [{"width": width, "terms": terms, "solver": "sparse"}] * bool(encoder.ngrams)
         vector_size = len(encoder.pretrained.probe) if encoder.pretrained else 0
+        if is_few_shot:  # a hidden layer has too much freedom then
+            terms = [{"kind": "constant"}, {"kind": "vector", "features": [*range(vector_size)]}]
+            linears += [{"width": width, "terms": terms, "solver": "dense"}]
         return {
             "n_outputs": width,
             "lstm": {

@@ -74,12 +74,14 @@ class SequenceEnsemble(Ensemble):
         paths = [
             self.run_network(n, x) for n, x in enumerate([token_ids, vectors][: self.n_networks])
         ]
-        paths += self.linear_paths(self.features(token_ids), bags)
+        paths += self.linear_paths(self.features(token_ids, vectors), bags)
         outputs = (torch.stack(paths, 1).double() * self.mix.T).sum(1) + self.offsets
         return torch.where(token_ids[:, :1] == PADDING, self.empty_outputs, outputs)
 
-    def features(self, token_ids: Tensor) -> Tensor:
+    def features(self, token_ids: Tensor, vectors: Tensor) -> Tensor:
         """Return what the linear paths read beside the n-grams. Else it only counts the rows."""
+        if self.vector_network and not self.order:
+            return vectors
         features: Tensor = self.order(token_ids) if self.order else token_ids[:, :1].to(DTYPE)
         return features
 
@@ -94,7 +96,7 @@ class SequenceEnsemble(Ensemble):
         pooled, weights = self.pool(token_ids).double(), self.mix[0]
         if not self.spec["embeds_all_paths"]:
             return pooled
-        paths = self.linear_paths(self.features(token_ids), bags)
+        paths = self.linear_paths(self.features(token_ids, vectors), bags)
         scores = (w * p.double() for w, p in zip(weights[self.n_networks :], paths, strict=True))
         return torch.cat([weights[0] * pooled, vectors.double(), *scores], dim=1)
 

@@ -29,7 +29,7 @@ ORDER_MIN_ROWS = 10  # a rarer feature cannot pass the test, and would raise the
 ORDER_FALSE_SHARE, ORDER_FEATURES = 0.01, 256  # of those kept may be chance; the most that are
 STRING_LENGTH = 20  # characters in the median word, past which the words are sequences themselves
 
-# With at most this many rows for each class, the encoder's path has this weight in the mix.
+# With at most this many rows for each class, a line on the encoder's vectors has this weight.
 FEW_SHOTS, FEW_SHOT_SHARE = 6, 20.0
 VECTOR_UNITS, VECTOR_DROPOUT = 256, 0.5  # a hidden layer gains over a linear head
 VECTOR_RATE = 0.2  # of the learning rate: the head has many inputs
@@ -86,7 +86,7 @@ def default_mix(spec: Spec, is_few_shot: bool) -> list[float]:
     """Weigh the LSTM and the other paths, until validation knows better."""
     shares = [0.2] + [1.0] * (bool(spec["vector_size"]) + len(spec["linears"]))
     if is_few_shot:
-        shares[1] = FEW_SHOT_SHARE
+        shares[-1] = FEW_SHOT_SHARE
     return [share / sum(shares) for share in shares]
 
 
