@@ -162,7 +162,7 @@ class SequenceModel(Model[SequenceParameters, Corpus, Documents]):
         vector_size = len(encoder.pretrained.probe) if encoder.pretrained else 0
         if is_few_shot:  # a hidden layer has too much freedom then
             terms = [{"kind": "constant"}, {"kind": "vector", "features": [*range(vector_size)]}]
-            linears += [{"width": width, "terms": terms, "solver": "dense"}]
+            linears += [{"width": width, "terms": terms, "solver": "sparse"}]
         return {
             "n_outputs": width,
             "lstm": {

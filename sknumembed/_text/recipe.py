@@ -30,7 +30,7 @@ ORDER_FALSE_SHARE, ORDER_FEATURES = 0.01, 256  # of those kept may be chance; th
 STRING_LENGTH = 20  # characters in the median word, past which the words are sequences themselves
 
 # With at most this many rows for each class, a line on the encoder's vectors has this weight.
-FEW_SHOTS, FEW_SHOT_SHARE = 6, 20.0
+FEW_SHOTS, FEW_SHOT_SHARE = 6, 100.0
 VECTOR_UNITS, VECTOR_DROPOUT = 256, 0.5  # a hidden layer gains over a linear head
 VECTOR_RATE = 0.2  # of the learning rate: the head has many inputs
 SEED_PRIOR, SEED_SCALE = 5.0, 1.0  # documents that temper a token's first vector, and its size
