@@ -26,7 +26,7 @@ def test_pooled_vector_matches_a_stock_lstm_on_each_row(pooling, n_layers, bidir
     for targets, sources in zip(stock.all_weights, ours, strict=True):
         for target, source in zip(targets, sources, strict=True):
             target.copy_(source.detach())
-    for row, actual in zip(X, clf.transform(X), strict=True):
+    for row, actual in zip(X, clf.transform(X) / clf.module_.mix[0, 0].item(), strict=True):
         states, (last, _) = stock(
             clf.module_.embedding.weight.detach()[[clf.vocabulary_[i] for i in row]]
         )
