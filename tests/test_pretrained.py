@@ -301,7 +301,7 @@ def test_a_table_learns_unseen_words_through_the_encoder(encoder, tmp_path):
 def test_one_example_of_each_class_is_enough(encoder):
     clf = TokenSequenceClassifier(pretrained=encoder, random_state=0).fit(["a1", "b2"], [0, 1])
     assert clf.score(X, Y) > 0.85
-    assert clf.transform(X).shape[1] == clf.module_.lstm.width + 6 + 1
+    assert clf.transform(X).shape[1] == clf.module_.lstm.width + 6 + 2  # two linear paths
 
 
 def test_a_few_examples_do_as_well_as_logistic_regression_on_the_vectors(encoder, tmp_path):
