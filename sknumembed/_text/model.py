@@ -129,7 +129,7 @@ class SequenceModel(Model[SequenceParameters, Corpus, Documents]):
     def _features(self, source: SequenceSource) -> Tensor:
         if not self.network.order:
             return source.vectors
-        return torch.from_numpy(source.apply(lambda *inputs: self.network.features(*inputs[:2])))
+        return torch.from_numpy(source.apply(lambda ids, *_: self.network.order(ids)))
 
     def _fit_linears(
         self, linears: Any, source: SequenceSource, job: Job, folds: np.ndarray

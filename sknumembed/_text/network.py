@@ -79,11 +79,12 @@ class SequenceEnsemble(Ensemble):
         return torch.where(token_ids[:, :1] == PADDING, self.empty_outputs, outputs)
 
     def features(self, token_ids: Tensor, vectors: Tensor) -> Tensor:
-        """Return what the linear paths read beside the n-grams. Else it only counts the rows."""
-        if self.vector_network and not self.order:
-            return vectors
-        features: Tensor = self.order(token_ids) if self.order else token_ids[:, :1].to(DTYPE)
-        return features
+        """Return what the linear paths read beside the n-grams: the order, or else the vectors."""
+        if self.order:
+            features: Tensor = self.order(token_ids)
+            return features
+        # Without either, any column will do to tell the intercept how many rows there are.
+        return vectors if self.vector_network else token_ids[:, :1].to(DTYPE)
 
     def linear_paths(self, features: Tensor, bags: list[Bag]) -> list[Tensor]:
         return path_outputs(self.linears, [own(features, bags) for own in self.linears])
