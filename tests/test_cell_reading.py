@@ -3,6 +3,7 @@
 import json
 import time
 import tracemalloc
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -254,6 +255,23 @@ def test_dicts_are_matched_by_key():
         read(encoder, [{"a": 1}, [1, 2]])
     with pytest.raises(ValueError, match="0 feature"):
         learn([{}])
+
+
+CELLS = [None, np.nan, True, 0, 1, 7, np.int32(7), 2.5, np.float32(0.1), 10**400, np.inf, "7", "a"]
+CELLS += [" A ", "", "5%", np.timedelta64(7, "s"), pd.NA]
+
+
+@pytest.mark.parametrize("at_fit", [[1.5, 2], [True, False], ["5%", "6%"], ["a", 7, 1, None]])
+def test_one_row_is_read_like_many(at_fit):
+    def outcome(cell, n_rows):
+        with warnings.catch_warnings(action="error"):
+            try:
+                return repr(read(encoder, one(pd.Series([cell] * n_rows, dtype=object)))[0])
+            except (ValueError, UserWarning) as error:
+                return str(error)
+
+    encoder = learn(one(at_fit))
+    assert [outcome(cell, 1) for cell in CELLS] == [outcome(cell, 9) for cell in CELLS]
 
 
 def test_case_and_invisible_characters_in_levels():

@@ -6,11 +6,11 @@ from bisect import bisect
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import compress
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
-from sknumembed.encoding._cells import Form, form_of, level_key, loose_key
+from sknumembed.encoding._cells import INTEGER_TYPES, Form, form_of, level_key, loose_key
 from sknumembed.encoding._containers import Column
 from sknumembed.encoding._parsing import MISSING_MARKS
 from sknumembed.encoding._rules import CURRENT, RULES, Version
@@ -98,6 +98,12 @@ class Categories:
             ]
             self._check_kind(rows, keys, found, self.is_open)
         return np.array([self.unknown_code if code is None else code for code in found])[rows]
+
+    def look_up(self, cell: Any) -> int | None:
+        """Return the code of a raw cell that is spelt exactly like a level, or else None."""
+        if type(cell) is str or type(cell) in INTEGER_TYPES:
+            return self._lookups[0].get(str(cell))
+        return None
 
     def check_chunk(self, column: Column) -> None:
         """Warn if a further chunk of training rows holds another kind of value."""

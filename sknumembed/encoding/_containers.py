@@ -64,19 +64,28 @@ class Table:
     """A uniform view of the user's `X` that copies nothing until asked."""
 
     def __init__(self, data: Any, row_numbers: Any = None, keys: list[Any] | None = None) -> None:
-        self.data = data
+        self._source = data
         self.keys = keys  # the columns' names, if the rows came as dicts
         self.n_rows, self.n_columns = data.shape
         self.row_numbers = range(self.n_rows) if row_numbers is None else row_numbers
-        self.is_frame = isinstance(data, nw.DataFrame)
+        self._is_pandas = _is_pandas(data)
+        self.is_frame = self._is_pandas or isinstance(data, nw.DataFrame)
         self.is_sparse = sparse.issparse(data)
+
+    @cached_property
+    def data(self) -> Any:
+        """A narwhals frame, an array or a sparse matrix.
+
+        A pandas frame is wrapped only on demand, as that takes longer than encoding one row.
+        """
+        return nw.from_native(self._source, eager_only=True) if self._is_pandas else self._source
 
     @classmethod
     def read(cls, X: Any) -> "Table":
         """Wrap `X`, refusing anything that is not a table with rows and columns."""
         if isinstance(X, list | tuple) and X and isinstance(X[0], Mapping):
             return cls._from_dicts(X)
-        data = as_frame_or_array(X)
+        data = X if _is_pandas(X) and X.columns.is_unique else as_frame_or_array(X)
         check_not_empty(data.shape)
         if len(data.shape) != 2:
             raise ValueError(
@@ -110,6 +119,8 @@ class Table:
 
     @cached_property
     def labels(self) -> Any:
+        if self._is_pandas:
+            return self._source.columns.tolist()
         return self.data.columns if self.is_frame else self.keys or range(self.n_columns)
 
     @cached_property
@@ -120,14 +131,14 @@ class Table:
         """Return the rows in the kind of container that they came in."""
         if self.keys:
             return [dict(zip(self.keys, row, strict=True)) for row in self.data]
-        return self.data.to_native() if self.is_frame else self.data
+        return nw.to_native(self._source, pass_through=True)
 
     def as_cells(self) -> "Table":
         """Return a frame as an array of Python values, which is quicker to read if it is short."""
-        if self.data.implementation.is_pandas():
-            frame = self.data.to_native()
-            cells = frame.iloc[0].to_numpy()  # quicker, but right only if no type was changed
-            if self.n_rows > 1 or cells.dtype != object:
+        frame = self._source if self._is_pandas else self.native()
+        if _is_pandas(frame):
+            # Taking the row is quicker, but right only if no type was changed.
+            if self.n_rows > 1 or (cells := frame.iloc[0].to_numpy()).dtype != object:
                 cells = frame.to_numpy(dtype=object)
         else:
             cells = np.fromiter(chain.from_iterable(self.data.rows()), object)
@@ -196,6 +207,11 @@ class Table:
             values = self.data[:, [index]]
             cells = (values.toarray() if self.is_sparse else values)[:, 0].tolist()
         return Column(self.names[index], self.row_numbers, np.arange(self.n_rows), cells=cells)
+
+
+def _is_pandas(X: Any) -> bool:
+    pandas = nw.dependencies.get_pandas()
+    return pandas is not None and isinstance(X, pandas.DataFrame)
 
 
 def as_frame_or_array(X: Any) -> Any:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -33,6 +33,16 @@ class Weighting:
     long: float = 1  # of three or more tokens, and of a pair across a gap
 
 
+class _Counts(NamedTuple):
+    """The n-grams of a block of documents. Plain arrays, as a sparse matrix is slow to make."""
+
+    keys: np.ndarray  # sorted
+    frequency: np.ndarray  # for each key, the number of documents that hold it
+    documents: np.ndarray  # those documents, key after key
+    counts: np.ndarray  # how often each of them holds its key
+    n_documents: int
+
+
 @dataclass
 class NgramIndex:
     """Maps n-grams to rows of the n-gram table. Row 0 is padding; key `i` has row `i + 1`.
@@ -58,8 +68,8 @@ class NgramIndex:
         is_small, kept = len(ids.values) <= 2 * _BLOCK_TOKENS, []
         for block in self._count(ids, pieces, codes):
             kept += [block] if is_small else []  # a large corpus is counted again, to spare memory
-            keys = np.concatenate([keys, block[0]])
-            frequency = np.concatenate([frequency, np.diff(block[1].indptr)])
+            keys = np.concatenate([keys, block.keys])
+            frequency = np.concatenate([frequency, block.frequency])
             order = np.argsort(keys, kind="stable")  # merges two sorted runs
             starts = _run_starts(keys[order])
             keys, frequency = keys[order[starts]], np.add.reduceat(frequency[order], starts)
@@ -109,13 +119,17 @@ class NgramIndex:
         entries = shares[found > 0], (tokens[found > 0], found[found > 0])
         return sparse.coo_array(entries, shape=(len(ids.values), len(self.keys) + 1))
 
-    def _stack(self, blocks: Iterable[tuple[np.ndarray, sparse.csc_array]]) -> sparse.csr_array:
+    def _stack(self, blocks: Iterable[_Counts]) -> sparse.csr_array:
         parts = []
-        for keys, counts in blocks:
-            rows = self._rows_of(keys)
-            known = counts[:, np.flatnonzero(rows)].tocsr()
-            entries = known.data.astype(np.float32), rows[rows > 0][known.indices], known.indptr
-            parts.append(sparse.csr_array(entries, shape=(known.shape[0], len(self.keys) + 1)))
+        for block in blocks:
+            rows = self._rows_of(block.keys).repeat(block.frequency)
+            known = np.flatnonzero(rows)
+            documents = block.documents[known]
+            known = known[np.argsort(documents, kind="stable")]
+            ends = np.bincount(documents, minlength=block.n_documents).cumsum()
+            offsets = np.concatenate([[0], ends]).astype(np.int32)
+            entries = block.counts[known].astype(np.float32), rows[known], offsets
+            parts.append(sparse.csr_array(entries, shape=(block.n_documents, len(self.keys) + 1)))
         return parts[0] if len(parts) == 1 else sparse.vstack(parts, format="csr")
 
     def weigh(self, counts: sparse.csr_array) -> sparse.csr_array:
@@ -161,9 +175,7 @@ class NgramIndex:
             keys[np.argsort(owners, kind="stable")], np.bincount(owners, minlength=len(words))
         )
 
-    def _count(
-        self, ids: Ragged, pieces: Ragged, codes: Ragged
-    ) -> Iterator[tuple[np.ndarray, sparse.csc_array]]:
+    def _count(self, ids: Ragged, pieces: Ragged, codes: Ragged) -> Iterator[_Counts]:
         """Yield, block by block, the sorted keys and their counts in each document."""
         low, high = self.ngram_range
         size = _BLOCK_ROWS, _BLOCK_TOKENS
@@ -181,10 +193,10 @@ class NgramIndex:
             starts = _run_starts(pairs)
             counts = np.minimum(np.diff(starts, append=len(pairs)), 2**16 - 1).astype(np.uint16)
             pairs = pairs[starts]
-            keys, documents = pairs >> _ROW_BITS, pairs.astype(np.uint16).astype(np.int32)
+            keys, documents = pairs >> _ROW_BITS, pairs.astype(np.uint16)
             starts = _run_starts(keys)
-            entries = counts, documents, np.append(starts, len(keys)).astype(np.int32)
-            yield keys[starts], sparse.csc_array(entries, shape=(len(block), len(starts)))
+            frequency = np.diff(starts, append=len(keys))
+            yield _Counts(keys[starts], frequency, documents, counts, len(block))
 
     def _rows_of(self, keys: np.ndarray) -> np.ndarray:
         known, rows = self._sorted

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from sknumembed.encoding import _ambiguity
+from sknumembed.encoding._cells import NUMBER_TYPES
 from sknumembed.encoding._containers import Column
 from sknumembed.encoding._parsing import (
     MISSING_MARKS,
@@ -67,6 +68,17 @@ class Quantity:
             readings.append((cell, value))
         self._check(readings)
         return values[codes]
+
+    def look_up(self, cell: Any) -> float | None:
+        """Return the value of a raw cell that needs no parsing and no warning, or else None."""
+        if self.kind not in ("numeric", "boolean") or self.unit == "%":
+            return None
+        if cell is None:
+            return np.nan
+        if type(cell) not in NUMBER_TYPES:
+            return None
+        is_usual = cell in (0, 1) if self.kind == "boolean" else -1e38 < cell < 1e38
+        return float(cell) if is_usual or cell != cell else None
 
     def _check(self, readings: _ambiguity.Readings) -> None:
         """Warn of the first cell that can be read, but is unlike those at fit."""

@@ -282,17 +282,9 @@ class TableEncoder:
         self, table: Table, read: Callable[[Text, Column], tuple[np.ndarray, Sequences]]
     ) -> EncodedTable:
         table = self.align(table)
-        kinds = {"%" if getattr(c, "unit", "") == "%" else c.kind for c in self.columns}
-        if kinds <= {"numeric", "boolean"} and (plain := table.plain_matrix()) is not None:
-            if "boolean" in kinds and plain.dtype != bool:
-                self._check_bools(table, plain)
+        table, raw = self._with_raw_cells(table)
+        if not raw and (plain := self._plain_matrix(table)) is not None:
             return EncodedTable(plain, [])
-        # Only a dtype can tell of a missing zone, or of a level's place in an order.
-        needs_dtypes = any(c.has_zone for c in self.calendars) or any(
-            getattr(c, "order", 0) for c in self.columns
-        )
-        if table.is_frame and table.n_rows <= _FEW_ROWS and not needs_dtypes:
-            table = table.as_cells()
         texts = {text.column: text for text in self.texts}
         calendars = {calendar.column: calendar for calendar in self.calendars}
         matrix = np.empty((table.n_rows, len(self.sources())), order="F")
@@ -303,10 +295,16 @@ class TableEncoder:
                 matrix[:, index] = np.where(np.isnan(values).all(axis=1), np.nan, 0)
                 continue
             text = texts.get(index)
+            if raw and not text and index not in calendars:
+                found = list(map(known.look_up, raw[index]))
+                if None not in found:
+                    matrix[:, index] = found
+                    continue
             column = text.cells(table) if text else table.column(index, known.rules)
             if text:
                 rows, distinct = read(text, column)
-                encoded.bags.append(text.bag(distinct)[rows])
+                bag = text.bag(distinct)
+                encoded.bags.append(bag[rows] if len(rows) > 1 else bag)
                 encoded.sequences += [distinct.ids.take(rows)] if text.is_sequence else []
                 if self.pretrained and text.vector:
                     matrix[:, vectors[index]] = text.vectors(column, self.pretrained)
@@ -317,6 +315,25 @@ class TableEncoder:
         for place, (first, second) in enumerate(self.gaps, n_filled):
             matrix[:, place] = matrix[:, second] - matrix[:, first]
         return encoded
+
+    def _with_raw_cells(self, table: Table) -> tuple[Table, list[list[Any]]]:
+        """Return the quickest form of a table to read, and if it is short, each column's cells."""
+        if table.n_rows > _FEW_ROWS or not (table.is_frame or table.data.dtype == object):
+            return table, []
+        cells = table.as_cells() if table.is_frame else table
+        # Only a dtype can tell of a missing zone, or of a level's place in an order.
+        needs_dtypes = any(c.has_zone for c in self.calendars) or any(
+            getattr(c, "order", 0) for c in self.columns
+        )
+        return table if needs_dtypes else cells, cells.data.T.tolist()
+
+    def _plain_matrix(self, table: Table) -> Any:
+        """Return the whole table at once, if it holds only numbers that are read as they are."""
+        kinds = {"%" if getattr(c, "unit", "") == "%" else c.kind for c in self.columns}
+        plain = table.plain_matrix() if kinds <= {"numeric", "boolean"} else None
+        if plain is not None and "boolean" in kinds and plain.dtype != bool:
+            self._check_bools(table, plain)
+        return plain
 
     def sources(self) -> list[tuple[int, str]]:
         """Tell for each column of the matrix which of the user's it comes from, and which part."""
@@ -375,17 +392,21 @@ class TableEncoder:
         matrix = encoded.matrix
         matrix = matrix.toarray() if isinstance(matrix, sparse.csr_array) else matrix
         if parts := encoded.all_bags():  # column c of bag b has the id c * bags + b
-            ids = [np.arange(part.shape[1]) * len(parts) + b for b, part in enumerate(parts)]
-            bags = sparse.hstack(parts, format="csr")
-            pairs = np.concatenate(ids)[bags.indices], bags.data
-            padded = np.stack([Ragged(part, bags.indptr).padded() for part in pairs], axis=2)
-            matrix = np.hstack([matrix, padded.reshape(len(matrix), -1)])
+            rows = np.concatenate([Ragged(p.data, p.indptr).row_of_values() for p in parts])
+            ids = [part.indices.astype(np.int64) * len(parts) + b for b, part in enumerate(parts)]
+            pairs = np.stack([np.concatenate(ids), np.concatenate([p.data for p in parts])], axis=1)
+            pairs = pairs[np.argsort(rows, kind="stable")]
+            lengths = 2 * np.bincount(rows, minlength=len(matrix))
+            padded = Ragged.from_lengths(pairs.ravel(), lengths).padded(min_width=2)
+            matrix = np.hstack([matrix, padded])
         return np.ascontiguousarray(matrix, float)
 
     def checked(self, table: Table) -> Table:
         """Return the table, if it has the columns of fit."""
         table = self.align(table)
         names = [column.name for column in self.columns]
+        if table.names == names:
+            return table
         named = all(isinstance(name, str) for name in [*names, *table.names])
         if table.n_columns != len(names) or (named and table.names != names):
             raise ValueError(f"X has the columns {table.names}, but fit saw {names}.")
