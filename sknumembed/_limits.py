@@ -35,6 +35,10 @@ EXPLAINED_VALUES = 2_000_000  # activations or contributions in a block of expla
 EXPLAINED_TOKENS = 10_000  # in a block of explained documents, each of which has many variants
 NGRAM_ROWS, NGRAM_SCORES = 4_000_000, 20_000_000
 
+# Below these rows, and activations in an epoch, threads gain little, and lose much when busy.
+THREADED_ROWS, THREADED_VALUES = 50_000, 100_000_000
+TIME_RESERVE = 0.1  # of `max_time`, for the last validation
+
 
 def max_ngrams(n_scores: int) -> int:
     """Return how many n-grams are kept, if each has so many weights."""

@@ -63,14 +63,14 @@ def test_every_public_name_has_an_example_and_documents_its_parameters(suffix):
 
 def test_imports_run_one_way():
     stages = ["_version", "_schema", "_limits", "_files", "datasets", "encoding", "layers"]
-    stages += ["_serving", "_targets", "_training", "_linear", "_text", "_tables", "_explaining"]
-    stages += ["_estimators", "_storage", "plot"]
-    for path in (ROOT / "sknumembed").rglob("*.py"):
+    stages += ["_serving", "_targets", "_training", "_fit", "_linear", "_text", "_tables"]
+    stages += ["_explaining", "_estimators", "_legacy", "_storage", "plot"]
+    for path in set((ROOT / "sknumembed").rglob("*.py")) - {ROOT / "sknumembed/__init__.py"}:
         stage = path.relative_to(ROOT / "sknumembed").parts[0].removesuffix(".py")
         for node in ast.walk(ast.parse(path.read_text())):
-            if stage in stages and isinstance(node, ast.ImportFrom) and "sknumembed" in node.module:
+            if isinstance(node, ast.ImportFrom) and "sknumembed" in node.module:
                 imported = [*node.module.split("."), node.names[0].name][1]
-                assert imported == "_legacy" or stages.index(imported) <= stages.index(stage), path
+                assert stages.index(imported) <= stages.index(stage), path
 
 
 @pytest.mark.exhaustive

@@ -26,7 +26,7 @@ from sklearn.naive_bayes import MultinomialNB
 from sklearn.pipeline import make_pipeline
 
 from sknumembed import NumericEmbedClassifier, NumericEmbedRegressor
-from sknumembed._linear import dense, fitting, recipe
+from sknumembed._linear import dense, paths, recipe
 from sknumembed._linear.folds import CrossFit
 from sknumembed._targets.calibration import Mix
 
@@ -125,7 +125,7 @@ def test_a_rows_linear_score_does_not_depend_on_the_labels_of_its_fold(kind, mon
     monkeypatch.setattr(recipe, "STEPS", [4])
     as_it_is = Mix(torch.ones(1, dtype=torch.float64), torch.zeros(1, dtype=torch.float64))
     monkeypatch.setattr(CrossFit, "calibrate", lambda *_: (0.0, as_it_is))
-    solve, changes = fitting.fit_sparse, []
+    solve, changes = paths.fit_sparse, []
 
     def solve_with_other_labels_too(linear, matrices, rows):
         def scores(targets):
@@ -137,7 +137,7 @@ def test_a_rows_linear_score_does_not_depend_on_the_labels_of_its_fold(kind, mon
         changes.append((change[is_changed].max(), change[~is_changed].max()))
         return solve(linear, matrices, rows)
 
-    monkeypatch.setattr(fitting, "fit_sparse", solve_with_other_labels_too)
+    monkeypatch.setattr(paths, "fit_sparse", solve_with_other_labels_too)
     X, y = noise(200)
     (table_clf if kind == "table" else sequence_clf)(max_epochs=1).fit(
         X if kind == "table" else X["text"], y

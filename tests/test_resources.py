@@ -122,7 +122,7 @@ def test_small_fits_take_one_thread_and_leave_the_setting(monkeypatch):
             assert set(pool.map(lambda _: torch.get_num_threads(), range(12))) == {3}
         with ThreadPoolExecutor(1) as fresh:
             assert fresh.submit(torch.get_num_threads).result() == torch.get_num_threads() == 3
-        monkeypatch.setattr("sknumembed._training.recipe.THREADED_VALUES", 1000)
+        monkeypatch.setattr("sknumembed._limits.THREADED_VALUES", 1000)
         assert fit() == 3
     finally:
         torch.set_num_threads(1)

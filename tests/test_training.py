@@ -17,8 +17,8 @@ from hypothesis import strategies as st
 from sklearn.metrics import log_loss
 from skorch import callbacks
 
+from sknumembed._fit.split import Holdout
 from sknumembed._targets.calibration import fit_mix
-from sknumembed._training.holdout import Holdout
 from sknumembed._training.optimizers import GroupOptimizer
 from sknumembed._training.parameters import OptimizerSettings
 from sknumembed.layers import TokenEmbedding

@@ -16,15 +16,16 @@ from sklearn.utils.validation import check_is_fitted
 
 from sknumembed._estimators.checks import check_parameters
 from sknumembed._estimators.scoring import make_scorer
+from sknumembed._fit.call import Call, Fitted
+from sknumembed._fit.examples import Examples, read_groups, read_weights
+from sknumembed._fit.model import Model, finite
+from sknumembed._fit.verbs import train
+from sknumembed._limits import TIME_RESERVE
 from sknumembed._targets.base import Target
 from sknumembed._training.device import on_cpu
-from sknumembed._training.examples import Examples, read_groups, read_weights
-from sknumembed._training.fit import Fit, Fitted
-from sknumembed._training.model import Model, finite
 from sknumembed._training.net import EmbeddingNet
 from sknumembed._training.network import Ensemble
 from sknumembed._training.parameters import AutoParams, TrainingParameters
-from sknumembed._training.recipe import TIME_RESERVE
 from sknumembed.encoding._containers import Table
 from sknumembed.encoding._documents import Corpus
 
@@ -185,11 +186,19 @@ class EmbedEstimator(TransformerMixin, BaseEstimator, TrainingParameters):
             X_val, y_val, sample_weight = validation
             valid = self._examples(self._read(X_val, reset=False), y_val, sample_weight, "_val")
         scorer = make_scorer(self.scoring, self._answering, is_weighted=sample_weight is not None)
-        fit = Fit(self, self.model_, self.target_, earlier, is_streaming, deadline, scorer)
-        self.fitted_ = self._run(fit, examples, valid)
+        rows = examples.weighted(), valid and valid.weighted()
+        call = Call(self, self.model_, self.target_, earlier, *rows, scorer, deadline, is_streaming)
+        self.fitted_ = self._run(call)
 
-    def _run(self, fit: Fit, examples: Examples, validation: Examples | None) -> Fitted:
-        return fit.run(examples, validation)
+    def _run(self, call: Call) -> Fitted:
+        return train(call)
+
+    def _train_on_chunk(
+        self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None, classes: Collection | None
+    ) -> Self:
+        with self._draft(resume=True) as draft:
+            draft._train(X, y, sample_weight, classes=classes, is_streaming=True)
+        return self
 
     def _examples(
         self, data: Table | Corpus, y: ArrayLike, weights: ArrayLike | None, suffix: str

@@ -7,7 +7,7 @@ from sklearn import config_context
 from sklearn.base import BaseEstimator
 from sklearn.metrics import get_scorer
 
-from sknumembed._training.examples import Examples
+from sknumembed._fit.examples import Examples
 from sknumembed.encoding._containers import Table
 from sknumembed.encoding._documents import Corpus
 

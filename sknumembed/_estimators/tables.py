@@ -13,11 +13,11 @@ from sknumembed._estimators.docs import ATTRIBUTES_DOC, CLASS_WEIGHT_DOC, LOSS_D
 from sknumembed._estimators.feature_names import check_columns
 from sknumembed._estimators.tasks import EmbedClassifier, EmbedRegressor
 from sknumembed._explaining.tables import importances
+from sknumembed._fit.call import Call, Fitted
+from sknumembed._fit.verbs import train
 from sknumembed._tables.forecast import fit_in_time
 from sknumembed._tables.model import TableModel
 from sknumembed._tables.parameters import TableParameters
-from sknumembed._training.examples import Examples
-from sknumembed._training.fit import Fit, Fitted
 from sknumembed.encoding import TableEncoder
 from sknumembed.encoding._containers import Table
 
@@ -166,10 +166,10 @@ class TableEstimator(TableParameters, EmbedEstimator):
         tags.input_tags.sparse = True
         return tags
 
-    def _run(self, fit: Fit, examples: Examples, validation: Examples | None) -> Fitted:
-        if self.time_feature is None or fit.earlier or fit.is_streaming:
-            return fit.run(examples, validation)
-        return fit_in_time(fit, examples, validation)
+    def _run(self, call: Call) -> Fitted:
+        if self.time_feature is None or call.earlier or call.is_streaming:
+            return train(call)
+        return fit_in_time(call)
 
     def _read(self, X: Any, reset: bool) -> Table:
         table = Table.read(X)

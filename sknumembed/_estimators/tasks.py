@@ -75,9 +75,7 @@ class EmbedClassifier(ClassifierMixin, EmbedEstimator, ClassifierParameters):
                 'class_weight="balanced" needs all the labels at once. For partial_fit, pass a '
                 "dict, for example from sklearn.utils.class_weight.compute_class_weight."
             )
-        with self._draft(resume=True) as draft:
-            draft._train(X, y, sample_weight, classes=classes, is_streaming=True)
-        return self
+        return self._train_on_chunk(X, y, sample_weight, classes)
 
     def predict(self, X: Any) -> np.ndarray:
         """Return each row's most probable class as it was spelt in `y`, or its 0/1 labels."""
@@ -153,9 +151,7 @@ class EmbedRegressor(RegressorMixin, EmbedEstimator, RegressorParameters):
         -------
         self
         """
-        with self._draft(resume=True) as draft:
-            draft._train(X, y, sample_weight, is_streaming=True)
-        return self
+        return self._train_on_chunk(X, y, sample_weight, None)
 
     def predict(self, X: Any) -> np.ndarray:
         """Return predictions in the units and shape of `y`, or a column for each quantile."""

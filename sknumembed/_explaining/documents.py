@@ -16,11 +16,11 @@ from sknumembed._explaining import recipe
 from sknumembed._explaining.explanation import Explanation
 from sknumembed._explaining.permutations import coalitions, mean_gains, permutations
 from sknumembed._explaining.units import close_gap, contributions_in_units, in_units
+from sknumembed._fit.model import finite
 from sknumembed._linear.terms import Bag, Ngrams
 from sknumembed._targets.base import Target
 from sknumembed._targets.classes import Classes
 from sknumembed._text.model import SequenceModel
-from sknumembed._training.model import finite
 from sknumembed.encoding._documents import Corpus, Documents
 from sknumembed.encoding._ragged import Ragged
 from sknumembed.encoding._sequence import UNKNOWN, Sequences

@@ -14,13 +14,13 @@ from sknumembed._explaining.solvers import Solver, choose_solver
 from sknumembed._explaining.typical import quantiles, slice_means, typical_rows
 from sknumembed._explaining.units import close_gap, contributions_in_units, in_units
 from sknumembed._explaining.value_function import NetworkValue, Players, linear_values
+from sknumembed._fit.model import finite
 from sknumembed._linear.terms import Bag
 from sknumembed._tables.batches import prediction_blocks
 from sknumembed._tables.model import TableModel
 from sknumembed._tables.summary import described
 from sknumembed._targets.base import Target
 from sknumembed._training.device import on_cpu
-from sknumembed._training.model import finite
 from sknumembed.encoding._containers import Table
 
 
@@ -147,7 +147,7 @@ def explain_table(model: TableModel, target: Target, table: Table) -> Explanatio
 
 def importances(model: TableModel) -> np.ndarray:
     """Return each column's share of the absolute contributions to typical rows."""
-    if model.summary is None:
+    if not model.summary.n_rows:
         raise AttributeError(
             "feature_importances_ is not available: the model comes from a file in format version "
             "1, which does not describe the training data. Fit it again, or average the absolute "

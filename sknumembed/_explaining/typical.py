@@ -6,7 +6,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sknumembed._explaining.format_1 import estimated_quantiles
 from sknumembed._tables.model import TableModel
 from sknumembed._tables.summary import described_sources
 
@@ -15,7 +14,7 @@ _CANDIDATES = 1000
 
 def quantiles(model: TableModel) -> Tensor:
     """Return (quantiles, the columns of `described`)."""
-    return torch.tensor(model.summary.quantiles if model.summary else estimated_quantiles(model))
+    return torch.tensor(model.summary.quantiles)
 
 
 def typical_rows(model: TableModel) -> Tensor:

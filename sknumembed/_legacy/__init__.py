@@ -1,1 +1,1 @@
-"""What only the files of earlier releases need. A new fit never comes here. No torch on import."""
+"""What only the files of earlier releases need. A new fit never comes here."""

@@ -7,6 +7,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from sknumembed._linear.terms import Bag
+from sknumembed._tables.ensemble import TableEnsemble
+from sknumembed._training.network import Spec
 from sknumembed.layers._piecewise import find_bins
 
 _TOLERANCE = 1e-5  # above the rounding of scaled float32 features, in any runtime
@@ -49,3 +51,14 @@ class Recall(nn.Module):
                     ids, table, offsets, mode="sum", per_sample_weights=weights.double()
                 )
         return keys
+
+
+class RecallingEnsemble(TableEnsemble):
+    """Gives the stored answer for an input that is in the table."""
+
+    def __init__(self, spec: Spec, generator: torch.Generator) -> None:
+        super().__init__(spec, generator)
+        self.recall = Recall(spec["n_outputs"], **spec["recall"])
+
+    def forward(self, features: Tensor, bags: Sequence[Bag] = ()) -> Tensor:
+        return self.recall.forward(features, bags, super().forward(features, bags))

@@ -1,7 +1,5 @@
 """The tuned numbers of the linear path, each with its reason."""
 
-N_FOLDS = 5  # each copy then sees four fifths of the rows
-
 # The size of a feature, beside a text of unit length. A smaller one is regularised more.
 NUMBER_SIZE, LEVEL_SIZE, PAIR_SIZE = 0.4, 0.4, 0.35
 

@@ -1,1 +1,1 @@
-"""The names under which models are stored, and the migrations between formats. No torch."""
+"""The names under which models are stored, and the encoder's migrations. No torch."""

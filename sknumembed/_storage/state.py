@@ -12,9 +12,14 @@ from skorch.history import History
 from sknumembed._estimators.base import EmbedEstimator
 from sknumembed._estimators.sequences import TokenSequenceClassifier, TokenSequenceRegressor
 from sknumembed._estimators.tables import NumericEmbedClassifier, NumericEmbedRegressor
+from sknumembed._fit.call import Fitted
+from sknumembed._fit.epochs import make_net
+from sknumembed._fit.split import Holdout
+from sknumembed._legacy.migrations import State
+from sknumembed._legacy.recall import RecallingEnsemble
+from sknumembed._legacy.summary import estimated_summary
 from sknumembed._schema import records as names
 from sknumembed._schema.fields import read, write
-from sknumembed._schema.migrations import State
 from sknumembed._tables.baseline import Baseline
 from sknumembed._tables.ensemble import TableEnsemble
 from sknumembed._tables.features import FeatureSelection
@@ -29,11 +34,8 @@ from sknumembed._targets.positives import Positives
 from sknumembed._targets.quantiles import Quantiles
 from sknumembed._text.model import SequenceModel
 from sknumembed._text.network import SequenceEnsemble
-from sknumembed._training.fit import Fitted
-from sknumembed._training.holdout import Holdout
 from sknumembed._training.net import EmbeddingNet
 from sknumembed._training.parameters import OptimizerSettings
-from sknumembed._training.run import make_net
 from sknumembed.encoding import SequenceEncoder, TableEncoder
 from sknumembed.encoding._scaling import Scaler
 
@@ -93,7 +95,7 @@ def to_state(estimator: EmbedEstimator) -> State:
         records["roles"] = write(model.roles, names.ROLES)
         records["baseline"] = model.baseline and write(model.baseline, names.BASELINE)
         records["level_counts"] = model.level_counts
-        records["summary"] = model.summary and write(model.summary, names.SUMMARY)
+        records["summary"] = write(model.summary, names.SUMMARY)
     return {
         "class": type(estimator).__name__,
         "params": params,
@@ -144,13 +146,18 @@ def from_state(state: State) -> EmbedEstimator:
         if records["baseline"]:
             model.baseline = Baseline(**read(records["baseline"], names.BASELINE))
         model.level_counts = records["level_counts"]
-        model.summary = records["summary"] and Summary(**read(records["summary"], names.SUMMARY))
-        model.network = TableEnsemble(spec, torch.Generator())
+        ensemble = RecallingEnsemble if spec["recall"] else TableEnsemble
+        model.network = ensemble(spec, torch.Generator())
     else:
         model = SequenceModel()
         model.encoder = SequenceEncoder.from_dict(state["encoder"])
         model.network = SequenceEnsemble(spec, torch.Generator())
     model.network.eval().load_state_dict({n: torch.tensor(a) for n, a in state["weights"].items()})
+    if isinstance(model, TableModel):
+        stored = records["summary"]
+        model.summary = (
+            Summary(**read(stored, names.SUMMARY)) if stored else estimated_summary(model)
+        )
 
     fitted, optimizer = (
         read(values, names.FITTED),

@@ -26,7 +26,7 @@ class TableSource:
 
     prepared: list[Tensor]  # for each network, (rows, prepared features)
     sequences: list[Ragged]
-    linear: Tensor
+    solved: Tensor
     values_per_row: int
 
     @classmethod
@@ -44,12 +44,12 @@ class TableSource:
             for block, target in zip(inputs.split(4096), prepared[-1].split(4096), strict=True):
                 target.copy_(network.prepare(block).T)
         outputs = path_outputs(ensemble.linears, sums)
-        linear = stack_paths(outputs, len(features), ensemble.spec["n_outputs"])
-        return cls(prepared, sequences, linear, _values_per_row(ensemble, sequences))
+        solved = stack_paths(outputs, len(features), ensemble.spec["n_outputs"])
+        return cls(prepared, sequences, solved, _values_per_row(ensemble, sequences))
 
     @property
     def n_values(self) -> int:
-        return len(self.linear) * self.values_per_row
+        return len(self.solved) * self.values_per_row
 
     def gather(self, rows: np.ndarray, network: int) -> tuple[Tensor, ...]:
         ids = (torch.from_numpy(own.take(rows).padded()).long() for own in self.sequences)

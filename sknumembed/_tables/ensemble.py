@@ -7,7 +7,6 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from sknumembed._legacy.recall import Recall
 from sknumembed._linear.terms import Bag, Linear, path_outputs
 from sknumembed._tables.blocks import Members
 from sknumembed._tables.network import BACKBONES
@@ -32,9 +31,10 @@ class TableEnsemble(Ensemble):
         n_paths = self.n_networks + sum(bool(linear["solver"]) for linear in spec["linears"])
         super().__init__(spec["n_members"], n_paths, spec["n_outputs"], generator)
         shared = Members(self.n_members, generator), spec["n_outputs"]
-        self.networks: Any = nn.ModuleList(build(BACKBONES, s, *shared) for s in spec["networks"])
+        networks = [build(BACKBONES, own, *shared) for own in spec["networks"]]
+        self.networks: Any = nn.ModuleList(networks)
         self.linears: Any = nn.ModuleList(Linear(**linear) for linear in spec["linears"])
-        self.recall = spec["recall"] and Recall(spec["n_outputs"], **spec["recall"])
+        self.readers: list[Any] = [block for network in networks for block in network.readers]
 
     @property
     def values_per_row(self) -> int:
@@ -48,7 +48,7 @@ class TableEnsemble(Ensemble):
         paths += [p.T.expand(self.n_members, -1, -1) for p in path_outputs(self.linears, sums)]
         mixed = (torch.stack(paths, 1).double() * self.mix[:, :, None, None]).sum(1)
         outputs: Tensor = mixed.mean(0).T + self.offsets.mean(0)
-        return self.recall(features, bags, outputs) if self.recall else outputs
+        return outputs
 
     def take_mix(self, other: "TableEnsemble") -> None:
         """Move halfway to the shares that `other` gives the same paths.
@@ -71,7 +71,7 @@ class TableEnsemble(Ensemble):
         """
         pairs = zip(self.linears, sums, strict=True)
         derived = [linear.as_inputs(own) for linear, own in pairs if linear.inputs]
-        for block in (block for network in self.networks for block in network.readers):
+        for block in self.readers:
             if bags is None:
                 derived.append(features.new_zeros(len(features), len(block.index)))
             else:

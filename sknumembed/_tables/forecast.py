@@ -8,34 +8,35 @@ from dataclasses import replace
 import numpy as np
 import torch
 
+from sknumembed._fit.call import Call, Fitted
+from sknumembed._fit.examples import Examples
+from sknumembed._fit.recipe import MIN_ROWS_TO_HOLD_OUT
+from sknumembed._fit.verbs import train
 from sknumembed._tables import recipe
 from sknumembed._tables.baseline import baseline_inputs
 from sknumembed._tables.model import TableModel, Trial
 from sknumembed._tables.parameters import TableParameters
 from sknumembed._targets.base import Target
-from sknumembed._targets.calibration import fit_level, mean_loss
+from sknumembed._targets.calibration import fit_shift, mean_loss
 from sknumembed._targets.quantiles import Quantiles, new_row_quantile
-from sknumembed._training.examples import Examples
-from sknumembed._training.fit import Fit, Fitted
-from sknumembed._training.recipe import MIN_ROWS_TO_HOLD_OUT
 
 
-def fit_in_time(fit: Fit, examples: Examples, validation: Examples | None) -> Fitted:
+def fit_in_time(fit: Call) -> Fitted:
     """With `validation` rows of the user's, the trial is on all the others and is the model."""
-    params, model = fit.params, fit.model
+    params, model, examples, validation = fit.params, fit.model, fit.examples, fit.validation
     assert isinstance(params, TableParameters) and isinstance(model, TableModel)
     if validation:
-        fitted = replace(fit, is_trial=True).run(examples, validation)
+        fitted = train(replace(fit, is_trial=True))
         _carry_over(model, fit.target, model, fit.target, validation.weighted())
         return fitted
 
     examples, trial_model, trial_target = examples.weighted(), TableModel(), copy.copy(fit.target)
-    trial_model.choose_encoder(params, examples.data, examples.weights, is_streaming=False)
+    trial_model.choose_encoder(params, examples.data, examples.weights, is_first_chunk=False)
     is_latest = _latest_rows(trial_model, params, examples)
     refit_params = copy.copy(params)
     refit_params.early_stopping = False
     if not is_latest.any():
-        return replace(fit, params=refit_params).run(examples, None)
+        return train(replace(fit, params=refit_params))
 
     earlier, latest = (examples.take(np.flatnonzero(rows)) for rows in (~is_latest, is_latest))
     deadline = (time.monotonic() + fit.deadline) / 2
@@ -49,13 +50,13 @@ def fit_in_time(fit: Fit, examples: Examples, validation: Examples | None) -> Fi
         deadline=deadline,
         is_trial=True,
     )
-    tried = trial.run(earlier, latest)
+    tried = train(replace(trial, examples=earlier, validation=latest))
 
     # One window is noisy, so the run is shortened only if the trial was best in its first half.
     share = min(1, 0.5 + tried.best_epochs.max() / tried.auto["max_epochs"])
     model.trial = Trial(trial_model.network, math.ceil(share * tried.auto["max_epochs"]))
     refit_params.callbacks = [c for c in params.callbacks or [] if not _needs_validation(c)]
-    fitted = replace(fit, params=refit_params).run(examples, None)
+    fitted = train(replace(fit, params=refit_params))
     model.trial, fitted.auto["early_stopping"] = None, True
     for epoch, in_trial in zip(fitted.net.history, tried.net.history, strict=False):
         epoch.update({name: in_trial[name] for name in ("valid_loss", "valid_score")})
@@ -108,7 +109,7 @@ def _carry_over(
         return
     # A wider interval falls where its other end rises, which a monotone model must not.
     if np.size(target.levels) == 1 or model.roles.signs:
-        shifts = fit_level(trial_target, choices[best], targets, weights)
+        shifts = fit_shift(trial_target, choices[best], targets, weights)
         assert isinstance(trial_target, Quantiles)
         scale = np.divide(trial_target.spread, target.spread)
         model.network.offsets += shifts * torch.from_numpy(scale * np.not_equal(target.levels, 0.5))

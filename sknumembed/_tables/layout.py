@@ -7,13 +7,13 @@ from itertools import combinations
 import numpy as np
 
 from sknumembed import _limits
+from sknumembed._fit.plan import Job
 from sknumembed._linear.recipe import is_small
 from sknumembed._tables import recipe
 from sknumembed._tables.ensemble import derived_features
 from sknumembed._tables.parameters import TableParameters
 from sknumembed._tables.profile import Profile
 from sknumembed._tables.variants import training_spec, under, variants
-from sknumembed._training.model import Job
 from sknumembed._training.network import Spec
 from sknumembed.encoding._categories import MANY_LEVELS
 
@@ -24,7 +24,7 @@ def first_spec(params: TableParameters, job: Job, profile: Profile, is_validated
     if is_validated and recipe.is_short(len(job.targets), len(profile.edges), job.target.n_outputs):
         chosen = chosen[:1]
     spec: Spec = {
-        "n_members": len(job.is_held),
+        "n_members": len(job.plan.split.is_held),
         "n_outputs": job.target.n_outputs,
         "n_features": profile.n_features,
         "linears": _linears(job, profile, is_validated),
@@ -43,7 +43,7 @@ def first_spec(params: TableParameters, job: Job, profile: Profile, is_validated
 
 def grown_spec(spec: Spec, params: TableParameters, job: Job, profile: Profile) -> Spec:
     """Make room for new levels, n-grams and missing values, and follow the present parameters."""
-    spec = copy.deepcopy(spec) | {"recall": None}
+    spec = copy.deepcopy(spec) | {"recall": None}  # new rows outdate stored answers
     for term in (term for linear in spec["linears"] for term in linear["terms"]):
         if term["kind"] == "levels":
             term["n_codes"] = len(profile.level_counts)
@@ -51,7 +51,7 @@ def grown_spec(spec: Spec, params: TableParameters, job: Job, profile: Profile) 
             term["n_ids"] = profile.bag_sizes[term["bag"]]
     is_scored = any(linear["inputs"] for linear in spec["linears"])
     chosen = [recipe.Variant(**variant) for variant in spec["variants"]]
-    spec["training"] = [training_spec(params, variant, job.auto) for variant in chosen]
+    spec["training"] = [training_spec(params, variant, job.plan.auto) for variant in chosen]
     for network, variant in zip(spec["networks"], chosen, strict=True):
         blocks, network["dropout"] = network["blocks"], float(under(params, variant).dropout)
         if codes := blocks.get("codes"):
@@ -110,11 +110,11 @@ def _network(
             "n_frequencies": recipe.N_FREQUENCIES,
         }
 
-        if not job.is_streaming:
+        if job.plan.covers_range:
             numeric["limits"] = [edges[index][[0, -1]].tolist() for index in embedded]
     # One wild extrapolation can dominate a squared error, and the bins cover the tails anyway.
     # In a stream they may not: its first chunk need not show the whole range.
-    bounded = not (job.target.is_discrete or job.is_streaming)
+    bounded = job.plan.covers_range and not job.target.is_discrete
     bounded &= params.embedding in ("auto", "piecewise_linear", "periodic") and bool(params.scaling)
     blocks: dict[str, Spec] = {
         "value": {"kind": "value", "features": direct, "bounded": bounded},
@@ -186,7 +186,7 @@ def _linears(job: Job, profile: Profile, is_validated: bool) -> list[Spec]:
         pools = has_many_levels or bool(vectors)
         linears.append(_linear(width, terms + vectors + bags, "sparse", "score", pools))
     if bags:
-        n_topics = min(recipe.TOPICS_PER_DIMENSION * job.auto["embed_dim"], _limits.TOPICS)
+        n_topics = min(recipe.TOPICS_PER_DIMENSION * job.plan.auto["embed_dim"], _limits.TOPICS)
         linears.append(_linear(n_topics, bags, None, "topic"))
 
     few = [feature for feature, size in sizes.items() if size <= MANY_LEVELS]

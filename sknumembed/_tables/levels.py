@@ -4,8 +4,8 @@ import warnings
 
 import numpy as np
 
+from sknumembed._fit.rows import Sample
 from sknumembed._limits import MAX_LEVELS, check_limit
-from sknumembed._training.rows import Sample
 from sknumembed.encoding import TableEncoder
 from sknumembed.encoding._categories import MANY_LEVELS, Categories
 

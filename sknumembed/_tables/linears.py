@@ -1,4 +1,4 @@
-"""Fit a table's linear models: first what needs no target, and then their weights."""
+"""What a table's linear models learn without the target: ranges, pairs of levels and topics."""
 
 import numpy as np
 import torch
@@ -7,11 +7,9 @@ from sklearn.preprocessing import normalize
 from sklearn.utils.extmath import randomized_svd
 from torch import Tensor
 
-from sknumembed._linear.fitting import assign_folds, fit_linear
-from sknumembed._linear.terms import Bag, Cells, Ngrams, Numbers, Pairs
+from sknumembed._linear.terms import Cells, Ngrams, Numbers, Pairs
 from sknumembed._tables import recipe
 from sknumembed._tables.ensemble import TableEnsemble
-from sknumembed._training.model import Job
 from sknumembed._training.network import Spec
 from sknumembed.encoding._scaling import Scaler
 
@@ -24,16 +22,13 @@ def count_pairs(spec: Spec, features: Tensor) -> None:
             term["n_keys"] = len(np.unique(keys))
 
 
-def fit_linears(
+def learn_without_target(
     ensemble: TableEnsemble,
     features: Tensor,
     bags: list[sparse.csr_array],
     scaler: Scaler,
-    job: Job,
     is_new: bool,
-) -> list[list[Tensor]]:
-    """Return the out-of-fold sums of each model's terms."""
-    folds, lookups, sums = assign_folds(job), list(map(Bag.of_rows, bags)), []
+) -> None:
     for linear in ensemble.linears:
         for term in linear.terms:
             if isinstance(term, Numbers) and linear.solver:
@@ -42,10 +37,6 @@ def fit_linears(
                 term.keys[1:] = torch.from_numpy(np.unique(term.keys_of(features)))
             elif isinstance(term, Cells) and is_new and not linear.solver:
                 _learn_topics(term, bags[term.bag])
-        sums.append(fit_linear(linear, features, lookups, job, folds))
-        if is_new and linear.inputs:
-            linear.center.copy_(linear.as_inputs(sums[-1]).mean(0))
-    return sums
 
 
 def _learn_unscaling(term: Numbers, scaler: Scaler) -> None:

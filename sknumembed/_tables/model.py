@@ -13,6 +13,11 @@ from scipy import sparse
 from torch import Tensor
 
 from sknumembed import _limits
+from sknumembed._fit.blend import Blend
+from sknumembed._fit.model import Model, PathInputs, Round, SolvedPath, rows_to_train_on
+from sknumembed._fit.plan import DataSummary, Defaults, Job
+from sknumembed._fit.rows import TrainingSet
+from sknumembed._linear.paths import LinearPath
 from sknumembed._linear.terms import Bag
 from sknumembed._tables import recipe
 from sknumembed._tables.baseline import Baseline, baseline_inputs, learn_baseline
@@ -22,20 +27,16 @@ from sknumembed._tables.ensemble import TableEnsemble, derived_features
 from sknumembed._tables.features import FeatureSelection
 from sknumembed._tables.layout import first_spec, grown_spec
 from sknumembed._tables.levels import drop_lone_levels
-from sknumembed._tables.linears import count_pairs, fit_linears
+from sknumembed._tables.linears import count_pairs, learn_without_target
 from sknumembed._tables.parameters import TableParameters
 from sknumembed._tables.profile import Profile, coded_features, profile_features
 from sknumembed._tables.roles import Roles
 from sknumembed._tables.step_scales import set_step_scales
-from sknumembed._tables.summary import Summary, SummarySample
+from sknumembed._tables.summary import Summary, summarise
 from sknumembed._tables.variants import under, variants
 from sknumembed._targets.base import Target
 from sknumembed._targets.correction import output_units
 from sknumembed._training.batches import Rows, Task
-from sknumembed._training.model import Job, Model, Round
-from sknumembed._training.parameters import AutoParams
-from sknumembed._training.recipe import DataSummary, resolve
-from sknumembed._training.validation import Validation
 from sknumembed.encoding import TableEncoder
 from sknumembed.encoding._categories import Categories
 from sknumembed.encoding._containers import Table
@@ -63,8 +64,7 @@ class TableModel(Model[TableParameters, Table, EncodedTable]):
     roles: Roles
     baseline: Baseline | None = None
     trial: Trial | None = None  # only during a fit
-    sample: SummarySample | None = None  # likewise
-    summary: Summary | None = None  # version-1 files have none
+    summary: Summary
     level_counts = np.zeros(0, np.int64)  # the training rows of each code
     architecture = (
         "embedding",
@@ -81,7 +81,7 @@ class TableModel(Model[TableParameters, Table, EncodedTable]):
         data: Table,
         weights: np.ndarray,
         target: Target,
-        is_streaming: bool,
+        is_first_chunk: bool,
     ) -> tuple[EncodedTable, list[np.ndarray]]:
         if hasattr(self, "encoder"):
             self.encoder = self.encoder.copy()
@@ -92,7 +92,7 @@ class TableModel(Model[TableParameters, Table, EncodedTable]):
                     "is trained on. Fit afresh."
                 )
         else:
-            self.choose_encoder(params, data, weights, is_streaming)
+            self.choose_encoder(params, data, weights, is_first_chunk)
         if self.encoder.pretrained or not hasattr(self, "network"):
             self.encoder.use_pretrained(params.pretrained, data, bool(params.verbose))
         n_scores = max(1, len(self.encoder.texts)) * max(1, target.n_outputs)
@@ -100,11 +100,11 @@ class TableModel(Model[TableParameters, Table, EncodedTable]):
         return encoded, [self._fingerprints(encoded.matrix), hash_rows(encoded.matrix)]
 
     def choose_encoder(
-        self, params: TableParameters, data: Table, weights: np.ndarray, is_streaming: bool
+        self, params: TableParameters, data: Table, weights: np.ndarray, is_first_chunk: bool
     ) -> None:
         choices = params.categorical_features, params.text_features, params.calendar_features
         self.encoder = TableEncoder.from_table(
-            data, weights, *choices, is_streaming, sequence_features=params.sequence_features
+            data, weights, *choices, is_first_chunk, sequence_features=params.sequence_features
         )
         self.roles = Roles.read(params, self.encoder)
 
@@ -145,63 +145,70 @@ class TableModel(Model[TableParameters, Table, EncodedTable]):
                     matrix[:, index] = by_code[matrix[:, index].astype(np.int64)]
         return hash_rows(matrix, digits=36)
 
-    def resolve(
-        self, params: TableParameters, encoded: EncodedTable, order: np.ndarray, data: DataSummary
-    ) -> AutoParams:
+    def defaults(
+        self, params: TableParameters, data: TrainingSet[EncodedTable], summary: DataSummary
+    ) -> Defaults:
         if not hasattr(self, "network"):
             kinds = [column.kind for column in self.encoder.columns] if params.scaling else []
             numeric = [index for index, kind in enumerate(kinds) if kind in ("numeric", "boolean")]
             numeric = sorted(set(numeric) - self.roles.columns)
-            with_ids = bool(self.trial or (data.is_validated and params.early_stopping))
-            self.selection = FeatureSelection.choose(encoded.matrix, order, numeric, with_ids)
+            with_ids = bool(self.trial or (summary.is_validated and params.early_stopping))
+            matrix, rows = data.encoded.matrix, data.sample.order
+            self.selection = FeatureSelection.choose(matrix, rows, numeric, with_ids)
         n_columns = sum(not part.startswith(("dim", "id")) for _, part in self.owners())
         first = under(params, variants(params)[0])
-        defaults = recipe.defaults(params, first, n_columns, self.encoder, data)
-        auto = resolve(params, defaults, data)
-        return auto | ({"max_epochs": self.trial.n_epochs} if self.trial else {})
+        defaults = recipe.defaults(params, first, n_columns, self.encoder, summary)
+        if self.trial:
+            defaults.values["max_epochs"] = self.trial.n_epochs
+        return defaults
 
-    def build(self, params: TableParameters, job: Job[EncodedTable]) -> Rows:
+    def build(self, params: TableParameters, job: Job[EncodedTable]) -> PathInputs:
         if params.backbone == "transformer" and not np.size(params.hidden_layer_sizes):
             raise ValueError("The Transformer needs one or more hidden_layer_sizes, one per block.")
-        is_new, order = not hasattr(self, "network"), job.sample.order
+        is_new, order = job.plan.is_first, job.sample.order
         encoded, profile = self._profile(params, job, is_new)
         features = scaled_features(encoded.matrix, order, self.scaler)
         bags = [bag[order] for bag in encoded.bags]
-
-        is_validated = bool(job.auto["early_stopping"] or self.trial)
+        is_validated = bool(job.plan.is_validated or self.trial)
         spec = first_spec(params, job, profile, is_validated) if is_new else self.network.spec
         spec = grown_spec(spec, params, job, profile)
         if is_new:
             count_pairs(spec, features)
         self.use_ensemble(TableEnsemble, spec, job)
-        ensemble = self.network
         if self.baseline:
             self.baseline = replace(self.baseline, units=output_units(job.target))
-        sums = fit_linears(ensemble, features, bags, self.scaler, job, is_new)
-        source = TableSource.of(
-            ensemble, features, sums, [s.take(order) for s in encoded.sequences]
-        )
+        learn_without_target(self.network, features, bags, self.scaler, is_new)
+        return PathInputs(features, bags, job.plan.split.folds, [])
+
+    def solved_paths(self, inputs: PathInputs, job: Job) -> Iterator[SolvedPath]:
+        for linear in self.network.linears:
+            yield LinearPath(linear)
+            if job.plan.is_first and linear.inputs:
+                linear.center.copy_(linear.as_inputs(inputs.sums[-1]).mean(0))
+
+    def training_rows(self, params: TableParameters, inputs: PathInputs, job: Job) -> Rows:
+        ensemble, is_new = self.network, job.plan.is_first
+        sequences = [own.take(job.sample.order) for own in job.encoded.sequences]
+        source = TableSource.of(ensemble, inputs.features, inputs.sums, sequences)
         if is_new and (n_kept := count_affordable(ensemble, source, job)) < ensemble.n_networks:
+            spec = ensemble.spec
             parts = {name: spec[name][:n_kept] for name in ("networks", "variants", "training")}
             self.use_ensemble(TableEnsemble, spec | parts, job)
             ensemble, source.prepared = self.network, source.prepared[:n_kept]
         if is_new:
-            mix = recipe.default_mix(ensemble.spec, len(order), job.target.is_discrete)
+            mix = recipe.default_mix(ensemble.spec, len(job.y), job.target.is_discrete)
             ensemble.mix[:] = ensemble.mix.new_tensor(mix)
             if self.trial:
                 ensemble.take_mix(self.trial.ensemble)
             for network, prepared in zip(ensemble.networks, source.prepared, strict=True):
                 network.linear_layers()[-1].bias.data.copy_(job.constant.unsqueeze(1))
                 set_step_scales(network, prepared, job)
+        return rows_to_train_on(source, job)
 
+    def finish(self, inputs: PathInputs, job: Job) -> None:
+        earlier = self.summary if job.plan.n_earlier else None
         is_wide = self.selection.cell_scales is not None
-        self.sample = SummarySample.draw(features, bags, sums, job.sample.weights, is_wide)
-        return job.training_rows(source)
-
-    def finish(self, job: Job) -> None:
-        assert self.sample
-        self.summary = self.sample.summarise(self.network, self.summary if job.is_update else None)
-        self.sample = None
+        self.summary = summarise(self.network, inputs, job.sample.weights, is_wide, earlier)
 
     def _profile(
         self, params: TableParameters, job: Job[EncodedTable], is_new: bool
@@ -225,10 +232,10 @@ class TableModel(Model[TableParameters, Table, EncodedTable]):
             self.selection,
             self.roles,
             self.scaler,
-            job.auto["n_bins"],
+            job.plan.auto["n_bins"],
         )
         earlier = np.pad(self.level_counts, (0, self.encoder.n_codes - len(self.level_counts)))
-        combine = np.add if job.is_update else np.maximum
+        combine = np.add if job.plan.is_update else np.maximum
         self.level_counts = profile.level_counts = combine(profile.level_counts, earlier)
         return encoded, profile
 
@@ -239,22 +246,20 @@ class TableModel(Model[TableParameters, Table, EncodedTable]):
         train = self.selection.apply(sample).matrix
         triples = zip(columns, dense_columns(train), dense_columns(encoded.matrix), strict=False)
         numbers = ((f"column {c.name!r}", a, b) for c, a, b in triples if c.kind == "numeric")
-        warn_of_other_scale("X_val", () if job.is_trial else numbers)
+        warn_of_other_scale("X_val", () if job.plan.is_trial else numbers)
         features = scaled_features(encoded.matrix, np.arange(data.n_rows), self.scaler)
         bags = list(map(Bag.of_rows, encoded.bags))
         sums = [linear(features, bags) for linear in self.network.linears]
         return TableSource.of(self.network, features, sums, encoded.sequences)
 
     def rounds(
-        self, params: TableParameters, job: Job, rows: Rows, validation: Validation | None
+        self, params: TableParameters, job: Job, rows: Rows, blend: Blend | None
     ) -> Iterator[Round]:
-        size = job.auto["batch_size"]
-        lengths = [
-            1 if job.is_streaming else own["length"] for own in self.network.spec["training"]
-        ]
+        size = job.plan.auto["batch_size"]
+        lengths = [own["length"] for own in self.network.spec["training"]]
         n_batches = math.ceil(len(rows) / size)
         tasks = [Task(n, size, math.ceil(length * n_batches)) for n, length in enumerate(lengths)]
-        yield tasks, job.auto["max_epochs"]
+        yield tasks, job.plan.auto["max_epochs"]
 
     def wrap(self, X: Any) -> Table:
         return self.encoder.checked(Table.read(X))

@@ -4,12 +4,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from sknumembed._fit.plan import DataSummary, Defaults
 from sknumembed._linear.recipe import is_small
 from sknumembed._tables.parameters import Embedding, TableParameters
 from sknumembed._text.recipe import full_budget
 from sknumembed._training.network import Spec
-from sknumembed._training.parameters import AutoParams, Optimizer
-from sknumembed._training.recipe import SGD_RATE, DataSummary
+from sknumembed._training.parameters import Optimizer
+from sknumembed._training.recipe import SGD_RATE
 from sknumembed.encoding import TableEncoder
 from sknumembed.encoding._ngrams import Weighting
 
@@ -103,21 +104,22 @@ def defaults(
     n_columns: int,
     encoder: TableEncoder,
     data: DataSummary,
-) -> AutoParams:
+) -> Defaults:
     n_rows, root = data.n_rows, data.n_rows**0.5
-    # Muon's cost for a step does not depend on the batch, so batches are large. A stream's chunk
-    # is seen once, and needs its steps.
-    size = 3 * root if data.is_streaming else 6 * root
-    ideal_batch = int(np.clip(2 ** round(np.log2(size)), 64, 2048))
+    # Muon's cost for a step does not depend on the batch, so batches are large. A chunk that is
+    # seen only once needs more steps.
+    ideal_batch, chunk_batch = (
+        int(np.clip(2 ** round(np.log2(k * root)), 64, 2048)) for k in (6, 3)
+    )
     # Wide tables take the same rows in more, smaller steps, to bound the activations.
-    batch_size = min(ideal_batch, max(256, 32_768 // n_columns))
+    widest = max(256, 32_768 // n_columns)
+    batch_size, chunk_batch = min(ideal_batch, widest), min(chunk_batch, widest)
     # A number, or one of many classes, takes longer to fit than a single boundary.
     effort = (1.15 if data.n_outputs < 10 else 2.1) if data.is_discrete else 1.5
     n_steps = effort * max(50, min(3.2 * root, 0.2 * n_rows)) * ideal_batch / batch_size
     # Fewer rows, or fewer events, overfit sooner, and a shorter run must shrink its weights faster.
-    # A stream's small chunk does not mean little data.
     n_telling = min(n_rows, 1 + ROWS_PER_EVENT * data.n_minority)
-    decay = 0 if data.is_streaming else min(0.45, 3 * n_telling ** (-1 / 3)) / effort
+    decay = min(0.45, 3 * n_telling ** (-1 / 3)) / effort
     n_members = MEMBERS[params.effort][n_rows >= FEW_ROWS]
     if params.backbone == "transformer":
         n_members = 2
@@ -125,7 +127,8 @@ def defaults(
         n_members, n_steps = 1, n_steps / 2
     if encoder.sequence_texts():  # an LSTM needs many small steps, and costs for each member
         n_members, batch_size, n_steps = 1, READER_BATCH, full_budget(n_rows)
-    return {
+        chunk_batch = READER_BATCH
+    values = {
         "embedding": first.embedding,
         "embed_dim": first.embed_dim,
         "frequency_scale": first.frequency_scale,
@@ -138,8 +141,9 @@ def defaults(
         "learning_rate": LEARNING_RATES[first.optimizer],
         "weight_decay": round(max(decay, 0.05), 3),
         "batch_size": batch_size,
-        "n_steps": n_steps,
     }
+    # A small chunk does not mean little data, so it gets the least decay.
+    return Defaults(values, n_steps, {"batch_size": chunk_batch, "weight_decay": 0.05})
 
 
 def is_short(n_rows: int, n_columns: int, n_outputs: int) -> bool:

@@ -10,10 +10,10 @@ from torch import Tensor
 from torch.nn import functional
 
 from sknumembed import _limits
+from sknumembed._fit.plan import Job
 from sknumembed._tables import recipe
 from sknumembed._tables.blocks import Piecewise
 from sknumembed._tables.network import TableNetwork
-from sknumembed._training.model import Job
 
 
 def set_step_scales(network: TableNetwork, prepared: Tensor, job: Job) -> None:
@@ -33,7 +33,7 @@ def _set_scales(block: Piecewise, positions: Tensor, job: Job) -> None:
     sample = np.arange(0, len(job.targets), 1 + len(job.targets) // max(1, n_sampled))
     constant = job.constant.float().expand(len(sample), -1)
     targets = job.target.excess(constant, torch.from_numpy(job.targets[sample]))[0]
-    in_training = torch.from_numpy(~job.is_held[:, sample].T)
+    in_training = torch.from_numpy(~job.plan.split.is_held[:, sample].T)
     # For each row and member: 1 and the targets, or zeros if the member holds that row out.
     tallies = in_training.unsqueeze(2) * functional.pad(targets, (1, 0), value=1).unsqueeze(1)
     nearest = positions[sample].round().int()

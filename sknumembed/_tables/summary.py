@@ -4,12 +4,13 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
-from scipy import sparse
 from torch import Tensor
 
 from sknumembed import _limits
+from sknumembed._fit.model import PathInputs
 from sknumembed._linear.terms import Bag
 from sknumembed._tables.ensemble import TableEnsemble, derived_features
+from sknumembed._training.batches import split_evenly
 
 
 @dataclass
@@ -18,7 +19,7 @@ class Summary:
 
     quantiles: np.ndarray  # (quantiles, the columns of `described`)
     cell_sizes: np.ndarray | None  # of a wide, sparse table: each column's mean size in the bag
-    n_rows: int
+    n_rows: int  # 0 if the quantiles are only estimated, for a file of format 1
 
 
 def described(
@@ -41,55 +42,31 @@ def described_sources(ensemble: TableEnsemble) -> np.ndarray:
     return np.array([*range(n), *(-1 if bag < 0 else n + bag for bag in bags)], np.int64)
 
 
-@dataclass
-class SummarySample:
-    """Evenly spaced training rows, which are summarised once the networks are trained."""
-
-    features: Tensor
-    bags: list[sparse.csr_array]
-    sums: list[list[Tensor]]
-    shares: np.ndarray
-    cell_sizes: np.ndarray | None
-    n_rows: int  # that they were drawn from
-
-    @classmethod
-    def draw(
-        cls,
-        features: Tensor,
-        bags: list[sparse.csr_array],
-        sums: list[list[Tensor]],
-        weights: np.ndarray,
-        is_wide: bool,
-    ) -> "SummarySample":
-        weights, n_rows = weights / weights.max(), len(weights)
-        rows = np.arange(0, n_rows, 1 + n_rows // _limits.SUMMARY_ROWS)
-        return cls(
-            features[rows],
-            [bag[rows] for bag in bags],
-            [[part[rows] for part in own] for own in sums],
-            weights[rows] / weights[rows].sum(),
-            weights @ abs(bags[-1]) / weights.sum() if is_wide else None,
-            n_rows,
-        )
-
-    @torch.no_grad()
-    def summarise(self, ensemble: TableEnsemble, earlier: Summary | None) -> Summary:
-        """Summarise these rows, together with the `earlier` ones that they add to."""
-        parts, size = [], _limits.SEQUENCE_ROWS if ensemble.networks[0].readers else self.n_rows
-        for rows in (slice(start, start + size) for start in range(0, len(self.shares), size)):
-            sums = [[part[rows] for part in own] for own in self.sums]
-            bags = [Bag.of_rows(bag[rows]) for bag in self.bags]
-            parts.append(described(ensemble, self.features[rows], sums, bags).numpy())
-        shares, cell_sizes, n_rows = self.shares, self.cell_sizes, self.n_rows
-        if earlier:
-            n_rows += earlier.n_rows
-            old, n_old = earlier.n_rows / n_rows, len(earlier.quantiles)
-            parts.append(earlier.quantiles)
-            shares = np.append(shares * (1 - old), np.full(n_old, old / n_old))
-            if cell_sizes is not None and earlier.cell_sizes is not None:
-                cell_sizes = cell_sizes * (1 - old) + earlier.cell_sizes * old
-        quantiles = _quantiles(np.vstack(parts), shares, described_sources(ensemble))
-        return Summary(quantiles, cell_sizes, n_rows)
+def summarise(
+    ensemble: TableEnsemble,
+    inputs: PathInputs,
+    weights: np.ndarray,
+    is_wide: bool,
+    earlier: Summary | None,
+) -> Summary:
+    """Summarise evenly spaced training rows, together with the `earlier` ones that they add to."""
+    weights, n_rows = weights / weights.max(), len(weights)
+    sample, parts = np.arange(0, n_rows, 1 + n_rows // _limits.SUMMARY_ROWS), []
+    for rows in split_evenly(sample, _limits.SEQUENCE_ROWS if ensemble.readers else n_rows):
+        sums = [[part[rows] for part in own] for own in inputs.sums[: len(ensemble.linears)]]
+        bags = [Bag.of_rows(bag[rows]) for bag in inputs.bags]
+        parts.append(described(ensemble, inputs.features[rows], sums, bags).numpy())
+    shares = weights[sample] / weights[sample].sum()
+    cell_sizes = weights @ abs(inputs.bags[-1]) / weights.sum() if is_wide else None
+    if earlier and earlier.n_rows:
+        n_rows += earlier.n_rows
+        old, n_old = earlier.n_rows / n_rows, len(earlier.quantiles)
+        parts.append(earlier.quantiles)
+        shares = np.append(shares * (1 - old), np.full(n_old, old / n_old))
+        if cell_sizes is not None and earlier.cell_sizes is not None:
+            cell_sizes = cell_sizes * (1 - old) + earlier.cell_sizes * old
+    quantiles = _quantiles(np.vstack(parts), shares, described_sources(ensemble))
+    return Summary(quantiles, cell_sizes, n_rows)
 
 
 def _quantiles(values: np.ndarray, shares: np.ndarray, sources: np.ndarray) -> np.ndarray:

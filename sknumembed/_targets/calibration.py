@@ -67,11 +67,11 @@ def fit_mix(
             break
     found = Mix(mix, offsets + (1 - mix.sum()) * constant)
     if isinstance(target, Quantiles):  # their coverage can be met exactly
-        return Mix(mix, found.offsets + fit_level(target, found(paths), targets, weights))
+        return Mix(mix, found.offsets + fit_shift(target, found(paths), targets, weights))
     return found
 
 
-def fit_level(
+def fit_shift(
     target: Target, outputs: Tensor, targets: Tensor, weights: Tensor, n_earlier: float = 0
 ) -> Tensor:
     """Return the shift of each output under which the predictions add up to what was observed.
@@ -106,7 +106,7 @@ def best_constant(target: Target, targets: np.ndarray, weights: np.ndarray) -> T
     if targets.ndim == 1:  # one row for each class will do
         weights = np.bincount(targets, weights)
         targets, zeros = np.arange(len(weights)), zeros[:1].expand(len(weights), -1)
-    return fit_level(target, zeros, torch.from_numpy(targets), torch.from_numpy(weights))
+    return fit_shift(target, zeros, torch.from_numpy(targets), torch.from_numpy(weights))
 
 
 def dispersion(target: Target, first: Tensor, second: Tensor, weights: Tensor) -> Tensor | float:

@@ -16,7 +16,7 @@ from sknumembed.encoding._sequence import Sequences
 class SequenceSource:
     """Encoded documents for an ensemble of one member."""
 
-    linear: Tensor
+    solved: Tensor
 
     def __init__(self, sequences: Sequences, values_per_token: int) -> None:
         self.sequences, self.lengths = sequences, sequences.ids.lengths

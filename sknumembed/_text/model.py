@@ -4,7 +4,7 @@ import copy
 import math
 import time
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -12,10 +12,14 @@ import torch
 from torch import Tensor
 
 from sknumembed import _limits
-from sknumembed._linear.fitting import assign_folds, fit_linear
+from sknumembed._fit.blend import Blend
+from sknumembed._fit.model import Model, PathInputs, Round, SolvedPath, rows_to_train_on
+from sknumembed._fit.plan import DataSummary, Defaults, Job
+from sknumembed._fit.rows import TrainingSet
+from sknumembed._linear.paths import LinearPath
 from sknumembed._linear.terms import total
 from sknumembed._targets.base import Target
-from sknumembed._targets.calibration import fit_level
+from sknumembed._targets.calibration import fit_shift
 from sknumembed._text import recipe
 from sknumembed._text.batches import SequenceSource
 from sknumembed._text.network import SequenceEnsemble
@@ -24,18 +28,21 @@ from sknumembed._text.parameters import SequenceParameters
 from sknumembed._text.rounds import adaptive_rounds
 from sknumembed._text.seeding import seed_tokens
 from sknumembed._training.batches import Rows, Task, stack_paths
-from sknumembed._training.model import Job, Model, Round
 from sknumembed._training.network import Spec
-from sknumembed._training.parameters import AutoParams
-from sknumembed._training.recipe import DataSummary, resolve
-from sknumembed._training.validation import Validation
 from sknumembed.encoding import SequenceEncoder
 from sknumembed.encoding._documents import Corpus, Documents
 from sknumembed.encoding._drift import warn_of_unlike
 from sknumembed.encoding._hashing import hash_texts, scramble, sum_rows
 from sknumembed.encoding._pretrained import PretrainedEncoder
-from sknumembed.encoding._ragged import Ragged
 from sknumembed.encoding._sequence import FIRST_TOKEN, UNKNOWN, Sequences
+
+
+@dataclass
+class SequenceInputs(PathInputs):
+    """With the documents as the networks read them."""
+
+    source: SequenceSource
+    is_few_shot: bool
 
 
 class SequenceModel(Model[SequenceParameters, Corpus, Documents]):
@@ -51,7 +58,7 @@ class SequenceModel(Model[SequenceParameters, Corpus, Documents]):
         data: Corpus,
         weights: np.ndarray,
         target: Target,
-        is_streaming: bool,
+        is_first_chunk: bool,
     ) -> tuple[Documents, list[np.ndarray]]:
         if hasattr(self, "encoder"):
             self.encoder = replace(self.encoder, ngrams=copy.copy(self.encoder.ngrams))
@@ -80,23 +87,25 @@ class SequenceModel(Model[SequenceParameters, Corpus, Documents]):
         tokens = hash_texts(documents.symbols)[codes.values] + codes.positions().astype(np.uint64)
         return documents, [sum_rows(scramble(tokens), codes.offsets)]
 
-    def resolve(
-        self, params: SequenceParameters, encoded: Documents, order: np.ndarray, data: DataSummary
-    ) -> AutoParams:
-        if self._is_few_shot(data.n_rows, data.n_outputs, data.is_discrete):
-            data = replace(data, is_validated=False)
-        defaults = recipe.defaults(params, encoded.codes.take(order), len(encoded.symbols), data)
-        return resolve(params, defaults, data)
+    def defaults(
+        self, params: SequenceParameters, data: TrainingSet[Documents], summary: DataSummary
+    ) -> Defaults:
+        if self._is_few_shot(summary.n_rows, summary.n_outputs, summary.is_discrete):
+            summary = replace(summary, is_validated=False)
+        codes = data.encoded.codes.take(data.sample.order)
+        defaults = recipe.defaults(params, codes, len(data.encoded.symbols), summary)
+        defaults.values["early_stopping"] = summary.is_validated
+        return defaults
 
     def _is_few_shot(self, n_rows: int, n_outputs: int, is_discrete: bool) -> bool:
         """Tell whether a pretrained encoder must lead, as no class has rows to spare."""
         is_few = n_rows <= recipe.FEW_SHOTS * max(2, n_outputs)
         return bool(self.encoder.pretrained) and is_discrete and is_few
 
-    def build(self, params: SequenceParameters, job: Job[Documents]) -> Rows:
-        encoder, is_new = self.encoder, not hasattr(self, "network")
+    def build(self, params: SequenceParameters, job: Job[Documents]) -> SequenceInputs:
+        encoder, is_new = self.encoder, job.plan.is_first
         documents = job.encoded.take(job.sample.order)
-        encoder.learn_tokens(documents, job.auto["min_df"], params.max_features)
+        encoder.learn_tokens(documents, job.plan.auto["min_df"], params.max_features)
         if is_new and params.ngram_range is not None:
             has_words = encoder.kind == "text" and encoder.analyzer != "char"
             n_tokens = len(documents.codes.values)
@@ -104,26 +113,35 @@ class SequenceModel(Model[SequenceParameters, Corpus, Documents]):
         max_ngrams = _limits.max_ngrams(job.target.n_outputs)
         sequences = encoder.learn_ngrams(documents, max_ngrams, recipe.WEIGHTING)
 
-        is_few_shot = not job.is_streaming and self._is_few_shot(
+        is_few_shot = not job.plan.is_update and self._is_few_shot(
             len(job.targets), job.target.n_outputs, job.target.is_discrete
         )
         spec = self._first_spec(params, job, is_few_shot) if is_new else self.network.spec
         self.use_ensemble(SequenceEnsemble, self._grown_spec(spec, params, job), job)
         source, folds = self._source(sequences), _folds(job)
         folds = np.full_like(folds, -1) if is_few_shot else folds
-        outputs = self._fit_linears(self.network.linears, source, job, folds)
-        if is_new and outputs and self._add_order(sequences.ids, outputs[0], job, folds):
-            outputs += self._fit_linears(self.network.linears[-1:], source, job, folds)
-        if is_new:
-            self._initialize(source, job, is_few_shot)
-        source.linear = stack_paths(outputs, len(folds), job.target.n_outputs)
-        source.sequences = replace(sequences, ngrams=None)  # the networks do not need them
+        bags = [] if sequences.ngrams is None else [sequences.ngrams]
+        return SequenceInputs(self._features(source), bags, folds, [], source, is_few_shot)
+
+    def solved_paths(self, inputs: Any, job: Job) -> Iterator[SolvedPath]:
+        yield from map(LinearPath, self.network.linears)
+        if job.plan.is_first and inputs.sums and self._add_order(inputs, job):
+            inputs.features = self._features(inputs.source)
+            yield LinearPath(self.network.linears[-1])
+
+    def training_rows(self, params: SequenceParameters, inputs: Any, job: Job) -> Rows:
+        source, folds, outputs = inputs.source, inputs.folds, list(map(total, inputs.sums))
+        if job.plan.is_first:
+            self._initialize(source, job, inputs.is_few_shot)
+        source.solved = stack_paths(outputs, len(folds), job.target.n_outputs)
+        # The networks need no n-grams, which take most of the memory.
+        source.sequences, inputs.bags = replace(source.sequences, ngrams=None), []
 
         # Empty documents get an answer of their own, so the paths leave them out.
         is_empty = source.lengths == 0
         _learn_empty_outputs(self.network, is_empty, job)
         is_cross_fitted = not outputs or bool((folds >= 0).all())
-        rows = replace(job.training_rows(source), are_memorised=bool(outputs))
+        rows = replace(rows_to_train_on(source, job), are_memorised=bool(outputs))
         return replace(rows, weights=job.weights * ~is_empty, is_cross_fitted=is_cross_fitted)
 
     def _features(self, source: SequenceSource) -> Tensor:
@@ -131,17 +149,12 @@ class SequenceModel(Model[SequenceParameters, Corpus, Documents]):
             return source.vectors
         return torch.from_numpy(source.apply(lambda ids, *_: self.network.order(ids)))
 
-    def _fit_linears(
-        self, linears: Any, source: SequenceSource, job: Job, folds: np.ndarray
-    ) -> list[Tensor]:
-        features, bags = self._features(source), source.bags()
-        return [total(fit_linear(linear, features, bags, job, folds)) for linear in linears]
-
-    def _add_order(self, ids: Ragged, outputs: Tensor, job: Job, folds: np.ndarray) -> bool:
-        """Add a path over order and position, if they explain errors of these `outputs`."""
+    def _add_order(self, inputs: SequenceInputs, job: Job) -> bool:
+        """Add a path over order and position, if they explain errors of the first path."""
+        ids, outputs, folds = inputs.source.sequences.ids, total(inputs.sums[0]), inputs.folds
         rows = np.flatnonzero((folds >= 0) & (job.weights > 0))
         rows = rows[:: 1 + len(rows) // recipe.ORDER_ROWS]
-        if len(rows) < recipe.ORDER_MIN_ROWS or time.monotonic() > job.deadline:
+        if len(rows) < recipe.ORDER_MIN_ROWS or time.monotonic() > job.plan.deadline:
             return False
         gradients = job.target.derivatives(outputs[rows], torch.from_numpy(job.targets[rows]))[0]
         if order := find_order(ids.take(rows), gradients.numpy() * job.weights[rows, None]):
@@ -166,8 +179,8 @@ class SequenceModel(Model[SequenceParameters, Corpus, Documents]):
         return {
             "n_outputs": width,
             "lstm": {
-                "embed_dim": job.auto["embed_dim"],
-                "hidden_size": job.auto["hidden_size"],
+                "embed_dim": job.plan.auto["embed_dim"],
+                "hidden_size": job.plan.auto["hidden_size"],
                 "n_layers": int(params.n_layers),
                 "bidirectional": bool(params.bidirectional),
                 "pooling": params.pooling,
@@ -181,7 +194,7 @@ class SequenceModel(Model[SequenceParameters, Corpus, Documents]):
     def _grown_spec(self, spec: Spec, params: SequenceParameters, job: Job) -> Spec:
         spec = copy.deepcopy(spec)
         spec["vocab_size"] = FIRST_TOKEN + len(self.encoder.vocabulary)
-        spec["dropout"] = float(job.auto["dropout"])
+        spec["dropout"] = float(job.plan.auto["dropout"])
         spec["lstm"]["token_dropout"] = float(params.token_dropout)
         if self.encoder.ngrams:
             spec["linears"][0]["terms"][1]["n_ids"] = len(self.encoder.ngrams.keys) + 1
@@ -199,30 +212,30 @@ class SequenceModel(Model[SequenceParameters, Corpus, Documents]):
     def source(self, data: Corpus, job: Job[Documents]) -> SequenceSource:
         source = self._source(self.encoder.encode(data))
         outputs = self.network.linear_paths(self._features(source), source.bags())
-        source.linear = stack_paths(outputs, data.n_rows, job.target.n_outputs)
+        source.solved = stack_paths(outputs, data.n_rows, job.target.n_outputs)
 
         # A token in one document only would have been unknown, had that document been new.
         is_unknown, codes = source.sequences.ids.values == UNKNOWN, job.encoded.codes
-        is_rare = codes.rows_holding(len(job.encoded.symbols)) <= job.auto["min_df"]
+        is_rare = codes.rows_holding(len(job.encoded.symbols)) <= job.plan.auto["min_df"]
         expected = is_rare[codes.values].sum() / max(1, len(codes.values))
         if len(is_unknown) >= 100 and is_unknown.mean() > 0.2 + 2 * expected:
             warn_of_unlike("X_val", f"{is_unknown.mean():.0%} of its tokens are unknown")
         return source
 
     def rounds(
-        self, params: SequenceParameters, job: Job, rows: Rows, validation: Validation | None
+        self, params: SequenceParameters, job: Job, rows: Rows, blend: Blend | None
     ) -> Iterator[Round]:
-        size = job.auto["batch_size"]
+        size = job.plan.auto["batch_size"]
         tasks = [Task(n, size, math.ceil(len(rows) / size)) for n in range(self.network.n_networks)]
         if (
-            validation
-            and validation.patience
+            blend
+            and blend.patience
             and params.max_epochs == "auto"
             and self.network.mix.shape[1] > 1
         ):
-            yield from adaptive_rounds(tasks, len(rows), len(job.encoded.codes.values), validation)
+            yield from adaptive_rounds(tasks, len(rows), len(job.encoded.codes.values), blend)
         else:
-            yield tasks, job.auto["max_epochs"]
+            yield tasks, job.plan.auto["max_epochs"]
 
     def wrap(self, X: Any) -> Corpus:
         return Corpus.read(X)
@@ -252,16 +265,20 @@ def _are_strings(documents: Documents) -> bool:
 
 def _folds(job: Job) -> np.ndarray:
     """With many outputs, make one fold only: the held-out rows, or failing those a fifth."""
-    folds = assign_folds(job)
+    folds = job.plan.split.folds
     if job.target.n_outputs <= recipe.CROSS_FITTED_OUTPUTS:
         return folds
-    return np.where(job.is_held[0] if job.is_held.any() else folds == 0, 0, -1)
+    return np.where(
+        job.plan.split.is_held[0] if job.plan.split.is_held.any() else folds == 0, 0, -1
+    )
 
 
 def _learn_empty_outputs(ensemble: SequenceEnsemble, is_empty: np.ndarray, job: Job) -> None:
     """Answer with the best constant for all documents, or for the empty ones if there are many."""
-    weights = job.weights * (is_empty + recipe.PRIOR_DOCUMENTS / (job.n_earlier + len(is_empty)))
-    start = ensemble.empty_outputs if job.n_earlier else job.constant
+    weights = job.weights * (
+        is_empty + recipe.PRIOR_DOCUMENTS / (job.plan.n_earlier + len(is_empty))
+    )
+    start = ensemble.empty_outputs if job.plan.n_earlier else job.constant
     data = start.expand(len(weights), -1), torch.from_numpy(job.targets), torch.from_numpy(weights)
-    shift = fit_level(job.target, *data, min(job.n_earlier, recipe.PRIOR_DOCUMENTS))
+    shift = fit_shift(job.target, *data, min(job.plan.n_earlier, recipe.PRIOR_DOCUMENTS))
     ensemble.empty_outputs.copy_(start + shift)

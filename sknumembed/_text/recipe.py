@@ -2,10 +2,9 @@
 
 import numpy as np
 
+from sknumembed._fit.plan import DataSummary, Defaults
 from sknumembed._text.parameters import SequenceParameters
 from sknumembed._training.network import Spec
-from sknumembed._training.parameters import AutoParams
-from sknumembed._training.recipe import DataSummary
 from sknumembed.encoding._ngrams import NgramIndex, Weighting
 from sknumembed.encoding._ragged import Ragged
 
@@ -44,7 +43,7 @@ WEIGHTING = Weighting(
 
 def defaults(
     params: SequenceParameters, codes: Ragged, n_symbols: int, data: DataSummary
-) -> AutoParams:
+) -> Defaults:
     is_large, has_help = len(codes.values) > MANY_TOKENS, has_other_paths(params)
     width = 32 if is_large or has_help else 64  # alone, the LSTM must also hold what n-grams would
     values = {
@@ -56,12 +55,11 @@ def defaults(
         "min_df": _affordable_min_df(codes, n_symbols) if is_large else 1,
         "weight_decay": 0.1,
         "batch_size": 32,
-        "n_steps": full_budget(len(codes)) * (1 if has_help else 1.75),
     }
     if data.is_validated and is_adaptive(params):  # the rounds end by their own rule
         values |= {"max_epochs": ROUND_EPOCHS, "n_iter_no_change": 100}
         values["batch_size"] = 96 if len(codes) > 2000 else 32  # small steps are mostly overhead
-    return values
+    return Defaults(values, full_budget(len(codes)) * (1 if has_help else 1.75), {})
 
 
 def has_other_paths(params: SequenceParameters) -> bool:

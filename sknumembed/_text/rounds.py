@@ -3,15 +3,13 @@
 import math
 from collections.abc import Iterator
 
+from sknumembed._fit.blend import Blend
+from sknumembed._fit.model import Round
 from sknumembed._text import recipe
 from sknumembed._training.batches import Task
-from sknumembed._training.model import Round
-from sknumembed._training.validation import Validation
 
 
-def adaptive_rounds(
-    tasks: list[Task], n_rows: int, n_tokens: int, validation: Validation
-) -> Iterator[Round]:
+def adaptive_rounds(tasks: list[Task], n_rows: int, n_tokens: int, blend: Blend) -> Iterator[Round]:
     """Yield a short first round, and ever longer ones of the LSTM alone while they pay."""
     lstm, *others = tasks
     affordable = max(recipe.ROUND_EPOCHS, lstm.n_steps * recipe.FIRST_TOKENS / max(1, n_tokens))
@@ -24,9 +22,9 @@ def adaptive_rounds(
 
     yield [lasting(n_steps), *others], recipe.ROUND_EPOCHS
     budget, gain = recipe.longest_budget(n_rows) - n_steps, recipe.WORTHWHILE_GAIN
-    before, constant = validation.loss_of(slice(1, None)), validation.loss_of(slice(0))
+    before, constant = blend.loss_of(slice(1, None)), blend.loss_of(slice(0))
     while budget >= n_steps:
-        loss = validation.loss_of(slice(None))
+        loss = blend.loss_of(slice(None))
         if (1 - gain) * before < loss < recipe.UNEXPLAINED * constant:
             return
         n_steps, gain, before = min(2 * n_steps, budget), 2 * gain, loss

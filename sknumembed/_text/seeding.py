@@ -4,9 +4,9 @@ import numpy as np
 import torch
 from scipy import sparse
 
+from sknumembed._fit.plan import Job
 from sknumembed._text import recipe
 from sknumembed._text.network import SequenceEnsemble
-from sknumembed._training.model import Job
 from sknumembed._training.network import DTYPE
 from sknumembed.encoding._ragged import Ragged
 from sknumembed.encoding._sequence import FIRST_TOKEN
@@ -14,7 +14,7 @@ from sknumembed.encoding._sequence import FIRST_TOKEN
 
 def seed_tokens(network: SequenceEnsemble, ids: Ragged, job: Job) -> None:
     """Add to each token's vector the tempered mean of its training documents' target vectors."""
-    table, rows = network.embedding.weight.data, np.flatnonzero(~job.is_held[0])
+    table, rows = network.embedding.weight.data, np.flatnonzero(~job.plan.split.is_held[0])
     directions = torch.randn(
         job.target.n_outputs, table.shape[1], generator=job.generator, dtype=DTYPE
     )

@@ -1,1 +1,1 @@
-"""The one training core, on skorch, that every estimator uses."""
+"""What skorch trains with: the net, its batches, its optimizer and its schedules."""

@@ -15,7 +15,7 @@ from sknumembed._targets.base import Target
 class Source(Protocol):
     """Encoded rows. Index arrays have shape (members, rows): each member has rows of its own."""
 
-    linear: Tensor  # the outputs of the linear paths, (rows, paths, outputs)
+    solved: Tensor  # the outputs of the solved paths, (rows, paths, outputs)
 
     @property
     def values_per_row(self) -> int:
@@ -42,7 +42,7 @@ class Inputs:
     """The `X` of a skorch batch."""
 
     tensors: dict[int, tuple[Tensor, ...]]  # for each network that is run
-    linear: Tensor
+    solved: Tensor
     targets: Tensor
     weights: Tensor
     rows: np.ndarray
@@ -66,7 +66,7 @@ class Rows(torch.utils.data.Dataset):
     weights: np.ndarray
     rows: np.ndarray
     is_shared: bool = False  # whether all members have the same rows, and answer together
-    is_cross_fitted: bool = True  # whether no row's linear outputs have seen its own target
+    is_cross_fitted: bool = True  # whether no row's solved outputs have seen its own target
     are_memorised: bool = False  # whether the one member's networks will learn them by heart
 
     def __len__(self) -> int:
@@ -85,9 +85,9 @@ class Rows(torch.utils.data.Dataset):
         rows = chosen.flatten()
         tensors = {network: self.source.gather(rows, network) for network in networks}
         rows = chosen[0].copy() if self.is_shared else rows
-        linear = self.source.linear.index_select(0, torch.from_numpy(rows))
+        solved = self.source.solved.index_select(0, torch.from_numpy(rows))
         targets, weights = map(torch.from_numpy, (self.targets[rows], self.weights[rows]))
-        inputs = Inputs(tensors, linear, targets, weights, rows, self.is_shared, rate)
+        inputs = Inputs(tensors, solved, targets, weights, rows, self.is_shared, rate)
         return inputs, self.target.for_scorers(targets)
 
 
@@ -104,7 +104,7 @@ class Task:
 
 
 @dataclass
-class Split:
+class Datasets:
     """The `X` that a net is fitted on."""
 
     train: Rows

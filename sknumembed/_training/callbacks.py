@@ -54,14 +54,14 @@ class TrainingMonitor(RunCallback):
             raise net.diverged("the weights have overflowed")
 
 
-class LevelCorrection(RunCallback):
-    """Corrects the level when training ends, before a callback of the user's stores the weights."""
+class AtTrainEnd(RunCallback):
+    """Calls a function when training ends, before a callback of the user's stores the weights."""
 
-    def __init__(self, correct: Callable[[], None]) -> None:
-        self.correct = correct
+    def __init__(self, function: Callable[[], None]) -> None:
+        self.function = function
 
     def on_train_end(self, net: EmbeddingNet, **kwargs: Any) -> None:
-        self.correct()
+        self.function()
 
 
 class Progress(RunCallback):

@@ -15,13 +15,13 @@ from skorch.utils import TeeGenerator
 from torch import Tensor
 
 from sknumembed._targets.base import Target
-from sknumembed._targets.calibration import Mix, fit_level
+from sknumembed._targets.calibration import Mix
 from sknumembed._training.batches import (
     Batch,
+    Datasets,
     EvaluationLoader,
     Inputs,
     Rows,
-    Split,
     TrainingLoader,
 )
 from sknumembed._training.network import Ensemble
@@ -34,7 +34,7 @@ class _Stop(Exception):
 
 
 class EmbeddingNet(NeuralNet):
-    """Trains an `Ensemble` on a `Split`, passed as `X`.
+    """Trains an `Ensemble` on `Datasets`, passed as `X`.
 
     A step's `y_pred` is the outputs, the paths (rows, paths, outputs) that they were mixed from,
     and the encoded targets.
@@ -77,7 +77,7 @@ class EmbeddingNet(NeuralNet):
         )
         return self
 
-    def get_split_datasets(self, X: Split, y: None = None, **_: Any) -> tuple[Rows, Rows | None]:
+    def get_split_datasets(self, X: Datasets, y: None = None, **_: Any) -> tuple[Rows, Rows | None]:
         return X.train, X.valid
 
     def get_iterator(self, dataset: Rows, training: bool = False) -> Iterable[Batch]:
@@ -85,15 +85,15 @@ class EmbeddingNet(NeuralNet):
             return self._loader
         return EvaluationLoader(dataset, self.module_.n_networks)
 
-    def run(self, split: Split, rounds: Iterable[tuple[TrainingLoader, int]]) -> None:
+    def run(self, datasets: Datasets, rounds: Iterable[tuple[TrainingLoader, int]]) -> None:
         """Train on each loader for its number of epochs. Unlike `partial_fit`, let Ctrl-C pass."""
         self._stopping = False
-        self.notify("on_train_begin", X=split, y=None)
+        self.notify("on_train_begin", X=datasets, y=None)
         with suppress(_Stop):
             for self._loader, n_epochs in rounds:
-                self.fit_loop(split, epochs=n_epochs)
+                self.fit_loop(datasets, epochs=n_epochs)
         self._stopping, self._loader = False, None
-        self.notify("on_train_end", X=split, y=None)
+        self.notify("on_train_end", X=datasets, y=None)
 
     def run_single_epoch(self, iterator: Any, training: bool, *args: Any, **kwargs: Any) -> None:
         batches = self._in_time(iterator) if training else iterator
@@ -151,7 +151,7 @@ class EmbeddingNet(NeuralNet):
         return outputs
 
     def _mixed(self, networks: list[Tensor], x: Inputs) -> tuple[Tensor, ...]:
-        paths = torch.stack([*networks, *x.linear.to(self.device).unbind(1)])
+        paths = torch.stack([*networks, *x.solved.to(self.device).unbind(1)])
         weights, offsets = self.mix
         outputs = torch.tensordot(weights.to(paths.dtype), paths, 1).add_(offsets)
         return outputs, paths.transpose(0, 1), x.targets
@@ -173,39 +173,10 @@ class EmbeddingNet(NeuralNet):
         self.notify("on_grad_computed", named_parameters=gradients, batch=batch, training=True)
         self.optimizer_.step(factor=inputs.rate)
 
-        # Report the loss of the mix, to compare with validation. This network stands for them all.
+        # Report the blend's loss, to compare with validation. Only one network has run on this
+        # batch, so its outputs stand in for those of the others.
         y_pred = self._mixed([outputs.detach()] * self.module_.n_networks, inputs)
         return {"loss": self.get_loss(y_pred, targets, inputs), "y_pred": y_pred}
-
-    def correct_level(self, rows: Rows, n_earlier: float, held_out: Rows | None) -> None:
-        """Shift the ensemble's outputs until its predictions for `rows` add up to their targets.
-
-        Members that each add up do not do so together: their mean is taken before the inverse
-        link, and the exponential of a mean is below the mean of the exponentials.
-
-        Where the networks know `rows` by heart, the linear paths alone are levelled on them, and
-        the `held_out` rows tell what difference the networks make.
-        """
-
-        def shift(rows: Rows, with_networks: bool, n_earlier: float = 0) -> Tensor:
-            outputs, chosen = self._outputs(rows, with_networks), rows.rows[0]
-            targets, weights = (torch.from_numpy(x[chosen]) for x in (rows.targets, rows.weights))
-            return fit_level(self.target, outputs[chosen.copy()], targets, weights, n_earlier)
-
-        change = shift(rows.shared(), held_out is None, n_earlier)
-        if held_out is not None:
-            change += shift(held_out, True) - shift(held_out, False)
-        self.module_.offsets += change.to(self.device)
-
-    def _outputs(self, rows: Rows, with_networks: bool) -> Tensor:
-        """Return the outputs of `rows`, at their places in the source."""
-        if not with_networks:
-            weights, offsets = self.mix
-            return Mix(weights[self.module_.n_networks :], offsets)(rows.source.linear)
-        outputs = torch.empty(len(rows.targets), self.target.n_outputs, dtype=torch.float32)
-        for batch in self.get_iterator(rows):
-            outputs[batch[0].rows] = self.evaluation_step(batch)[0].cpu()
-        return outputs
 
     def _with_dense_gradients(self) -> Iterator[tuple[str, Tensor]]:
         """Show a table as the rows in use, since `clip_grad_norm_` refuses sparse gradients."""

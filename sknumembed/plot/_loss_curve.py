@@ -17,7 +17,7 @@ class LossCurveDisplay:
     train_loss : array-like of shape (n_epochs,)
         Training loss of each epoch.
     valid_loss : array-like of shape (n_epochs,), default=None
-        Validation loss of each epoch.
+        Blend loss of each epoch.
     best_epochs : array-like of int, default=()
         The epoch, counted from 1, that each network of the ensemble kept.
 

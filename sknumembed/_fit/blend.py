@@ -1,4 +1,4 @@
-"""The callback that calibrates and scores the ensemble after each epoch, and keeps the best."""
+"""After each epoch, weigh the paths on the validation rows, score the result, and keep the best."""
 
 import math
 import warnings
@@ -10,16 +10,15 @@ import torch
 from torch import Tensor
 
 from sknumembed import _limits
+from sknumembed._fit import recipe
+from sknumembed._fit.validation import Score
 from sknumembed._targets.calibration import Mix, fit_mix, mean_loss
-from sknumembed._training import recipe
 from sknumembed._training.batches import Batch, Rows
 from sknumembed._training.callbacks import RunCallback
 from sknumembed._training.net import EmbeddingNet
 
-Score = Callable[[np.ndarray, np.ndarray], float]  # of rows and their raw outputs
 
-
-class Validation(RunCallback):
+class Blend(RunCallback):
     """Keeps each member's best weights, and the mix of the paths that suits them.
 
     The ensemble is scored after calibration: one that merely grows overconfident is still
@@ -34,15 +33,15 @@ class Validation(RunCallback):
         patience: int | None,
         score: Score | None,
         restores: bool,
-        correct_level: Callable[[], None] | None,
+        match_totals: Callable[[], None] | None,
     ) -> None:
         self.constant, self.patience, self.score = constant, patience, score
-        self.restores, self.correct_level = restores and patience is not None, correct_level
+        self.restores, self.match_totals = restores and patience is not None, match_totals
         self.is_shared, self.shape = (
             rows.is_shared,
             (1 if rows.is_shared else len(rows.rows), len(rows)),
         )
-        # A member with fewer rows than another has repeated some.
+        # Shorter lists of rows were padded by repeating them, and the repeats must not count.
         sizes = np.array([len(np.unique(own)) for own in rows.rows[: self.shape[0]]])
         self.is_real = torch.from_numpy(np.arange(len(rows)) < sizes[:, None]).flatten()
 
@@ -91,7 +90,8 @@ class Validation(RunCallback):
         if self.restores:
             for best, (now, _) in zip(self.best_weights, net.module_.member_views(), strict=True):
                 now.copy_(best)
-            if len(self.best_epochs.unique()) > 1:  # no epoch's mix has seen these together
+            # Members that keep different epochs have never been weighed together.
+            if len(self.best_epochs.unique()) > 1:
                 self.paths = self.best_paths
                 self._calibrate(net)
 
@@ -110,8 +110,8 @@ class Validation(RunCallback):
         self.latest = mix.weights
         net.module_.mix.copy_(mix.weights)
         net.module_.offsets.copy_(mix.offsets)
-        if self.correct_level:
-            self.correct_level()
+        if self.match_totals:
+            self.match_totals()
         return net.mix if self.is_shared else mix
 
     def _score(self, net: EmbeddingNet, mix: Mix) -> Tensor:

@@ -7,18 +7,18 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 import torch
+from scipy import sparse
 from torch import Tensor
 
+from sknumembed._fit.blend import Blend
+from sknumembed._fit.examples import Data
+from sknumembed._fit.plan import DataSummary, Defaults, Job
+from sknumembed._fit.rows import TrainingSet
+from sknumembed._fit.split import member_rows
 from sknumembed._targets.base import Target
 from sknumembed._training.batches import Rows, Source, Task
 from sknumembed._training.device import moved_to_cpu, on_cpu
-from sknumembed._training.examples import Data
-from sknumembed._training.holdout import member_rows
 from sknumembed._training.network import Ensemble, Spec
-from sknumembed._training.parameters import AutoParams
-from sknumembed._training.recipe import DataSummary
-from sknumembed._training.rows import Sample
-from sknumembed._training.validation import Validation
 
 Params = TypeVar("Params")
 DataT = TypeVar("DataT", bound=Data)
@@ -27,34 +27,33 @@ Round = tuple[list[Task], int]  # the tasks, and for how many epochs they run
 
 
 @dataclass
-class Job(Generic[Encoded]):
-    """One call's training data. Row `i` of the arrays is row `sample.order[i]` of `encoded`."""
+class PathInputs:
+    """The training rows as the solved paths read them."""
 
-    encoded: Encoded
-    sample: Sample
-    target: Target
-    targets: np.ndarray
-    weights: np.ndarray
-    constant: Tensor  # the best outputs without any feature
-    is_held: np.ndarray  # (members, rows): whether a member validates on a row
-    auto: AutoParams
-    seed: int
-    generator: torch.Generator
-    deadline: float  # by `time.monotonic`
-    is_streaming: bool
-    n_earlier: int  # the earlier rows that these add to; 0 if these stand for all
-    is_trial: bool  # whether it is validated on later rows, which may be on another level
+    features: Tensor
+    bags: list[sparse.csr_array]
+    folds: np.ndarray
+    sums: list[list[Tensor]]  # of each path that has been solved
 
-    @property
-    def is_update(self) -> bool:
-        return self.is_streaming or self.n_earlier > 0
 
-    def training_rows(self, source: Source) -> Rows:
-        return Rows(source, self.target, self.targets, self.weights, member_rows(~self.is_held))
+class SolvedPath(ABC):
+    """A path that is fitted before the networks train.
+
+    Both methods return parts (rows, outputs) that add up to the path's outputs. They must come
+    from a model that has not seen the row's target, or the blend would trust the path too much.
+    """
+
+    @abstractmethod
+    def fit(self, inputs: PathInputs, job: Job) -> list[Tensor]:
+        """Fit the path afresh."""
+
+    @abstractmethod
+    def update(self, inputs: PathInputs, job: Job) -> list[Tensor]:
+        """Keep what the path knows, and add what these rows say."""
 
 
 class Model(ABC, Generic[Params, DataT, Encoded]):
-    """How `X` is read, and the ensemble that it feeds. A fit calls the first five in their order.
+    """How `X` is read, and the ensemble that it feeds. A fit calls the methods in order.
 
     Learning replaces attributes, so a shallow copy is a backup of all but the ensemble's weights.
     """
@@ -64,7 +63,7 @@ class Model(ABC, Generic[Params, DataT, Encoded]):
 
     @abstractmethod
     def learn(
-        self, params: Params, data: DataT, weights: np.ndarray, target: Target, is_streaming: bool
+        self, params: Params, data: DataT, weights: np.ndarray, target: Target, is_first_chunk: bool
     ) -> tuple[Encoded, list[np.ndarray]]:
         """Decide how to read `data`, and read it.
 
@@ -72,14 +71,22 @@ class Model(ABC, Generic[Params, DataT, Encoded]):
         """
 
     @abstractmethod
-    def resolve(
-        self, params: Params, encoded: Encoded, order: np.ndarray, data: DataSummary
-    ) -> AutoParams:
-        """Return the value of each parameter that can be "auto"."""
+    def defaults(
+        self, params: Params, data: TrainingSet[Encoded], summary: DataSummary
+    ) -> Defaults:
+        """Choose a value for each parameter that can be "auto"."""
 
     @abstractmethod
-    def build(self, params: Params, job: Job[Encoded]) -> Rows:
-        """Make or grow the ensemble, fit its linear paths, and return the networks' rows."""
+    def build(self, params: Params, job: Job[Encoded]) -> PathInputs:
+        """Make the ensemble, or grow the fitted one."""
+
+    @abstractmethod
+    def solved_paths(self, inputs: PathInputs, job: Job[Encoded]) -> Iterator[SolvedPath]:
+        """Yield the paths to solve. Each one's sums join `inputs` before the next is asked for."""
+
+    @abstractmethod
+    def training_rows(self, params: Params, inputs: PathInputs, job: Job[Encoded]) -> Rows:
+        """Give a new ensemble its first blend and weights, and return the networks' rows."""
 
     @abstractmethod
     def source(self, data: DataT, job: Job[Encoded]) -> Source:
@@ -87,11 +94,11 @@ class Model(ABC, Generic[Params, DataT, Encoded]):
 
     @abstractmethod
     def rounds(
-        self, params: Params, job: Job[Encoded], rows: Rows, validation: Validation | None
+        self, params: Params, job: Job[Encoded], rows: Rows, blend: Blend | None
     ) -> Iterator[Round]:
         """Say which networks train for how long. Each round is trained before the next is asked."""
 
-    def finish(self, job: Job[Encoded]) -> None:
+    def finish(self, inputs: PathInputs, job: Job[Encoded]) -> None:
         """Record what can be known only once the networks are trained."""
 
     def learn_baseline(
@@ -146,6 +153,11 @@ class Model(ABC, Generic[Params, DataT, Encoded]):
         self.network = kind(spec, job.generator)
         if earlier is not None:
             self.network.adopt(earlier)
+
+
+def rows_to_train_on(source: Source, job: Job) -> Rows:
+    is_trained = ~job.plan.split.is_held
+    return Rows(source, job.target, job.targets, job.weights, member_rows(is_trained))
 
 
 def finite(values: np.ndarray) -> np.ndarray:

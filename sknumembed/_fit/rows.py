@@ -5,10 +5,15 @@ cases in which equal rows are merged instead.
 """
 
 from dataclasses import dataclass
+from typing import Generic, TypeVar
 
 import numpy as np
+from torch import Tensor
 
-from sknumembed._training import recipe
+from sknumembed._fit import recipe
+from sknumembed._targets.base import Target
+
+Encoded = TypeVar("Encoded")
 
 
 @dataclass
@@ -18,8 +23,23 @@ class Sample:
     order: np.ndarray
     weights: np.ndarray
     units: np.ndarray  # rows with the same number stay on one side of every split
+    fingerprints: np.ndarray  # of each row or its group, which a later fit finds again
     is_grouped: bool
     is_totals: bool  # whether each input has one weighted row for each of its classes
+
+
+@dataclass
+class TrainingSet(Generic[Encoded]):
+    """One call's training data. Row `i` of the arrays is row `sample.order[i]` of `encoded`."""
+
+    encoded: Encoded
+    sample: Sample
+    y: np.ndarray  # in numbers: classes by their positions
+    target: Target  # whose loss takes `targets`
+    targets: np.ndarray
+    weights: np.ndarray  # divided by the mean in `weight_scale`
+    constant: Tensor  # the best outputs without any feature
+    weight_scale: tuple[float, int]  # the mean weight, and the rows that it is taken over
 
 
 def arrange_rows(
@@ -49,7 +69,8 @@ def arrange_rows(
     if groups is not None:
         units = np.unique(groups[order[starts]], return_inverse=True)[1]
     totals = np.add.reduceat(weights[order], starts)
-    return Sample(order[starts], totals, units, groups is not None, bool(is_totals))
+    fingerprints = (input_keys[0] if groups is None else groups)[order[starts]]
+    return Sample(order[starts], totals, units, fingerprints, groups is not None, bool(is_totals))
 
 
 def _is_oversampled(classes: np.ndarray, is_first: np.ndarray) -> np.ndarray:

@@ -4,7 +4,7 @@ import math
 import time
 import warnings
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import repeat
 from typing import Any
@@ -14,15 +14,20 @@ from skorch.callbacks import Checkpoint, EarlyStopping
 from skorch.history import History
 from torch import nn
 
+from sknumembed import _limits
+from sknumembed._fit import recipe
+from sknumembed._fit.blend import Blend
+from sknumembed._fit.call import Call
+from sknumembed._fit.model import Model
+from sknumembed._fit.plan import Job
+from sknumembed._fit.totals import can_match_totals, match_totals
+from sknumembed._fit.validation import Score
 from sknumembed._targets.base import Target
-from sknumembed._targets.quantiles import Quantiles
-from sknumembed._training import recipe, schedules
-from sknumembed._training.batches import Rows, Split, Task, TrainingLoader
-from sknumembed._training.callbacks import LevelCorrection, Progress, TrainingMonitor
-from sknumembed._training.model import Job, Model
+from sknumembed._training import schedules
+from sknumembed._training.batches import Datasets, Rows, Task, TrainingLoader
+from sknumembed._training.callbacks import AtTrainEnd, Progress, TrainingMonitor
 from sknumembed._training.net import EmbeddingNet
-from sknumembed._training.parameters import OptimizerSettings, TrainingParameters
-from sknumembed._training.validation import Score, Validation
+from sknumembed._training.parameters import OptimizerSettings
 
 
 def make_net(
@@ -45,64 +50,60 @@ def make_net(
 
 
 @dataclass
-class Run:
-    """Trains the networks of `model` in place, and leaves them on the CPU."""
+class Epochs:
+    """Trains the networks of the model in place, and leaves them on the CPU."""
 
-    params: TrainingParameters
-    model: Model
+    call: Call
     job: Job
     rows: Rows
     validation_rows: Rows | None
     score: Score | None  # None chooses the epoch by the loss
-    earlier: EmbeddingNet | None
-    rng: np.random.Generator
 
-    def train(self) -> tuple[EmbeddingNet, np.ndarray]:
-        """Return the net, and the epoch that each member has kept."""
+    def run(self) -> tuple[EmbeddingNet, np.ndarray, int]:
+        """Return the net, the epoch that each member has kept, and the number of epochs run."""
+        _check_batch(self.rows, self.job.plan.auto["batch_size"])
         net = self._make_net()
         others, n_before = net.callbacks_, len(net.history)
         # A callback that loads its best epoch has the last word.
         loaders = [callback for _, callback in others if getattr(callback, "load_best", False)]
-        correct_level = self._level_correction(net)
-        validation, progress = self._validation(correct_level, not loaders), Progress()
+        match = self._match_of_totals(net)
+        blend, progress = self._blend(match, not loaders), Progress()
         own: list[tuple[str, Any]] = [("training_monitor", TrainingMonitor())]
-        own += [("validation", validation)] if validation else []
-        own += [("level", LevelCorrection(correct_level))] if correct_level else []
-        own += [("progress", progress)] if self.params.verbose else []
+        own += [("blend", blend)] if blend else []
+        own += [("totals", AtTrainEnd(match))] if match else []
+        own += [("progress", progress)] if self.call.params.verbose else []
         net.callbacks_ = own + others
         try:
-            net.run(
-                Split(self.rows, self.validation_rows), self._loaders(net, validation, progress)
-            )
+            net.run(Datasets(self.rows, self.validation_rows), self._loaders(net, blend, progress))
         finally:
             progress.close()
         net.callbacks_ = others  # ours hold validation rows and copies of the weights
         self._warn_if_untrained(net, n_before)
 
-        if validation and validation.restores:
-            epochs = validation.best_epochs.numpy()
+        if blend and blend.restores:
+            epochs = blend.best_epochs.numpy()
         else:
             epoch = _loaded_epoch(loaders[-1], net) if loaders else None
             epochs = np.full(net.module_.n_members, epoch or len(net.history))
-        if correct_level and loaders:
-            correct_level()
+        if match and loaders:
+            match()
         self._finish(net)
-        return net, epochs
+        return net, epochs, len(net.history) - n_before
 
     def _make_net(self) -> EmbeddingNet:
-        params, auto, earlier = self.params, self.job.auto, self.earlier
+        params, auto, earlier = self.call.params, self.job.plan.auto, self.call.earlier
         net = make_net(
-            self.model,
+            self.call.model,
             self.job.target,
             OptimizerSettings(auto["optimizer"], auto["learning_rate"], auto["weight_decay"]),
-            earlier.history if earlier else History(),
+            earlier.net.history if earlier else History(),
             batch_size=min(auto["batch_size"], len(self.rows)),
             max_epochs=auto["max_epochs"],
             callbacks=list(params.callbacks or []),
             device=params.device,
             verbose=int(bool(params.verbose)),
         )
-        net.deadline = self.job.deadline
+        net.deadline = self.job.plan.deadline
         for name, callback in net.callbacks_ if self.validation_rows is None else []:
             if str(getattr(callback, "monitor", "")).startswith("valid_loss"):
                 raise ValueError(
@@ -110,60 +111,57 @@ class Run:
                     "Use fit with X_val or early_stopping=True, or monitor the training loss."
                 )
         if earlier:
-            self._go_on_from(earlier, net)
+            self._go_on_from(earlier.net, net)
         return net
 
     def _go_on_from(self, earlier: EmbeddingNet, net: EmbeddingNet) -> None:
         net.rows_seen_, net.lowest_ = earlier.rows_seen_, earlier.lowest_
         old = dict(earlier.module_.named_parameters())
         pairs = [(w, old[name]) for name, w in net.module_.named_parameters() if name in old]
-        if self.params.callbacks:  # their schedules go on
+        if self.call.params.callbacks:  # their schedules go on
             net.optimizer_.inherit_rates(earlier.optimizer_)
-        if self.job.is_streaming and earlier.settings.name == net.settings.name:
+        if self.call.is_streaming and earlier.settings.name == net.settings.name:
             net.stream_steps_ = earlier.stream_steps_
             for weight, before in pairs:
                 net.optimizer_.inherit_state(weight, earlier.optimizer_.state.get(before, {}))
 
-    def _level_correction(self, net: EmbeddingNet) -> Callable[[], None] | None:
-        """Return None where the validation rows know the level better than the training rows."""
-        weights = self.rows.weights  # if a few outweigh the rest, their errors would set the level
-        is_misleading = weights.sum() ** 2 < recipe.MIN_ROWS_TO_HOLD_OUT * (weights @ weights)
-        is_misleading |= isinstance(self.job.target, Quantiles) or not self.rows.is_cross_fitted
-        if is_misleading and self.validation_rows is not None and not self.job.is_trial:
-            return None
-        uses_held_out = self.rows.are_memorised and not self.job.n_earlier
-        held_out = self.validation_rows if uses_held_out else None
-        return partial(net.correct_level, self.rows, self.job.n_earlier, held_out)
+    def _match_of_totals(self, net: EmbeddingNet) -> Callable[[], None] | None:
+        """Return None where the totals are left as the blend has set them."""
+        plan, held_out = self.job.plan, self.validation_rows
+        if held_out is None or can_match_totals(self.rows) or plan.is_trial:
+            return partial(match_totals, net, self.rows, held_out, plan.n_earlier)
+        return None
 
-    def _validation(
-        self, correct_level: Callable[[], None] | None, restores: bool
-    ) -> Validation | None:
-        rows, auto = self.validation_rows, self.job.auto
+    def _blend(self, match: Callable[[], None] | None, restores: bool) -> Blend | None:
+        rows, auto = self.validation_rows, self.job.plan.auto
         if rows is None:
             return None
         patience = auto["n_iter_no_change"] if auto["early_stopping"] else None
-        # The correction costs a pass over the rows, so it waits unless an epoch's answer is seen.
-        is_seen = (rows.is_shared or self.params.callbacks) and not self.job.is_trial
-        each_epoch = correct_level if is_seen else None
-        return Validation(rows, self.job.constant, patience, self.score, restores, each_epoch)
+        # The match costs a pass over the rows, so it waits unless the user sees an epoch's answer.
+        is_seen = (rows.is_shared or self.call.params.callbacks) and not self.job.plan.is_trial
+        each_epoch = match if is_seen else None
+        return Blend(rows, self.job.constant, patience, self.score, restores, each_epoch)
 
     def _loaders(
-        self, net: EmbeddingNet, validation: Validation | None, progress: Progress
+        self, net: EmbeddingNet, blend: Blend | None, progress: Progress
     ) -> Iterator[tuple[TrainingLoader, int]]:
-        for tasks, n_epochs in self.model.rounds(self.params, self.job, self.rows, validation):
+        for tasks, n_epochs in self.call.model.rounds(self.call.params, self.job, self.rows, blend):
+            if self.call.is_streaming:  # every network sees each row of a chunk once
+                n_batches = math.ceil(len(self.rows) / net.batch_size)
+                tasks = [replace(task, n_steps=n_batches) for task in tasks]
             progress.expect(n_epochs * sum(task.n_steps for task in tasks))
             rates = [self._schedule(net, task, n_epochs) for task in tasks]
-            yield TrainingLoader(self.rows, tasks, rates, self.rng), n_epochs
+            yield TrainingLoader(self.rows, tasks, rates, self.job.rng), n_epochs
 
     def _schedule(self, net: EmbeddingNet, task: Task, n_epochs: int) -> Iterator[float]:
-        if self.params.lr_schedule == "constant":
+        if self.call.params.lr_schedule == "constant":
             return repeat(1.0)
-        if self.job.is_streaming:
+        if self.call.is_streaming:
             batch_size = len(self.rows) / task.n_steps
             return schedules.inverse_root(batch_size, net.rows_seen_, net.stream_steps_)
         # A warm start on a small share of the rows moves the weights only that far.
-        share = len(self.rows) / (len(self.rows) + self.job.n_earlier)
-        rates = schedules.cosine(n_epochs * task.n_steps, self.job.deadline)
+        share = len(self.rows) / (len(self.rows) + self.job.plan.n_earlier)
+        rates = schedules.cosine(n_epochs * task.n_steps, self.job.plan.deadline)
         return (share * rate for rate in rates)
 
     def _warn_if_untrained(self, net: EmbeddingNet, n_before: int) -> None:
@@ -171,15 +169,15 @@ class Run:
         n_batches = math.ceil(len(self.rows) / net.batch_size)
         if time.monotonic() > net.deadline and n_steps < min(n_batches * net.max_epochs, 20):
             warnings.warn(
-                f"max_time={self.params.max_time} ran out after only {n_steps} training steps, so "
-                "the model has learnt little. Raise max_time, or fit on fewer rows.",
+                f"max_time={self.call.params.max_time} ran out after only {n_steps} training "
+                "steps, so the model has learnt little. Raise max_time, or fit on fewer rows.",
                 stacklevel=2,
             )
 
     def _finish(self, net: EmbeddingNet) -> None:
         net.device = "cpu"
         net.module_.cpu().eval()
-        if self.job.is_streaming:
+        if self.call.is_streaming:
             net.rows_seen_ += len(self.rows)
             net.stream_steps_ += math.ceil(len(self.rows) / net.batch_size)
             if len(net.history) > 1:  # a stream may be endless
@@ -189,6 +187,17 @@ class Run:
             net.optimizer_.state.clear()  # only a stream has a use for it
         for state in net.optimizer_.state.values():
             state.update({key: tensor.cpu() for key, tensor in state.items()})
+
+
+def _check_batch(rows: Rows, batch_size: int) -> None:
+    batch_size = min(batch_size, len(rows))
+    _limits.check_limit(
+        "The number of activations in a batch",
+        batch_size * rows.source.values_per_row,
+        _limits.MAX_BATCH_VALUES,
+        f"Lower batch_size (now {batch_size}), shorten documents with max_length, or make the "
+        "network smaller.",
+    )
 
 
 def _loaded_epoch(callback: object, net: EmbeddingNet) -> int | None:

@@ -6,10 +6,11 @@ from scipy.special import ndtri
 from sknumembed import _limits
 from sknumembed._tables.blocks import Piecewise
 from sknumembed._tables.model import TableModel
+from sknumembed._tables.summary import Summary
 from sknumembed.encoding._categories import Categories
 
 
-def estimated_quantiles(model: TableModel) -> np.ndarray:
+def estimated_summary(model: TableModel) -> Summary:
     """Estimate each feature's quantiles from its range, its bins or its levels."""
     levels = (np.arange(_limits.SUMMARY_QUANTILES) + 0.5) / _limits.SUMMARY_QUANTILES
     scaler = model.scaler
@@ -25,4 +26,4 @@ def estimated_quantiles(model: TableModel) -> np.ndarray:
         if isinstance(column, Categories):
             codes = np.array(column.codes or [column.unknown_code])
             values[:, feature] = codes[(levels * len(codes)).astype(int)]
-    return values.astype(np.float32)
+    return Summary(values.astype(np.float32), None, n_rows=0)

@@ -1,0 +1,182 @@
+"""Decide once how a call trains: on which rows, with which settings, and whether validated."""
+
+import warnings
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+import numpy as np
+import torch
+from sklearn.utils import check_random_state
+
+from sknumembed._fit import recipe
+from sknumembed._fit.call import Call
+from sknumembed._fit.rows import TrainingSet
+from sknumembed._fit.split import Holdout, Split
+from sknumembed._training.parameters import AutoParams, TrainingParameters
+from sknumembed._training.recipe import SGD_RATE
+
+Encoded = TypeVar("Encoded")
+
+
+@dataclass(frozen=True)
+class DataSummary:
+    """What a model's recipe knows when it chooses the defaults."""
+
+    n_rows: int
+    n_outputs: int
+    is_discrete: bool
+    n_minority: int  # rows outside the commonest class; all rows if there are no classes
+    is_validated: bool
+
+
+@dataclass(frozen=True)
+class Defaults:
+    """A model's values for the parameters that can be "auto"."""
+
+    values: AutoParams
+    n_steps: float  # of a whole fit, from which `max_epochs` follows unless `values` has it
+    for_one_pass: AutoParams  # what differs where each row is seen only once
+
+
+@dataclass(frozen=True)
+class Plan:
+    """The decisions that every later step reads, and none revises."""
+
+    auto: AutoParams  # the value of each parameter that can be "auto"
+    split: Split
+    is_validated: bool  # whether any rows weigh the paths and choose the epoch
+    covers_range: bool  # whether the rows can be taken to show each column's whole range
+    is_first: bool  # whether the ensemble is made now, and not trained further
+    is_update: bool  # whether the solved paths are moved by the rows, and not fitted afresh
+    n_earlier: int  # the earlier rows that these add to; 0 if these stand for all
+    seed: int
+    deadline: float  # by `time.monotonic`
+    is_trial: bool
+
+    @classmethod
+    def of(cls, call: Call, data: TrainingSet, n_earlier: int) -> "Plan":
+        params, earlier, n_rows = call.params, call.earlier, len(data.targets)
+        holds_out = call.validation is None and _may_hold_out(call)
+        wants = bool(call.validation) or (holds_out and n_rows >= recipe.MIN_ROWS_TO_HOLD_OUT)
+        n_commonest = int(np.bincount(data.targets).max()) if data.targets.ndim == 1 else 0
+        summary = DataSummary(
+            n_rows, call.target.n_outputs, call.target.is_discrete, n_rows - n_commonest, wants
+        )
+        defaults = call.model.defaults(params, data, summary)
+        auto = _resolve(params, defaults, summary, call.is_streaming)
+        if earlier:  # an ensemble that is trained further keeps its shape
+            auto |= {name: v for name, v in earlier.auto.items() if name in call.model.architecture}
+        seed = check_random_state(params.random_state).randint(2**31)
+        n_members, holdout = auto.get("n_estimators", 1), None
+        if auto["early_stopping"] and not call.validation:
+            holdout = _choose_holdout(call, data, n_members, seed)
+            auto["early_stopping"] = holdout is not None
+        return cls(
+            auto=auto,
+            split=Split.of(data, holdout, n_members, seed, auto["early_stopping"]),
+            is_validated=auto["early_stopping"],
+            covers_range=not call.is_streaming,
+            is_first=earlier is None,
+            is_update=call.is_streaming or n_earlier > 0,
+            n_earlier=n_earlier,
+            seed=seed,
+            deadline=call.deadline,
+            is_trial=call.is_trial,
+        )
+
+
+@dataclass
+class Job(TrainingSet[Encoded], Generic[Encoded]):
+    """The training set, with the plan for it and the source of its random weights."""
+
+    plan: Plan
+    rng: np.random.Generator
+    generator: torch.Generator
+
+    @classmethod
+    def of(cls, call: Call, data: TrainingSet[Encoded], n_earlier: int) -> "Job[Encoded]":
+        plan = Plan.of(call, data, n_earlier)
+        n_epochs_before = len(call.earlier.net.history) if call.earlier else 0
+        rng = np.random.default_rng([plan.seed, 1 + n_epochs_before])
+        generator = torch.Generator().manual_seed(int(rng.integers(2**62)))
+        return cls(**vars(data), plan=plan, rng=rng, generator=generator)
+
+
+def count_earlier_rows(call: Call, n_rows: int) -> int:
+    """Count the earlier rows that `n_rows` new ones add to.
+
+    A warm start on half as many rows or more may well include the earlier ones, so it is a whole
+    fit, and gets 0.
+    """
+    n_earlier = call.earlier.weight_scale[1] if call.earlier else 0
+    return n_earlier if call.is_streaming or 2 * n_rows < n_earlier else 0
+
+
+def _resolve(
+    params: TrainingParameters, defaults: Defaults, data: DataSummary, is_streaming: bool
+) -> AutoParams:
+    """Complete a model's `defaults`. Explicit parameters win."""
+
+    def chosen(name: str, value: object) -> object:
+        given = getattr(params, name)
+        given = given.item() if isinstance(given, np.generic) else given
+        return value if isinstance(given, str) and given == "auto" else given
+
+    values = {"early_stopping": data.is_validated} | defaults.values
+    if is_streaming:
+        values |= defaults.for_one_pass
+    if params.optimizer in ("adam", "sgd"):
+        values["weight_decay"] = 0.0  # AdamW's values would crush a model as an L2 penalty
+    if params.optimizer == "sgd":
+        values["learning_rate"] = SGD_RATE
+    n_epochs = values.pop("max_epochs", None)
+    values = {name: chosen(name, value) for name, value in values.items()}
+    n_batches = -(-data.n_rows // values["batch_size"])
+    n_epochs = n_epochs or max(2, round(defaults.n_steps / n_batches))
+    values["max_epochs"] = chosen("max_epochs", n_epochs)
+    patience = values.get("n_iter_no_change", max(recipe.MIN_PATIENCE, values["max_epochs"] // 2))
+    values["n_iter_no_change"] = chosen("n_iter_no_change", patience)
+    if is_streaming:
+        values.update(max_epochs=1, early_stopping=False)
+    return values
+
+
+def _may_hold_out(call: Call) -> bool:
+    """Tell whether there are rows to hold out on which the model has never trained."""
+    params, earlier = call.params, call.earlier
+    if call.is_streaming or not params.early_stopping:
+        return False
+    is_grouped = call.examples.groups is not None
+    if not earlier or (earlier.holdout and earlier.holdout.is_grouped == is_grouped):
+        return True
+    if params.early_stopping == "auto" and not params.callbacks:
+        return False
+    warnings.warn(
+        "warm_start holds out rows that the earlier fit may have trained on, so validation "
+        "scores may be too good. Pass X_val and y_val, or early_stopping=False.",
+        stacklevel=2,
+    )
+    return True
+
+
+def _choose_holdout(call: Call, data: TrainingSet, n_members: int, seed: int) -> Holdout | None:
+    """Keep the earlier hold-out, or choose one. Return None if a member would lack either side."""
+    sample, holdout = data.sample, call.earlier.holdout if call.earlier else None
+    if holdout is None or holdout.is_grouped != sample.is_grouped:
+        holdout = Holdout.for_rows(data, call.params.validation_fraction, n_members, seed)
+    is_held = holdout.held_rows(data)
+    if is_held.any(1).all() and not is_held.all(1).any():
+        if sample.is_totals:
+            warnings.warn(
+                "The rows look like totals: for each input, one weighted row for each class. "
+                "Whole inputs are held out, so the model is chosen for inputs that it has not "
+                "seen. To learn each input's own rate, set early_stopping=False.",
+                stacklevel=2,
+            )
+        return holdout
+    if call.params.early_stopping != "auto" and not call.earlier:
+        raise ValueError(
+            f"There are too few {'groups' if sample.is_grouped else 'rows'} to hold any out. "
+            "Set early_stopping=False."
+        )
+    return None

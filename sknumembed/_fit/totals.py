@@ -1,0 +1,53 @@
+"""Shift an ensemble's outputs until its predictions add up to what was observed.
+
+Members that each add up do not do so together: their mean is taken before the inverse link, and
+the exponential of a mean is below the mean of the exponentials.
+"""
+
+import torch
+from torch import Tensor
+
+from sknumembed._fit import recipe
+from sknumembed._targets.calibration import Mix, fit_shift
+from sknumembed._targets.quantiles import Quantiles
+from sknumembed._training.batches import Rows
+from sknumembed._training.net import EmbeddingNet
+
+
+def can_match_totals(rows: Rows) -> bool:
+    """Tell whether these training rows know the totals better than validation rows would."""
+    # If a few rows outweigh the rest, their errors would decide the shift.
+    n_effective = rows.weights.sum() ** 2 / (rows.weights @ rows.weights + 1e-30)
+    # Quantiles that cover their training rows cover too few new ones.
+    is_honest = rows.is_cross_fitted and not isinstance(rows.target, Quantiles)
+    return bool(is_honest and n_effective >= recipe.MIN_ROWS_TO_HOLD_OUT)
+
+
+def match_totals(net: EmbeddingNet, rows: Rows, held_out: Rows | None, n_earlier: int) -> None:
+    """Match the totals of the training `rows`, as far as they outweigh `n_earlier` others.
+
+    Where the networks know `rows` by heart, the solved paths alone are matched on them, and the
+    `held_out` rows tell what difference the networks make.
+    """
+
+    def shift(rows: Rows, with_networks: bool, n_earlier: int = 0) -> Tensor:
+        outputs, chosen = _outputs(net, rows, with_networks), rows.rows[0]
+        targets, weights = (torch.from_numpy(x[chosen]) for x in (rows.targets, rows.weights))
+        return fit_shift(net.target, outputs[chosen.copy()], targets, weights, n_earlier)
+
+    if held_out is not None and rows.are_memorised and not n_earlier:
+        change = shift(rows.shared(), False) + (shift(held_out, True) - shift(held_out, False))
+    else:
+        change = shift(rows.shared(), True, n_earlier)
+    net.module_.offsets += change.to(net.device)
+
+
+def _outputs(net: EmbeddingNet, rows: Rows, with_networks: bool) -> Tensor:
+    """Return the outputs of `rows`, at their places in the source."""
+    if not with_networks:
+        weights, offsets = net.mix
+        return Mix(weights[net.module_.n_networks :], offsets)(rows.source.solved)
+    outputs = torch.empty(len(rows.targets), net.target.n_outputs, dtype=torch.float32)
+    for batch in net.get_iterator(rows):
+        outputs[batch[0].rows] = net.evaluation_step(batch)[0].cpu()
+    return outputs

@@ -1,0 +1,54 @@
+"""The rows on which a fit is validated: the user's, or those that each member holds out."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from sknumembed._fit.call import Call
+from sknumembed._fit.examples import Examples
+from sknumembed._fit.plan import Job
+from sknumembed._fit.split import member_rows
+from sknumembed._targets.correction import encode_targets, output_units
+from sknumembed._training.batches import Rows
+from sknumembed.encoding._drift import warn_of_other_scale
+
+Score = Callable[[np.ndarray, np.ndarray], float]  # of rows and their raw outputs
+
+
+def validation_rows(call: Call, job: Job, training: Rows) -> tuple[Rows | None, Score | None]:
+    """Return the validation rows, and the user's score of them if `scoring` names one."""
+    if call.validation:
+        return _given_rows(call, call.validation, job, training), _score(call, call.validation)
+    if not job.plan.split.is_held.any():
+        return None, None
+    held_out = training.with_rows(member_rows(job.plan.split.is_held))
+    if not call.scorer:
+        return held_out, None
+    in_order = replace(call.examples.take(job.sample.order), weights=job.sample.weights)
+    return held_out, _score(call, in_order)
+
+
+def _given_rows(call: Call, given: Examples, job: Job, training: Rows) -> Rows:
+    y = call.target.as_numbers(given.y, "y_val")
+    if not (call.target.is_discrete or call.is_trial):
+        pairs = zip(job.y.reshape(len(job.y), -1).T, y.reshape(len(y), -1).T, strict=True)
+        warn_of_other_scale("y_val", (("the target", *pair) for pair in pairs))
+    shares, baseline = given.weights / given.weights.max(), call.model.baseline_of(given.data)
+    targets, weights = encode_targets(call.target, y, shares, baseline)
+    weights = np.asarray(weights / (weights.mean() or 1), np.float32)
+    source = call.model.source(given.data, job)
+    return Rows(source, job.target, targets, weights, training.rows).shared()
+
+
+def _score(call: Call, examples: Examples) -> Score | None:
+    if not (scorer := call.scorer):
+        return None
+
+    def score(rows: np.ndarray, outputs: np.ndarray) -> float:
+        chosen = examples.take(rows)
+        if (baseline := call.model.baseline_of(chosen.data)) is not None:
+            outputs = outputs + baseline / output_units(call.target)
+        return scorer(chosen, outputs)
+
+    return score
