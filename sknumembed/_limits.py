@@ -17,6 +17,7 @@ MAX_BATCH_VALUES = 500_000_000
 CHUNK_CELLS = 1_000_000  # of a table, encoded at once to predict
 CHUNK_DOCUMENTS = 2048
 SERVED_ROWS, SERVED_DOCUMENTS = 1024, 32  # in one run of an ONNX graph
+SERVED_CELLS = 200_000  # likewise, of a wide table's rows when each is padded to the fullest
 PREDICTION_VALUES = 2_000_000  # activations in a block of table rows
 VALIDATION_VALUES = 1_000_000  # fewer, as all the training data is in memory too
 SEQUENCE_VALUES, SEQUENCE_ROWS = 8_000_000, 256  # the same for a block of documents

@@ -7,11 +7,14 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from sknumembed import _limits
 from sknumembed.encoding import SequenceEncoder, TableEncoder
 from sknumembed.encoding._containers import Table
 from sknumembed.encoding._documents import Corpus
+from sknumembed.encoding._ragged import Ragged
+from sknumembed.encoding._scaling import Matrix, dense_columns
 
 
 def load_onnx(path: str | os.PathLike[str]) -> "OnnxRegressor | OnnxClassifier":
@@ -47,6 +50,7 @@ def load_onnx(path: str | os.PathLike[str]) -> "OnnxRegressor | OnnxClassifier":
         raise ImportError("load_onnx needs onnxruntime: pip install onnxruntime") from error
     content, options = Path(path).read_bytes(), onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1  # waking others takes longer than a row does
+    options.log_severity_level = 3  # errors only: the runtime warns of any optional input
     try:
         session = onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"])
     except Exception as error:  # the runtime's errors have no common base
@@ -67,6 +71,10 @@ class _OnnxModel:
         kind = TableEncoder if "columns" in metadata["encoder"] else SequenceEncoder
         self.session_, self.encoder_ = session, kind.from_dict(metadata["encoder"])
         self._ranges = metadata.get("ranges", [])
+        # Only the graph of a wide table has an optional input, whose default lists every column.
+        self._n_wide_columns = 0
+        if isinstance(self.encoder_, TableEncoder) and session.get_overridable_initializers():
+            self._n_wide_columns = len(self.encoder_.sources())
 
     def _run(self, X: Any) -> np.ndarray:
         return np.concatenate([self.session_.run(None, inputs)[0] for inputs in self._inputs(X)])
@@ -81,12 +89,34 @@ class _OnnxModel:
             return
         size = _limits.SERVED_DOCUMENTS if self.encoder_.texts else _limits.SERVED_ROWS
         for table in self.encoder_.checked(Table.read(X)).chunks(size):
-            matrix = self.encoder_.as_matrix(table)
-            for index, low, high, problem in self._ranges:
-                if not (is_valid := (low < matrix[:, index]) & (matrix[:, index] < high)).all():
-                    row, column = int(is_valid.argmin()), table.column(index)
-                    raise ValueError(column.error_message(row, float(matrix[row, index]), problem))
-            yield {"X": matrix}
+            matrix: Matrix
+            if self._n_wide_columns and table.is_sparse and not self.encoder_.texts:
+                matrix = self.encoder_.encode(table).matrix
+            else:
+                matrix = self.encoder_.as_matrix(table)
+            self._check_ranges(table, matrix)
+            if self._n_wide_columns:
+                yield from _without_zeros(matrix, self._n_wide_columns)
+            else:
+                yield {"X": np.asarray(matrix)}
+
+    def _check_ranges(self, table: Table, matrix: Matrix) -> None:
+        for index, low, high, problem in self._ranges:
+            (values,) = dense_columns(matrix[:, [index]])
+            if not (is_valid := (low < values) & (values < high)).all():
+                row, column = int(is_valid.argmin()), table.column(index)
+                raise ValueError(column.error_message(row, float(values[row]), problem))
+
+
+def _without_zeros(matrix: Matrix, n_columns: int) -> Iterator[dict[str, np.ndarray]]:
+    """Give a wide table's graph the filled cells and their columns. Any bags follow in `X`."""
+    cells, bags = sparse.csr_array(matrix[:, :n_columns]), sparse.csr_array(matrix[:, n_columns:])
+    size = max(1, _limits.SERVED_CELLS // np.diff(cells.indptr).max(initial=1))
+    for start in range(0, cells.shape[0], size):
+        block = cells[start : start + size]
+        values, columns = (Ragged(a, block.indptr).padded() for a in (block.data, block.indices))
+        X = np.hstack([values, bags[start : start + size].toarray()], dtype=np.float64)
+        yield {"X": X, "columns": columns.astype(np.int64)}
 
 
 class OnnxRegressor(_OnnxModel):

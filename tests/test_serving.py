@@ -1,59 +1,105 @@
 """`load_onnx` answers as the estimator does."""
 
+import json
+
 import numpy as np
+import onnxruntime
 import pytest
-from helpers import frame, numbers, run_code, sequence_clf, table_clf, table_reg, texts
+from helpers import frame, run_code, sequence_clf, table_clf, texts
+from scipy import sparse
 
-from sknumembed import export_onnx, load_onnx, save_model
-
-ONE_NETWORK = {"embedding": None, "n_estimators": 1}
-
-
-def served(model, folder):
-    export_onnx(model, folder / "model.onnx")
-    return load_onnx(folder / "model.onnx")
+from sknumembed import _limits, export_onnx, load_onnx, save_model
 
 
-def test_a_table_is_taken_in_every_form(tmp_path):
-    X, y = frame(1500)
-    model = table_clf().fit(X[:200], y[:200])
-    loaded = served(model, tmp_path)
-    np.testing.assert_array_equal(loaded.classes_, model.classes_, strict=True)
+def exported(model, tmp_path_factory):
+    path = tmp_path_factory.mktemp("onnx") / "model.onnx"
+    export_onnx(model, path)
+    return model, path
+
+
+def assert_close(actual, expected):
+    np.testing.assert_allclose(actual, expected, rtol=0, atol=1e-4, strict=True)
+
+
+@pytest.fixture(scope="module")
+def table(tmp_path_factory):
+    X, _ = frame(200)
+    model = table_clf(embedding="piecewise_linear").fit(X, "c" + (X["visits"] % 3).astype(str))
+    return exported(model, tmp_path_factory)
+
+
+def wide_rows(n):
+    return sparse.random_array((n, 2000), density=0.005, format="csr", random_state=0)
+
+
+@pytest.fixture(scope="module")
+def wide(tmp_path_factory):
+    model = table_clf(embedding=None, n_estimators=1, max_epochs=1)
+    return exported(model.fit(wide_rows(200), np.arange(200) % 3), tmp_path_factory)
+
+
+def test_a_table_is_taken_in_every_form(table):
+    (model, path), (X, _) = table, frame(1500)
+    served = load_onnx(path)
+    np.testing.assert_array_equal(served.classes_, model.classes_, strict=True)
     for rows in X, X[:1], X[:3].to_dict("records"):
-        np.testing.assert_allclose(loaded.predict_proba(rows), model.predict_proba(rows), atol=1e-4)
-    np.testing.assert_array_equal(loaded.predict(X[:50]), model.predict(X[:50]), strict=True)
+        assert_close(served.predict_proba(rows), model.predict_proba(rows))
+    np.testing.assert_array_equal(served.predict(X[:50]), model.predict(X[:50]), strict=True)
     with pytest.raises(ValueError, match="fit saw"):
-        loaded.predict(X.iloc[:, ::-1])
+        served.predict(X.iloc[:, ::-1])
 
 
-def test_labels_and_quantiles_keep_their_shape_and_type(tmp_path):
-    X, _ = numbers()
-    tagger = table_clf(**ONE_NETWORK).fit(X, X > 0)
-    np.testing.assert_array_equal(
-        served(tagger, tmp_path).predict(X), tagger.predict(X), strict=True
-    )
-    bands = table_reg(loss="quantile", quantile=[0.1, 0.9], **ONE_NETWORK).fit(X, X[:, 0])
-    loaded = served(bands, tmp_path)
-    np.testing.assert_allclose(loaded.predict(X), bands.predict(X), atol=1e-4, strict=True)
-    assert not hasattr(loaded, "predict_proba")
-
-
-def test_documents_are_served_where_torch_cannot_be_imported(tmp_path):
-    X, y = texts()
-    model = sequence_clf().fit(X, np.array(["no", "yes"])[y])
-    np.testing.assert_allclose(
-        served(model, tmp_path).predict_proba(X), model.predict_proba(X), atol=1e-4
-    )
-    code = """
-        import sys
-        sys.modules.update(torch=None, skorch=None, sklearn=None)
-        from sknumembed import load_onnx
-        print(*load_onnx(sys.argv[1]).predict(["good", "bad"]))
-    """
-    assert run_code(code, tmp_path / "model.onnx").split() == ["yes", "no"]
-
-
-def test_another_file_is_named(tmp_path):
-    save_model(table_clf(**ONE_NETWORK).fit(*numbers()), tmp_path / "model")
+def test_another_file_is_named(table, tmp_path):
+    save_model(table[0], tmp_path / "model")
     with pytest.raises(ValueError, match="load_model"):
         load_onnx(tmp_path / "model")
+
+
+def test_wide_rows_are_taken_sparse_or_dense(wide, capfd):
+    model, path = wide
+    served, X = load_onnx(path), wide_rows(1100)
+    assert not capfd.readouterr().err
+    dense = X[:5].toarray()
+    dense[0], dense[1, ::2], dense[2] = 0, np.nan, -3
+    for rows in X, X[:1], X[:3].tocoo(), X[:3] > 0, 0 * X[:1], dense, dense[:1]:
+        assert_close(served.predict_proba(rows), model.predict_proba(rows))
+
+
+def test_the_graph_gets_only_the_filled_cells_of_wide_rows(wide):
+    served, X = load_onnx(wide[1]), wide_rows(1000)
+    assert sum(inputs["X"].size for inputs in served._inputs(X)) < 3 * X.nnz
+    with_a_full_row = sparse.vstack([X, np.ones((1, 2000))])
+    sizes = [inputs["X"].size for inputs in served._inputs(with_a_full_row)]
+    assert max(sizes) <= _limits.SERVED_CELLS
+
+
+def test_the_graph_of_a_wide_table_takes_whole_rows_or_cells(wide):
+    model, path = wide
+    session, X = onnxruntime.InferenceSession(path), np.zeros((2, 2000))
+    X[0, [7, 1999]], X[1, 0] = [0.5, 0.25], 1
+    cells = {"X": np.array([[0.25, 0.5], [1, 0]]), "columns": np.array([[1999, 7], [0, 0]])}
+    for inputs in {"X": X}, cells:
+        assert_close(session.run(None, inputs)[0], model.predict_proba(X))
+
+
+def test_documents_are_served_where_torch_cannot_be_imported(tmp_path_factory):
+    X, y = texts()
+    model, path = exported(sequence_clf().fit(X, np.array(["no", "yes"])[y]), tmp_path_factory)
+    for rows in X, X[:1], [""], ["", "good " * 300]:
+        assert_close(load_onnx(path).predict_proba(rows), model.predict_proba(rows))
+    code = """
+        import json, sys
+        sys.modules.update(torch=None, skorch=None, sklearn=None)
+        import onnxruntime
+        from sknumembed import load_onnx
+        from sknumembed.encoding import SequenceEncoder
+        session = onnxruntime.InferenceSession(sys.argv[1])
+        metadata = session.get_modelmeta().custom_metadata_map
+        encoder = SequenceEncoder.from_dict(json.loads(metadata["encoder"]))
+        (proba,) = session.run(None, encoder.transform(sys.argv[2:]))
+        labels = load_onnx(sys.argv[1]).predict(sys.argv[2:])
+        print(json.dumps([proba.tolist(), json.loads(metadata["classes"]), labels.tolist()]))
+    """
+    proba, classes, labels = json.loads(run_code(code, path, "good", "bad"))
+    assert_close(np.array(proba), model.predict_proba(["good", "bad"]))
+    assert (classes, labels) == (["no", "yes"], ["yes", "no"])

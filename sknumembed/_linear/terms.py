@@ -71,6 +71,9 @@ class Constant(Term):
         ones = features.new_ones(features.shape[0], 1)
         return Bag(torch.zeros_like(ones, dtype=torch.int64), None, ones)
 
+    def forward(self, features: Tensor, bags: Sequence[Bag]) -> Tensor:
+        return self.table.weight.expand(features.shape[0], -1).clone()
+
 
 class Vector(Term):
     """Features in one common unit, such as the output of a sentence encoder."""

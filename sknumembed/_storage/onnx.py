@@ -17,17 +17,21 @@ from torch import Tensor, nn
 from sknumembed._estimators.base import EmbedEstimator
 from sknumembed._files import write_atomically
 from sknumembed._linear.terms import Bag
+from sknumembed._storage.onnx_operators import OPSET, TRANSLATIONS, use_onnx_lstms
 from sknumembed._storage.state import check_own_estimator
 from sknumembed._tables.baseline import required_ranges
 from sknumembed._tables.model import TableModel
 from sknumembed._targets.base import Target
 from sknumembed._targets.labels import Labels
-from sknumembed._text.network import SequenceEnsemble
-from sknumembed._text.recurrent import PooledLSTM
+from sknumembed._text.model import SequenceModel
 from sknumembed._training.device import on_cpu
 from sknumembed.encoding._scaling import MAX_DISTANCE
 
-_OPSET, _IR_VERSION = 18, 8  # the opset's own IR version, so that older runtimes load the file
+_IR_VERSION = 8  # the opset's own IR version, so that older runtimes load the file
+
+# For each input of a graph: an example, and the axes whose size may vary. Those sizes are above 1
+# and differ from each other, so that tracing takes none of them for a constant.
+_Inputs = dict[str, tuple[Tensor, list[int]]]
 
 
 def export_onnx(estimator: EmbedEstimator, path: str | os.PathLike[str]) -> None:
@@ -64,27 +68,18 @@ def export_onnx(estimator: EmbedEstimator, path: str | os.PathLike[str]) -> None
 
 
 def _export(model: Any, path: str | os.PathLike[str]) -> None:
-    # The example sizes are above 1 and all different, so that none is taken for a constant.
-    rows = torch.export.Dim.DYNAMIC
-    graph: nn.Module
-    if isinstance(model.module_, SequenceEnsemble):
-        graph = _SequenceGraph(model.module_, model.target_)
-        inputs = {"token_ids": torch.ones(3, 5, dtype=torch.int64)}
-        if model.encoder_.ngrams is not None:
-            inputs["ngram_ids"] = torch.zeros(3, 7, dtype=torch.int64)
-            inputs["ngram_weights"] = torch.zeros(3, 7, dtype=torch.float32)
-        shapes = dict.fromkeys(inputs, {0: rows, 1: rows})  # noqa: RUF024
-        if size := model.module_.spec["vector_size"]:
-            inputs["vectors"], shapes["vectors"] = (
-                torch.zeros(3, size, dtype=torch.float32),
-                {0: rows},
-            )
+    from onnx import numpy_helper
+
+    graph: _SequenceGraph | _TableGraph
+    if isinstance(model.model_, SequenceModel):
+        graph = _SequenceGraph(model.model_, model.target_)
     else:
         graph = _TableGraph(model.model_, model.target_)
-        has_text = bool(model.encoder_.texts)
-        width = len(model.encoder_.sources()) + 14 * has_text
-        inputs = {"X": torch.zeros(3, width, dtype=torch.float64)}
-        shapes = {"X": {0: rows, 1: rows} if has_text else {0: rows}}
+    inputs = {name: example for name, (example, _) in graph.inputs.items()}
+    shapes = {
+        name: dict.fromkeys(free_axes, torch.export.Dim.DYNAMIC)
+        for name, (_, free_axes) in graph.inputs.items()
+    }
     with _quiet_exporter(), torch.no_grad():
         program = torch.onnx.export(
             graph.eval(),
@@ -92,16 +87,20 @@ def _export(model: Any, path: str | os.PathLike[str]) -> None:
             dynamic_shapes=shapes,
             input_names=list(inputs),
             output_names=["probabilities" if hasattr(model, "classes_") else "predictions"],
-            opset_version=_OPSET,
+            opset_version=OPSET,
+            custom_translation_table=TRANSLATIONS,
             dynamo=True,
             verbose=False,
         )
     assert program is not None
     program.model.metadata_props.update(_metadata(model))
     proto = program.model_proto
-    proto.ir_version = _IR_VERSION
+    proto.ir_version, body = _IR_VERSION, proto.graph
+    if isinstance(graph, _TableGraph) and "columns" in inputs:
+        # An initializer with the name of an input is its default.
+        every_column = np.arange(graph.n_columns, dtype=np.int64)[None]
+        body.initializer.append(numpy_helper.from_array(every_column, "columns"))
     # Newer than that version, and full of stack traces with this machine's paths.
-    body = proto.graph
     for part in body, *body.node, *body.input, *body.output, *body.value_info, *body.initializer:
         part.ClearField("metadata_props")
     write_atomically(path, proto.SerializeToString())
@@ -130,27 +129,48 @@ class _TableGraph(nn.Module):
         self.network = copy.deepcopy(model.network)
         self.scaler = {name: torch.tensor(a) for name, a in vars(model.scaler).items()}
         self.target, self.selection, self.baseline = target, model.selection, model.baseline
-        self.baseline_columns = model.roles.offset, model.roles.time
         self.n_columns = len(model.encoder.sources())
         self.n_texts = len(model.encoder.texts + model.encoder.sequence_texts())
-        _use_onnx_lstms(self.network)
+        kept, roles = self.selection.kept or range(self.n_columns), model.roles
+        self.baseline_columns = [
+            c if c is None else kept.index(c) for c in (roles.offset, roles.time)
+        ]
+        use_onnx_lstms(self.network)
 
-    def forward(self, X: Tensor) -> Tensor:
-        scaler = self.scaler
-        bags: list[Bag] = []
+        is_wide = self.selection.cell_scales is not None
+        n_values = 5 if is_wide else self.n_columns
+        X = torch.zeros(3, n_values + 14 * bool(self.n_texts), dtype=torch.float64)
+        self.inputs: _Inputs = {"X": (X, [0, 1] if is_wide or self.n_texts else [0])}
+        if is_wide:
+            self.inputs["columns"] = torch.zeros(2, n_values, dtype=torch.int64), [0, 1]
+
+    def _split(self, X: Tensor, columns: Tensor | None) -> tuple[Tensor, list[Bag]]:
+        """Return the kept columns and the bags. No later step sees that the width of `X` varies."""
+        n_values, bags = self.n_columns if columns is None else columns.shape[1], []
         if self.n_texts:
-            ids, weights = X[:, self.n_columns :: 2].long(), X[:, self.n_columns + 1 :: 2].float()
+            # The size of a slice would depend on the width of X, and torch's solver fails on the
+            # expressions that grow from it. The size of a selection is that of its index.
+            places = torch.arange(n_values, X.shape[1] - 1, 2)
+            ids, weights = X.index_select(1, places).long(), X.index_select(1, places + 1).float()
             for text in range(self.n_texts):
                 is_own = ids % self.n_texts == text
                 bags.append(Bag(ids // self.n_texts * is_own, None, weights * is_own))
-            X = X[:, : self.n_columns]
+            X = X.index_select(1, torch.arange(n_values))
+        if columns is None:
+            return X, bags
+        # `columns` has a row for each row of X, or one for all.
+        columns = columns.index_select(0, torch.arange(X.shape[0]).clamp(max=columns.shape[0] - 1))
+        kept, weights = self.selection.read_cells_in_graph(columns, X)
+        return kept, [*bags, Bag(columns, None, weights)]
+
+    def forward(self, X: Tensor, columns: Tensor | None = None) -> Tensor:
+        scaler = self.scaler
+        X, bags = self._split(X, columns)
         first = torch.zeros_like(X[:, :1])
         if self.baseline:
             inputs = [first if c is None else X[:, c : c + 1] for c in self.baseline_columns]
             first = self.baseline.outputs(torch.cat(inputs, dim=1))
-        X, cells = self.selection.apply_in_graph(X)
-        if cells is not None:
-            bags.append(Bag(torch.arange(self.n_columns).expand_as(cells), None, cells))
+        X = self.selection.apply_in_graph(X)
         distance = ((X - scaler["center"]) / scaler["spread"]).clamp(-MAX_DISTANCE, MAX_DISTANCE)
         scaled = distance.float().asinh() * scaler["gain"].float() + scaler["offset"].float()
         is_raw = X.isnan() | ~scaler["scaled"]  # a runtime's Clip need not keep NaN
@@ -159,11 +179,20 @@ class _TableGraph(nn.Module):
 
 
 class _SequenceGraph(nn.Module):
-    def __init__(self, network: SequenceEnsemble, target: Target) -> None:
+    """The network, and the output's units."""
+
+    def __init__(self, model: SequenceModel, target: Target) -> None:
         super().__init__()
-        self.network = copy.deepcopy(network)
+        self.network = copy.deepcopy(model.network)
         self.target = target
-        _use_onnx_lstms(self.network)
+        use_onnx_lstms(self.network)
+
+        self.inputs: _Inputs = {"token_ids": (torch.ones(3, 5, dtype=torch.int64), [0, 1])}
+        if model.encoder.ngrams is not None:
+            self.inputs["ngram_ids"] = torch.zeros(3, 7, dtype=torch.int64), [0, 1]
+            self.inputs["ngram_weights"] = torch.zeros(3, 7, dtype=torch.float32), [0, 1]
+        if size := self.network.spec["vector_size"]:
+            self.inputs["vectors"] = torch.zeros(3, size, dtype=torch.float32), [0]
 
     def forward(
         self,
@@ -178,37 +207,6 @@ class _SequenceGraph(nn.Module):
             else [Bag(ngram_ids, None, ngram_weights)]
         )
         return self.target.inverse_link(self.network(token_ids, vectors, bags))
-
-
-def _use_onnx_lstms(network: nn.Module) -> None:
-    for lstm in [module for module in network.modules() if isinstance(module, PooledLSTM)]:
-        layers = [map(_OnnxLSTM, layer.children()) for layer in lstm.layers]
-        lstm.layers = nn.ModuleList(map(nn.ModuleList, layers))
-
-
-class _OnnxLSTM(nn.Module):
-    """Stands for ONNX's LSTM operator: tracing `nn.LSTM` can silently fix the length."""
-
-    def __init__(self, lstm: Any) -> None:
-        super().__init__()
-        # torch orders the gates input, forget, cell, output; ONNX input, output, forget, cell.
-        self.w, self.r, *biases = (
-            weight.detach().unflatten(0, (4, -1))[[0, 3, 1, 2]].flatten(0, 1).unsqueeze(0)
-            for weight in lstm.all_weights[0]
-        )
-        self.b = torch.cat(biases, dim=1)
-        self.hidden_size = lstm.hidden_size
-
-    def forward(self, x: Tensor) -> tuple[Tensor]:
-        states = torch.onnx.ops.symbolic(
-            "LSTM",
-            (x, self.w, self.r, self.b),
-            {"hidden_size": self.hidden_size},
-            dtype=x.dtype,
-            shape=(x.shape[0], 1, x.shape[1], self.hidden_size),
-            version=_OPSET,
-        )
-        return (states.squeeze(1),)
 
 
 @contextmanager

@@ -17,7 +17,7 @@ from sknumembed.layers import (
     PiecewiseLinearEmbedding,
     TokenEmbedding,
 )
-from sknumembed.layers._piecewise import interpolate
+from sknumembed.layers._piecewise import interpolate, positions_among
 
 
 class Members(NamedTuple):
@@ -127,7 +127,7 @@ class Piecewise(Embedded):
         self.register_buffer("edge_share", layer.edges.new_zeros(shape))
 
     def prepare(self, columns: Tensor) -> Tensor:
-        return self.layer.locate(super().prepare(columns).T).T
+        return positions_among(self.layer.edges, super().prepare(columns))
 
     def steps(self) -> Tensor:
         steps: Tensor = self.layer.weight * self.step_scale

@@ -67,8 +67,9 @@ class FeatureSelection:
                 ranked.append(index)
         return replace(self, ranked_columns=ranked, ranks=ranks[: len(ranks) * bool(ranked)])
 
-    def _ranked(self, X: Tensor) -> Tensor:
-        is_ranked = torch.tensor(np.isin(np.arange(X.shape[1]), self.ranked_columns))
+    def _ranked(self, X: Tensor, columns: list[int] | None = None) -> Tensor:
+        """Replace codes by ranks. `X` holds these `columns` of the encoder's matrix, or all."""
+        is_ranked = torch.tensor(np.isin(columns or range(X.shape[1]), self.ranked_columns))
         return torch.where(is_ranked, torch.tensor(self.ranks)[X.where(is_ranked, 0).long()], X)
 
     def apply(self, encoded: EncodedTable) -> EncodedTable:
@@ -93,16 +94,24 @@ class FeatureSelection:
         bags = [*encoded.bags, sparse.csr_array(entries, shape=cells.shape)]
         return replace(encoded, matrix=matrix[:, self.kept], bags=bags)
 
-    def apply_in_graph(self, X: Tensor) -> tuple[Tensor, Tensor | None]:
-        """Do as `apply` does in operations that ONNX has. Also return any cells' weights."""
-        X = self._ranked(X) if self.ranked_columns else X
-        if self.id_columns:
-            codes = id_codes(X, self.id_columns, self.id_values, self.id_reach)
-            return torch.cat([X, codes], dim=1), None
-        if self.cell_scales is None:
-            return X, None
-        scaled = X.masked_fill(X.isnan(), 0) * torch.tensor(np.nan_to_num(self.cell_scales))
-        return X[:, self.kept], (scaled.clamp(-1, 1) * LEVEL_SIZE).float()
+    def apply_in_graph(self, X: Tensor) -> Tensor:
+        """Turn the kept columns into features as `apply` does, in operations that ONNX has."""
+        X = self._ranked(X, self.kept) if self.ranked_columns else X
+        if not self.id_columns:
+            return X
+        return torch.cat([X, id_codes(X, self.id_columns, self.id_values, self.id_reach)], dim=1)
+
+    def read_cells_in_graph(self, columns: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the kept columns and the cells' weights, given each row's cells that are not 0."""
+        assert self.kept is not None and self.cell_scales is not None
+        n_kept = len(self.kept)
+        places = np.full(len(self.cell_scales), n_kept)  # other columns add up in a spare one
+        places[self.kept] = range(n_kept)
+        kept = values.new_zeros(values.shape[0], n_kept + 1)
+        kept = kept.scatter_add(1, torch.tensor(places)[columns], values)[:, :n_kept]
+        scales = torch.tensor(np.nan_to_num(self.cell_scales))[columns]
+        scaled = values.masked_fill(values.isnan(), 0) * scales
+        return kept, (scaled.clamp(-1, 1) * LEVEL_SIZE).float()
 
     def owners(self, encoder: TableEncoder) -> list[tuple[int, str]]:
         """Tell for each feature which of the user's columns it comes from, and which part."""

@@ -73,13 +73,15 @@ class BagEmbedding(Table):
         """
         if ids.ndim != 1 + (offsets is None):
             raise ValueError("ids must be 1-D with offsets, or 2-D without.")
+        if offsets is None and torch.compiler.is_compiling():  # ONNX would run the bags in a loop
+            vectors = functional.embedding(ids.long(), self.weight)
+            if weights is not None:
+                vectors = vectors * weights.to(vectors.dtype).unsqueeze(2)
+            return vectors.sum(1)
         flat = self.checked(ids)
         weights = torch.ones_like(flat) if weights is None else weights.reshape(-1)
         weights = weights.to(self.weight.dtype)
         if offsets is None:
-            if torch.compiler.is_compiling():  # ONNX would run the bags in a loop
-                vectors = self.weight.index_select(0, flat) * weights.unsqueeze(1)
-                return vectors.view(*ids.shape, self.embed_dim).sum(1)
             offsets = torch.arange(len(ids), device=ids.device) * ids.shape[1]
         table = self.weight.detach() if self.deferred else self.weight
         sums = functional.embedding_bag(

@@ -1,6 +1,6 @@
 """The piecewise-linear embedding, at a cost for each value that does not grow with the bins."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -69,10 +69,9 @@ class PiecewiseLinearEmbedding(nn.Module):
         n_features = self.n_features
         check_columns(x, n_features)
         columns = x.reshape(-1, n_features).T.contiguous().to(self.edges.dtype)
-        columns = torch.minimum(torch.maximum(columns, self.edges[:, :1]), self.edges[:, -1:])
-        below = find_bins(self.edges, columns)
-        left, right = self.edges.gather(1, below), self.edges[:, 1:].gather(1, below)
-        return (below + (columns - left) / (right - left)).T.reshape(x.shape)
+        # torch's ONNX exporter has no searchsorted, so a model of the user's own is traced without.
+        search = _bisect if torch.compiler.is_compiling() else find_bins
+        return positions_among(self.edges, columns, search).T.reshape(x.shape)
 
     def forward(self, x: Tensor) -> Tensor:
         positions = self.locate(x).reshape(-1, self.n_features).T
@@ -94,11 +93,23 @@ def interpolate(table: Tensor, steps: Tensor, positions: Tensor, check_nan: bool
 
 def find_bins(edges: Tensor, columns: Tensor) -> Tensor:
     """Index the last edge below each value, or the first edge if there is none."""
-    span = edges.shape[1] - 1
-    if not torch.compiler.is_compiling() and columns.numel() <= 4096:
-        return (torch.searchsorted(edges, columns.detach()) - 1).clamp_(0, span - 1)
-    # Bisection on whole tensors is quicker for many values, and ONNX has no searchsorted.
-    below = torch.zeros_like(columns, dtype=torch.int64)
+    if not torch.compiler.is_compiling() and columns.numel() > 4096:
+        return _bisect(edges, columns)  # on whole tensors it is quicker for many values
+    return (torch.searchsorted(edges, columns.detach()) - 1).clamp(0, edges.shape[1] - 2)
+
+
+def positions_among(
+    edges: Tensor, columns: Tensor, search: Callable[[Tensor, Tensor], Tensor] = find_bins
+) -> Tensor:
+    """Locate the values (features, rows) among their feature's `edges`, (features, n_edges)."""
+    columns = torch.minimum(torch.maximum(columns, edges[:, :1]), edges[:, -1:])
+    below = search(edges, columns)
+    left, right = edges.gather(1, below), edges[:, 1:].gather(1, below)
+    return below + (columns - left) / (right - left)
+
+
+def _bisect(edges: Tensor, columns: Tensor) -> Tensor:
+    below, span = torch.zeros_like(columns, dtype=torch.int64), edges.shape[1] - 1
     while span > 1:
         half = span // 2
         below = below + half * (edges[:, half:].gather(1, below) < columns)
