@@ -4,6 +4,7 @@ import json
 import time
 import tracemalloc
 import warnings
+from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -17,6 +18,7 @@ from scipy import sparse
 
 from sknumembed.encoding import TableEncoder
 from sknumembed.encoding._containers import Table
+from sknumembed.encoding._ngrams import Weighting
 
 DAY = 86400.0
 SIZES = ["XS", "S", "M", "L", "XL", "XXL"]
@@ -255,6 +257,65 @@ def test_dicts_are_matched_by_key():
         read(encoder, [{"a": 1}, [1, 2]])
     with pytest.raises(ValueError, match="0 feature"):
         learn([{}])
+
+
+def trained(X):
+    table = Table.read(X)
+    encoder = TableEncoder.from_table(table, np.ones(table.n_rows), "from_dtype")
+    encoder.learn_texts(table, 99, Weighting(1, 1, 1))
+    return TableEncoder.from_dict(json.loads(json.dumps(encoder.to_dict())))
+
+
+@pytest.mark.parametrize("cells", [[1.5, 2], ["a", "b"], [["a"], ["b"]], [[0.5, 1], [1.5, 2]]])
+def test_an_absent_key_is_told_if_it_was_never_missing(cells):
+    rows = [{"c": cell, "x": 1} for cell in cells]
+    encoder = trained(rows)
+    for X in {"x": 1}, [rows[0], {"x": 1}], [{}]:
+        with pytest.warns(UserWarning, match=r"no key for \['c'.*Give every row the key"):
+            encoder.transform(X)
+    encoder.transform(later := {"c": None, "x": 1})
+    extend(encoder, [later])
+    encoder.learn_texts(Table.read(later), 99, Weighting(1, 1, 1))
+    np.testing.assert_equal(encoder.transform({"x": 1}), encoder.transform(later))
+    trained([*rows, {"x": 1}]).transform({"x": 1})
+
+
+def test_one_dict_is_one_row():
+    encoder = learn([{"a": 1, "b": 2}, {"a": 3, "b": 4}])
+    assert encoder.transform({"b": 5, "a": 4}).tolist() == [[4, 5]]
+    for columns in {"a": [1, 2], "b": [3, 4]}, {"a": {0: 1}, "b": {0: 3}}:
+        with pytest.raises(TypeError, match="a dict is read as one row. Pass a dataframe"):
+            encoder.transform(columns)
+
+
+@given(st.lists(st.integers(-(10**13), 10**13), min_size=1, max_size=5))
+def test_durations_are_read_as_json_writers_spell_them(microseconds):
+    X = one(pd.to_timedelta([0, *microseconds], unit="us"))
+    expected = read(learn(X), X)
+    for text in X.to_json(orient="records", date_format="iso"), pl.from_pandas(X).write_json():
+        rows = json.loads(text)
+        for encoder in learn(X), learn(rows):
+            np.testing.assert_allclose(read(encoder, rows), expected, rtol=0, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("unit", "layout"),
+    [("M", f) for f in ("%b %Y", "%B %Y", "%Y-%m", "%Y %b", "%b-%Y", "%m/%Y", "%YM%m", "%b. %Y")]
+    + [("Q", f) for f in ("%YQ%q", "%Y Q%q", "%Y-Q%q", "Q%q %Y")]
+    + [("W", None), ("W", "%G-W%V")],
+)
+def test_months_quarters_and_weeks_are_read_as_their_start(unit, layout):
+    periods = pd.period_range("2014-11-03", periods=14, freq=unit)
+    dated = periods if unit == "Q" else periods.start_time  # only periods can print their quarter
+    forms = periods, periods.start_time, dated.strftime(layout) if layout else periods.astype(str)
+    expected = (periods.start_time - pd.Timestamp(0)).total_seconds().tolist()
+    for at_fit, later in product(forms, repeat=2):
+        assert read(learn(one(at_fit)), one(later)) == expected
+
+
+@pytest.mark.parametrize("cells", [["P1M", "P1Y"], ["2015Q5", "13/2015"], ["Ford 2015", "W 2015"]])
+def test_what_only_looks_like_a_period_is_a_category(cells):
+    assert learn(one(cells)).columns[0].kind == "categorical"
 
 
 CELLS = [None, np.nan, True, 0, 1, 7, np.int32(7), 2.5, np.float32(0.1), 10**400, np.inf, "7", "a"]

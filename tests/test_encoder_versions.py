@@ -11,6 +11,7 @@ from sknumembed._schema.encoder_migrations import migrate
 from sknumembed.encoding import SequenceEncoder, TableEncoder
 from sknumembed.encoding._containers import Table
 from sknumembed.encoding._documents import Corpus
+from sknumembed.encoding._ngrams import Weighting
 
 
 def quantity(name, kind):
@@ -52,7 +53,7 @@ SEQUENCE = {
 
 def stored_again(encoder):
     state = json.loads(json.dumps(encoder.to_dict()))
-    assert state["version"] == 3
+    assert state["version"] == 4
     return type(encoder).from_dict(state)
 
 
@@ -110,7 +111,38 @@ def test_version_2_gives_whole_documents_to_a_pretrained_encoder(monkeypatch):
     assert encoder.transform(["a b c"])["vectors"].tolist() == ["a b c"]
 
 
-@pytest.mark.parametrize("state", [TABLE, SEQUENCE, TABLE_2, SEQUENCE_2])
+SEQUENCE_3 = SEQUENCE_2 | {"version": 3, "rules": 3, "truncation_side": "right"}
+TAGS_3 = {"lowercase": False, "max_length": 2000, "nested_text": False, "vocabulary": ["a", "b"]}
+LEVELS_3 = {"unknown_code": 0, "levels": [None], "codes": [1], "forms": [], "order": []}
+TABLE_3 = {
+    "version": 3,
+    "columns": [LEVELS_3 | {"name": "c", "kind": "tokens", "is_open": True, "rules": 3}],
+    "n_codes": 2,
+    "calendars": [],
+    "texts": [
+        {"column": 0, "delimiter": "|", "is_sequence": False, "vector": None}
+        | {"reader": SEQUENCE_3 | TAGS_3}
+    ],
+    "gaps": [],
+    "pretrained": None,
+}
+
+
+def test_version_3_splits_only_at_its_delimiter_and_keeps_the_first_tokens():
+    encoder = TableEncoder.from_dict(TABLE_3)
+    encoder.learn_texts(Table.read([{"c": "a"}]), 9, Weighting(1, 1, 1))
+    X = [{"c": cell} for cell in ("['a'|'b']", '["a", "b"]', [], ["a"] * 2000 + ["b"])]
+    expected = [[0, 2, 1, 3, 1], [0] * 5, [0] * 5, [0, 2, 2000, 0, 0], [1, 0, 0, 0, 0]]
+    for version_3 in encoder, stored_again(encoder):
+        assert version_3.transform([*X, {}]).tolist() == expected
+
+
+def test_version_3_reads_a_printed_list_as_text():
+    encoder = stored_again(SequenceEncoder.from_dict(SEQUENCE_3 | {"nested_text": False}))
+    assert encoder.transform(['["a"]'])["token_ids"].tolist() == [[1, 1, 4, 1, 1]]
+
+
+@pytest.mark.parametrize("state", [TABLE, SEQUENCE, TABLE_2, SEQUENCE_2, TABLE_3, SEQUENCE_3])
 def test_migration_is_pure_and_done_once(state):
     before = copy.deepcopy(state)
     migrated = migrate(state)
@@ -119,7 +151,7 @@ def test_migration_is_pure_and_done_once(state):
 
 
 @pytest.mark.parametrize(("encoder", "state"), [(TableEncoder, TABLE), (SequenceEncoder, SEQUENCE)])
-@pytest.mark.parametrize(("version", "message"), [(4, "newer .* 4.*Upgrade"), ("2", "not valid")])
+@pytest.mark.parametrize(("version", "message"), [(5, "newer .* 5.*Upgrade"), ("2", "not valid")])
 def test_other_versions_are_refused(encoder, state, version, message):
     with pytest.raises(ValueError, match=message):
         encoder.from_dict(state | {"version": version})

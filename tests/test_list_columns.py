@@ -1,7 +1,5 @@
 """Cells that hold lists of tokens, delimited codes or vectors."""
 
-import json
-
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -128,14 +126,6 @@ def test_delimited_codes_are_read_like_lists(delimiter):
     assert quick(joined, text_features=["c"]).column_kinds_["c"] == "text"
 
 
-@pytest.mark.parametrize("spell", [str, json.dumps, lambda cell: "{" + ",".join(cell) + "}"])
-def test_lists_that_a_csv_file_made_strings_are_read_like_lists(spell):
-    cells = baskets()[0]
-    spelt = [None if cell is None else spell(cell) for cell in cells]
-    found, expected = (quick(X).encoder_.transform(frame(X)) for X in (spelt, cells))
-    assert_same(found, expected)
-
-
 def test_two_codes_around_a_bar_are_tokens():
     assert quick([f"t{i % 17}|t{i % 11}" for i in range(200)]).column_kinds_["c"] == "tokens"
 
@@ -187,12 +177,15 @@ def test_a_vector_keeps_its_geometry(unit):
     ("make", "cell", "message"),
     [
         (vectors, [0.5] * 4, "its length is 4, and the column's vectors have 5"),
-        (vectors, [], "its length is 0"),
+        (vectors, "[0.5 1.  ... 2.5]", "left out when the list was printed"),
         (vectors, [0.5, 1, 2, 3, np.inf], "infinite"),
         (vectors, 0.5, "flat list of 5 numbers"),
         (vectors, list("12345"), "flat list of 5 numbers"),
         (vectors, [[0.5]] * 5, "flat list of 5 numbers"),
-        (baskets, "['t1', 't2']", "the column holds lists"),
+        (baskets, "no list", "the column holds lists"),
+        (baskets, "['t1' ... 't2']", "left out when the list was printed"),
+        (baskets, "['t1', 't", "cut short"),
+        (baskets, [2.0**60, None], "lose digits"),
         (baskets, [["t1"]], "flatten"),
     ],
 )
@@ -209,4 +202,4 @@ def test_bad_cells_are_refused_with_their_row(make, cell, message):
 def test_limits():
     with pytest.raises(ValueError, match="vectors in column 'c' is 8,193, above the limit"):
         quick([np.ones(8193)] * 2)
-    assert quick([list(range(3000)), [1]]).encoder_.texts[0].vocab_size == 2002
+    assert quick([list(range(3000)), [1]]).encoder_.texts[0].vocab_size == 2003

@@ -66,7 +66,7 @@ _PARAMETERS_DOC = f"""effort : {{"standard", "thorough"}}, default="standard"
         gaps between them. "auto" is all of them.
     sequence_features : array-like or None, default=None
         Names, positions or a mask of the list or text columns in which order matters. An LSTM
-        reads the first 2,000 tokens of each cell, and trains together with the other columns.
+        reads the last 2,000 tokens of each cell, and trains together with the other columns.
     pretrained : str, path or None, default=None
         The Hugging Face name or the folder of a frozen sentence encoder, which reads the text
         columns. Needs the ``pretrained`` extra; no code from the hub is run.

@@ -5,7 +5,7 @@ from typing import Any
 
 State = dict[str, Any]
 
-VERSION = 3
+VERSION = 4
 
 
 def migrate(state: State) -> State:
@@ -59,4 +59,13 @@ def _from_version_2(state: State) -> State:
     return state | {"truncation_side": "right", "pretrained": pretrained}
 
 
-_STEPS: dict[int, Callable[[State], State]] = {1: _from_version_1, 2: _from_version_2}
+def _from_version_3(state: State) -> State:
+    """Leave unknown which columns had missing values, and read every string document as text."""
+    return state | ({"had_missing": None} if "columns" in state else {"delimiter": None})
+
+
+_STEPS: dict[int, Callable[[State], State]] = {
+    1: _from_version_1,
+    2: _from_version_2,
+    3: _from_version_3,
+}

@@ -37,6 +37,7 @@ SEQUENCE_ENCODER = {
     "truncation_side": "truncation_side",
     "padding_idx": "padding_idx",
     "nested_text": "nested_text",
+    "delimiter": "delimiter",
     "kind": "kind",
     "rules": "rules",
 }

@@ -23,7 +23,7 @@ def layout_of(cell: Any, kind: str) -> Layout | None:
         return None
     if kind == "datetime" and has_short_year(cell):
         return "short year"
-    if kind == "timedelta" and "day" not in cell:
+    if kind == "timedelta" and ":" in cell and "day" not in cell:
         return "h:m" if cell.count(":") == 1 else "h:m:s"
     return None
 

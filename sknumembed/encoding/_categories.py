@@ -10,18 +10,26 @@ from typing import Any, Literal
 
 import numpy as np
 
-from sknumembed.encoding._cells import INTEGER_TYPES, Form, form_of, level_key, loose_key
+from sknumembed.encoding._cells import (
+    INTEGER_TYPES,
+    MANY_LEVELS,
+    Form,
+    form_of,
+    level_key,
+    loose_key,
+)
 from sknumembed.encoding._containers import Column
 from sknumembed.encoding._parsing import MISSING_MARKS
 from sknumembed.encoding._rules import CURRENT, RULES, Version
+from sknumembed.encoding._spelling import printed_list
 
-# Past this many levels a column has high cardinality: some are rare, and unseen ones are usual.
-MANY_LEVELS = 30
 # In fewer rows than this, as in a small fold, all the values may be new by chance.
 _MANY_ROWS = 20
 _NEARLY_ALL = 0.9
 _TEXT: set[Form] = {"code", "name"}
-_LOOKS_MEASURED = re.compile(r"\W{0,2}\d|.*\b(19|20)\d\d\b")
+_LOOKS_MEASURED = re.compile(
+    r"\W{0,2}\d|.*\b(19|20)\d\d\b|(Jan|Feb|Ma[ry]|Apr|Ju[nl]|Aug|Sep|Oct|Nov|Dec)\W+\d"
+)
 
 
 @dataclass
@@ -97,6 +105,7 @@ class Categories:
                 fallback_codes.get(k) if c is None else c for k, c in zip(keys, found, strict=True)
             ]
             self._check_kind(rows, keys, found, self.is_open)
+            self._check_lists([k for k, c in zip(keys, found, strict=True) if k and c is None])
         return np.array([self.unknown_code if code is None else code for code in found])[rows]
 
     def look_up(self, cell: Any) -> int | None:
@@ -139,6 +148,17 @@ class Categories:
                 "the values as they were at fit, or fit afresh on rows like these."
             )
 
+    def _check_lists(self, unseen: list[str]) -> None:
+        """Warn of a printed list in a column whose cells fit did not take for lists."""
+        if self.kind != "categorical" or not RULES[self.rules].reads_spelt_lists:
+            return
+        key = next(filter(printed_list, unseen), None)
+        if key and not any(level and printed_list(level) for level in self.levels):
+            self._warn(
+                f"holds the list {key!r:.60}, but fit read its cells as categories, so this is an "
+                "unseen one. Write the values as they were at fit, or fit afresh on lists."
+            )
+
     def _fold(self, key: str | None) -> str | None:
         return loose_key(key, RULES[self.rules].fold_level)
 
@@ -161,6 +181,10 @@ class Categories:
     def _fallback_codes(self) -> dict[str | None, int]:
         """Codes for unseen values: the nearest level in an order, and "NA" for a missing cell."""
         fallback_codes = self._nearest_known(self.order)
+        if self.kind == "tokens" and RULES[self.rules].reads_spelt_lists:
+            # With a delimiter, an empty list is a blank cell. So either stands for the other.
+            exact = self._lookups[0]
+            return {key: exact[other] for key, other in (("", None), (None, "")) if other in exact}
         # CSV readers turn levels such as "None" and "NA" into missing values.
         is_lost = RULES[self.rules].stands_for_missing
         lost = [code for key, code in self._lookups[0].items() if key and is_lost(key)]

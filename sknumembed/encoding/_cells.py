@@ -17,6 +17,8 @@ from sknumembed.encoding._unicode import drop_invisible, fold_case
 # "code" is text in capitals, such as FR or S001; "name" is any other text.
 Form = Literal["bool", "number", "date", "code", "name"]
 
+# Past this many levels a column has high cardinality: some are rare, and unseen ones are usual.
+MANY_LEVELS = 30
 # Exact types, because numpy's durations are a subclass of its integers.
 INTEGER_TYPES = frozenset([int, np.int64, np.int32])
 NUMBER_TYPES = INTEGER_TYPES | {float, np.float64, np.float32, bool, np.bool_}

@@ -15,6 +15,7 @@ from sknumembed._limits import MAX_COLUMNS, check_limit
 from sknumembed.encoding._cells import is_list, is_missing, plain_cell
 from sknumembed.encoding._parsing import array_to_seconds
 from sknumembed.encoding._rules import CURRENT, RULES, Version
+from sknumembed.encoding._spelling import printed_list
 from sknumembed.encoding._zones import Zone, offset_of, zone_of
 
 Cleaner = Callable[[Any], Any]
@@ -66,6 +67,7 @@ class Table:
     def __init__(self, data: Any, row_numbers: Any = None, keys: list[Any] | None = None) -> None:
         self._source = data
         self.keys = keys  # the columns' names, if the rows came as dicts
+        self.common_keys = set(keys or ())  # those that every row is known to have
         self.n_rows, self.n_columns = data.shape
         self.row_numbers = range(self.n_rows) if row_numbers is None else row_numbers
         self._is_pandas = _is_pandas(data)
@@ -83,6 +85,7 @@ class Table:
     @classmethod
     def read(cls, X: Any) -> "Table":
         """Wrap `X`, refusing anything that is not a table with rows and columns."""
+        X = [X] if isinstance(X, Mapping) else X
         if isinstance(X, list | tuple) and X and isinstance(X[0], Mapping):
             return cls._from_dicts(X)
         data = X if _is_pandas(X) and X.columns.is_unique else as_frame_or_array(X)
@@ -110,7 +113,9 @@ class Table:
         keys = list(dict.fromkeys(key for row in rows for key in row))
         check_limit("The number of columns", len(keys), MAX_COLUMNS, "Select fewer columns.")
         cells = np.fromiter((row.get(key) for row in rows for key in keys), dtype=object)
-        return cls(cells.reshape(len(rows), len(keys)), keys=keys)
+        table = cls(cells.reshape(len(rows), len(keys)), keys=keys)
+        table.common_keys.intersection_update(*(row for row in rows if len(row) < len(keys)))
+        return table
 
     @cached_property
     def names(self) -> list[Any]:
@@ -186,7 +191,7 @@ class Table:
         return _read_array(values, name, self.row_numbers, clean)
 
     def holds_lists(self, index: int) -> bool:
-        """Tell whether a column's first filled cell is a list."""
+        """Tell whether a column has lists. Half of its filled cells must be, or spell, one."""
         if self.is_frame and self._dtypes[index] in (nw.List, nw.Array):
             return True
         # narwhals guesses the dtype of a pandas column of objects from its first cells.
@@ -197,7 +202,11 @@ class Table:
         elif not self.is_frame and self.data.dtype != object:
             return False
         cells = self.raw_column(index).cells or []
-        return is_list(next((cell for cell in cells if not is_missing(cell)), None))
+        if not any(map(is_list, {type(cell): cell for cell in cells}.values())):
+            return False
+        filled = [cell for cell in cells if not is_missing(cell)]
+        lists = (printed_list(c) is not None if isinstance(c, str) else is_list(c) for c in filled)
+        return sum(lists) >= len(filled) / 2
 
     def raw_column(self, index: int) -> Column:
         """Return a column with one cell for each row, just as the user gave it."""

@@ -138,7 +138,7 @@ class Corpus:
                 return self._from_tokens(codes, distinct.tolist(), reading)
         else:
             unwraps = nested_text and (alone or self.has_single_cells())
-        cells = [next(iter(row)) if unwraps and _holds_one(row) else row for row in rows]
+        cells = [next(iter(row)) if unwraps and holds_one(row) else row for row in rows]
         if not (expects_text and alone) and not any(isinstance(c, str | bytes) for c in cells):
             lists = [
                 c if isinstance(c, Collection) else row for c, row in zip(cells, rows, strict=True)
@@ -267,7 +267,7 @@ def _is_sequence(row: Any) -> bool:
     return isinstance(row, list | tuple) or getattr(row, "ndim", 0) > 0
 
 
-def _holds_one(row: Any) -> bool:
+def holds_one(row: Any) -> bool:
     return _is_sequence(row) and len(row) == 1
 
 
@@ -289,7 +289,7 @@ def _joined(row: Any) -> str:
 
 
 def _kept_text(row: Any, reading: Reading) -> str:
-    text = _as_text(next(iter(row)) if _holds_one(row) else row)
+    text = _as_text(next(iter(row)) if holds_one(row) else row)
     if text is None:
         return _joined(reading.cut(list(row)))
     if callable(reading.analyzer):  # its tokens have no known place in the text

@@ -1,63 +1,101 @@
-"""Columns whose cells hold several values: lists, and strings of delimited codes."""
+"""Columns whose cells are lists, or strings that spell them: as tokens or as vectors."""
 
-from collections.abc import Iterable, Set
-from itertools import islice
+import re
+from collections.abc import Container, Sequence, Set
+from decimal import Decimal
+from numbers import Real
 from typing import Any
 
 import numpy as np
 
 from sknumembed._limits import TEXT_TOKENS
-from sknumembed.encoding._categories import MANY_LEVELS
-from sknumembed.encoding._cells import clean_cell, is_list, is_missing, level_key
+from sknumembed.encoding import _spelling
+from sknumembed.encoding._ambiguity import warn
+from sknumembed.encoding._cells import (
+    MANY_LEVELS,
+    NUMBER_TYPES,
+    clean_cell,
+    is_list,
+    is_missing,
+    level_key,
+)
 from sknumembed.encoding._containers import Column
+from sknumembed.encoding._rules import Rules
 
 SEPARATOR = "\x1f"  # joins a cell's tokens; cleaning takes it for a space, so no token holds it
-_DELIMITERS = "|;,"
-_MAX_DISTINCT_SHARE = 0.8  # codes recur from cell to cell, and the clauses of prose do not
+_NEARLY_ALL = 0.9
+_THREE_DIGIT_IDS = re.compile(r"[1-9]\d\d(?:,[1-9]\d\d)*")
 
 
-def items_of(cell: Any) -> Iterable[Any]:
+def items_of(cell: Any) -> Sequence[Any]:
     """Return the items of a list, an array or a set, in an order that every process shares."""
     if isinstance(cell, Set):
         return sorted(cell, key=str)
     return cell if isinstance(cell, list | tuple) else np.asarray(cell).tolist()
 
 
-def holds_floats(column: Column) -> bool:
-    """Tell lists of measurements from lists of strings or ids. NaN may stand among either."""
-    for cell in filter(is_list, column.cells or []):
-        for item in items_of(cell):
-            if isinstance(item, str | bytes):
-                return False
-            if isinstance(item, float | bool | np.floating | np.bool_) and item == item:
+def are_ids_like_amounts(cells: list[str]) -> bool:
+    """Tell lists such as "101,135,120" from amounts, in which some group would begin with 0."""
+    if not all(map(_THREE_DIGIT_IDS.fullmatch, cells)):
+        return False
+    return sum(cell.count(",") for cell in cells) > 2 * MANY_LEVELS
+
+
+def are_delimited_floats(cells: list[str]) -> bool:
+    """Tell whether nearly all strings hold equally many numbers, with floats, as "0.5;2" does."""
+    sample = _spelling.sample_of(cells)
+    lists = [i for i in map(_spelling.printed_numbers, sample) if i and str not in map(type, i)]
+    if not any(isinstance(item, float | bool) for items in lists for item in items):
+        return False
+    lengths = np.bincount(list(map(len, lists)))
+    return bool(lengths[2:].max(initial=0) > _NEARLY_ALL * len(sample))
+
+
+def holds_vectors(column: Column) -> bool:
+    """Tell lists of measurements from lists of strings or ids, by their items.
+
+    One null turns all the ids of a column into floats. So whole numbers are a vector only if they
+    are floats without a gap, in lists of one length.
+    """
+    lengths, repeats, has_floats, has_gaps = set(), [], False, False
+    for cell in column.cells or []:
+        items = _spelling.printed_numbers(cell) if isinstance(cell, str) else cell
+        if items is None or not is_list(items):
+            continue
+        filled = items = items_of(items)
+        if not set(map(type, items)) <= NUMBER_TYPES:
+            filled = [item for item in items if item is not ... and not is_missing(item)]
+        types = set(map(type, filled))
+        if not all(issubclass(kind, Real | Decimal | np.bool_) for kind in types):
+            return False
+        if not all(issubclass(kind, int | np.integer) and kind is not bool for kind in types):
+            values, has_floats = np.array(filled, float), True
+            is_no_id = (np.abs(np.modf(values)[0]) > 0) | (np.abs(values) > 2.0**64)
+            if types & {bool, np.bool_} or is_no_id.any():
                 return True
-    return False
+            has_gaps |= bool(np.isnan(values).any())
+        has_gaps |= len(filled) < len(items)
+        lengths.add(len(items))
+        repeats += [len(set(filled)) < len(filled)] if filled else []
+    is_vector = has_floats and len(lengths) == 1 and not has_gaps
+    # A cell seldom holds an id twice, whereas counts and ratings repeat.
+    if is_vector and not any(repeats):
+        remedy = "If they are ids, make them integers or name the column in text_features"
+        _warn_of_whole_floats(column, f"which are read as a vector. {remedy}")
+    elif has_floats and not is_vector and len(lengths - {0}) == 1 and np.mean(repeats) > 0.9:
+        remedy = "If they are a vector, fill the gaps or give each position a column of its own"
+        _warn_of_whole_floats(column, f"which have gaps and so are read as ids. {remedy}")
+    return is_vector
 
 
-def find_delimiter(column: Column, is_declared: bool) -> str | None:
-    """Return the mark that joins codes in the column's strings, as in "t9|t51|t3"."""
-    cells = {cell for cell in column.cells or [] if isinstance(cell, str)}
-    if len(cells) <= MANY_LEVELS and not is_declared:
-        return None
-    for delimiter in _DELIMITERS:
-        # Two parts around a comma or a semicolon are more often a name, a place or a number.
-        if any(cell.count(delimiter) > (0 if delimiter == "|" else 1) for cell in cells):
-            codes = [code for cell in cells for code in _split_codes(cell, delimiter)]
-            distinct = set(codes)
-            do_recur = is_declared or len(distinct) <= _MAX_DISTINCT_SHARE * len(codes)
-            if do_recur and not any(" " in code for code in distinct):
-                return delimiter
-    return None
+def _warn_of_whole_floats(column: Column, problem: str) -> None:
+    example = next(cell for cell in column.cells or [] if not is_missing(cell))
+    warn(column.name, example, f"and only such lists of whole numbers as floats, {problem}")
 
 
-def _split_codes(text: str, delimiter: str) -> list[str]:
-    """Split "a|b", or a list that a CSV file has turned into "['a', 'b']" or "{a,b}"."""
-    if text[:1] + text[-1:] in ("[]", "{}"):
-        return [code.strip(" '\"") for code in text[1:-1].split(delimiter)]
-    return [code.strip() for code in text.split(delimiter)]
-
-
-def join_tokens(column: Column, delimiter: str, in_order: bool) -> Column:
+def join_tokens(
+    column: Column, delimiter: str, in_order: bool, known: Container[Any], rules: Rules
+) -> Column:
     """Spell each cell as its tokens joined by `SEPARATOR`, sorted unless their order counts.
 
     Equal cells are then equal strings, which can be levels like those of any other column.
@@ -66,21 +104,36 @@ def join_tokens(column: Column, delimiter: str, in_order: bool) -> Column:
 
     def spell(item: Any) -> str | None:
         if not isinstance(item, str | int):
+            if rules.reads_spelt_lists and isinstance(item, float) and abs(item) >= 2**53:
+                raise ValueError(
+                    "ids of this size lose digits as floats. Keep them integers, as "
+                    'read_parquet does with dtype_backend="pyarrow"'
+                )
             return level_key(clean_cell(item))
         if (key := (type(item), item)) not in spellings:
             spellings[key] = level_key(clean_cell(item))
         return spellings[key]
 
+    def split(text: str) -> Sequence[Any] | None:
+        if not rules.reads_spelt_lists:
+            items = _split_as_version_3(text, delimiter) if delimiter else None
+        elif (items := _spelling.read_list(text, delimiter, known)) is not None:
+            _spelling.check_whole(items)
+        elif _spelling.is_blank_text(text):
+            return None
+        if items is None:
+            raise TypeError("the column holds lists. Make this cell a list too, or None")
+        return items
+
     def join(cell: Any) -> str | None:
         if is_list(cell):
             items = items_of(cell)
-        elif is_missing(cell) or (text := spell(cell)) is None:
+        elif is_missing(cell) or (text := spell(cell)) is None or (parts := split(text)) is None:
             return None
-        elif delimiter:
-            items = _split_codes(text, delimiter)
         else:
-            raise TypeError("the column holds lists. Make this cell a list too, or None")
-        tokens = islice(filter(None, map(spell, items)), TEXT_TOKENS)
+            items = parts
+        tokens = list(filter(None, map(spell, items)))
+        tokens = tokens[-TEXT_TOKENS:] if rules.keeps_latest_events else tokens[:TEXT_TOKENS]
         return SEPARATOR.join(tokens if in_order else sorted(tokens))
 
     codes: dict[str | None, int] = {}
@@ -91,3 +144,9 @@ def join_tokens(column: Column, delimiter: str, in_order: bool) -> Column:
         except (TypeError, ValueError) as error:
             raise type(error)(column.error_message(row, cell, str(error))) from None
     return Column(column.name, column.row_numbers, np.array(rows), cells=list(codes))
+
+
+def _split_as_version_3(text: str, delimiter: str) -> list[str]:
+    if text[:1] + text[-1:] in ("[]", "{}"):
+        return [code.strip(" '\"") for code in text[1:-1].split(delimiter)]
+    return [code.strip() for code in text.split(delimiter)]

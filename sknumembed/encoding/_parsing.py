@@ -40,6 +40,19 @@ _ASCTIME = re.compile(
 # The hours behind UTC that RFC 5322 gives these names.
 _MAIL_ZONES = {"edt": 4, "est": 5, "cdt": 5, "cst": 6, "mdt": 6, "mst": 7, "pdt": 7, "pst": 8}
 _DURATION = re.compile(rf"(?:(-?\d+) days?,? \+?)?{_CLOCK}")
+# Months and years are left out, as they have no fixed length. pandas gives the days a sign.
+_ISO_CLOCK = r"T(?=.)(?:(\d+)H)?(?:(\d+)M)?(?:(\d+(?:\.\d+)?)S)?"
+_ISO_DURATION = re.compile(rf"(-?)P(?=.)(?:(\d+)W)?(?:(-?\d+)D)?(?:{_ISO_CLOCK})?", re.A)
+_YEAR, _PART = r"(?P<y>[12]\d{3})", r"(?P<part>[a-z]{3,9}|q[1-4]|[mw]\d\d?)"
+_PERIODS = [
+    re.compile(pattern, re.A)
+    for pattern in (
+        rf"{_YEAR}[ /-]?{_PART}",
+        rf"{_PART}[., /-]{{0,3}}{_YEAR}",
+        rf"(?P<part>\d\d?)/{_YEAR}",
+    )
+]
+_DATE_RANGE = re.compile(rf"({_ISO_DATE.pattern})/{_ISO_DATE.pattern}")  # a week, in pandas
 _EPOCH = dt.datetime(1970, 1, 1, tzinfo=dt.UTC)
 
 
@@ -68,6 +81,21 @@ def parse_date(text: str, day_first: bool) -> float | None:
     """Read a date as seconds since 1970 UTC."""
     date = parse_datetime(text, day_first)
     return None if date is None else to_seconds(date)
+
+
+def parse_period(text: str) -> float | None:
+    """Read a month, a quarter or a week, such as "Jan 2015" or "2015Q1", as its first instant."""
+    if match := _DATE_RANGE.fullmatch(text):
+        return parse_date(match[1], day_first=False)
+    if not (match := next(filter(None, (p.fullmatch(text.lower()) for p in _PERIODS)), None)):
+        return None
+    year, part = int(match["y"]), match["part"]
+    with suppress(ValueError):
+        number = _MONTH_NUMBERS.get(part) or int(part.lstrip("qmw"))
+        if part[0] == "w":
+            return to_seconds(dt.date.fromisocalendar(year, number, 1))
+        return to_seconds(dt.date(year, 3 * number - 2 if part[0] == "q" else number, 1))
+    return None
 
 
 def parse_datetime(text: str, day_first: bool) -> dt.datetime | None:
@@ -115,7 +143,11 @@ def _calendar_fields(text: str, day_first: bool) -> tuple[int, int, int] | None:
 
 
 def parse_duration(text: str) -> float | None:
-    """Read "13:05", "13:05:30" or "2 days 13:05:30" as seconds."""
+    """Read "13:05", "13:05:30", "2 days 13:05:30" or ISO's "P2DT13H5M30S" as seconds."""
+    if match := _ISO_DURATION.fullmatch(text):
+        weeks, days, hours, minutes, seconds = map(float, match.groups(default="0")[1:])
+        total = (weeks * 7 + days) * 86400 + hours * 3600 + minutes * 60 + seconds
+        return -total if match[1] else total
     match = _DURATION.fullmatch(text)
     if match is None:
         return None

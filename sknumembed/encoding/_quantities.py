@@ -17,6 +17,7 @@ from sknumembed.encoding._parsing import (
     parse_date,
     parse_duration,
     parse_number,
+    parse_period,
     to_seconds,
 )
 from sknumembed.encoding._rules import CURRENT, RULES, Version
@@ -108,7 +109,7 @@ class Quantity:
             value = parse_date(text, bool(self.day_first))
             if self.day_first is None and value != parse_date(text, True):
                 return None
-            return value
+            return parse_period(text) if value is None else value
         if self.kind == "timedelta":
             return parse_duration(text)
         if self.kind == "boolean" and text.lower() in ("true", "false"):

@@ -13,8 +13,8 @@ from sknumembed.encoding._cells import clean_cell, fold_level, plain_cell
 from sknumembed.encoding._parsing import MISSING_MARKS
 from sknumembed.encoding._tokenizer import FLAG, LINKER, STRAIGHT_QUOTES, TOKENIZER, Tokenizer
 
-Version = Literal[1, 2, 3]
-CURRENT: Version = 3
+Version = Literal[1, 2, 3, 4]
+CURRENT: Version = 4
 
 
 @dataclass(frozen=True)
@@ -34,6 +34,10 @@ class Rules:
     warns_of_inner_padding: bool = False
     # Whether a pretrained encoder gets only the part of a document that `max_length` keeps.
     truncates_for_pretrained: bool = False
+    # Whether any spelling of a list is read as that list, not only the one that fit saw.
+    reads_spelt_lists: bool = False
+    keeps_latest_events: bool = False  # of a list that has more tokens than are read
+    records_missing: bool = False  # which columns had missing values in training
 
 
 # pandas' CSV reader turns exactly these spellings into missing values.
@@ -91,3 +95,4 @@ RULES: dict[Version, Rules] = {
     ),
 }
 RULES[3] = replace(RULES[2], warns_of_inner_padding=True, truncates_for_pretrained=True)
+RULES[4] = replace(RULES[3], reads_spelt_lists=True, keeps_latest_events=True, records_missing=True)

@@ -9,12 +9,14 @@ from scipy import sparse
 from sknumembed._limits import MAX_VOCABULARY, check_limit
 from sknumembed._schema import encoder_migrations, fields
 from sknumembed.encoding._documents import Analyzer, Corpus, Documents, Reading, Side, Symbol
+from sknumembed.encoding._list_documents import delimiter_of, with_lists
 from sknumembed.encoding._ngrams import NgramIndex, Weighting
 from sknumembed.encoding._pretrained import PretrainedEncoder
 from sknumembed.encoding._ragged import Ragged
 from sknumembed.encoding._rules import CURRENT, RULES, Version
 
 PADDING, UNKNOWN, FIRST_TOKEN = 0, 1, 2
+_UNDECIDED = "auto"
 
 
 @dataclass
@@ -54,12 +56,15 @@ class SequenceEncoder:
         What the tokens are.
     ngrams : object or None
         The keys and weights of the n-gram table's rows.
-    rules : {1, 2, 3}
+    rules : {1, 2, 3, 4}
         The format version under which the encoder was first fitted. It reads text as that did.
     pretrained : object or None
         The ``name`` of the sentence encoder, and the ``probe`` vector by which it is recognised.
     truncation_side : {"right", "left"}
         The end of a long document that `max_length` cuts off.
+    delimiter : str or None
+        None if the documents at fit were text. Otherwise a string that spells a list is read as
+        that list, and this is the mark between its tokens, or "" if fit saw only lists.
 
     Examples
     --------
@@ -81,8 +86,15 @@ class SequenceEncoder:
     rules: Version = CURRENT
     pretrained: PretrainedEncoder | None = None
     truncation_side: Side = "right"
+    delimiter: str | None = _UNDECIDED  # the first documents that are read decide
 
     def read(self, corpus: Corpus, verbose: bool = False) -> Documents:
+        if self.delimiter == _UNDECIDED:
+            may_be_lists = self.analyzer == "word" and self.kind is None
+            self.delimiter = delimiter_of(corpus) if may_be_lists else None
+            self.nested_text &= self.delimiter is None
+        if self.delimiter is not None:
+            corpus = with_lists(corpus, self.delimiter, self.vocabulary, self.kind)
         reading = Reading(
             self.analyzer,
             self.lowercase,

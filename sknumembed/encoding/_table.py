@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from copy import copy, deepcopy
 from dataclasses import dataclass, field, replace
 from itertools import combinations
@@ -15,15 +15,23 @@ from sknumembed._limits import TEXT_TOKENS
 from sknumembed._schema import encoder_migrations, fields
 from sknumembed.encoding._calendar import Calendar, column_zone
 from sknumembed.encoding._categories import Categories
+from sknumembed.encoding._cells import is_list
 from sknumembed.encoding._containers import Column, Table, check_not_empty
-from sknumembed.encoding._lists import find_delimiter, holds_floats
+from sknumembed.encoding._lists import are_delimited_floats, are_ids_like_amounts, holds_vectors
 from sknumembed.encoding._ngrams import Weighting
 from sknumembed.encoding._pretrained import PretrainedEncoder
 from sknumembed.encoding._quantities import Quantity, infer_quantity, is_blank
 from sknumembed.encoding._ragged import Ragged
+from sknumembed.encoding._rules import RULES
 from sknumembed.encoding._scaling import Matrix
 from sknumembed.encoding._selection import Choice, Selection
 from sknumembed.encoding._sequence import Sequences
+from sknumembed.encoding._spelling import (
+    are_printed,
+    filled_strings,
+    find_delimiter,
+    stray_delimiter,
+)
 from sknumembed.encoding._texts import Text, kind_of_strings
 from sknumembed.encoding._vectors import Vector
 
@@ -75,6 +83,8 @@ class TableEncoder:
     pretrained : object or None
         The sentence encoder for the columns that are read through their words. Set its ``name``
         if it has moved.
+    had_missing : list or None
+        Positions of the columns that had missing values in training, or None if that is unknown.
 
     Examples
     --------
@@ -91,6 +101,7 @@ class TableEncoder:
     texts: list[Text] = field(default_factory=list)
     gaps: list[list[int]] = field(default_factory=list)
     pretrained: PretrainedEncoder | None = None
+    had_missing: list[int] | None = None
 
     @classmethod
     def from_table(
@@ -132,14 +143,10 @@ class TableEncoder:
         encoder, dated = cls([]), []
         for index in range(table.n_columns):
             if table.holds_lists(index) and not levels.named[index]:
-                encoder._add_lists(table, bool(as_bag[index]), bool(in_order[index]))
+                encoder._add_lists(table, "", bool(as_bag[index]), bool(in_order[index]))
             else:
                 column = table.column(index)
-                is_declared = levels.named[index] or (levels.is_auto and column.is_category)
-                if not (is_declared or as_bag[index]) and (found := infer_quantity(column, counts)):
-                    encoder.columns.append(found)
-                else:
-                    encoder._add_strings(table, column, levels, text, bool(in_order[index]))
+                encoder._add_cells(table, column, counts, levels, text, bool(in_order[index]))
             known = encoder.columns[index]
             if dates.named[index] and known.kind not in ("datetime", "empty"):
                 raise ValueError(
@@ -153,27 +160,40 @@ class TableEncoder:
             encoder.gaps = [list(pair) for pair in combinations(dated, 2)]
         return encoder
 
-    def _add_lists(self, table: Table, as_tokens: bool, is_sequence: bool) -> None:
-        column = table.raw_column(len(self.columns))
-        if not as_tokens and holds_floats(column):
+    def _add_lists(self, table: Table, delimiter: str, as_tokens: bool, is_sequence: bool) -> None:
+        index = len(self.columns)
+        if not as_tokens and holds_vectors(column := table.raw_column(index)):
             self.columns.append(Vector.learn(column))
         else:
-            self._add_tokens(table, "", is_sequence)
+            self.texts.append(Text.empty(index, delimiter, is_sequence))
+            self._add_levels(self.texts[-1].cells(table), "tokens", allows_variants=True)
 
-    def _add_tokens(self, table: Table, delimiter: str, is_sequence: bool) -> None:
-        self.texts.append(Text.empty(len(self.columns), delimiter, is_sequence))
-        self._add_levels(self.texts[-1].cells(table), "tokens", allows_variants=True)
-
-    def _add_strings(
-        self, table: Table, column: Column, levels: Choice, text: Choice, is_sequence: bool
+    def _add_cells(
+        self,
+        table: Table,
+        column: Column,
+        counts: np.ndarray,
+        levels: Choice,
+        text: Choice,
+        is_sequence: bool,
     ) -> None:
+        """Take a column for the first of these that fits: lists, quantities, text, categories."""
         index = len(self.columns)
+        is_text = bool(text.named[index]) or is_sequence
         is_declared = bool(levels.named[index]) or column.is_category
         is_detected = text.is_auto and not is_declared
-        may_be_codes = is_detected or (is_sequence and not text.named[index])
-        if may_be_codes and (delimiter := find_delimiter(column, is_sequence)):
-            return self._add_tokens(table, delimiter, is_sequence)
-        is_text = text.named[index] or is_sequence
+        may_be_quantity = not (levels.named[index] or (levels.is_auto and is_declared) or is_text)
+        may_be_tags = (is_detected or is_sequence) and not text.named[index]
+        cells = filled_strings(column.cells or []) if is_text or not is_declared else []
+        if are_printed(cells):
+            return self._add_lists(table, stray_delimiter(cells), is_text, is_sequence)
+        may_be_quantity &= not (may_be_tags and are_ids_like_amounts(cells))
+        if may_be_quantity and (quantity := infer_quantity(column, counts)):
+            return self.columns.append(quantity)
+        if not is_text and are_delimited_floats(cells) and holds_vectors(table.raw_column(index)):
+            return self.columns.append(Vector.learn(table.raw_column(index)))
+        if may_be_tags and (delimiter := find_delimiter(cells, is_sequence)):
+            return self._add_lists(table, delimiter, True, is_sequence)
         strings = "text" if is_text else kind_of_strings(column) if is_detected else None
         if strings:
             self.texts.append(Text.empty(index, None, is_sequence))
@@ -210,7 +230,19 @@ class TableEncoder:
 
     def learn_texts(self, table: Table, max_rows: int, how: Weighting) -> EncodedTable:
         """Add the new words of the texts, and encode the table."""
-        return self._encode(table, lambda text, column: text.learn(column, max_rows, how))
+        encoded = self._encode(table, lambda text, column: text.learn(column, max_rows, how))
+        if RULES[self.columns[0].rules].records_missing:
+            self.had_missing = sorted({*(self.had_missing or ()), *self._missing(encoded.matrix)})
+        return encoded
+
+    def _missing(self, matrix: Matrix) -> list[int]:
+        """List the columns that are missing in some row of the matrix, or have that as a level."""
+        if isinstance(matrix, np.ndarray):
+            with_nan = set(np.flatnonzero(np.isnan(matrix.min(axis=0))).tolist())
+        else:
+            with_nan = set(matrix.indices[np.isnan(matrix.data)].tolist())
+        columns = enumerate(self.columns)
+        return [i for i, c in columns if i in with_nan or None in getattr(c, "levels", ())]
 
     def copy(self) -> "TableEncoder":
         """Return an encoder that can be extended while this one stays as it is."""
@@ -231,7 +263,8 @@ class TableEncoder:
                 self.n_codes = known.learn(column, self.n_codes, True)
             elif isinstance(known, Vector):
                 if not known.scale:
-                    self.columns[index] = Vector.learn(table.raw_column(index), len(known.center))
+                    vector = Vector.learn(table.raw_column(index), len(known.center))
+                    self.columns[index] = replace(vector, rules=known.rules)
             elif known.kind == "empty" and table.holds_lists(index):
                 raise ValueError(
                     f"Column {known.name!r} was empty when training began and now holds lists. "
@@ -261,9 +294,37 @@ class TableEncoder:
                 f"X has the key {unknown[0]!r:.60}, but fit saw {list(places)!r:.200}. Drop or "
                 "rename it."
             )
+        if table.n_rows == 1 and all(is_list(c) or isinstance(c, Mapping) for c in table.data[0]):
+            self._check_is_row(table, places)
+        if len(table.common_keys) < len(places):
+            self._warn_of_absent_keys(table)
         cells = np.full((table.n_rows, len(places)), None)
         cells[:, [places[name] for name in table.names]] = table.data
         return Table(cells, table.row_numbers, list(places))
+
+    def _check_is_row(self, table: Table, places: dict[str | int, int]) -> None:
+        """Refuse a dict of whole columns, which looks like one row with a list in every cell."""
+        for name in table.names:
+            if self.columns[places[name]].kind not in ("tokens", "vector"):
+                raise TypeError(
+                    f"X has several values under the key {name!r}, but a dict is read as one row. "
+                    "Pass a dataframe, or a list with a dict for each row."
+                )
+
+    def _warn_of_absent_keys(self, table: Table) -> None:
+        if self.had_missing is None:
+            return
+        present = {
+            n for k, n in zip(table.labels, table.names, strict=True) if k in table.common_keys
+        }
+        present.update(self.columns[index].name for index in self.had_missing)
+        if absent := [column.name for column in self.columns if column.name not in present]:
+            warnings.warn(
+                f"A row of X has no key for {absent!r:.200}. That is read as a missing value, but "
+                "training saw none there, so the prediction is a guess. Give every row the key, "
+                "with None if the value really is unknown.",
+                stacklevel=2,
+            )
 
     def check_order(self, table: Table) -> None:
         """Refuse reordered columns; scikit-learn does so only if their names are strings."""
@@ -425,6 +486,7 @@ class TableEncoder:
             "texts": [text.to_dict() for text in self.texts],
             "gaps": deepcopy(self.gaps),
             "pretrained": self.pretrained and fields.write(self.pretrained, fields.PRETRAINED),
+            "had_missing": copy(self.had_missing),
         }
 
     @classmethod
@@ -440,7 +502,8 @@ class TableEncoder:
         pretrained = state["pretrained"] and PretrainedEncoder(
             **fields.read(state["pretrained"], fields.PRETRAINED)
         )
-        return cls(columns, state["n_codes"], calendars, texts, state["gaps"], pretrained)
+        n_codes, gaps, had_missing = state["n_codes"], state["gaps"], state["had_missing"]
+        return cls(columns, n_codes, calendars, texts, gaps, pretrained, had_missing)
 
 
 def _record_of(kind: str) -> tuple[type, fields.Fields]:

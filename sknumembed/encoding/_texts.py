@@ -9,14 +9,14 @@ from scipy import sparse
 
 from sknumembed._limits import MAX_CELL_LENGTH, MAX_TEXT_CHARACTERS, TEXT_TOKENS, check_limit
 from sknumembed._schema import fields
-from sknumembed.encoding._categories import MANY_LEVELS
-from sknumembed.encoding._cells import level_key
+from sknumembed.encoding._cells import MANY_LEVELS, level_key
 from sknumembed.encoding._containers import Column, Table
 from sknumembed.encoding._documents import Corpus
 from sknumembed.encoding._lists import SEPARATOR, join_tokens
 from sknumembed.encoding._ngrams import NgramIndex, Weighting
 from sknumembed.encoding._pretrained import PretrainedEncoder
 from sknumembed.encoding._ragged import Ragged
+from sknumembed.encoding._rules import RULES
 from sknumembed.encoding._sequence import FIRST_TOKEN, UNKNOWN, SequenceEncoder, Sequences
 from sknumembed.encoding._vectors import Vector
 
@@ -69,6 +69,8 @@ class Text:
         is_text = delimiter is None
         ngrams = NgramIndex((1, 2), (4,) if is_text else (), ()) if is_text or is_sequence else None
         reader = SequenceEncoder("word", is_text, TEXT_TOKENS, None, False, {}, "text", ngrams)
+        reader.delimiter = None  # `cells` has split any lists before the reader sees them
+        reader.truncation_side = "left" if is_sequence else "right"  # keep the latest events
         return cls(column, reader, delimiter, is_sequence)
 
     @property
@@ -95,7 +97,8 @@ class Text:
         """Return the column as strings, which `learn` and `encode` take."""
         if self.delimiter is None:
             return table.column(self.column, self.reader.rules)
-        return join_tokens(table.raw_column(self.column), self.delimiter, self.is_sequence)
+        column, rules = table.raw_column(self.column), RULES[self.reader.rules]
+        return join_tokens(column, self.delimiter, self.is_sequence, self.reader.vocabulary, rules)
 
     def learn(self, column: Column, max_rows: int, how: Weighting) -> tuple[np.ndarray, Sequences]:
         """Add the column's new words and n-grams, counting each distinct cell once, and encode."""

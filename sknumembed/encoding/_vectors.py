@@ -1,6 +1,6 @@
 """Columns whose cells are vectors of one length, such as embeddings made elsewhere."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -9,6 +9,7 @@ from sknumembed._limits import MAX_VECTOR_LENGTH, check_limit
 from sknumembed.encoding._cells import is_list, is_missing
 from sknumembed.encoding._containers import Column
 from sknumembed.encoding._rules import CURRENT, Version
+from sknumembed.encoding._spelling import check_whole, is_blank_text, printed_numbers
 
 
 @dataclass
@@ -23,6 +24,7 @@ class Vector:
 
     @classmethod
     def learn(cls, column: Column, length: int | None = None) -> "Vector":
+        column = _with_lists(column)
         if length is None:  # the commonest, so that a refusal names the odd row
             lengths = [len(cell) for cell in column.cells or [] if is_list(cell)]
             length = 1 + int(np.bincount(lengths, minlength=2)[1:].argmax())
@@ -47,7 +49,7 @@ class Vector:
 
     def encode(self, column: Column) -> np.ndarray:
         """Return an array of shape (rows, length), with NaN for what is missing."""
-        return self.standardize(_stack(column, len(self.center)))
+        return self.standardize(_stack(_with_lists(column), len(self.center)))
 
     def standardize(self, values: np.ndarray) -> np.ndarray:
         """Centre and scale `values` in place."""
@@ -56,10 +58,24 @@ class Vector:
         return values
 
 
+def _with_lists(column: Column) -> Column:
+    """Replace each string that spells a list by that list."""
+    cells = list(column.cells or [])
+    for row, cell in enumerate(cells):
+        if isinstance(cell, str) and is_blank_text(cell):
+            cells[row] = None
+        elif isinstance(cell, str) and (items := printed_numbers(cell)) is not None:
+            try:
+                cells[row] = check_whole(items)
+            except ValueError as error:
+                raise ValueError(column.error_message(row, cell, str(error))) from None
+    return replace(column, cells=cells)
+
+
 def _stack(column: Column, length: int) -> np.ndarray:
     values = np.full((len(column.values), length), np.nan)
     for row, cell in enumerate(column.cells or []):
-        if is_missing(cell):
+        if is_missing(cell) or (is_list(cell) and not len(cell)):
             continue
         if problem := _fill(values[row], cell):
             raise ValueError(column.error_message(row, cell, problem))
@@ -75,7 +91,8 @@ def _fill(row: np.ndarray, cell: Any) -> str | None:
     if is_list(cell) and len(cell) != len(row):
         return (
             f"its length is {len(cell)}, and the column's vectors have {len(row)}. Give all one "
-            "length, with None for a missing one. If these are lists of ids, make them integers"
+            "length, with None for a missing one. If these are lists of codes, name the "
+            "column in text_features"
         )
     try:
         vector = np.asarray(cell)
