@@ -27,12 +27,21 @@ DATA = Path(os.environ.get("SKNUMEMBED_DATA", ROOT.parent / "shared" / "data"))
 needs_data = pytest.mark.skipif(not DATA.is_dir(), reason="no benchmark data: set SKNUMEMBED_DATA")
 
 
+def known_fault(cause, raises=AssertionError):
+    """Mark a test that is right but fails. Once it passes it fails the run, until this goes."""
+    return pytest.mark.xfail(reason=cause, raises=raises, strict=True)
+
+
+# Naming the embedding leaves a single network. Tests of accuracy construct the estimators instead.
+QUICK_TABLE = {"embedding": "piecewise_linear", "max_epochs": 4, "random_state": 0}
+
+
 def table_clf(**params):
-    return NumericEmbedClassifier(**{"max_epochs": 4, "random_state": 0, **params})
+    return NumericEmbedClassifier(**QUICK_TABLE | params)
 
 
 def table_reg(**params):
-    return NumericEmbedRegressor(**{"max_epochs": 4, "random_state": 0, **params})
+    return NumericEmbedRegressor(**QUICK_TABLE | params)
 
 
 def sequence_clf(**params):

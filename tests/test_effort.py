@@ -8,6 +8,8 @@ from sklearn.linear_model import LassoCV, LinearRegression
 from sknumembed import NumericEmbedRegressor
 from sknumembed._tables import budget
 
+THOROUGH = {"effort": "thorough", "embedding": "auto"}
+
 
 def networks(model):
     return model.module_.spec["networks"]
@@ -18,7 +20,9 @@ def numeric_blocks(model):
 
 
 def test_the_default_networks_have_unlike_embeddings():
-    kinds = [block.get("kind") for block in numeric_blocks(table_clf().fit(*numbers()))]
+    kinds = [
+        block.get("kind") for block in numeric_blocks(table_clf(embedding="auto").fit(*numbers()))
+    ]
     assert kinds == ["piecewise_linear", "periodic", None]
 
 
@@ -35,7 +39,7 @@ def test_an_explicit_parameter_holds_for_every_network(effort):
 
 def test_a_thorough_model_is_a_model_like_any_other(tmp_path, capsys):
     X, y = frame(300)
-    model = table_clf(effort="thorough", n_estimators=2, max_epochs=8, verbose=True).fit(X, y)
+    model = table_clf(n_estimators=2, max_epochs=8, verbose=True, **THOROUGH).fit(X, y)
     assert len(networks(model)) == 7
     assert "epoch" in capsys.readouterr().err
     assert_adds_up(model, X[:5])
@@ -44,7 +48,7 @@ def test_a_thorough_model_is_a_model_like_any_other(tmp_path, capsys):
 
 def test_max_time_drops_the_networks_that_would_not_finish(monkeypatch):
     monkeypatch.setattr(budget, "_time_step", lambda *_: 50.0)  # so each network needs 400 s
-    model = table_clf(effort="thorough", max_time=1000, batch_size=200).fit(*numbers())
+    model = table_clf(max_time=1000, batch_size=200, **THOROUGH).fit(*numbers())
     assert len(networks(model)) == 2
     assert model.n_iter_ == 4
     assert model.partial_fit(*numbers()).score(*numbers()) > 0.8

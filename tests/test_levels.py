@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from helpers import (
+    assert_same,
     bookings,
     outputs,
     sequence_clf,
@@ -55,6 +56,7 @@ def test_totals_balance_on_the_training_rows(target, seed, is_weighted, early_st
 
 @pytest.mark.parametrize("target", ["poisson", "gamma", "two classes"])
 @pytest.mark.parametrize("kind", ["table", "documents"])
+@pytest.mark.slow
 def test_with_text_totals_balance_on_new_rows(kind, target):
     """N-grams know their training rows, so there the predictions are more extreme."""
     model, X, y = problem(kind, target, 9000, 0)
@@ -77,7 +79,7 @@ def test_a_tiny_change_of_a_number_gives_a_tiny_change_of_prediction(target, see
 @pytest.mark.parametrize("kind", ["table", "documents"])
 @settings(max_examples=2)
 @given(seed=SEEDS, n_last=st.sampled_from([20, 1, 200]))
-def test_saving_in_mid_stream_changes_little(kind, target, tmp_path_factory, seed, n_last):
+def test_saving_in_mid_stream_changes_nothing(kind, target, tmp_path_factory, seed, n_last):
     kept, X, y = problem(kind, target, 1200, seed)
     options = {"classes": [0, 1, 2]} if "classes" in target else {}
     for start in range(0, 800, 200):
@@ -88,11 +90,11 @@ def test_saving_in_mid_stream_changes_little(kind, target, tmp_path_factory, see
     expected, actual = (
         outputs(model.partial_fit(X[last], y[last]), X[1000:]) for model in (kept, load_model(path))
     )
-    assert (actual - expected).std() < 0.1 * expected.std()
-    assert np.abs((actual - expected).mean(0)).max() < 0.1 * expected.std()
+    assert_same(actual, expected)
 
 
 @pytest.mark.parametrize("loss", ["poisson", "tweedie"])
+@pytest.mark.slow
 def test_claims_add_up_under_the_defaults(loss):
     rng = np.random.default_rng(0)
     X, exposure = rng.uniform(-1, 1, (4000, 5)), rng.beta(3, 1, 4000)
@@ -102,6 +104,7 @@ def test_claims_add_up_under_the_defaults(loss):
     assert reg.predict(X) @ exposure == pytest.approx(claims.sum(), rel=0.015)
 
 
+@pytest.mark.slow
 def test_rare_events_in_a_table_add_up_on_new_rows():
     rng = np.random.default_rng(0)
     X = rng.uniform(size=(26_000, 8))
@@ -113,6 +116,7 @@ def test_rare_events_in_a_table_add_up_on_new_rows():
 
 
 @pytest.mark.parametrize("is_count", [False, True])
+@pytest.mark.slow
 def test_rare_events_in_text_add_up_on_new_documents(is_count):
     rng = np.random.default_rng(0)
     X = rng.integers(1, 400, (10_000, 7))

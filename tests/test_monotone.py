@@ -65,13 +65,13 @@ def test_the_check_fails_without_constraints():
         assert_monotone(table_reg(max_epochs=20).fit(X, y), X)
 
 
-@pytest.mark.exhaustive
+@pytest.mark.slow
 def test_a_thorough_model_stays_monotone_in_a_file_and_in_onnx(tmp_path):
     X, y = contrary()
-    model = table_reg(effort="thorough", n_estimators=2, monotonic_cst=[1, -1, 0, 0, 0]).fit(X, y)
+    thorough = {"effort": "thorough", "embedding": "auto", "n_estimators": 2}
+    model = table_reg(monotonic_cst=[1, -1, 0, 0, 0], **thorough).fit(X, y)
     assert_monotone(assert_survives_saving(model, X, tmp_path), X)
     assert_adds_up(model, X[:5])
-    model.set_params(effort="standard").fit(X, y)
     export_onnx(model, tmp_path / "model.onnx")
     assert_monotone(load_onnx(tmp_path / "model.onnx"), X)
 

@@ -5,7 +5,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import frame
+from helpers import frame, known_fault
+from scipy.stats import gmean
 from sklearn import datasets
 from sklearn.base import is_classifier
 from sklearn.metrics import log_loss, root_mean_squared_error
@@ -14,7 +15,8 @@ from sklearn.model_selection import train_test_split
 from sknumembed import NumericEmbedClassifier, NumericEmbedRegressor, TokenSequenceClassifier
 
 SCORES = Path(__file__).with_name("quality.json")
-TOLERANCE = 1.15  # another processor rounds differently, which acts like another seed
+# Another processor rounds differently, which acts like another seed. Over all tasks that evens out.
+TOLERANCE, JOINT_TOLERANCE = 1.15, 1.05
 
 
 def noisy_frame():
@@ -50,9 +52,20 @@ def measure(name):
     return np.mean([root_mean_squared_error(y_test, model.predict(X_test)) for model in models])
 
 
+@pytest.fixture(scope="module")
+def ratios():
+    return {name: measure(name) / loss for name, loss in json.loads(SCORES.read_text()).items()}
+
+
 @pytest.mark.parametrize("name", TASKS)
-def test_the_defaults_are_as_good_as_recorded(name):
-    assert measure(name) < TOLERANCE * json.loads(SCORES.read_text())[name]
+def test_the_defaults_are_as_good_as_recorded(name, ratios):
+    assert ratios[name] < TOLERANCE
+
+
+@known_fault("the losses are 7% above the record: `make quality` has to renew it")
+def test_the_record_is_up_to_date_over_all_tasks(ratios):
+    """A gain must be recorded too, or it could be lost again unnoticed."""
+    assert 1 / JOINT_TOLERANCE < gmean(list(ratios.values())) < JOINT_TOLERANCE, ratios
 
 
 if __name__ == "__main__":

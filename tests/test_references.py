@@ -1,5 +1,6 @@
 """Our own formulas against independent ones."""
 
+import math
 from itertools import islice
 
 import numpy as np
@@ -9,6 +10,7 @@ from helpers import sequence_clf
 from sklearn.feature_extraction.text import TfidfVectorizer
 from torch.nn import functional
 
+from sknumembed._linear import sparse as solver
 from sknumembed._tables.network import _attention
 from sknumembed._training import schedules
 
@@ -56,3 +58,30 @@ def test_ngram_weights_are_a_power_of_scikit_learns_idf():
     for token, column in tfidf.vocabulary_.items():
         row = encoder.transform([[token]])["ngram_ids"].max()  # the other is the length
         assert encoder.ngrams.weights[row - 1] == pytest.approx(tfidf.idf_[column] ** 1.3, rel=1e-5)
+
+
+@pytest.mark.parametrize("n_classes", [2, 3])
+def test_naive_bayes_ratios_equal_a_count_over_each_copys_own_rows(n_classes, monkeypatch):
+    calls, compute = [], solver.naive_bayes_ratios
+
+    def record(matrix, rows):
+        ratios = compute(matrix, rows)
+        marks = matrix.copy()
+        marks.data[:] = 1  # a document's length is present even where its value is 0
+        calls.append((marks.toarray(), rows.targets.numpy(), rows.folds, ratios.clone()))
+        return ratios
+
+    monkeypatch.setattr(solver, "naive_bayes_ratios", record)
+    rng, y = np.random.default_rng(0), np.arange(90) % (n_classes + 1) % n_classes
+    X = [rng.integers(1 + 4 * label, 60, 5).tolist() for label in y]
+    sequence_clf(ngram_range=(1, 1), max_epochs=1).fit(X, y)
+    is_present, labels, folds, ratios = calls[0]
+    assert ratios.shape[1] > 2
+    for copy, actual in enumerate(ratios.T):
+        own = folds != copy
+        counts = [is_present[own & (labels.ravel() == k)].sum(0) for k in range(n_classes)]
+        sizes, expected = np.sum(counts, 1), []
+        for of_ngram in np.transpose(counts):
+            logs = [math.log(1 + n / 0.3) for n in of_ngram * sizes.mean() / sizes]
+            expected.append(0.05 + max(logs) - np.mean(logs) if of_ngram.any() else 0)
+        np.testing.assert_allclose(actual, expected, atol=1e-5)

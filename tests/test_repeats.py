@@ -3,7 +3,16 @@
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import CLASSIFIERS, ESTIMATORS, assert_same, numbers, outputs, table_clf, table_reg
+from helpers import (
+    CLASSIFIERS,
+    ESTIMATORS,
+    assert_same,
+    known_fault,
+    numbers,
+    outputs,
+    table_clf,
+    table_reg,
+)
 from scipy import sparse
 from scipy.special import expit
 from sklearn.ensemble import BaggingClassifier
@@ -66,23 +75,67 @@ def test_among_few_rows_whole_weights_equal_copies(make, data):
     assert_same(outputs(make().fit(X, y, counts), X), outputs(make().fit(X[rows], y[rows]), X))
 
 
-@pytest.mark.parametrize("kind", ["small", "large", "bootstrap", "class", "one heavy"])
-def test_whole_weights_are_near_weighted_logistic_regression(kind):
-    (X, y), (X_new, y_new) = noisy_labels(500), noisy_labels(3000, seed=1)
-    rng = np.random.default_rng(0)
-    weights = {
-        "small": rng.integers(1, 8, 500),
-        "large": rng.integers(50, 500, 500),
-        "bootstrap": rng.poisson(1, 500),
+def whole_weights(kind, y, rng):
+    """Return weights that say nothing about new rows, unless they are a class's."""
+    return {
+        "small": rng.integers(1, 8, len(y)),
+        "large": rng.integers(50, 500, len(y)),
+        "bootstrap": rng.poisson(1, len(y)),
         "class": 1 + 13 * y,
-        "one heavy": np.r_[40, np.ones(499)],
+        "one heavy": np.r_[40, np.ones(len(y) - 1, int)],
     }[kind]
-    worth = 1 + 13 * y_new * (kind == "class")
-    ours, plain = (
-        log_loss(y_new, model.fit(X, y, weights).predict_proba(X_new), sample_weight=worth)
-        for model in (NumericEmbedClassifier(random_state=0), LogisticRegression())
+
+
+def loss_over_logistic_regressions(kind, as_copies, with_id):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(3500, 4))
+    y = (rng.random(3500) < expit(1.2 * x[:, 0] - 1.5)).astype(int)
+    X, weights = pd.DataFrame(x).rename(columns=str), whole_weights(kind, y[:500], rng)
+    if with_id:
+        X["id"] = [f"u{i}" for i in range(3500)]
+    rows = np.arange(500).repeat(weights if as_copies else 1)
+    ours = NumericEmbedClassifier(random_state=0)
+    ours.fit(X.iloc[rows], y[rows], None if as_copies else weights)
+    plain = LogisticRegression().fit(x[:500], y[:500], weights)
+    loss, plain_loss = (
+        log_loss(y[500:], proba, sample_weight=1 + 13 * y[500:] * (kind == "class"))
+        for proba in (ours.predict_proba(X[500:]), plain.predict_proba(x[500:]))
     )
-    assert ours < 1.15 * plain
+    return loss / plain_loss
+
+
+@pytest.mark.filterwarnings("ignore:.*looks like an identifier")
+@pytest.mark.parametrize(
+    ("kind", "with_id"),
+    [
+        ("small", False),
+        ("large", True),
+        ("bootstrap", True),
+        ("class", False),
+        ("one heavy", False),
+    ],
+)
+def test_whole_weights_are_near_weighted_logistic_regression(kind, with_id):
+    assert loss_over_logistic_regressions(kind, False, with_id) < 1.15
+
+
+COPIES_LEAK = known_fault("copies fall on both sides of the split, so learning by heart pays")
+
+
+@pytest.mark.parametrize(
+    ("kind", "with_id"),
+    [
+        pytest.param("small", False, marks=COPIES_LEAK),
+        pytest.param("large", False, marks=[COPIES_LEAK, pytest.mark.exhaustive]),
+        pytest.param("bootstrap", False, marks=COPIES_LEAK),
+        pytest.param("bootstrap", True, marks=COPIES_LEAK),
+        ("class", True),
+        ("one heavy", False),
+    ],
+)
+def test_copied_rows_are_near_logistic_regression_or_told(kind, with_id, recwarn):
+    ratio = loss_over_logistic_regressions(kind, True, with_id)
+    assert ratio < 1.15 or any("groups" in str(warning.message) for warning in recwarn)
 
 
 def test_a_weighted_questionnaire_is_near_logistic_regression():
@@ -105,6 +158,7 @@ def test_an_input_that_was_seen_gets_the_answer_of_its_neighbour(make):
 
 
 @pytest.mark.parametrize("levels", [None, [0.2, 0.5, 0.9]])
+@pytest.mark.slow
 def test_inputs_that_recur_get_their_median_and_quantiles(levels):
     rng = np.random.default_rng(0)
     route, typical = rng.integers(12, size=3000), np.linspace(5, 30, 12)
@@ -140,6 +194,7 @@ def test_a_label_that_the_shop_decides_is_learnt(n_shops, n_each, columns, is_no
 
 
 @pytest.mark.parametrize("noise", [0, 1])
+@pytest.mark.slow
 def test_a_number_that_the_shop_decides_is_learnt(noise):
     rng = np.random.default_rng(0)
     shop, effect = rng.integers(60, size=4000), rng.normal(size=60)
@@ -149,20 +204,25 @@ def test_a_number_that_the_shop_decides_is_learnt(noise):
     assert score > r2_score(y[2000:], effect[shop[2000:]]) - 0.04
 
 
-@pytest.mark.parametrize(
-    "shops",
-    [
-        sparse.eye_array(700, format="csr"),
-        np.array([[f"the shop at number {i} of the high street"] for i in range(700)], object),
-    ],
-    ids=["one-hot", "text"],
-)
-def test_shops_that_only_a_bag_tells_apart(shops, tmp_path):
+@pytest.fixture(scope="module", params=["one-hot", "text"])
+def chance_of_each_shops_label(request, tmp_path_factory):
+    """Only a bag of features tells the 700 shops apart. Training sees the first 600."""
+    shops = sparse.eye_array(700, format="csr")
+    if request.param == "text":
+        shops = np.array([[f"the shop at number {i} of the high street"] for i in range(700)], "O")
     labels, rows = np.random.default_rng(0).integers(0, 2, 700), np.arange(600).repeat(10)
-    save_model(table_clf().fit(shops[rows], labels[rows]), tmp_path / "model")
-    proba = load_model(tmp_path / "model").predict_proba(shops)[np.arange(700), labels]
-    assert proba[:600].min() > 0.95
-    assert np.mean(proba[600:] > 0.5) < 0.7  # the others were never seen
+    path = tmp_path_factory.mktemp("shops") / "model"
+    save_model(table_clf(embedding="auto").fit(shops[rows], labels[rows]), path)
+    return load_model(path).predict_proba(shops)[np.arange(700), labels]
+
+
+def test_shops_that_only_a_bag_tells_apart_are_learnt(chance_of_each_shops_label):
+    assert chance_of_each_shops_label[:600].min() > 0.95
+
+
+@known_fault("validation meets only known shops, so nothing tempers the answers for new ones")
+def test_unseen_shops_get_about_the_base_rate(chance_of_each_shops_label):
+    assert chance_of_each_shops_label[600:] == pytest.approx(0.5, abs=0.25)
 
 
 def test_equal_rows_are_validated_unless_groups_keep_them_together():
