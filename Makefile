@@ -6,22 +6,22 @@ TORCH_INDEX ?=
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install -c $(VENV)/constraints.txt
 INSTALL_TORCH := $(INSTALL) $(TORCH_INDEX:%=--index-url %) $(shell grep -o '"torch>=[^"]*"' pyproject.toml)
+# Each worker takes a run of neighbouring tests, which share their fitted models.
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal
 
-.PHONY: demo test test-slow test-exhaustive quality lint docs gallery
+.PHONY: demo test test-ci test-exhaustive quality lint docs gallery
 
 demo: $(VENV)/core
 	$(BIN)/python examples/demo.py
 
 test: $(VENV)/dev
-	OMP_NUM_THREADS=1 $(BIN)/pytest -n auto --maxprocesses 4 -m "not slow and not exhaustive"
+	$(PYTEST) -m "not slow and not exhaustive"
 
-test-slow: $(VENV)/dev
-	$(INSTALL) --quiet -e ".[pretrained]"
-	OMP_NUM_THREADS=1 $(BIN)/pytest -n auto --maxprocesses 4 -m "slow and not exhaustive"
+test-ci: $(VENV)/dev $(VENV)/pretrained
+	$(PYTEST) -m "not exhaustive" --durations 15
 
-test-exhaustive: $(VENV)/dev
-	$(INSTALL) --quiet -e ".[pretrained]"
-	OMP_NUM_THREADS=1 $(BIN)/pytest -n auto --maxprocesses 4 -m exhaustive
+test-exhaustive: $(VENV)/dev $(VENV)/pretrained
+	$(PYTEST) -m exhaustive
 
 quality: $(VENV)/dev
 	OMP_NUM_THREADS=1 $(BIN)/python tests/test_quality.py
@@ -48,6 +48,6 @@ $(VENV)/core: pyproject.toml .ci/constraints.txt
 	$(INSTALL) -e .
 	touch $@
 
-$(VENV)/dev $(VENV)/docs: $(VENV)/core
+$(VENV)/dev $(VENV)/docs $(VENV)/pretrained: $(VENV)/core
 	$(INSTALL) -e ".[$(@F)]"
 	touch $@

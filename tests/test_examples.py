@@ -90,7 +90,7 @@ def test_imdb(tmp_path):
     assert "same probabilities: True" in output
 
 
-@pytest.mark.exhaustive
+@pytest.mark.slow
 def test_demo():
     output = run_python(EXAMPLES / "demo.py")
     scores = figures("NumericEmbedClassifier", output) + figures("TokenSequenceClassifier", output)

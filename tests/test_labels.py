@@ -1,3 +1,5 @@
+from functools import cache
+
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -8,6 +10,12 @@ from sklearn.exceptions import DataConversionWarning
 pytestmark = pytest.mark.parametrize(("make", "data"), CLASSIFIERS)
 
 
+@cache
+def plain_predictions(make, data):
+    X, y = data(40)
+    return make().fit(X, y).predict(X)
+
+
 @pytest.mark.parametrize("names", [["no", "yes"], [False, True], [-4, 7], [1.0, 2.0]])
 @pytest.mark.parametrize(
     "container",
@@ -15,9 +23,9 @@ pytestmark = pytest.mark.parametrize(("make", "data"), CLASSIFIERS)
 )
 def test_labels_come_back_as_given(make, data, names, container):
     X, y = data(40)
-    clean, clf = make().fit(X, y), make().fit(X, container([names[i] for i in y]))
+    clf = make().fit(X, container([names[i] for i in y]))
     assert repr(clf.classes_.tolist()) == repr(names)
-    assert clf.predict(X).tolist() == [names[i] for i in clean.predict(X)]
+    assert clf.predict(X).tolist() == [names[i] for i in plain_predictions(make, data)]
 
 
 def test_gaps_in_labels_and_a_column_vector(make, data):

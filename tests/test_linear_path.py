@@ -165,6 +165,7 @@ def tickets(n, n_classes, n_words=1500):
     return pd.DataFrame({"ticket": [" ".join(row) for row in spellings[words]]}), y
 
 
+@pytest.mark.slow
 def test_a_text_column_with_many_classes_gains_from_more_rows():
     X, y = tickets(7000, 60)
     few, many = (

@@ -130,7 +130,7 @@ def test_scorers_and_cross_validation():
     assert cross_val_predict(clf, X, Y, cv=2, method="predict_proba").shape == Y.shape
 
 
-@pytest.mark.exhaustive
+@pytest.mark.slow
 @both_inputs
 def test_a_thousand_sparse_labels_take_little_memory(make, data):
     X, _ = data(3000)

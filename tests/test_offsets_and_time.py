@@ -32,6 +32,7 @@ def test_with_nothing_to_learn_the_offset_is_returned(loss):
     np.testing.assert_allclose(model.fit(X, X["tariff"]).predict(far), far["tariff"], rtol=0.02)
 
 
+@pytest.mark.slow
 def test_a_factor_is_learnt_explained_saved_and_served(tmp_path):
     X, rng = tariffs()
     mean = X["tariff"] * np.exp(0.5 * X["x"])
@@ -64,6 +65,7 @@ def test_an_impossible_offset_is_refused_with_its_row(loss, value):
             call()
 
 
+@pytest.mark.slow
 def test_a_trend_goes_on_however_the_rows_are_shuffled(tmp_path):
     X, y = sales(900)
     rows = np.random.default_rng(0).permutation(730)
@@ -91,7 +93,7 @@ def test_the_final_model_has_trained_on_the_latest_rows():
     assert np.abs(model.predict(X) - y)[X["shop"] == "new"].mean() < 8
 
 
-@pytest.mark.exhaustive
+@pytest.mark.slow
 def test_intervals_cover_the_future_of_a_random_walk_better():
     rng = np.random.default_rng(0)
     walks = rng.normal(size=(60, 40)).cumsum(0)

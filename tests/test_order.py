@@ -92,6 +92,7 @@ def customers(n):
     return X, first ^ (age > 65)
 
 
+@pytest.mark.slow
 def test_the_order_in_a_column_interacts_with_a_number(tmp_path):
     X, y = customers(1500)
     model = NumericEmbedClassifier(sequence_features=["events"], random_state=0)

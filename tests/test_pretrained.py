@@ -287,7 +287,6 @@ def test_the_encoders_part_goes_to_the_word_that_it_knows(encoder):
     assert (explanation.values[0].argmax(), explanation.values[1].argmin()) == (1, 0)
 
 
-@pytest.mark.exhaustive
 def test_a_table_learns_unseen_words_through_the_encoder(encoder, tmp_path):
     rows = [{"word": word, "n": number % 7} for number, word in enumerate(WORDS)]
     clf = NumericEmbedClassifier(pretrained=encoder, text_features=["word"], random_state=0)

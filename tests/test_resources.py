@@ -44,7 +44,7 @@ PAST_THE_LIMITS = """
 """
 
 
-@pytest.mark.exhaustive
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="uses Linux's address-space limit")
 def test_jobs_past_a_limit_are_refused_within_half_a_gigabyte():
     expected = ["columns is 1,000,000,000", "levels in column 0 is 250,000", "hidden_layer_sizes"]

@@ -1,10 +1,12 @@
 """scikit-learn's own checks.
 
-They fit hundreds of times, so the usual run gives each fit two epochs. `make test-exhaustive` runs
-them on the estimators as they come.
+They fit hundreds of times. So `.ci/run` takes the two classifiers as they come, and gives the
+regressors' fits two epochs. `make test-exhaustive` takes the rest as they come. One brief run is
+quick enough for `make test`, and for the oldest scikit-learn.
 """
 
 import pytest
+from helpers import QUICK_TABLE
 from sklearn.base import clone
 from sklearn.utils import estimator_checks, get_tags
 
@@ -15,14 +17,10 @@ from sknumembed import (
     TokenSequenceRegressor,
 )
 
-ESTIMATORS = [
-    NumericEmbedClassifier(),
-    NumericEmbedRegressor(),
-    TokenSequenceClassifier(),
-    TokenSequenceRegressor(),
-    NumericEmbedClassifier(backbone="transformer"),
-]
-BRIEF = [clone(estimator).set_params(max_epochs=2) for estimator in ESTIMATORS[:4]]
+CLASSIFIERS = [NumericEmbedClassifier(), TokenSequenceClassifier()]
+REGRESSORS = [NumericEmbedRegressor(), TokenSequenceRegressor()]
+TRANSFORMER = NumericEmbedClassifier(backbone="transformer")
+ESTIMATORS = [*CLASSIFIERS, *REGRESSORS, TRANSFORMER]
 
 # Several checks feed measurements to the sequence classifier, which rightly warns.
 pytestmark = pytest.mark.filterwarnings(
@@ -30,25 +28,33 @@ pytestmark = pytest.mark.filterwarnings(
 )
 
 
-@estimator_checks.parametrize_with_checks(BRIEF[:2])
-def test_check(estimator, check):
+@pytest.mark.slow
+@estimator_checks.parametrize_with_checks(CLASSIFIERS)
+def test_classifier_as_constructed(estimator, check):
+    check(estimator)
+
+
+@estimator_checks.parametrize_with_checks([NumericEmbedClassifier(**QUICK_TABLE)])
+def test_table_classifier_in_brief(estimator, check):
     check(estimator)
 
 
 @pytest.mark.slow
-@estimator_checks.parametrize_with_checks(BRIEF[2:])
-def test_check_on_sequences(estimator, check):
+@estimator_checks.parametrize_with_checks(
+    [clone(one).set_params(max_epochs=2) for one in REGRESSORS]
+)
+def test_regressor_in_brief(estimator, check):
     check(estimator)
 
 
 @pytest.mark.exhaustive
-@estimator_checks.parametrize_with_checks(ESTIMATORS)
-def test_check_as_constructed(estimator, check):
+@estimator_checks.parametrize_with_checks([*REGRESSORS, TRANSFORMER])
+def test_others_as_constructed(estimator, check):
     check(estimator)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("estimator", ESTIMATORS[:-1], ids=repr)
+@pytest.mark.parametrize("estimator", CLASSIFIERS + REGRESSORS, ids=repr)
 @pytest.mark.filterwarnings("ignore:X (has|does not have valid) feature names")
 @pytest.mark.parametrize(
     "name",

@@ -232,6 +232,7 @@ def test_saving(fitted, tmp_path):
     assert_same(loaded.transform(X), clf.transform(X))
 
 
+@pytest.mark.slow
 def test_onnx_at_any_shape_and_without_torch(fitted, tmp_path):
     clf, X = fitted
     batches = [X, X[:1], X[:2].assign(remark=None, title=""), X[:3].assign(title=" ".join(FILLER))]
