@@ -12,6 +12,7 @@ import pandas as pd
 import pytest
 import torch
 from helpers import (
+    assert_survives_saving,
     frame,
     id_lists,
     numbers,
@@ -110,9 +111,10 @@ def test_quantiles_with_a_time_an_offset_text_and_events(tmp_path):
 
 @pytest.mark.slow
 def test_labels_from_a_transformer(tmp_path):
-    X = every_kind().drop(columns=["note", "events"])
+    X = every_kind().drop(columns=["note", "events", "joined"])
     labels = X[["visits"]].to_numpy() > [2, 4, 6]
-    clf = table_clf(backbone="transformer", embedding="linear", **TINY).fit(X, labels)
+    clf = table_clf(backbone="transformer", embedding="linear", scaling=None, **TINY)
+    clf.fit(X, labels)
     served = assert_agrees(clf, [X, X[:1]], tmp_path)
     np.testing.assert_array_equal(served.predict(X), clf.predict(X), strict=True)
 
@@ -126,6 +128,7 @@ def test_large_targets_from_ids_given_as_numbers(tmp_path):
     assert list(reg.model_.selection.id_columns) == [0, 1]
     X[0, 0], X[1, 1] = 5, np.nan
     assert_agrees(reg, [X, X[:1]], tmp_path)
+    assert_survives_saving(reg, X, tmp_path)
 
 
 @pytest.mark.slow

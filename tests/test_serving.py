@@ -1,11 +1,12 @@
 """`load_onnx` answers as the estimator does."""
 
 import json
+import re
 
 import numpy as np
 import onnxruntime
 import pytest
-from helpers import frame, run_code, sequence_clf, table_clf, texts
+from helpers import ROOT, frame, run_code, sequence_clf, table_clf, texts
 from scipy import sparse
 
 from sknumembed import _limits, export_onnx, load_onnx, save_model
@@ -19,6 +20,24 @@ def exported(model, tmp_path_factory):
 
 def assert_close(actual, expected):
     np.testing.assert_allclose(actual, expected, rtol=0, atol=1e-4, strict=True)
+
+
+def run_on_a_server(code, *arguments):
+    """Run `code` where only the packages of the documented command can be imported."""
+    page = (ROOT / "docs" / "serving.md").read_text(encoding="utf-8")
+    packages = re.search(r"pip install --no-deps \. (.+)", page)[1].split()
+    guard = f"""
+        import json, sys, sysconfig
+
+        class OnlyInstalled:
+            def find_spec(name, path, target=None):
+                if not path and name not in {{*sys.stdlib_module_names, "sknumembed", *{packages}}}:
+                    raise ModuleNotFoundError(name)
+
+        sysconfig.get_config_vars()  # its data is a module that stdlib_module_names lacks
+        sys.meta_path.insert(0, OnlyInstalled)
+    """
+    return json.loads(run_code(guard + code, *arguments))
 
 
 @pytest.fixture(scope="module")
@@ -47,6 +66,16 @@ def test_a_table_is_taken_in_every_form(table):
     np.testing.assert_array_equal(served.predict(X[:50]), model.predict(X[:50]), strict=True)
     with pytest.raises(ValueError, match="fit saw"):
         served.predict(X.iloc[:, ::-1])
+
+
+def test_a_table_is_served_without_torch(table):
+    model, path = table
+    row = {"amount": 900, "visits": 2, "job": "État", "member": True, "joined": "2021-03-04"}
+    code = """
+        from sknumembed import load_onnx
+        print(load_onnx(sys.argv[1]).predict_proba([json.loads(sys.argv[2])]).tolist())
+    """
+    assert_close(np.array(run_on_a_server(code, path, json.dumps(row))), model.predict_proba([row]))
 
 
 def test_another_file_is_named(table, tmp_path):
@@ -82,14 +111,12 @@ def test_the_graph_of_a_wide_table_takes_whole_rows_or_cells(wide):
         assert_close(session.run(None, inputs)[0], model.predict_proba(X))
 
 
-def test_documents_are_served_where_torch_cannot_be_imported(tmp_path_factory):
+def test_documents_are_served_without_torch(tmp_path_factory):
     X, y = texts()
     model, path = exported(sequence_clf().fit(X, np.array(["no", "yes"])[y]), tmp_path_factory)
     for rows in X, X[:1], [""], ["", "good " * 300]:
         assert_close(load_onnx(path).predict_proba(rows), model.predict_proba(rows))
     code = """
-        import json, sys
-        sys.modules.update(torch=None, skorch=None, sklearn=None)
         import onnxruntime
         from sknumembed import load_onnx
         from sknumembed.encoding import SequenceEncoder
@@ -100,6 +127,6 @@ def test_documents_are_served_where_torch_cannot_be_imported(tmp_path_factory):
         labels = load_onnx(sys.argv[1]).predict(sys.argv[2:])
         print(json.dumps([proba.tolist(), json.loads(metadata["classes"]), labels.tolist()]))
     """
-    proba, classes, labels = json.loads(run_code(code, path, "good", "bad"))
+    proba, classes, labels = run_on_a_server(code, path, "good", "bad")
     assert_close(np.array(proba), model.predict_proba(["good", "bad"]))
     assert (classes, labels) == (["no", "yes"], ["yes", "no"])
