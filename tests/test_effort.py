@@ -54,7 +54,7 @@ def test_max_time_drops_the_networks_that_would_not_finish(monkeypatch):
     assert model.partial_fit(*numbers()).score(*numbers()) > 0.8
 
 
-@pytest.mark.exhaustive
+@pytest.mark.slow
 def test_five_columns_are_found_among_hundreds():
     rng = np.random.default_rng(0)
     X = rng.normal(size=(600, 400))
