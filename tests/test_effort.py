@@ -1,4 +1,4 @@
-"""The unlike networks of each effort, and the dense path on small tables."""
+"""The networks of each effort, and the dense path on small tables."""
 
 import numpy as np
 import pytest
@@ -6,7 +6,6 @@ from helpers import assert_adds_up, assert_survives_saving, frame, numbers, tabl
 from sklearn.linear_model import LassoCV, LinearRegression
 
 from sknumembed import NumericEmbedRegressor
-from sknumembed._tables import budget
 
 THOROUGH = {"effort": "thorough", "embedding": "auto"}
 
@@ -19,11 +18,11 @@ def numeric_blocks(model):
     return [network["blocks"].get("numeric", {}) for network in networks(model)]
 
 
-def test_the_default_networks_have_unlike_embeddings():
-    kinds = [
-        block.get("kind") for block in numeric_blocks(table_clf(embedding="auto").fit(*numbers()))
-    ]
-    assert kinds == ["piecewise_linear", "periodic", None]
+def test_only_many_rows_get_a_periodic_network_too(monkeypatch):
+    monkeypatch.setattr("sknumembed._tables.recipe.MANY_ROWS", 100)
+    for n_rows, expected in (99, ["piecewise_linear"]), (100, ["piecewise_linear", "periodic"]):
+        blocks = numeric_blocks(table_clf().fit(*numbers(n_rows)))
+        assert [block["kind"] for block in blocks] == expected
 
 
 @pytest.mark.parametrize("effort", ["standard", "thorough"])
@@ -39,19 +38,19 @@ def test_an_explicit_parameter_holds_for_every_network(effort):
 
 def test_a_thorough_model_is_a_model_like_any_other(tmp_path, capsys):
     X, y = frame(300)
-    model = table_clf(n_estimators=2, max_epochs=8, verbose=True, **THOROUGH).fit(X, y)
-    assert len(networks(model)) == 7
+    model = table_clf(effort="thorough", n_estimators=2, max_epochs=8, verbose=True).fit(X, y)
+    assert len(networks(model)) == 3
     assert "epoch" in capsys.readouterr().err
     assert_adds_up(model, X[:5])
     assert assert_survives_saving(model, X, tmp_path).partial_fit(X, y).score(X, y) > 0.85
 
 
-def test_max_time_drops_the_networks_that_would_not_finish(monkeypatch):
-    monkeypatch.setattr(budget, "_time_step", lambda *_: 50.0)  # so each network needs 400 s
-    model = table_clf(max_time=1000, batch_size=200, **THOROUGH).fit(*numbers())
-    assert len(networks(model)) == 2
-    assert model.n_iter_ == 4
-    assert model.partial_fit(*numbers()).score(*numbers()) > 0.8
+def test_passing_the_chosen_values_back_gives_the_same_model():
+    X, y = frame(200)
+    chosen = table_clf(max_epochs="auto").fit(X, y)
+    again = table_clf(**chosen.auto_params_).fit(X, y)
+    np.testing.assert_array_equal(again.predict_proba(X), chosen.predict_proba(X))
+    assert len(chosen.best_epochs_) == chosen.auto_params_["n_estimators"]
 
 
 @pytest.mark.slow

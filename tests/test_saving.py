@@ -110,8 +110,8 @@ def test_every_truncation_and_every_changed_byte_is_noticed(saved):
 
 
 def test_newer_and_foreign_files(saved):
-    saved.write_bytes(saved.read_bytes().replace(b'"format_version":"3"', b'"format_version":"4"'))
-    with pytest.raises(ValueError, match="newer format version 4.*Upgrade"):
+    saved.write_bytes(saved.read_bytes().replace(b'"format_version":"4"', b'"format_version":"5"'))
+    with pytest.raises(ValueError, match="newer format version 5.*Upgrade"):
         load_model(saved)
     writers = [
         lambda: joblib.dump(table_clf(), saved),

@@ -15,8 +15,7 @@ TRAINING_DOC = """lr_schedule : {"cosine", "constant"}, default="cosine"
         with None the estimator's `score`.
     max_time : float or None, default=None
         Seconds after which `fit` returns, with the best model so far. The learning rate then
-        decays with the clock. A table model leaves out the networks for which there is no time.
-        Reading `X` and setting up the model are never cut short.
+        decays with the clock. Reading `X` and setting up the model are never cut short.
     warm_start : bool, default=False
         Make `fit` go on from the fitted weights, keeping the fitted architecture and
         holding out the same rows.

@@ -4,7 +4,7 @@ import math
 import time
 import warnings
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from itertools import repeat
 from typing import Any
@@ -146,9 +146,6 @@ class Epochs:
         self, net: EmbeddingNet, blend: Blend | None, progress: Progress
     ) -> Iterator[tuple[TrainingLoader, int]]:
         for tasks, n_epochs in self.call.model.rounds(self.call.params, self.job, self.rows, blend):
-            if self.call.is_streaming:  # every network sees each row of a chunk once
-                n_batches = math.ceil(len(self.rows) / net.batch_size)
-                tasks = [replace(task, n_steps=n_batches) for task in tasks]
             progress.expect(n_epochs * sum(task.n_steps for task in tasks))
             rates = [self._schedule(net, task, n_epochs) for task in tasks]
             yield TrainingLoader(self.rows, tasks, rates, self.job.rng), n_epochs

@@ -20,9 +20,7 @@ from sknumembed.encoding._categories import MANY_LEVELS
 
 def first_spec(params: TableParameters, job: Job, profile: Profile, is_validated: bool) -> Spec:
     """Lay out a new ensemble. `grown_spec` fills in the sizes that can grow."""
-    chosen = variants(params)
-    if is_validated and recipe.is_short(len(job.targets), len(profile.edges), job.target.n_outputs):
-        chosen = chosen[:1]
+    chosen = variants(params, len(job.y))
     spec: Spec = {
         "n_members": len(job.plan.split.is_held),
         "n_outputs": job.target.n_outputs,

@@ -22,7 +22,6 @@ from sknumembed._linear.terms import Bag
 from sknumembed._tables import recipe
 from sknumembed._tables.baseline import Baseline, baseline_inputs, learn_baseline
 from sknumembed._tables.batches import TableSource, prediction_blocks, scaled_features
-from sknumembed._tables.budget import count_affordable
 from sknumembed._tables.ensemble import TableEnsemble, derived_features
 from sknumembed._tables.features import FeatureSelection
 from sknumembed._tables.layout import first_spec, grown_spec
@@ -156,7 +155,7 @@ class TableModel(Model[TableParameters, Table, EncodedTable]):
             matrix, rows = data.encoded.matrix, data.sample.order
             self.selection = FeatureSelection.choose(matrix, rows, numeric, with_ids)
         n_columns = sum(not part.startswith(("dim", "id")) for _, part in self.owners())
-        first = under(params, variants(params)[0])
+        first = under(params, variants(params, summary.n_rows)[0])
         defaults = recipe.defaults(params, first, n_columns, self.encoder, summary)
         if self.trial:
             defaults.values["max_epochs"] = self.trial.n_epochs
@@ -190,11 +189,6 @@ class TableModel(Model[TableParameters, Table, EncodedTable]):
         ensemble, is_new = self.network, job.plan.is_first
         sequences = [own.take(job.sample.order) for own in job.encoded.sequences]
         source = TableSource.of(ensemble, inputs.features, inputs.sums, sequences)
-        if is_new and (n_kept := count_affordable(ensemble, source, job)) < ensemble.n_networks:
-            spec = ensemble.spec
-            parts = {name: spec[name][:n_kept] for name in ("networks", "variants", "training")}
-            self.use_ensemble(TableEnsemble, spec | parts, job)
-            ensemble, source.prepared = self.network, source.prepared[:n_kept]
         if is_new:
             mix = recipe.default_mix(ensemble.spec, len(job.y), job.target.is_discrete)
             ensemble.mix[:] = ensemble.mix.new_tensor(mix)
@@ -256,9 +250,8 @@ class TableModel(Model[TableParameters, Table, EncodedTable]):
         self, params: TableParameters, job: Job, rows: Rows, blend: Blend | None
     ) -> Iterator[Round]:
         size = job.plan.auto["batch_size"]
-        lengths = [own["length"] for own in self.network.spec["training"]]
-        n_batches = math.ceil(len(rows) / size)
-        tasks = [Task(n, size, math.ceil(length * n_batches)) for n, length in enumerate(lengths)]
+        n_steps = math.ceil(len(rows) / size)
+        tasks = [Task(network, size, n_steps) for network in range(self.network.n_networks)]
         yield tasks, job.plan.auto["max_epochs"]
 
     def wrap(self, X: Any) -> Table:

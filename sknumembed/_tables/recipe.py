@@ -6,7 +6,7 @@ import numpy as np
 
 from sknumembed._fit.plan import DataSummary, Defaults
 from sknumembed._linear.recipe import is_small
-from sknumembed._tables.parameters import Embedding, TableParameters
+from sknumembed._tables.parameters import Effort, Embedding, TableParameters
 from sknumembed._text.recipe import full_budget
 from sknumembed._training.network import Spec
 from sknumembed._training.parameters import Optimizer
@@ -64,7 +64,6 @@ MONOTONE_LAYERS, MONOTONE_GAIN = (32, 32), 2.0
 
 LEARNING_RATES = {"muon": 0.09, "adamw": 0.025, "adam": 0.025, "sgd": SGD_RATE}
 ROWS_PER_EVENT = 5  # further rows of the commonest class tell little more
-STEP_OVERHEAD = 2.0  # the optimizer and validation take about as long as the gradients
 TOKEN_SIZE = 16  # a token is also the Transformer's whole width
 
 
@@ -78,21 +77,19 @@ class Variant:
     optimizer: Optimizer = "muon"
     dropout: float = 0.0
     hidden_layer_sizes: tuple[int, ...] = (64, 64)
-    length: float = 1  # a factor on the steps in an epoch
 
 
-# Bins suit jagged columns, waves suit fine but smooth detail, and plain values suit simple tables.
-_STANDARD = [Variant(), Variant("periodic", frequency_scale=1.5), Variant(None, length=0.7)]
-VARIANTS = {
-    "standard": _STANDARD,
-    "thorough": [
-        *_STANDARD,
-        Variant(dropout=0.1, hidden_layer_sizes=(128, 128), length=2),
-        Variant("periodic", dropout=0.1, hidden_layer_sizes=(96, 96, 96), length=1.5),
-        Variant(embed_dim=8, optimizer="adamw", dropout=0.1, length=2),
-        Variant("periodic", frequency_scale=4),
-    ],
-}
+# Bins suit jagged columns, and waves suit fine but smooth detail. Waves gain only on many rows.
+BINS, WAVES = Variant(), Variant("periodic", frequency_scale=1.5)
+MANY_ROWS = 25_000
+
+
+def variants(effort: Effort, n_rows: int) -> list[Variant]:
+    if effort == "thorough":
+        return [BINS, WAVES, Variant(dropout=0.1, hidden_layer_sizes=(128, 128))]
+    return [BINS, WAVES] if n_rows >= MANY_ROWS else [BINS]
+
+
 # Members on few rows and on many. On few they cost little, and their held-out rows steady the mix.
 MEMBERS, FEW_ROWS = {"standard": (6, 3), "thorough": (8, 4)}, 2500
 N_FREQUENCIES = 6  # more cost time and gain nothing

@@ -1,4 +1,4 @@
-"""The unlike networks that each effort trains. They err differently, so their mix gains."""
+"""The networks that a fit trains: the recipe's variants, under the user's parameters."""
 
 from dataclasses import fields, replace
 
@@ -10,13 +10,13 @@ from sknumembed._training.network import Spec
 from sknumembed._training.parameters import AutoParams
 
 
-def variants(params: TableParameters) -> list[recipe.Variant]:
+def variants(params: TableParameters, n_rows: int) -> list[recipe.Variant]:
     """List the networks to train. Those that explicit parameters make alike are trained once."""
     found: dict[recipe.Variant, recipe.Variant] = {}
-    for variant in recipe.VARIANTS[params.effort]:
+    for variant in recipe.variants(params.effort, n_rows):
         own = under(params, variant)
         waves = own.frequency_scale if own.embedding == "periodic" else 0
-        found.setdefault(replace(own, frequency_scale=waves, length=1), variant)
+        found.setdefault(replace(own, frequency_scale=waves), variant)
     return list(found.values())
 
 
@@ -28,8 +28,6 @@ def under(params: TableParameters, variant: recipe.Variant) -> recipe.Variant:
         explicit["hidden_layer_sizes"] = tuple(np.atleast_1d(params.hidden_layer_sizes).tolist())
     if params.backbone == "transformer":
         explicit.setdefault("embed_dim", recipe.TOKEN_SIZE)
-    if params.max_epochs != "auto":
-        explicit["length"] = 1
     return replace(variant, **explicit)
 
 
@@ -40,5 +38,4 @@ def training_spec(params: TableParameters, variant: recipe.Variant, auto: AutoPa
     return {
         "optimizer": own.optimizer,
         "rate": rate if params.learning_rate == "auto" else 1.0,
-        "length": own.length,
     }

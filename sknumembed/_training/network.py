@@ -60,7 +60,6 @@ class Ensemble(nn.Module):
         state = self.state_dict()
         for name, old in smaller.state_dict().items():
             if name in state:
-                old = old[:, : state[name].shape[1]] if name == "mix" else old  # paths may be fewer
                 copy_into_corner(state[name], old)
         frozen = {name for name, old in smaller.named_parameters() if not old.requires_grad}
         for name, weight in self.named_parameters():

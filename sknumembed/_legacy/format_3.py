@@ -1,0 +1,12 @@
+"""Rewrite a model of format 3 in format 4, so that it computes the same function."""
+
+from typing import Any
+
+State = dict[str, Any]
+
+
+def to_version_4(state: State) -> State:
+    network = state["network"]
+    for variant in network.get("variants", []):
+        variant.pop("length", None)  # some networks took more or fewer steps than the others
+    return state
