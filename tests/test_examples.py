@@ -63,7 +63,16 @@ def test_every_public_name_has_an_example_and_documents_its_parameters(suffix):
 
 def test_imports_run_one_way():
     stages = ["_version", "_schema", "_limits", "_files", "datasets", "encoding", "layers"]
-    stages += ["_serving", "_targets", "_training", "_fit", "_linear", "_text", "_tables"]
+    stages += [
+        "_serving",
+        "_targets",
+        "_training",
+        "_fit",
+        "_linear",
+        "_kernel",
+        "_text",
+        "_tables",
+    ]
     stages += ["_explaining", "_estimators", "_legacy", "_storage", "plot"]
     for path in set((ROOT / "sknumembed").rglob("*.py")) - {ROOT / "sknumembed/__init__.py"}:
         stage = path.relative_to(ROOT / "sknumembed").parts[0].removesuffix(".py")

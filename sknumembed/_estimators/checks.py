@@ -13,7 +13,7 @@ from sklearn.base import BaseEstimator
 from sklearn.metrics import get_scorer_names
 from skorch.callbacks import Callback
 
-from sknumembed._limits import MAX_BINS, MAX_LAYERS, MAX_LENGTH, MAX_MEMBERS
+from sknumembed._limits import MAX_BINS, MAX_LANDMARKS, MAX_LAYERS, MAX_LENGTH, MAX_MEMBERS
 from sknumembed.encoding._ngrams import MAX_NGRAM_LENGTH
 
 Rule = tuple[str, Callable[[Any], bool]]
@@ -60,8 +60,8 @@ def _option(*options: str | None) -> Rule:
     return text, lambda value: isinstance(value, str | None) and value in options
 
 
-def _up_to(limit: int) -> Rule:
-    return f"an integer from 1 to {limit:,}", lambda value: _is_int(value, high=limit)
+def _up_to(limit: int, low: int = 1) -> Rule:
+    return f"an integer from {low} to {limit:,}", lambda value: _is_int(value, low, limit)
 
 
 _AUTO, _NONE = _option("auto"), _option(None)
@@ -127,6 +127,7 @@ _RULES: dict[str, list[Rule]] = {
     "n_bins": [_up_to(MAX_BINS), _AUTO],
     "n_estimators": [_up_to(MAX_MEMBERS), _AUTO],
     "n_iter_no_change": [_COUNT, _AUTO],
+    "n_landmarks": [_up_to(MAX_LANDMARKS, low=0), _AUTO],
     "n_layers": [_up_to(MAX_LAYERS)],
     "ngram_range": [
         (

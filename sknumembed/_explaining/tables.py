@@ -13,7 +13,7 @@ from sknumembed._explaining.explanation import Explanation
 from sknumembed._explaining.solvers import Solver, choose_solver
 from sknumembed._explaining.typical import quantiles, slice_means, typical_rows
 from sknumembed._explaining.units import close_gap, contributions_in_units, in_units
-from sknumembed._explaining.value_function import NetworkValue, Players, linear_values
+from sknumembed._explaining.value_function import KERNEL, NetworkValue, Players, linear_values
 from sknumembed._fit.model import finite
 from sknumembed._linear.terms import Bag
 from sknumembed._tables.batches import prediction_blocks
@@ -41,8 +41,8 @@ class TableExplainer:
         linear, constant = linear_values(model, self.players, typical)
         self.centre = linear.mean(2, keepdim=True)
         base, self.solvers = constant + self.centre.sum((0, 2)), []
-        for number in range(model.network.n_networks):
-            value = NetworkValue(model, number, self.players)
+        for path in [*range(model.network.n_networks), *[KERNEL] * bool(model.network.kernel)]:
+            value = NetworkValue(model, path, self.players)
             inputs = value.inputs(typical)
             self.solvers.append(choose_solver(value, inputs, budget, needs_slopes=self.is_wide))
             # A few references miss the mean by chance. Explaining more typical rows measures that.
@@ -107,7 +107,7 @@ def _cell_effects(model: TableModel, of_cells: Tensor) -> tuple[Tensor, Tensor, 
     identity = torch.eye(ensemble.spec["n_outputs"], dtype=torch.float32)
     mixes = [identity.new_zeros(sum(table.shape[1] for table in tables), len(identity))]
     paths = [linear for linear in ensemble.linears if linear.solver]
-    for linear, weight in zip(paths, ensemble.mix.mean(0)[ensemble.n_networks :], strict=True):
+    for linear, weight in zip(paths, ensemble.mix.mean(0)[ensemble.n_networks :], strict=False):
         if linear.bags:
             tables.append(linear.terms[-1].table.weight)
             mixes.append(identity * float(weight))

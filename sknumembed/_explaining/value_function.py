@@ -4,6 +4,8 @@ The players are the user's columns, and in a wide table also the bag of cells. R
 the columns of `described`, in which a bag is represented by its sums.
 """
 
+from typing import Any
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -13,6 +15,8 @@ from sknumembed._linear.terms import Cells, Linear
 from sknumembed._tables.batches import ROW_MULTIPLE
 from sknumembed._tables.model import TableModel
 from sknumembed._tables.summary import described_sources
+
+KERNEL = -1  # its place among the paths
 
 
 class Players:
@@ -36,16 +40,18 @@ class Players:
 
 
 class NetworkValue:
-    """One network's part of the outputs, as a function of inputs that may be averaged.
+    """What a network or the kernel adds to the outputs, as a function of inputs that average.
 
     These are the backbone's inputs. A score that pools several features is split into a share for
     each, and the shares are added up again on the way in.
     """
 
-    def __init__(self, model: TableModel, number: int, players: Players) -> None:
+    def __init__(self, model: TableModel, path: int, players: Players) -> None:
         ensemble, self.players = model.network, players
-        self.network, self.mix = ensemble.networks[number], ensemble.mix[:, number].float()
-        self.n_members, self.n_outputs = ensemble.n_members, ensemble.spec["n_outputs"]
+        self.network: Any = ensemble.kernel if path == KERNEL else ensemble.networks[path]
+        self.mix = ensemble.mix[:, path].float()
+        self.mix = self.mix.mean(0, keepdim=True) if path == KERNEL else self.mix
+        self.n_members, self.n_outputs = len(self.mix), ensemble.spec["n_outputs"]
         self.features = torch.tensor([feature for feature, _ in self.network.inputs])
         sources = players.sources[self.features]
         self.pooled = (sources < 0).nonzero().squeeze(1)
@@ -85,7 +91,7 @@ def linear_values(model: TableModel, players: Players, rows: Tensor) -> tuple[Te
     values = torch.zeros(len(players), ensemble.spec["n_outputs"], len(rows), dtype=torch.float64)
     constant = ensemble.offsets.mean(0)
     start = rows.shape[1] - sum(linear.width * len(linear.bags) for linear in paths)
-    for linear, weight in zip(paths, ensemble.mix.mean(0)[ensemble.n_networks :], strict=True):
+    for linear, weight in zip(paths, ensemble.mix.mean(0)[ensemble.n_networks :], strict=False):
         of_bags = rows[:, start : start + linear.width * len(linear.bags)]
         of_bags = of_bags.T.reshape(len(linear.bags), linear.width, len(rows))
         bags = torch.tensor(linear.bags, dtype=torch.int64) + ensemble.n_features

@@ -106,7 +106,7 @@ class Blend(RunCallback):
     def _calibrate(self, net: EmbeddingNet) -> Mix:
         """Fit one mix to all members' rows, and return the mix under which they are scored."""
         data = self.paths, self.targets, self.weights, self.constant
-        mix = fit_mix(self.target, *data, self.prior, self.latest)
+        mix = fit_mix(self.target, *data, self.prior, self.latest, net.module_.last_path_cap)
         self.latest = mix.weights
         net.module_.mix.copy_(mix.weights)
         net.module_.offsets.copy_(mix.offsets)

@@ -71,10 +71,11 @@ class Plan:
         if auto["early_stopping"] and not call.validation:
             holdout = _choose_holdout(call, data, n_members, seed)
             auto["early_stopping"] = holdout is not None
+        is_validated = bool(holdout or call.validation)
         return cls(
             auto=auto,
-            split=Split.of(data, holdout, n_members, seed, auto["early_stopping"]),
-            is_validated=auto["early_stopping"],
+            split=Split.of(data, holdout, n_members, seed, is_validated),
+            is_validated=is_validated,
             covers_range=not call.is_streaming,
             is_first=earlier is None,
             is_update=call.is_streaming or n_earlier > 0,

@@ -24,6 +24,7 @@ class Sample:
     weights: np.ndarray
     units: np.ndarray  # rows with the same number stay on one side of every split
     fingerprints: np.ndarray  # of each row or its group, which a later fit finds again
+    n_inputs: int  # that are distinct
     is_grouped: bool
     is_totals: bool  # whether each input has one weighted row for each of its classes
 
@@ -70,7 +71,15 @@ def arrange_rows(
         units = np.unique(groups[order[starts]], return_inverse=True)[1]
     totals = np.add.reduceat(weights[order], starts)
     fingerprints = (input_keys[0] if groups is None else groups)[order[starts]]
-    return Sample(order[starts], totals, units, fingerprints, groups is not None, bool(is_totals))
+    return Sample(
+        order[starts],
+        totals,
+        units,
+        fingerprints,
+        int(inputs[-1]) + 1,
+        groups is not None,
+        bool(is_totals),
+    )
 
 
 def _is_oversampled(classes: np.ndarray, is_first: np.ndarray) -> np.ndarray:

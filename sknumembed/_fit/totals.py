@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from sknumembed._fit import recipe
-from sknumembed._targets.calibration import Mix, fit_shift
+from sknumembed._targets.calibration import fit_shift
 from sknumembed._targets.quantiles import Quantiles
 from sknumembed._training.batches import Rows
 from sknumembed._training.net import EmbeddingNet
@@ -44,10 +44,10 @@ def match_totals(net: EmbeddingNet, rows: Rows, held_out: Rows | None, n_earlier
 
 def _outputs(net: EmbeddingNet, rows: Rows, with_networks: bool) -> Tensor:
     """Return the outputs of `rows`, at their places in the source."""
-    if not with_networks:
-        weights, offsets = net.mix
-        return Mix(weights[net.module_.n_networks :], offsets)(rows.source.solved)
-    outputs = torch.empty(len(rows.targets), net.target.n_outputs, dtype=torch.float32)
-    for batch in net.get_iterator(rows):
-        outputs[batch[0].rows] = net.evaluation_step(batch)[0].cpu()
-    return outputs
+    (weights, offsets), n_networks = net.mix, net.module_.n_networks
+    weights, solved = weights.float().cpu(), rows.for_totals
+    outputs = weights[n_networks:] @ (rows.source.solved if solved is None else solved)
+    for batch in net.get_iterator(rows) if with_networks else []:
+        paths = net.evaluation_step(batch)[1].cpu()
+        outputs[batch[0].rows] += weights[:n_networks] @ paths[:, :n_networks]
+    return outputs.add_(offsets.cpu())

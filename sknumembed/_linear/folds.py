@@ -5,7 +5,7 @@ for each fold, on the other rows, and everything downstream sees a training row 
 copy that has not seen it. One more copy, the last, is fitted on all rows and kept.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -39,6 +39,10 @@ class CrossFit:
         """The weight of each row in each copy, (rows, copies)."""
         is_trained = torch.from_numpy(self.folds[:, None] != np.arange(self.n_copies))
         return self.weights[:, None] * is_trained
+
+    def take(self, rows: slice) -> "CrossFit":
+        parts = {name: getattr(self, name)[rows] for name in ("targets", "weights", "folds")}
+        return replace(self, **parts)
 
     def out_of_fold(self, outputs: Tensor, rows: np.ndarray | slice = slice(None)) -> Tensor:
         """Take each row's own copy from (rows, copies, outputs)."""

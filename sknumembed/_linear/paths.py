@@ -47,11 +47,8 @@ class LinearPath(SolvedPath):
         matrices, intercept = self._matrices(inputs), self.linear.terms[0]
         if not intercept.evidence.any() and not intercept.table.weight.any():
             intercept.table.weight.copy_(job.constant)
-        rate = min(
-            1, job.plan.auto["learning_rate"] / 1e-3
-        )  # a tiny rate holds this path still too
         rows = cross_fit(job, np.full_like(inputs.folds, -1))
-        return update_sparse(self.linear, matrices, rows, rate)
+        return update_sparse(self.linear, matrices, rows, update_rate(job))
 
     def _sums(self, inputs: PathInputs) -> list[Tensor]:
         return self.linear.forward(inputs.features, list(map(Bag.of_rows, inputs.bags)))
@@ -66,6 +63,11 @@ class LinearPath(SolvedPath):
                 term.standardize(inputs.features)
         features, bags = inputs.features, list(map(Bag.of_rows, inputs.bags))
         return [t.lookup(features, bags).as_matrix(len(t.evidence)) for t in self.linear.terms]
+
+
+def update_rate(job: Job) -> float:
+    """Return a factor on an update, so that a tiny learning rate holds the solved paths still."""
+    return float(min(1, job.plan.auto["learning_rate"] / 1e-3))
 
 
 def cross_fit(job: Job, folds: np.ndarray) -> CrossFit:

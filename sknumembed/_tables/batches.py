@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from sknumembed import _limits
-from sknumembed._linear.terms import Bag, path_outputs
+from sknumembed._linear.terms import Bag
 from sknumembed._tables.ensemble import TableEnsemble
 from sknumembed._text.batches import batches_by_length
 from sknumembed._training.batches import split_evenly, stack_paths
@@ -33,19 +33,18 @@ class TableSource:
     def of(
         cls,
         ensemble: TableEnsemble,
-        features: Tensor,
-        sums: list[list[Tensor]],
+        inputs: Tensor,
+        solved: list[Tensor],
         sequences: list[Ragged],
     ) -> "TableSource":
-        """`sums` are those of each linear model's terms."""
-        inputs, prepared = ensemble.with_derived(features, sums, None), []
+        """`inputs` have the derived features, and `solved` holds each solved path's outputs."""
+        prepared = []
         for network in ensemble.networks:
             prepared.append(inputs.new_empty(len(inputs), sum(network.sizes)))
             for block, target in zip(inputs.split(4096), prepared[-1].split(4096), strict=True):
                 target.copy_(network.prepare(block).T)
-        outputs = path_outputs(ensemble.linears, sums)
-        solved = stack_paths(outputs, len(features), ensemble.spec["n_outputs"])
-        return cls(prepared, sequences, solved, _values_per_row(ensemble, sequences))
+        outputs = stack_paths(solved, len(inputs), ensemble.spec["n_outputs"])
+        return cls(prepared, sequences, outputs, _values_per_row(ensemble, sequences))
 
     @property
     def n_values(self) -> int:

@@ -1,4 +1,4 @@
-"""A table's networks and linear models, as one torch module."""
+"""A table's networks, linear models and kernel, as one torch module."""
 
 import re
 from collections.abc import Sequence
@@ -7,7 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from sknumembed._kernel.network import KernelNetwork
 from sknumembed._linear.terms import Bag, Linear, path_outputs
+from sknumembed._tables import recipe
 from sknumembed._tables.blocks import Members
 from sknumembed._tables.network import BACKBONES
 from sknumembed._tables.tokens import token_ids
@@ -19,7 +21,7 @@ class TableEnsemble(Ensemble):
     """Maps scaled features (rows, features) and bags to the members' mean output.
 
     The linear models run first. The networks read the features followed by the *derived* features
-    that those models give, and last the vectors of any sequences.
+    that those models give, and last the vectors of any sequences. The kernel is the last path.
     """
 
     def __init__(self, spec: Spec, generator: torch.Generator) -> None:
@@ -29,11 +31,16 @@ class TableEnsemble(Ensemble):
             spec["n_features"],
         )
         n_paths = self.n_networks + sum(bool(linear["solver"]) for linear in spec["linears"])
+        n_paths += bool(spec["kernel"])
         super().__init__(spec["n_members"], n_paths, spec["n_outputs"], generator)
         shared = Members(self.n_members, generator), spec["n_outputs"]
         networks = [build(BACKBONES, own, *shared) for own in spec["networks"]]
         self.networks: Any = nn.ModuleList(networks)
         self.linears: Any = nn.ModuleList(Linear(**linear) for linear in spec["linears"])
+        self.kernel = None
+        if spec["kernel"]:
+            self.kernel = KernelNetwork(spec["n_outputs"], generator, **spec["kernel"])
+            self.last_path_cap = recipe.KERNEL_SHARE
         self.readers: list[Any] = [block for network in networks for block in network.readers]
 
     @property
@@ -45,10 +52,14 @@ class TableEnsemble(Ensemble):
         sums = [linear(features, bags) for linear in self.linears]
         inputs = self.with_derived(features, sums, bags)
         paths = [network(network.prepare(inputs)[None]) for network in self.networks]
-        paths += [p.T.expand(self.n_members, -1, -1) for p in path_outputs(self.linears, sums)]
+        paths += [p.T.expand(self.n_members, -1, -1) for p in self.solved_outputs(sums, inputs)]
         mixed = (torch.stack(paths, 1).double() * self.mix[:, :, None, None]).sum(1)
         outputs: Tensor = mixed.mean(0).T + self.offsets.mean(0)
         return outputs
+
+    def solved_outputs(self, sums: list[list[Tensor]], inputs: Tensor) -> list[Tensor]:
+        """Return the linear paths' outputs and the kernel's. `inputs` have the derived features."""
+        return path_outputs(self.linears, sums) + ([self.kernel(inputs)] if self.kernel else [])
 
     def take_mix(self, other: "TableEnsemble") -> None:
         """Move halfway to the shares that `other` gives the same paths.
@@ -60,7 +71,11 @@ class TableEnsemble(Ensemble):
         self.mix.lerp_(shares / shares.sum(), 0.5)
 
     def path_names(self) -> list[int | str]:
-        return [*range(self.n_networks), *(own.solver for own in self.linears if own.solver)]
+        return [
+            *range(self.n_networks),
+            *(own.solver for own in self.linears if own.solver),
+            *["kernel"] * bool(self.kernel),
+        ]
 
     def with_derived(
         self, features: Tensor, sums: list[list[Tensor]], bags: Sequence[Bag] | None

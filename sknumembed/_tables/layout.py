@@ -29,6 +29,7 @@ def first_spec(params: TableParameters, job: Job, profile: Profile, is_validated
         "networks": [],
         "variants": [asdict(variant) for variant in chosen],
     }
+    spec["kernel"] = _kernel(params, job, profile, derived_features(spec))
     of_linears = [bag for bag, _ in derived_features(spec)]
     for variant in chosen:
         network = _network(params, under(params, variant), job, profile, of_linears)
@@ -145,6 +146,33 @@ def _network(
         "signs": [list(pair) for pair in profile.signs.items()],
     }
     return network | ({"embed_dim": embed_dim} if params.backbone == "transformer" else {})
+
+
+def _kernel(
+    params: TableParameters, job: Job, profile: Profile, derived: list[tuple[int, str]]
+) -> Spec | None:
+    """A kernel cannot be monotone or learn chunk by chunk, and it needs columns that vary."""
+    edges = {f: own for f, own in profile.edges.items() if len(own) > 1 and f != profile.time}
+    levels, counts = [], profile.level_counts
+    for feature, column in profile.categories.items():
+        common = [code for code in column.codes if counts[code] >= recipe.MIN_KERNEL_LEVEL_ROWS]
+        common = sorted(common, key=lambda code: -counts[code])[: recipe.MAX_KERNEL_LEVELS]
+        levels += [[feature, code] for code in common if counts[code] < len(job.y)]
+    n_landmarks = min(job.plan.auto["n_landmarks"], job.sample.n_inputs)
+    is_wide = -1 in profile.bag_features  # its features are only the fullest of its columns
+    if not (n_landmarks and (edges or levels)) or profile.signs or job.plan.is_update or is_wide:
+        return None
+    scores = [profile.n_features + i for i, (_, name) in enumerate(derived) if "score" in name]
+    ranked = [feature for feature, own in edges.items() if len(own) > 2]
+    return {
+        "n_kernels": recipe.N_KERNELS[params.effort],
+        "n_landmarks": n_landmarks,
+        "values": [*edges, *scores],
+        "ranked": ranked,
+        "bin_edges": [edges[feature].tolist() for feature in ranked],
+        "missing": list(profile.with_missing),
+        "levels": levels,
+    }
 
 
 def _tokens(bag: int, first_feature: int, profile: Profile) -> Spec:

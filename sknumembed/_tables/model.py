@@ -17,8 +17,9 @@ from sknumembed._fit.blend import Blend
 from sknumembed._fit.model import Model, PathInputs, Round, SolvedPath, rows_to_train_on
 from sknumembed._fit.plan import DataSummary, Defaults, Job
 from sknumembed._fit.rows import TrainingSet
+from sknumembed._kernel.path import KernelPath
 from sknumembed._linear.paths import LinearPath
-from sknumembed._linear.terms import Bag
+from sknumembed._linear.terms import Bag, path_outputs, total
 from sknumembed._tables import recipe
 from sknumembed._tables.baseline import Baseline, baseline_inputs, learn_baseline
 from sknumembed._tables.batches import TableSource, prediction_blocks, scaled_features
@@ -35,7 +36,7 @@ from sknumembed._tables.summary import Summary, summarise
 from sknumembed._tables.variants import under, variants
 from sknumembed._targets.base import Target
 from sknumembed._targets.correction import output_units
-from sknumembed._training.batches import Rows, Task
+from sknumembed._training.batches import Rows, Task, stack_paths
 from sknumembed.encoding import TableEncoder
 from sknumembed.encoding._categories import Categories
 from sknumembed.encoding._containers import Table
@@ -72,6 +73,7 @@ class TableModel(Model[TableParameters, Table, EncodedTable]):
         "hidden_layer_sizes",
         "n_bins",
         "n_estimators",
+        "n_landmarks",
     )
 
     def learn(
@@ -151,7 +153,7 @@ class TableModel(Model[TableParameters, Table, EncodedTable]):
             kinds = [column.kind for column in self.encoder.columns] if params.scaling else []
             numeric = [index for index, kind in enumerate(kinds) if kind in ("numeric", "boolean")]
             numeric = sorted(set(numeric) - self.roles.columns)
-            with_ids = bool(self.trial or (summary.is_validated and params.early_stopping))
+            with_ids = bool(self.trial or summary.is_validated)
             matrix, rows = data.encoded.matrix, data.sample.order
             self.selection = FeatureSelection.choose(matrix, rows, numeric, with_ids)
         n_columns = sum(not part.startswith(("dim", "id")) for _, part in self.owners())
@@ -184,11 +186,17 @@ class TableModel(Model[TableParameters, Table, EncodedTable]):
             yield LinearPath(linear)
             if job.plan.is_first and linear.inputs:
                 linear.center.copy_(linear.as_inputs(inputs.sums[-1]).mean(0))
+        if kernel := self.network.kernel:
+            with_scores = self.network.with_derived(inputs.features, inputs.sums, None)
+            yield KernelPath(kernel, self.network, with_scores)
 
     def training_rows(self, params: TableParameters, inputs: PathInputs, job: Job) -> Rows:
         ensemble, is_new = self.network, job.plan.is_first
         sequences = [own.take(job.sample.order) for own in job.encoded.sequences]
-        source = TableSource.of(ensemble, inputs.features, inputs.sums, sequences)
+        sums, of_kernel = inputs.sums[: len(ensemble.linears)], inputs.sums[len(ensemble.linears) :]
+        with_scores = ensemble.with_derived(inputs.features, sums, None)
+        solved = path_outputs(ensemble.linears, sums) + list(map(total, of_kernel))
+        source = TableSource.of(ensemble, with_scores, solved, sequences)
         if is_new:
             mix = recipe.default_mix(ensemble.spec, len(job.y), job.target.is_discrete)
             ensemble.mix[:] = ensemble.mix.new_tensor(mix)
@@ -197,7 +205,15 @@ class TableModel(Model[TableParameters, Table, EncodedTable]):
             for network, prepared in zip(ensemble.networks, source.prepared, strict=True):
                 network.linear_layers()[-1].bias.data.copy_(job.constant.unsqueeze(1))
                 set_step_scales(network, prepared, job)
-        return rows_to_train_on(source, job)
+        # Only a sparse path learns rows by heart. The others are matched to the totals as they are.
+        bags = list(map(Bag.of_rows, inputs.bags))
+        pairs = zip(ensemble.linears, sums, strict=True)
+        sums = [
+            line(inputs.features, bags) if line.solver == "dense" else own for line, own in pairs
+        ]
+        for_totals = ensemble.solved_outputs(sums, with_scores)
+        rows = rows_to_train_on(source, job)
+        return replace(rows, for_totals=stack_paths(for_totals, len(job.y), job.target.n_outputs))
 
     def finish(self, inputs: PathInputs, job: Job) -> None:
         earlier = self.summary if job.plan.n_earlier else None
@@ -244,7 +260,9 @@ class TableModel(Model[TableParameters, Table, EncodedTable]):
         features = scaled_features(encoded.matrix, np.arange(data.n_rows), self.scaler)
         bags = list(map(Bag.of_rows, encoded.bags))
         sums = [linear(features, bags) for linear in self.network.linears]
-        return TableSource.of(self.network, features, sums, encoded.sequences)
+        with_scores = self.network.with_derived(features, sums, None)
+        solved = self.network.solved_outputs(sums, with_scores)
+        return TableSource.of(self.network, with_scores, solved, encoded.sequences)
 
     def rounds(
         self, params: TableParameters, job: Job, rows: Rows, blend: Blend | None

@@ -29,6 +29,7 @@ class TableParameters(TrainingParameters):
     activation: Activation = "relu"
     dropout: float | Auto = "auto"
     n_estimators: int | Auto = "auto"
+    n_landmarks: int | Auto = "auto"
     scaling: Literal["robust"] | None = "robust"
     categorical_features: ArrayLike | Literal["from_dtype"] | None = "from_dtype"
     text_features: ArrayLike | Auto | None = "auto"

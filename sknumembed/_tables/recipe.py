@@ -94,6 +94,11 @@ def variants(effort: Effort, n_rows: int) -> list[Variant]:
 MEMBERS, FEW_ROWS = {"standard": (6, 3), "thorough": (8, 4)}, 2500
 N_FREQUENCIES = 6  # more cost time and gain nothing
 
+# The kernel. Its scales have seen the validation rows, so those may lower its share, not raise it.
+KERNEL_SHARE, N_LANDMARKS, N_KERNELS = 0.4, 2048, {"standard": 1, "thorough": 3}
+# A level with fewer rows, or past so many in its column, would only name its rows.
+MIN_KERNEL_LEVEL_ROWS, MAX_KERNEL_LEVELS = 3, 48
+
 
 def defaults(
     params: TableParameters,
@@ -125,7 +130,10 @@ def defaults(
     if encoder.sequence_texts():  # an LSTM needs many small steps, and costs for each member
         n_members, batch_size, n_steps = 1, READER_BATCH, full_budget(n_rows)
         chunk_batch = READER_BATCH
+    # On many rows the networks no longer need a kernel, and among many columns all rows are far.
+    pays = n_rows < MANY_ROWS and n_columns <= WIDE_COLUMNS and params.monotonic_cst is None
     values = {
+        "n_landmarks": N_LANDMARKS if pays and data.is_validated else 0,
         "embedding": first.embedding,
         "embed_dim": first.embed_dim,
         "frequency_scale": first.frequency_scale,
@@ -172,4 +180,7 @@ def default_mix(spec: Spec, n_rows: int, is_discrete: bool) -> list[float]:
     linear = [dense if solver == "dense" else SPARSE_SHARE for solver in solvers]
     shares = np.array([1 / len(spec["networks"])] * len(spec["networks"]) + linear)
     temperature = 1 + TEMPERING_ROWS / n_rows * (is_discrete and "dense" in solvers)
-    return [float(share) for share in shares / shares.sum() / temperature]
+    shares /= shares.sum() * temperature
+    if spec["kernel"]:
+        shares = np.append(shares * (1 - KERNEL_SHARE), KERNEL_SHARE)
+    return [float(share) for share in shares]

@@ -1,10 +1,11 @@
-"""Turn the outputs of several paths into one answer that has the right spread and level."""
+"""Turn the outputs of several paths into one answer that has the right spread and total."""
 
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from sknumembed import _limits
 from sknumembed._targets.base import Target
@@ -34,16 +35,41 @@ def fit_mix(
     constant: Tensor,
     prior: Tensor,
     start: Tensor | None = None,
+    last_path_cap: float = 1.0,
 ) -> Mix:
     """Minimise the loss of `paths` (rows, paths, outputs) on rows that they have not trained on.
 
     Each path's distance from the best `constant` gets a positive weight, and each output an
     offset. With one path that weight is a temperature.
+
+    A last path that would get more than the share `last_path_cap` gets that share as it is, and
+    the others are fitted without it.
     """
+    data, cap = (targets, weights, constant), last_path_cap
+    mix = _newton_mix(target, paths, *data, prior, prior if start is None else start)
+    if mix.weights[-1] > cap * mix.weights.sum():
+        rest = _newton_mix(target, paths[:, :-1], *data, *[prior[:-1] / (1 - cap)] * 2)
+        mix = Mix(
+            functional.pad(rest.weights * (1 - cap), (0, 1), value=cap), rest.offsets * (1 - cap)
+        )
+    if isinstance(target, Quantiles):  # their coverage can be met exactly
+        return Mix(mix.weights, mix.offsets + fit_shift(target, mix(paths), targets, weights))
+    return mix
+
+
+def _newton_mix(
+    target: Target,
+    paths: Tensor,
+    targets: Tensor,
+    weights: Tensor,
+    constant: Tensor,
+    prior: Tensor,
+    start: Tensor,
+) -> Mix:
     stride = 1 + paths.numel() // _limits.CALIBRATION_VALUES
     moves = (paths[::stride].double() - constant).transpose(0, 1).contiguous()
     sampled, shares = targets[::stride], _as_counts(weights[::stride]).unsqueeze(1)
-    mix, offsets = prior if start is None else start, torch.zeros_like(constant)
+    mix, offsets = start, torch.zeros_like(constant)
     for _ in range(_MAX_ITERATIONS):
         outputs = torch.tensordot(mix, moves, 1) + constant + offsets
         first, second = target.derivatives(outputs, sampled)
@@ -65,10 +91,7 @@ def fit_mix(
         mix, offsets = mix * (-step).exp(), offsets - shift.clamp(-1, 1)
         if max(step.abs().max(), shift.abs().max()) < 0.02:
             break
-    found = Mix(mix, offsets + (1 - mix.sum()) * constant)
-    if isinstance(target, Quantiles):  # their coverage can be met exactly
-        return Mix(mix, found.offsets + fit_shift(target, found(paths), targets, weights))
-    return found
+    return Mix(mix, offsets + (1 - mix.sum()) * constant)
 
 
 def fit_shift(

@@ -67,6 +67,7 @@ class Rows(torch.utils.data.Dataset):
     rows: np.ndarray
     is_shared: bool = False  # whether all members have the same rows, and answer together
     is_cross_fitted: bool = True  # whether no row's solved outputs have seen its own target
+    for_totals: Tensor | None = None  # replaces the source's solved outputs when totals are matched
     are_memorised: bool = False  # whether the one member's networks will learn them by heart
 
     def __len__(self) -> int:

@@ -18,7 +18,7 @@ ModuleT = TypeVar("ModuleT", bound=nn.Module)
 
 
 class Ensemble(nn.Module):
-    """A weighted sum of paths: first the networks, and then the linear models.
+    """A weighted sum of paths: first the networks, and then the solved paths.
 
     Each network exists `n_members` times. `forward` gives the members' mean: logits (one for two
     classes) or standardised targets.
@@ -28,6 +28,7 @@ class Ensemble(nn.Module):
     offsets: Tensor  # (members, outputs), added to the weighted sum
     spec: Spec  # everything needed to build it
     n_networks: int
+    last_path_cap = 1.0  # the largest share of the blend that the last path may get
 
     def __init__(
         self, n_members: int, n_paths: int, n_outputs: int, generator: torch.Generator
@@ -49,11 +50,17 @@ class Ensemble(nn.Module):
         """Yield what an epoch changes, and the members that its first axis runs over."""
         yield from [(self.mix, slice(None)), (self.offsets, slice(None))]
         for name, parameter in self.named_parameters():
-            if not name.startswith("linears."):
+            if not name.startswith(("linears.", "kernel.")):
                 yield self.by_member(name, parameter.data)
 
     def by_member(self, name: str, weight: Tensor) -> tuple[Tensor, slice]:
         return weight.view(self.n_members, -1), slice(None)
+
+    def reweigh_last_path(self, factor: float) -> None:
+        """Scale the last path's weight, and let the others make up the difference."""
+        total = self.mix.sum(1, keepdim=True)
+        self.mix[:, -1] *= factor
+        self.mix[:, :-1] *= (total - self.mix[:, -1:]) / self.mix[:, :-1].sum(1, keepdim=True)
 
     def adopt(self, smaller: "Ensemble") -> None:
         """Take over the weights of an ensemble whose tables may have had fewer rows."""

@@ -59,7 +59,7 @@ class PiecewiseLinearEmbedding(nn.Module):
         super().__init__()
         check_positive(n_features=len(bin_edges), embed_dim=embed_dim)
         self.n_features, self.embed_dim = len(bin_edges), embed_dim
-        self.register_buffer("edges", _stack_edges(bin_edges, dtype or torch.get_default_dtype()))
+        self.register_buffer("edges", stack_edges(bin_edges, dtype or torch.get_default_dtype()))
         n_edges = self.edges.shape[1]
         shape = (self.n_features, embed_dim, n_edges)
         self.weight = uniform_parameter(shape, n_edges**-0.5, generator, dtype)
@@ -117,7 +117,7 @@ def _bisect(edges: Tensor, columns: Tensor) -> Tensor:
     return below
 
 
-def _stack_edges(bin_edges: Sequence[Any], dtype: torch.dtype) -> Tensor:
+def stack_edges(bin_edges: Sequence[Any], dtype: torch.dtype) -> Tensor:
     rows = [torch.as_tensor(edges, dtype=dtype).detach() for edges in bin_edges]
     for column, row in enumerate(rows):
         if row.ndim != 1 or len(row) < 2 or not (row.isfinite().all() and (row.diff() > 0).all()):

@@ -1,0 +1,1 @@
+"""The kernel path of a table: a Gaussian process, as a linear model over landmarks."""

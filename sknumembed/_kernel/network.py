@@ -1,0 +1,107 @@
+"""The kernel path as a torch module: its inputs, their similarities, and a linear layer."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from sknumembed import _limits
+from sknumembed._kernel import recipe
+from sknumembed._training.network import DTYPE, check_size
+from sknumembed.layers import KernelEmbedding
+from sknumembed.layers._piecewise import positions_among, stack_edges
+
+
+class KernelNetwork(nn.Module):
+    """The mean of one or several Gaussian processes, each with its own scales and landmarks.
+
+    Its inputs are the `values` as they are, the ranks of the `ranked` features among their
+    `bin_edges`, 1 where a `missing` feature is, and 1 where a feature has one of the `levels`,
+    given as (feature, code). It has the methods of a table's networks, for one member.
+    """
+
+    center: Tensor
+    gain: Tensor
+    weights: Tensor  # (kernels, landmarks, outputs)
+    bias: Tensor
+
+    def __init__(
+        self,
+        n_outputs: int,
+        generator: torch.Generator,
+        n_kernels: int,
+        n_landmarks: int,
+        values: list[int],
+        ranked: list[int],
+        bin_edges: list[list[float]],
+        missing: list[int],
+        levels: list[list[int]],
+    ) -> None:
+        super().__init__()
+        parts = {"value": values, "rank": ranked, "missing": missing}
+        parts["level"] = [feature for feature, _ in levels]
+        # For each input: the feature that it comes from, and its name.
+        self.inputs = [(feature, part) for part, own in parts.items() for feature in own]
+        self.indices = {part: torch.tensor(own) for part, own in parts.items() if own}
+        self.edges = stack_edges(bin_edges, DTYPE) if ranked else torch.empty(0)
+        self.codes = torch.tensor([code for _, code in levels], dtype=DTYPE)[:, None]
+        n_inputs = len(self.inputs)
+        check_size(n_kernels * n_landmarks * (n_inputs + n_outputs), "Lower n_landmarks.")
+        self.embeddings: Any = nn.ModuleList(
+            KernelEmbedding(n_inputs, n_landmarks, generator=generator, dtype=DTYPE)
+            for _ in range(n_kernels)
+        )
+        self.n_landmarks, self.values_per_row = n_landmarks, n_inputs + 4 * n_landmarks
+        shapes = {"center": [n_inputs], "gain": [n_inputs], "bias": [n_outputs]}
+        for name, shape in (shapes | {"weights": [n_kernels, n_landmarks, n_outputs]}).items():
+            self.register_buffer(name, torch.zeros(shape, dtype=DTYPE))
+
+    @property
+    def is_frozen(self) -> bool:
+        """It is fitted without autograd, but a callback that clears `requires_grad` holds it."""
+        return not self.embeddings[0].landmarks.requires_grad
+
+    def prepare(self, features: Tensor) -> Tensor:
+        """Map (rows, features) to (inputs, rows)."""
+        inputs = []
+        for part, index in self.indices.items():
+            columns = features.index_select(1, index).T.contiguous()
+            if part in ("missing", "level"):
+                inputs.append(
+                    (columns.isnan() if part == "missing" else columns == self.codes).to(DTYPE)
+                )
+            else:
+                columns = columns.masked_fill(columns.isnan(), 0)
+                inputs.append(positions_among(self.edges, columns) if part == "rank" else columns)
+        return torch.cat(inputs)
+
+    def embed(self, prepared: Tensor) -> Tensor:
+        return prepared
+
+    def standardize(self, prepared: Tensor) -> None:
+        """Centre all inputs. Numbers get unit variance, and marks keep a step of 1."""
+        is_mark = torch.tensor([part in ("missing", "level") for _, part in self.inputs])
+        spread = prepared.double().std(1, correction=0)
+        self.center.copy_(prepared.double().mean(1))
+        self.gain.copy_(torch.where(is_mark, 2**0.5, 1 / spread).where(spread > 1e-6, 0))
+
+    def points(self, prepared: Tensor) -> Tensor:
+        """Map (inputs, rows) to the places among the landmarks, (rows, inputs)."""
+        z = (prepared.T - self.center) * self.gain
+        return z / (1 + (z / recipe.SOFT_LIMIT).square()).sqrt()
+
+    def outputs(self, prepared: Tensor) -> Tensor:
+        """Map (1, inputs, rows) to (1, outputs, rows)."""
+        # The weights are large and nearly cancel, so float32 would let the batch leave a trace.
+        points = self.points(prepared[0]).double()
+        pairs = zip(self.embeddings, self.weights.double().unbind(), strict=True)
+        sums = torch.stack([embedding(points) @ weights for embedding, weights in pairs]).sum(0)
+        return (sums.to(DTYPE) + self.bias).T[None]
+
+    def forward(self, features: Tensor) -> Tensor:
+        """Map (rows, features) to (rows, outputs)."""
+        blocks = [features] if torch.compiler.is_compiling() else self.blocks(features)
+        return torch.cat([self.outputs(self.prepare(block)[None])[0].T for block in blocks])
+
+    def blocks(self, rows: Tensor) -> tuple[Tensor, ...]:
+        return rows.split(1 + _limits.KERNEL_BLOCK // self.n_landmarks)

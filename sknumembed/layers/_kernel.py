@@ -1,0 +1,82 @@
+"""The kernel embedding: a row, described by how near it is to each of some landmarks."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+
+from sknumembed.layers._common import check_columns, check_positive
+
+# Added to each squared distance. The root has no gradient at 0, and magnifies rounding near it.
+_SOFTENING = 1e-3
+
+
+class KernelEmbedding(nn.Module):
+    """Give each row its similarities to landmarks, under a learnt scale for each column.
+
+    Maps ``(*, n_features)`` to ``(*, n_landmarks)``. With ``d`` the distance from a row to a
+    landmark after scaling the columns, their similarity is ``(1 + smoothness * d) * exp(-d)``.
+    A linear layer on top gives the mean of a Gaussian process. NaN gives NaN.
+
+    Parameters
+    ----------
+    n_features : int
+        Number of columns.
+    n_landmarks : int
+        Number of landmarks.
+    generator : torch.Generator, optional
+        Source of the initial landmarks; torch's global one by default.
+    dtype : torch.dtype, optional
+        Type of the weights. The result has the type of the input.
+
+    Attributes
+    ----------
+    landmarks : Parameter of shape (n_landmarks, n_features)
+        In the units of the input. Drawn from N(0, 1); rows of your data are a better start.
+    log_scales : Parameter of shape (n_features,)
+        The logarithm of each column's factor. They start at ``n_features ** -0.5``, which suits
+        standardised columns.
+    smoothness : Parameter of shape ()
+        Its sigmoid lies between the exponential kernel, 0, and Matérn's 3/2, 1. It starts halfway.
+
+    Examples
+    --------
+    >>> import torch
+    >>> layer = KernelEmbedding(n_features=4, n_landmarks=3)
+    >>> similarities = layer(layer.landmarks)
+    >>> similarities.shape, similarities.argmax(1).tolist()
+    (torch.Size([3, 3]), [0, 1, 2])
+    """
+
+    def __init__(
+        self,
+        n_features: int,
+        n_landmarks: int,
+        *,
+        generator: torch.Generator | None = None,
+        dtype: torch.dtype | None = None,
+    ) -> None:
+        super().__init__()
+        check_positive(n_features=n_features, n_landmarks=n_landmarks)
+        self.n_features, self.n_landmarks = n_features, n_landmarks
+        landmarks = torch.randn(n_landmarks, n_features, generator=generator, dtype=dtype)
+        self.landmarks = nn.Parameter(landmarks)
+        self.log_scales = nn.Parameter(landmarks.new_full([n_features], -math.log(n_features) / 2))
+        self.smoothness = nn.Parameter(landmarks.new_zeros(()))
+
+    def forward(self, x: Tensor) -> Tensor:
+        check_columns(x, self.n_features)
+        x = x if x.is_floating_point() else x.to(self.landmarks.dtype)
+        scales, smoothness = self.log_scales.exp().to(x.dtype), self.smoothness.sigmoid()
+        return similarities(x * scales, self.landmarks.to(x.dtype) * scales, smoothness.to(x.dtype))
+
+    def extra_repr(self) -> str:
+        return f"{self.n_features}, {self.n_landmarks}"
+
+
+def similarities(rows: Tensor, landmarks: Tensor, smoothness: Tensor) -> Tensor:
+    """Compare `rows` (*, features) with `landmarks`, both already scaled."""
+    squares = (-2 * rows) @ landmarks.T
+    squares = squares.add_(rows.square().sum(-1, keepdim=True)).add_(landmarks.square().sum(1))
+    distances = (squares.relu_() + _SOFTENING).sqrt()
+    return (smoothness * distances).add_(1) * (-distances).exp()
