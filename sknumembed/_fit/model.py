@@ -157,7 +157,7 @@ class Model(ABC, Generic[Params, DataT, Encoded]):
 
 def rows_to_train_on(source: Source, job: Job) -> Rows:
     is_trained = ~job.plan.split.is_held
-    return Rows(source, job.target, job.targets, job.weights, member_rows(is_trained))
+    return Rows(source, job.target, job.targets, job.weights, member_rows(is_trained), job.baseline)
 
 
 def finite(values: np.ndarray) -> np.ndarray:

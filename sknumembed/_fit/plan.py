@@ -25,7 +25,7 @@ class DataSummary:
     n_rows: int
     n_outputs: int
     is_discrete: bool
-    n_minority: int  # rows outside the commonest class; all rows if there are no classes
+    n_events: int
     is_validated: bool
 
 
@@ -58,9 +58,8 @@ class Plan:
         params, earlier, n_rows = call.params, call.earlier, len(data.targets)
         holds_out = call.validation is None and _may_hold_out(call)
         wants = bool(call.validation) or (holds_out and n_rows >= recipe.MIN_ROWS_TO_HOLD_OUT)
-        n_commonest = int(np.bincount(data.targets).max()) if data.targets.ndim == 1 else 0
         summary = DataSummary(
-            n_rows, call.target.n_outputs, call.target.is_discrete, n_rows - n_commonest, wants
+            n_rows, call.target.n_outputs, call.target.is_discrete, data.n_events, wants
         )
         defaults = call.model.defaults(params, data, summary)
         auto = _resolve(params, defaults, summary, call.is_streaming)

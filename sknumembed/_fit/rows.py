@@ -39,8 +39,18 @@ class TrainingSet(Generic[Encoded]):
     target: Target  # whose loss takes `targets`
     targets: np.ndarray
     weights: np.ndarray  # divided by the mean in `weight_scale`
+    baseline: np.ndarray | None  # that the ensemble corrects, in the units of its outputs
     constant: Tensor  # the best outputs without any feature
     weight_scale: tuple[float, int]  # the mean weight, and the rows that it is taken over
+
+    @property
+    def n_events(self) -> int:
+        """Count the rows outside the commonest class, or with a count above 0, or else all."""
+        if self.target.is_discrete and self.y.ndim == 1:
+            return len(self.y) - int(np.bincount(self.y).max())
+        return (
+            np.count_nonzero(self.y) // self.y[0].size if self.target.link == "log" else len(self.y)
+        )
 
 
 def arrange_rows(

@@ -7,8 +7,8 @@ the exponential of a mean is below the mean of the exponentials.
 import torch
 from torch import Tensor
 
-from sknumembed._fit import recipe
 from sknumembed._targets.calibration import fit_shift
+from sknumembed._targets.correction import weights_for_totals
 from sknumembed._targets.quantiles import Quantiles
 from sknumembed._training.batches import Rows
 from sknumembed._training.net import EmbeddingNet
@@ -16,11 +16,8 @@ from sknumembed._training.net import EmbeddingNet
 
 def can_match_totals(rows: Rows) -> bool:
     """Tell whether these training rows know the totals better than validation rows would."""
-    # If a few rows outweigh the rest, their errors would decide the shift.
-    n_effective = rows.weights.sum() ** 2 / (rows.weights @ rows.weights + 1e-30)
     # Quantiles that cover their training rows cover too few new ones.
-    is_honest = rows.is_cross_fitted and not isinstance(rows.target, Quantiles)
-    return bool(is_honest and n_effective >= recipe.MIN_ROWS_TO_HOLD_OUT)
+    return rows.is_cross_fitted and not isinstance(rows.target, Quantiles)
 
 
 def match_totals(net: EmbeddingNet, rows: Rows, held_out: Rows | None, n_earlier: int) -> None:
@@ -32,7 +29,10 @@ def match_totals(net: EmbeddingNet, rows: Rows, held_out: Rows | None, n_earlier
 
     def shift(rows: Rows, with_networks: bool, n_earlier: int = 0) -> Tensor:
         outputs, chosen = _outputs(net, rows, with_networks), rows.rows[0]
-        targets, weights = (torch.from_numpy(x[chosen]) for x in (rows.targets, rows.weights))
+        shares = rows.weights
+        if rows.baseline is not None:
+            shares = weights_for_totals(net.target, shares, rows.baseline)
+        targets, weights = (torch.from_numpy(x[chosen]) for x in (rows.targets, shares))
         return fit_shift(net.target, outputs[chosen.copy()], targets, weights, n_earlier)
 
     if held_out is not None and rows.are_memorised and not n_earlier:

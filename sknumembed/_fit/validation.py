@@ -19,14 +19,15 @@ Score = Callable[[np.ndarray, np.ndarray], float]  # of rows and their raw outpu
 def validation_rows(call: Call, job: Job, training: Rows) -> tuple[Rows | None, Score | None]:
     """Return the validation rows, and the user's score of them if `scoring` names one."""
     if call.validation:
-        return _given_rows(call, call.validation, job, training), _score(call, call.validation)
+        given = _given_rows(call, call.validation, job, training)
+        return given, _score(call, call.validation, given)
     if not job.plan.split.is_held.any():
         return None, None
     held_out = training.with_rows(member_rows(job.plan.split.is_held))
     if not call.scorer:
         return held_out, None
     in_order = replace(call.examples.take(job.sample.order), weights=job.sample.weights)
-    return held_out, _score(call, in_order)
+    return held_out, _score(call, in_order, held_out)
 
 
 def _given_rows(call: Call, given: Examples, job: Job, training: Rows) -> Rows:
@@ -38,17 +39,17 @@ def _given_rows(call: Call, given: Examples, job: Job, training: Rows) -> Rows:
     targets, weights = encode_targets(call.target, y, shares, baseline)
     weights = np.asarray(weights / (weights.mean() or 1), np.float32)
     source = call.model.source(given.data, job)
-    return Rows(source, job.target, targets, weights, training.rows).shared()
+    baseline = None if baseline is None else baseline / output_units(call.target)
+    return Rows(source, job.target, targets, weights, training.rows, baseline).shared()
 
 
-def _score(call: Call, examples: Examples) -> Score | None:
+def _score(call: Call, examples: Examples, validation: Rows) -> Score | None:
     if not (scorer := call.scorer):
         return None
 
     def score(rows: np.ndarray, outputs: np.ndarray) -> float:
-        chosen = examples.take(rows)
-        if (baseline := call.model.baseline_of(chosen.data)) is not None:
-            outputs = outputs + baseline / output_units(call.target)
-        return scorer(chosen, outputs)
+        if validation.baseline is not None:
+            outputs = outputs + validation.baseline[rows]
+        return scorer(examples.take(rows), outputs)
 
     return score

@@ -14,7 +14,7 @@ from sknumembed._fit.plan import Job, count_earlier_rows
 from sknumembed._fit.rows import TrainingSet, arrange_rows
 from sknumembed._fit.validation import validation_rows
 from sknumembed._targets.calibration import best_constant
-from sknumembed._targets.correction import encode_targets, learn_target
+from sknumembed._targets.correction import encode_targets, learn_target, output_units
 from sknumembed._training.device import one_thread
 from sknumembed.encoding._hashing import hash_rows
 
@@ -75,8 +75,9 @@ def read(call: Call) -> tuple[TrainingSet, int]:
         mean += (call.earlier.weight_scale[0] - mean) * (n_earlier / n_rows)
     weights = np.asarray(weights / mean, np.float32)
     constant = best_constant(trained, targets, weights)
-    data = TrainingSet(encoded, sample, y, trained, targets, weights, constant, (mean, n_rows))
-    return data, n_earlier
+    baseline = None if baseline is None else baseline / output_units(target)
+    arrays = targets, weights, baseline, constant
+    return TrainingSet(encoded, sample, y, trained, *arrays, (mean, n_rows)), n_earlier
 
 
 @contextmanager

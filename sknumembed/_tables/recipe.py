@@ -120,7 +120,7 @@ def defaults(
     effort = (1.15 if data.n_outputs < 10 else 2.1) if data.is_discrete else 1.5
     n_steps = effort * max(50, min(3.2 * root, 0.2 * n_rows)) * ideal_batch / batch_size
     # Fewer rows, or fewer events, overfit sooner, and a shorter run must shrink its weights faster.
-    n_telling = min(n_rows, 1 + ROWS_PER_EVENT * data.n_minority)
+    n_telling = min(n_rows, 1 + ROWS_PER_EVENT * data.n_events)
     decay = min(0.45, 3 * n_telling ** (-1 / 3)) / effort
     n_members = MEMBERS[params.effort][n_rows >= FEW_ROWS]
     if params.backbone == "transformer":

@@ -51,17 +51,13 @@ class Target(ABC):
         """Multiply `directions` by each row's Hessian."""
         return self.derivatives(outputs, targets)[1] * directions
 
+    def least_dispersion(self, targets: Tensor) -> float:
+        """Return a variance that the errors must have, however small they are on these rows."""
+        return 0.0
+
     def excess(self, outputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
         """Return what is predicted less what was observed, and its slope in the outputs."""
         return self.derivatives(outputs, targets)
-
-    def completed(self, outputs: Tensor, targets: Tensor) -> Tensor:
-        """Add to the ensemble's outputs whatever else is part of the answer for these rows."""
-        return outputs
-
-    def for_scorers(self, targets: Tensor) -> Tensor:
-        """Return encoded targets in the form that a scorer compares with `decide`."""
-        return targets
 
     @abstractmethod
     def predictions(self, outputs: Tensor) -> Tensor:

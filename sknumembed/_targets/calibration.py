@@ -69,11 +69,12 @@ def _newton_mix(
     stride = 1 + paths.numel() // _limits.CALIBRATION_VALUES
     moves = (paths[::stride].double() - constant).transpose(0, 1).contiguous()
     sampled, shares = targets[::stride], _as_counts(weights[::stride]).unsqueeze(1)
+    least = target.least_dispersion(sampled)
     mix, offsets = start, torch.zeros_like(constant)
     for _ in range(_MAX_ITERATIONS):
         outputs = torch.tensordot(mix, moves, 1) + constant + offsets
         first, second = target.derivatives(outputs, sampled)
-        counts = shares / dispersion(target, first, second, shares)
+        counts = shares / max(float(dispersion(target, first, second, shares)), least)
         bent = target.hessian_times(outputs, sampled, moves) * counts
 
         # A Newton step in the log weights, with the offsets eliminated.

@@ -77,7 +77,7 @@ class Classes(Target):
         if self.n_outputs == 1:
             proba = outputs.sigmoid()
             return proba - targets.unsqueeze(1), proba * (1 - proba)
-        proba = outputs.softmax(-1)
+        proba = _softmax(outputs)
         bound = (1 - proba).mul_(proba).mul_(2)  # twice the diagonal bounds the whole Hessian
         proba[..., torch.arange(len(targets)), targets] -= 1
         return proba, bound
@@ -85,7 +85,7 @@ class Classes(Target):
     def hessian_times(self, outputs: Tensor, targets: Tensor, directions: Tensor) -> Tensor:
         if self.n_outputs == 1:
             return super().hessian_times(outputs, targets, directions)
-        proba = outputs.softmax(-1)
+        proba = _softmax(outputs)
         return proba * (directions - (proba * directions).sum(-1, keepdim=True))
 
     def predictions(self, outputs: Tensor) -> Tensor:
@@ -99,3 +99,8 @@ class Classes(Target):
 
     def log_proba(self, outputs: np.ndarray) -> np.ndarray:
         return log_expit(outputs * [-1, 1]) if self.n_outputs == 1 else log_softmax(outputs, 1)
+
+
+def _softmax(outputs: Tensor) -> Tensor:
+    """torch's softmax is several times quicker along an axis that has many rows behind it."""
+    return outputs.mT.softmax(-2).mT

@@ -1,84 +1,51 @@
-"""Learn a correction to a baseline: a first prediction for each row, on the scale of the link."""
+"""Learn a correction to a baseline: a first prediction for each row, on the scale of the link.
+
+Under the identity link the ensemble learns the difference to the baseline. Under the log link it
+learns the ratio, with the weights that give the same deviance; for counts those are the exposures.
+Only the logit needs a loss of its own.
+"""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 from torch import Tensor
 
 from sknumembed._targets.base import Target
+from sknumembed._targets.classes import Classes
 from sknumembed._targets.numbers import NO_SPREAD, Numbers
 from sknumembed._targets.positives import Positives
 from sknumembed._targets.quantiles import Quantiles
 
 
 @dataclass
-class Correction(Target):
-    """The loss of `target` after adding a baseline, which is the last column of the targets."""
-
-    target: Any
-
-    def __post_init__(self) -> None:
-        self.is_discrete, self.link = self.target.is_discrete, self.target.link
-
-    @property
-    def n_outputs(self) -> int:
-        return int(self.target.n_outputs)
-
-    @property
-    def classes(self) -> np.ndarray:
-        return np.asarray(self.target.classes)
-
-    def read(self, y: ArrayLike, weights: np.ndarray, name: str) -> np.ndarray:
-        return np.asarray(self.target.read(y, weights, name))
-
-    def completed(self, outputs: Tensor, targets: Tensor) -> Tensor:
-        return outputs + targets[:, self.n_outputs :].to(outputs.device)
-
-    def for_scorers(self, targets: Tensor) -> Tensor:
-        return targets[:, 0].long() if self.is_discrete else targets[:, : self.n_outputs]
-
-    def _plain(self, outputs: Tensor, targets: Tensor) -> tuple[Target, Tensor, Tensor]:
-        return self.target, self.completed(outputs, targets), self.for_scorers(targets)
+class ShiftedClasses(Classes):
+    """Two classes whose targets have two columns: the class, and the baseline's log-odds."""
 
     def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
-        target, *data = self._plain(outputs, targets)
-        return target.loss(*data)
+        return super().loss(outputs + targets[:, 1:], targets[:, 0])
 
     def derivatives(self, outputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
-        target, *data = self._plain(outputs, targets)
-        return target.derivatives(*data)
-
-    def excess(self, outputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
-        target, *data = self._plain(outputs, targets)
-        return target.excess(*data)
-
-    def predictions(self, outputs: Tensor) -> Tensor:
-        predictions: Tensor = self.target.predictions(outputs)
-        return predictions
-
-    def decide(self, predictions: np.ndarray) -> np.ndarray:
-        return np.asarray(self.target.decide(predictions))
+        return super().derivatives(outputs + targets[:, 1:], targets[:, 0])
 
 
 def learn_target(
     target: Target, y: np.ndarray, weights: np.ndarray, baseline: np.ndarray | None
 ) -> Target:
     """Let `target` learn its scale, and return the target that the ensemble trains on."""
-    if baseline is None or target.link != "identity":
+    if baseline is None:
         target.learn(y, weights)
-        if baseline is not None and isinstance(target, Positives):
-            target.ceiling = np.full(1, np.inf)  # a baseline may lead out of the range of training
-        return target if baseline is None else Correction(target)
+        return target
+    if isinstance(target, Classes):
+        target.learn(y, weights)
+        return ShiftedClasses(**vars(target))
     assert isinstance(target, Numbers)
-    limits = getattr(target, "limits", None)
-    target.learn(y - baseline.reshape(y.shape), weights)
+    target.learn(*_corrections(target, y, weights, baseline))
     target.spread = target.spread.clip(NO_SPREAD)  # the baseline is added in this unit
-    if isinstance(target, Quantiles) and limits is not None:
-        # A baseline may lead out of the range of training, but not below 0 if nothing ever was.
-        lowest = np.fmin(limits[0], np.fmin.reduce(y.reshape(len(y), -1)))
-        target.limits = np.array([np.where(lowest >= 0, 0, -np.inf), np.full_like(lowest, np.inf)])
+    # A baseline may lead out of the range of training.
+    if isinstance(target, Positives):
+        target.ceiling = np.full(1, np.inf)
+    if isinstance(target, Quantiles):
+        target.limits = np.array([[-np.inf], [np.inf]])
     return target
 
 
@@ -88,10 +55,33 @@ def encode_targets(
     """Return the targets and weights for the loss of what `learn_target` returned."""
     if baseline is None:
         return target.encode(y, weights)
-    if target.link == "identity":  # subtracted in float64, as the difference may be tiny
-        return target.encode(y - baseline.reshape(y.shape), weights)
-    targets, weights = target.encode(y, weights)
-    return np.column_stack([targets, baseline]).astype(np.float32), weights
+    if isinstance(target, Classes):
+        classes, weights = target.encode(y, weights)
+        return np.column_stack([classes, baseline]).astype(np.float32), weights
+    return target.encode(*_corrections(target, y, weights, baseline))
+
+
+def _corrections(
+    target: Target, y: np.ndarray, weights: np.ndarray, baseline: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    if isinstance(target, Positives):
+        factors = np.exp(baseline)
+        return y / factors.reshape(y.shape), weights * factors.mean(1) ** (2 - target.power)
+    return y - baseline.reshape(y.shape), weights  # in float64, as the difference may be tiny
+
+
+def weights_for_totals(target: Target, weights: np.ndarray, baseline: np.ndarray) -> np.ndarray:
+    """Turn the loss's weights into those under which the corrections add up as `y` does."""
+    if isinstance(target, Positives):
+        return np.asarray(weights * np.exp(baseline).mean(1) ** (target.power - 1), np.float32)
+    return weights
+
+
+def with_baseline(target: Target, targets: Tensor, baseline: Tensor) -> Tensor:
+    """Put a baseline, in the units of the raw outputs, back into encoded targets."""
+    if isinstance(target, ShiftedClasses):
+        return targets[:, 0].long()
+    return targets * baseline.exp() if target.link == "log" else targets + baseline
 
 
 def output_units(target: Target) -> np.ndarray:

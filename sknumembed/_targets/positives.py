@@ -74,6 +74,11 @@ class Positives(Numbers):
         means = self.predictions(outputs)
         return means ** (1 - self.power) * (means - targets), means ** (2 - self.power)
 
+    def least_dispersion(self, targets: Tensor) -> float:
+        """Many zeros mean rare events, and rows that lack those would seem very easy to predict."""
+        share_of_zeros = float((targets == 0).double().mean())
+        return share_of_zeros / max(1 - share_of_zeros, 1e-9)
+
     def excess(self, outputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
         means = self.predictions(outputs)
         return known_only((means - targets, means), targets)

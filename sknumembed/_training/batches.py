@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from sknumembed._targets.base import Target
+from sknumembed._targets.correction import with_baseline
 
 
 class Source(Protocol):
@@ -45,6 +46,7 @@ class Inputs:
     solved: Tensor
     targets: Tensor
     weights: Tensor
+    baseline: Tensor
     rows: np.ndarray
     is_shared: bool
     rate: float = 1.0  # the schedule's factor on the learning rate
@@ -65,6 +67,7 @@ class Rows(torch.utils.data.Dataset):
     targets: np.ndarray
     weights: np.ndarray
     rows: np.ndarray
+    baseline: np.ndarray | None  # that the ensemble corrects, in the units of its outputs
     is_shared: bool = False  # whether all members have the same rows, and answer together
     is_cross_fitted: bool = True  # whether no row's solved outputs have seen its own target
     for_totals: Tensor | None = None  # replaces the source's solved outputs when totals are matched
@@ -88,8 +91,12 @@ class Rows(torch.utils.data.Dataset):
         rows = chosen[0].copy() if self.is_shared else rows
         solved = self.source.solved.index_select(0, torch.from_numpy(rows))
         targets, weights = map(torch.from_numpy, (self.targets[rows], self.weights[rows]))
-        inputs = Inputs(tensors, solved, targets, weights, rows, self.is_shared, rate)
-        return inputs, self.target.for_scorers(targets)
+        baseline, for_scorers = weights.new_zeros(len(rows), 1), targets
+        if self.baseline is not None:
+            baseline = torch.from_numpy(self.baseline[rows]).float()
+            for_scorers = with_baseline(self.target, targets, baseline)
+        inputs = Inputs(tensors, solved, targets, weights, baseline, rows, self.is_shared, rate)
+        return inputs, for_scorers
 
 
 @dataclass

@@ -37,7 +37,7 @@ class EmbeddingNet(NeuralNet):
     """Trains an `Ensemble` on `Datasets`, passed as `X`.
 
     A step's `y_pred` is the outputs, the paths (rows, paths, outputs) that they were mixed from,
-    and the encoded targets.
+    and the baseline that completes them.
     """
 
     def __init__(
@@ -154,7 +154,7 @@ class EmbeddingNet(NeuralNet):
         paths = torch.stack([*networks, *x.solved.to(self.device).unbind(1)])
         weights, offsets = self.mix
         outputs = torch.tensordot(weights.to(paths.dtype), paths, 1).add_(offsets)
-        return outputs, paths.transpose(0, 1), x.targets
+        return outputs, paths.transpose(0, 1), x.baseline
 
     def get_loss(self, y_pred: Any, y_true: Tensor, X: Any = None, training: bool = False) -> Any:
         losses = self.target.loss(y_pred[0], X.targets.to(self.device))
@@ -196,8 +196,8 @@ class EmbeddingNet(NeuralNet):
     def predict_proba(self, X: Any) -> np.ndarray:
         """Answer for a dataset or a batch of this fit, or for input as the estimator takes it."""
         if isinstance(X, Rows | Inputs):  # under the present mix, which is newer than the batches
-            parts = [self.target.completed(self.mix(p), t) for _, p, t in self.forward_iter(X)]
-            outputs = torch.cat(parts).cpu()
+            steps = self.forward_iter(X)
+            outputs = torch.cat([self.mix(paths).cpu() + baseline for _, paths, baseline in steps])
         else:
             self.module_.eval()
             outputs = torch.from_numpy(self.predict_raw(X))
