@@ -11,6 +11,7 @@ from torch import Tensor
 
 from sknumembed import _limits
 from sknumembed._fit import recipe
+from sknumembed._fit.plan import Job
 from sknumembed._fit.validation import Score
 from sknumembed._targets.calibration import Mix, fit_mix, mean_loss
 from sknumembed._training.batches import Batch, Rows
@@ -29,13 +30,14 @@ class Blend(RunCallback):
     def __init__(
         self,
         rows: Rows,
-        constant: Tensor,
+        job: Job,
         patience: int | None,
         score: Score | None,
         restores: bool,
         match_totals: Callable[[], None] | None,
     ) -> None:
-        self.constant, self.patience, self.score = constant, patience, score
+        self.share_of_rows = job.share_of_rows
+        self.constant, self.patience, self.score = job.constant, patience, score
         self.restores, self.match_totals = restores and patience is not None, match_totals
         self.is_shared, self.shape = (
             rows.is_shared,
@@ -47,7 +49,8 @@ class Blend(RunCallback):
 
     def on_train_begin(self, net: EmbeddingNet, **kwargs: Any) -> None:
         self.target, ensemble = net.target, net.module_
-        self.prior = self.latest = net.mix.weights.cpu().clamp(min=1e-6)
+        self.before = Mix(*(part.cpu() for part in net.mix))
+        self.prior = self.latest = self.before.weights.clamp(min=1e-6)
         self.best_scores = torch.full((ensemble.n_members,), -math.inf, dtype=torch.float64)
         self.best_epochs = torch.zeros(ensemble.n_members, dtype=torch.int64)
         self.best_weights = [view.clone() for view, _ in ensemble.member_views()]
@@ -108,6 +111,8 @@ class Blend(RunCallback):
         data = self.paths, self.targets, self.weights, self.constant
         mix = fit_mix(self.target, *data, self.prior, self.latest, net.module_.last_path_cap)
         self.latest = mix.weights
+        # An update moves the mix only as far as its few rows warrant.
+        mix = Mix(*(a.lerp(b, self.share_of_rows) for a, b in zip(self.before, mix, strict=True)))
         net.module_.mix.copy_(mix.weights)
         net.module_.offsets.copy_(mix.offsets)
         if self.match_totals:
@@ -126,7 +131,9 @@ class Blend(RunCallback):
         score = self._users_score(net, mix)
         net.history.record("valid_score", -loss if score is None else score)
         if score is None:
-            return -(losses + recipe.PEER_WEIGHT * loss)
+            # Once the classes are told apart, a lower loss only means more extreme outputs.
+            least = self.target.is_discrete / len(self.weights)
+            return -(losses + recipe.PEER_WEIGHT * loss).clamp(min=least)
         return torch.tensor(score, dtype=torch.float64).nan_to_num(-math.inf)
 
     def _users_score(self, net: EmbeddingNet, mix: Mix) -> float | None:

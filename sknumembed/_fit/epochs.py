@@ -140,7 +140,7 @@ class Epochs:
         # The match costs a pass over the rows, so it waits unless the user sees an epoch's answer.
         is_seen = (rows.is_shared or self.call.params.callbacks) and not self.job.plan.is_trial
         each_epoch = match if is_seen else None
-        return Blend(rows, self.job.constant, patience, self.score, restores, each_epoch)
+        return Blend(rows, self.job, patience, self.score, restores, each_epoch)
 
     def _loaders(
         self, net: EmbeddingNet, blend: Blend | None, progress: Progress
@@ -157,9 +157,8 @@ class Epochs:
             batch_size = len(self.rows) / task.n_steps
             return schedules.inverse_root(batch_size, net.rows_seen_, net.stream_steps_)
         # A warm start on a small share of the rows moves the weights only that far.
-        share = len(self.rows) / (len(self.rows) + self.job.plan.n_earlier)
         rates = schedules.cosine(n_epochs * task.n_steps, self.job.plan.deadline)
-        return (share * rate for rate in rates)
+        return (self.job.share_of_rows * rate for rate in rates)
 
     def _warn_if_untrained(self, net: EmbeddingNet, n_before: int) -> None:
         n_steps = sum(epoch["train_batch_count"] for epoch in net.history[n_before:])

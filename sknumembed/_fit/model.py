@@ -12,6 +12,7 @@ from torch import Tensor
 
 from sknumembed._fit.blend import Blend
 from sknumembed._fit.examples import Data
+from sknumembed._fit.ledger import Ledger
 from sknumembed._fit.plan import DataSummary, Defaults, Job
 from sknumembed._fit.rows import TrainingSet
 from sknumembed._fit.split import member_rows
@@ -59,6 +60,7 @@ class Model(ABC, Generic[Params, DataT, Encoded]):
     """
 
     network: Ensemble
+    ledger = Ledger()
     architecture: tuple[str, ...]  # the parameters that can be "auto" and that fix its shape
 
     @abstractmethod
@@ -69,6 +71,10 @@ class Model(ABC, Generic[Params, DataT, Encoded]):
 
         Also return keys that tie only for equal rows. The first is a hash that a later fit repeats.
         """
+
+    @abstractmethod
+    def coincidence(self, encoded: Encoded) -> float:
+        """Estimate the chance that two rows are equal, if their parts were drawn independently."""
 
     @abstractmethod
     def defaults(
@@ -158,6 +164,11 @@ class Model(ABC, Generic[Params, DataT, Encoded]):
 def rows_to_train_on(source: Source, job: Job) -> Rows:
     is_trained = ~job.plan.split.is_held
     return Rows(source, job.target, job.targets, job.weights, member_rows(is_trained), job.baseline)
+
+
+def chance_of_a_tie(values: np.ndarray) -> float:
+    """Return the chance that two of the `values`, drawn with replacement, are equal."""
+    return float(np.square(np.unique(values, return_counts=True)[1] / max(1, len(values))).sum())
 
 
 def finite(values: np.ndarray) -> np.ndarray:

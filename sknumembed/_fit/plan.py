@@ -93,6 +93,11 @@ class Job(TrainingSet[Encoded], Generic[Encoded]):
     rng: np.random.Generator
     generator: torch.Generator
 
+    @property
+    def share_of_rows(self) -> float:
+        """These rows' share of all that the model will have seen."""
+        return len(self.y) / (len(self.y) + self.plan.n_earlier)
+
     @classmethod
     def of(cls, call: Call, data: TrainingSet[Encoded], n_earlier: int) -> "Job[Encoded]":
         plan = Plan.of(call, data, n_earlier)

@@ -6,3 +6,6 @@ N_FOLDS = 5  # each copy of a solved path then sees four fifths of the rows
 MIN_PATIENCE = 5  # epochs: a cosine schedule often gains most at its end
 PEER_WEIGHT = 2  # one member's few rows are noisy, so the others have a say in its best epoch
 ANNEALING = 30  # a finished fit has settled like a stream that is this many times as long
+# Inputs are distinctive if fewer than this share of the rows would have a twin by chance.
+RARE_COINCIDENCE = 0.05
+COPIED_SHARE = 0.25  # of the rows, past which copies are told; a bootstrap has 0.37

@@ -4,6 +4,7 @@ A row is one observation, and its weight says how much it counts. `docs/inputs.m
 cases in which equal rows are merged instead.
 """
 
+import warnings
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
@@ -12,6 +13,7 @@ from torch import Tensor
 
 from sknumembed._fit import recipe
 from sknumembed._targets.base import Target
+from sknumembed.encoding._hashing import hash_rows, scramble
 
 Encoded = TypeVar("Encoded")
 
@@ -24,6 +26,7 @@ class Sample:
     weights: np.ndarray
     units: np.ndarray  # rows with the same number stay on one side of every split
     fingerprints: np.ndarray  # of each row or its group, which a later fit finds again
+    keys: np.ndarray  # a hash of each row that would recur only in another pass; 0 for the others
     n_inputs: int  # that are distinct
     is_grouped: bool
     is_totals: bool  # whether each input has one weighted row for each of its classes
@@ -59,8 +62,12 @@ def arrange_rows(
     weights: np.ndarray,
     groups: np.ndarray | None,
     has_classes: bool,
+    coincidence: float,
 ) -> Sample:
-    """Sort the rows by the keys. With `has_classes`, `target_key` holds each row's class."""
+    """Sort the rows by the keys. With `has_classes`, `target_key` holds each row's class.
+
+    `coincidence` is the chance that two unrelated rows have the same input.
+    """
     keys = [*input_keys, target_key, *([] if groups is None else [groups])]
     order = np.lexsort([weights, *keys[::-1]])
     differs = np.array([np.r_[True, key[order][1:] != key[order][:-1]] for key in keys])
@@ -81,15 +88,37 @@ def arrange_rows(
         units = np.unique(groups[order[starts]], return_inverse=True)[1]
     totals = np.add.reduceat(weights[order], starts)
     fingerprints = (input_keys[0] if groups is None else groups)[order[starts]]
+    # Where inputs cannot recur by chance, an equal row is the same observation again.
+    is_distinctive = coincidence * len(order) < recipe.RARE_COINCIDENCE
+    is_lone = np.bincount(inputs)[inputs] == 1
+    row_keys = scramble(input_keys[0] + hash_rows(target_key[:, None].astype(np.float64)))
+    row_keys = (row_keys[order] * (is_lone & is_distinctive))[starts]
+    n_inputs = int(inputs[-1]) + 1
+    if is_distinctive and groups is None:
+        _warn_of_copies(len(starts), int(is_first.sum()), n_inputs)
     return Sample(
         order[starts],
         totals,
         units,
         fingerprints,
-        int(inputs[-1]) + 1,
+        row_keys,
+        n_inputs,
         groups is not None,
         bool(is_totals),
     )
+
+
+def _warn_of_copies(n_rows: int, n_distinct: int, n_inputs: int) -> None:
+    """Equal inputs whose targets differ are new observations. Copies never differ."""
+    n_copies, n_conflicts = n_rows - n_distinct, n_distinct - n_inputs
+    is_common = n_copies > recipe.COPIED_SHARE * n_rows and n_distinct >= recipe.FEW_ROWS
+    if is_common and n_conflicts < recipe.RARE_COINCIDENCE * n_copies:
+        warnings.warn(
+            f"{n_copies:,} of the {n_rows:,} rows are exact copies of others. If resampling or a "
+            "join made them, the model is validated on rows that it has trained on, and will be "
+            "too sure of itself. Drop the copies, or pass groups that keep them together.",
+            stacklevel=2,
+        )
 
 
 def _is_oversampled(classes: np.ndarray, is_first: np.ndarray) -> np.ndarray:

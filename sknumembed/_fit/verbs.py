@@ -62,7 +62,8 @@ def read(call: Call) -> tuple[TrainingSet, int]:
     encoded, keys = model.learn(call.params, examples.data, shares, target, call.is_streaming)
     target_key = y.reshape(-1) if y.size == len(y) else hash_rows(y)
     has_classes = target.is_discrete and y.ndim == 1
-    sample = arrange_rows(keys, target_key, examples.weights, examples.groups, has_classes)
+    by_row = keys, target_key, examples.weights, examples.groups
+    sample = arrange_rows(*by_row, has_classes, model.coincidence(encoded))
     baseline = model.learn_baseline(examples.data, encoded, y, shares, target, call.is_trial)
     y, baseline = y[sample.order], None if baseline is None else baseline[sample.order]
     trained = learn_target(target, y, sample.weights, baseline)

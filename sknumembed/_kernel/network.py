@@ -6,7 +6,6 @@ import torch
 from torch import Tensor, nn
 
 from sknumembed import _limits
-from sknumembed._kernel import recipe
 from sknumembed._training.network import DTYPE, check_size
 from sknumembed.layers import KernelEmbedding
 from sknumembed.layers._piecewise import positions_among, stack_edges
@@ -87,8 +86,7 @@ class KernelNetwork(nn.Module):
 
     def points(self, prepared: Tensor) -> Tensor:
         """Map (inputs, rows) to the places among the landmarks, (rows, inputs)."""
-        z = (prepared.T - self.center) * self.gain
-        return z / (1 + (z / recipe.SOFT_LIMIT).square()).sqrt()
+        return (prepared.T - self.center) * self.gain
 
     def outputs(self, prepared: Tensor) -> Tensor:
         """Map (1, inputs, rows) to (1, outputs, rows)."""

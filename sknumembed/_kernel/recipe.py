@@ -1,7 +1,5 @@
 """The tuned numbers of the kernel path, each with its reason."""
 
-SOFT_LIMIT = 3.0  # standard deviations, towards which an input levels off
-
 # Adam on the marginal likelihood, whose cost grows with the cube of the batch.
 N_STEPS, BATCH_SIZE, LEARNING_RATE = 40, 512, 0.12
 MIN_NOISE = 2e-3  # of the target's variance; less makes the factorisations fail in float32

@@ -1,7 +1,7 @@
 """A linear model as a path that is solved before the networks train."""
 
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -9,7 +9,8 @@ from scipy import sparse
 from torch import Tensor
 
 from sknumembed import _limits
-from sknumembed._fit.model import PathInputs, SolvedPath
+from sknumembed._fit.ledger import Ledger
+from sknumembed._fit.model import Model, PathInputs, SolvedPath
 from sknumembed._fit.plan import Job
 from sknumembed._linear import recipe
 from sknumembed._linear.dense import fit_dense
@@ -63,6 +64,24 @@ class LinearPath(SolvedPath):
                 term.standardize(inputs.features)
         features, bags = inputs.features, list(map(Bag.of_rows, inputs.bags))
         return [t.lookup(features, bags).as_matrix(len(t.evidence)) for t in self.linear.terms]
+
+
+@dataclass
+class SparsePath(LinearPath):
+    """A path over rare features. It learns each row once, and keeps its first sums in a ledger."""
+
+    model: Model
+
+    def fit(self, inputs: PathInputs, job: Job) -> list[Tensor]:
+        sums = super().fit(inputs, job)
+        self.model.ledger = Ledger().with_rows(job.sample.keys, sums)
+        return sums
+
+    def update(self, inputs: PathInputs, job: Job) -> list[Tensor]:
+        ledger, keys = self.model.ledger, job.sample.keys
+        sums = super().update(inputs, replace(job, weights=job.weights * ~ledger.knows(keys)))
+        self.model.ledger = ledger.with_rows(keys, sums)
+        return ledger.recalled(keys, sums)
 
 
 def update_rate(job: Job) -> float:

@@ -11,6 +11,7 @@ MAX_MOVE = 8.0  # of an output in one step, about, where the loss is too flat to
 LABEL_SMOOTHING = 0.1  # without it, rows that are already right stop teaching their rare words
 # The naive-Bayes ratio of an n-gram: rows added to each count, and the least that it can be.
 COUNT_PRIOR, RATIO_FLOOR = 0.3, 0.05
+SCALE_QUANTILE = 0.99  # leaves out the few texts that are nearly empty
 TIME_SHARE = 0.7  # of what is left of `max_time`, so that the networks get the rest
 
 STREAM_STEP = 4.0  # for a feature's first row, where no fit has chosen it

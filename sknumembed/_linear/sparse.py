@@ -30,7 +30,7 @@ class Slice:
     ids: Tensor
     by_row: Bag  # of places in `ids`
     by_feature: Bag
-    scales: Tensor | None  # of each row in each copy, (rows, copies, 1)
+    scales: Any  # of each row in each copy, (rows, copies, 1); None if the term has no n-grams
 
     @classmethod
     def of(cls, matrix: sparse.csr_array, relevance: Tensor | None) -> "Slice":
@@ -184,6 +184,10 @@ def fit_sparse(linear: Linear, matrices: list[sparse.csr_array], rows: CrossFit)
         term.evidence[is_seen] = squares[is_seen, -1]
         if ratios is not None:
             term.relevance.weight[is_seen] = ratios[is_seen, -1:]
+    for number, term in enumerate(linear.terms):
+        if isinstance(term, Ngrams) and held:
+            scales = [rows.out_of_fold(parts[number].scales, chosen) for chosen, parts in held]
+            term.limit_scales(torch.cat(scales))
     if mix is not None:
         recalibrate(linear, sums, mix)
     for term, old, squares in zip(linear.terms, earlier, evidence, strict=True):

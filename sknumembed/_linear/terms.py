@@ -177,16 +177,28 @@ class Cells(Term):
 class Ngrams(Cells):
     """Like `Cells`, for a bag that is scaled to unit length with its telling ids counting most."""
 
+    max_scale: Tensor
+
     def __init__(self, width: int, bag: int, n_ids: int) -> None:
         super().__init__(width, bag, n_ids)
         self.relevance = BagEmbedding(n_ids, 1, init="zeros", dtype=DTYPE)
+        self.register_buffer("max_scale", torch.full([1], torch.inf, dtype=DTYPE))
 
     def forward(self, features: Tensor, bags: Sequence[Bag]) -> Tensor:
         sums: Tensor = super().forward(features, bags) * self.row_scales(bags[self.bag])
         return sums
 
     def row_scales(self, bag: Bag) -> Tensor:
-        return inverse_lengths(self.relevance(bag.ids, bag.offsets, bag.weights.square()))
+        squares = self.relevance(bag.ids, bag.offsets, bag.weights.square())
+        return inverse_lengths(squares).minimum(self.max_scale)
+
+    def limit_scales(self, scales: Tensor) -> None:
+        """Never scale a text up further than nearly all the training texts were.
+
+        Otherwise a text whose telling words are all new would be judged by its filler words.
+        """
+        if scales.any():
+            self.max_scale.fill_(float(np.quantile(scales[scales > 0], recipe.SCALE_QUANTILE)))
 
 
 def inverse_lengths(squares: Tensor) -> Tensor:

@@ -124,7 +124,7 @@ def _other_columns(matrix: Matrix, encoder: TableEncoder, roles: Roles) -> spars
         else:
             centred = np.nan_to_num(values - known_mean(values[:, None], np.ones(len(values))))
             parts.append(sparse.csr_array(centred[:, None] / (centred.std() or 1)))
-        if len(parts) > _limits.TREND_COLUMNS:
+        if len(parts) > _limits.COMPARED_COLUMNS:
             break
     return sparse.hstack(parts, "csr")
 

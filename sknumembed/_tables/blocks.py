@@ -70,6 +70,14 @@ class Derived(Block):
         super().__init__(members, features)
         self.parts, self.tokens = [""], tokens
 
+    def forward(self, prepared: Tensor) -> Tensor:
+        """A new level or word gives faint scores that mean nothing, so a few rows train on such."""
+        if self.training:
+            shape, device = prepared.shape[2:], prepared.device
+            is_hidden = random_mask(shape, recipe.UNKNOWN_RATE, self.generator, device)
+            prepared = torch.where(is_hidden, recipe.FAINT_SHARE * prepared.roll(1, 2), prepared)
+        return super().forward(prepared)
+
 
 class Vectors(Block):
     """The dimensions of vectors, each times its gain. Dropout keeps them from naming a row."""

@@ -7,7 +7,7 @@ from sklearn.preprocessing import normalize
 from sklearn.utils.extmath import randomized_svd
 from torch import Tensor
 
-from sknumembed._linear.terms import Cells, Ngrams, Numbers, Pairs
+from sknumembed._linear.terms import Bag, Cells, Ngrams, Numbers, Pairs
 from sknumembed._tables import recipe
 from sknumembed._tables.ensemble import TableEnsemble
 from sknumembed._training.network import Spec
@@ -59,6 +59,7 @@ def _learn_topics(term: Cells, bag: sparse.csr_array) -> None:
         # A training text knows its own rare n-grams and a new one does not, so they must not count.
         is_common = np.bincount(common.indices, minlength=common.shape[1]) >= recipe.MIN_TOPIC_ROWS
         term.relevance.weight[: len(is_common), 0] = torch.from_numpy(is_common)
+        term.limit_scales(term.row_scales(Bag.of_rows(common)))
         common = normalize(common.multiply(is_common).tocsr())
     if common.count_nonzero():
         _, sizes, topics = randomized_svd(common, term.table.embed_dim, n_iter=2, random_state=0)

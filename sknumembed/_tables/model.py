@@ -4,6 +4,7 @@ import copy
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,11 +15,18 @@ from torch import Tensor
 
 from sknumembed import _limits
 from sknumembed._fit.blend import Blend
-from sknumembed._fit.model import Model, PathInputs, Round, SolvedPath, rows_to_train_on
+from sknumembed._fit.model import (
+    Model,
+    PathInputs,
+    Round,
+    SolvedPath,
+    chance_of_a_tie,
+    rows_to_train_on,
+)
 from sknumembed._fit.plan import DataSummary, Defaults, Job
 from sknumembed._fit.rows import TrainingSet
 from sknumembed._kernel.path import KernelPath
-from sknumembed._linear.paths import LinearPath
+from sknumembed._linear.paths import LinearPath, SparsePath
 from sknumembed._linear.terms import Bag, path_outputs, total
 from sknumembed._tables import recipe
 from sknumembed._tables.baseline import Baseline, baseline_inputs, learn_baseline
@@ -146,6 +154,12 @@ class TableModel(Model[TableParameters, Table, EncodedTable]):
                     matrix[:, index] = by_code[matrix[:, index].astype(np.int64)]
         return hash_rows(matrix, digits=36)
 
+    def coincidence(self, encoded: EncodedTable) -> float:
+        if any(column.kind in ("text", "tokens") for column in self.encoder.columns):
+            return 0.0
+        chances = map(chance_of_a_tie, dense_columns(encoded.matrix[: _limits.SAMPLE_ROWS]))
+        return math.prod(islice(chances, _limits.COMPARED_COLUMNS))
+
     def defaults(
         self, params: TableParameters, data: TrainingSet[EncodedTable], summary: DataSummary
     ) -> Defaults:
@@ -183,7 +197,7 @@ class TableModel(Model[TableParameters, Table, EncodedTable]):
 
     def solved_paths(self, inputs: PathInputs, job: Job) -> Iterator[SolvedPath]:
         for linear in self.network.linears:
-            yield LinearPath(linear)
+            yield SparsePath(linear, self) if linear.solver == "sparse" else LinearPath(linear)
             if job.plan.is_first and linear.inputs:
                 linear.center.copy_(linear.as_inputs(inputs.sums[-1]).mean(0))
         if kernel := self.network.kernel:

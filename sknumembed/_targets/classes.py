@@ -102,5 +102,5 @@ class Classes(Target):
 
 
 def _softmax(outputs: Tensor) -> Tensor:
-    """torch's softmax is several times quicker along an axis that has many rows behind it."""
+    """In torch it is several times quicker along an axis that has many rows behind it."""
     return outputs.mT.softmax(-2).mT

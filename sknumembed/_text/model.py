@@ -13,10 +13,17 @@ from torch import Tensor
 
 from sknumembed import _limits
 from sknumembed._fit.blend import Blend
-from sknumembed._fit.model import Model, PathInputs, Round, SolvedPath, rows_to_train_on
+from sknumembed._fit.model import (
+    Model,
+    PathInputs,
+    Round,
+    SolvedPath,
+    chance_of_a_tie,
+    rows_to_train_on,
+)
 from sknumembed._fit.plan import DataSummary, Defaults, Job
 from sknumembed._fit.rows import TrainingSet
-from sknumembed._linear.paths import LinearPath
+from sknumembed._linear.paths import LinearPath, SparsePath
 from sknumembed._linear.terms import total
 from sknumembed._targets.base import Target
 from sknumembed._targets.calibration import fit_shift
@@ -87,6 +94,9 @@ class SequenceModel(Model[SequenceParameters, Corpus, Documents]):
         tokens = hash_texts(documents.symbols)[codes.values] + codes.positions().astype(np.uint64)
         return documents, [sum_rows(scramble(tokens), codes.offsets)]
 
+    def coincidence(self, encoded: Documents) -> float:
+        return float(chance_of_a_tie(encoded.codes.values) ** encoded.codes.lengths.mean())
+
     def defaults(
         self, params: SequenceParameters, data: TrainingSet[Documents], summary: DataSummary
     ) -> Defaults:
@@ -124,7 +134,8 @@ class SequenceModel(Model[SequenceParameters, Corpus, Documents]):
         return SequenceInputs(self._features(source), bags, folds, [], source, is_few_shot)
 
     def solved_paths(self, inputs: Any, job: Job) -> Iterator[SolvedPath]:
-        yield from map(LinearPath, self.network.linears)
+        for linear in self.network.linears:
+            yield SparsePath(linear, self) if linear.bags else LinearPath(linear)
         if job.plan.is_first and inputs.sums and self._add_order(inputs, job):
             inputs.features = self._features(inputs.source)
             yield LinearPath(self.network.linears[-1])
