@@ -38,8 +38,11 @@ def learn_scales(
     scale, signal, noise, group_noise, smoothness = shared
     optimizer = torch.optim.Adam([own, *shared], betas=(0.8, BETAS[1]), fused=True)
     for step in range(recipe.N_STEPS):
+        scales = (own + scale).exp()[owners]
         batch = torch.randperm(len(points), generator=generator)[: recipe.BATCH_SIZE]
-        scaled = points[batch] * (own + scale).exp()[owners]
+        if step % 2 and len(batch) < len(points):  # a random batch is too thin to show fine detail
+            batch = _neighbourhoods(points * scales.detach(), batch[: recipe.N_NEIGHBOURHOODS])
+        scaled = points[batch] * scales
         covariance = signal.exp() * similarities(scaled, scaled, smoothness.sigmoid())
         covariance.diagonal().add_((noise.exp() + recipe.MIN_NOISE) / precisions[batch])
         if groups is not None:
@@ -61,7 +64,15 @@ def learn_scales(
         embedding.smoothness.copy_(smoothness)
         group_size = 0 if groups is None else len(groups) / len(np.unique(groups))
         variance = noise.exp() + recipe.MIN_NOISE + group_size * group_noise.exp()
-        return float(variance / signal.exp()) * curvature
+        return recipe.PENALTY_SHARE * float(variance / signal.exp()) * curvature
+
+
+def _neighbourhoods(points: Tensor, centres: Tensor) -> Tensor:
+    """Fill a batch with the rows that are nearest to these `centres`."""
+    distances = points.square().sum(1).addmm(points[centres], points.T, alpha=-2)
+    nearest = distances.topk(recipe.BATCH_SIZE // len(centres), largest=False).indices
+    rows: Tensor = nearest.unique()
+    return rows
 
 
 def _working_responses(rows: CrossFit) -> tuple[Tensor, Tensor, float]:

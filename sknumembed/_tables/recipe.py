@@ -24,7 +24,7 @@ SCATTER = 4  # ids have gaps of this many times their smallest; a rounded amount
 ID_REACH = 0.05  # of the usual gap between ids, so that a tiny change of a number is no new id
 # This share of the training cells is shown as new: as an unknown level, or with a faint share of
 # the scores of another row. Without that, a new level could get any answer, however extreme.
-UNKNOWN_RATE, FAINT_SHARE = 0.02, 0.1
+UNKNOWN_RATE, FAINT_SHARE = 0.02, 0.25
 # A rarer level's embedding only memorises, and its linear score serves better. The commonest few
 # need less, so that there is a map of them to look at.
 MIN_EMBEDDED_ROWS, MIN_COMMONEST_ROWS = 50, 10

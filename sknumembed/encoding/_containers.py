@@ -85,7 +85,7 @@ class Table:
     @classmethod
     def read(cls, X: Any) -> "Table":
         """Wrap `X`, refusing anything that is not a table with rows and columns."""
-        X = [X] if isinstance(X, Mapping) else X
+        X = [X] if isinstance(X, Mapping) and not sparse.issparse(X) else X
         if isinstance(X, list | tuple) and X and isinstance(X[0], Mapping):
             return cls._from_dicts(X)
         data = X if _is_pandas(X) and X.columns.is_unique else as_frame_or_array(X)
