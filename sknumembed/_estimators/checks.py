@@ -163,6 +163,7 @@ _RULES: dict[str, list[Rule]] = {
         ("the name of a scorer", lambda v: isinstance(v, str) and v in get_scorer_names()),
         ("a callable", callable),
     ],
+    "series_features": [_COLUMNS, _option("auto", None)],
     "sequence_features": [_COLUMNS, _NONE],
     "text_features": [_COLUMNS, _option("auto", None)],
     "token_dropout": [_RATE],

@@ -15,7 +15,7 @@ from sknumembed._estimators.tasks import EmbedClassifier, EmbedRegressor
 from sknumembed._explaining.tables import importances
 from sknumembed._fit.call import Call, Fitted
 from sknumembed._fit.verbs import train
-from sknumembed._tables.forecast import fit_in_time
+from sknumembed._tables.forecast import train_in_time
 from sknumembed._tables.model import TableModel
 from sknumembed._tables.parameters import TableParameters
 from sknumembed.encoding import TableEncoder
@@ -133,6 +133,10 @@ class TableEstimator(TableParameters, EmbedEstimator):
         return np.array([column.kind == "categorical" for column in self.encoder_.columns])
 
     @property
+    def series_features_(self) -> list[str | int]:
+        return [self.encoder_.columns[index].name for index in self.model_.roles.series]
+
+    @property
     def feature_importances_(self) -> np.ndarray:
         check_is_fitted(self)
         if self.fitted_.importances is None:
@@ -167,9 +171,7 @@ class TableEstimator(TableParameters, EmbedEstimator):
         return tags
 
     def _run(self, call: Call) -> Fitted:
-        if self.time_feature is None or call.earlier or call.is_streaming:
-            return train(call)
-        return fit_in_time(call)
+        return train(call) if self.time_feature is None else train_in_time(call)
 
     def _read(self, X: Any, reset: bool) -> Table:
         table = Table.read(X)

@@ -22,7 +22,8 @@ def column_effects(
     with torch.no_grad(), on_cpu():
         first = torch.zeros(n, 1, dtype=torch.float64)
         if model.baseline and column in (roles := (model.roles.offset, model.roles.time)):
-            parts = model.baseline.parts(torch.from_numpy(values)[:, None].expand(-1, 2))
+            no_series = -np.ones((n, len(model.roles.series)))
+            parts = model.baseline.parts(torch.from_numpy(np.c_[values, values, no_series]))
             first = parts[:, roles.index(column)] / torch.tensor(model.baseline.units)
         for row in typical_rows(model)[: recipe.EFFECT_ROWS, : model.network.n_features]:
             features = row.repeat(n, 1)

@@ -131,9 +131,9 @@ def explain_table(model: TableModel, target: Target, table: Table) -> Explanatio
             explainer.fill(values[start : start + n_rows], features, bags)
             start += n_rows
         block = values[first:start]
-        if model.baseline:
-            parts = model.baseline_parts(chunk).transpose(1, 0, 2) / model.baseline.units
-            for column, part in zip((model.roles.offset, model.roles.time), parts, strict=True):
+        if baseline := model.baseline:
+            parts = baseline.parts(model.baseline_inputs(chunk)).numpy() / baseline.units
+            for column, part in zip(model.roles.baseline_owners, parts.swapaxes(0, 1), strict=True):
                 if column is not None:
                     block[:, column] += part
         totals = in_units(target, finite(model.outputs(chunk))) - base

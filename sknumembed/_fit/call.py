@@ -38,4 +38,3 @@ class Call:
     scorer: Callable[[Examples, np.ndarray], float] | None  # of raw outputs for these examples
     deadline: float  # by `time.monotonic`
     is_streaming: bool  # whether the examples are one chunk of several, for `partial_fit`
-    is_trial: bool = False  # whether `validation` holds later rows of a forecast

@@ -128,7 +128,7 @@ class Epochs:
     def _match_of_totals(self, net: EmbeddingNet) -> Callable[[], None] | None:
         """Return None where the totals are left as the blend has set them."""
         plan, held_out = self.job.plan, self.validation_rows
-        if held_out is None or can_match_totals(self.rows) or plan.is_trial:
+        if held_out is None or can_match_totals(self.rows):
             return partial(match_totals, net, self.rows, held_out, plan.n_earlier)
         return None
 
@@ -138,7 +138,7 @@ class Epochs:
             return None
         patience = auto["n_iter_no_change"] if auto["early_stopping"] else None
         # The match costs a pass over the rows, so it waits unless the user sees an epoch's answer.
-        is_seen = (rows.is_shared or self.call.params.callbacks) and not self.job.plan.is_trial
+        is_seen = rows.is_shared or self.call.params.callbacks
         each_epoch = match if is_seen else None
         return Blend(rows, self.job, patience, self.score, restores, each_epoch)
 

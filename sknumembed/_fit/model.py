@@ -11,10 +11,10 @@ from scipy import sparse
 from torch import Tensor
 
 from sknumembed._fit.blend import Blend
-from sknumembed._fit.examples import Data
+from sknumembed._fit.examples import Data, Examples
 from sknumembed._fit.ledger import Ledger
 from sknumembed._fit.plan import DataSummary, Defaults, Job
-from sknumembed._fit.rows import TrainingSet
+from sknumembed._fit.rows import Sample, TrainingSet
 from sknumembed._fit.split import member_rows
 from sknumembed._targets.base import Target
 from sknumembed._training.batches import Rows, Source, Task
@@ -76,6 +76,11 @@ class Model(ABC, Generic[Params, DataT, Encoded]):
     def coincidence(self, encoded: Encoded) -> float:
         """Estimate the chance that two rows are equal, if their parts were drawn independently."""
 
+    def settle(
+        self, examples: Examples, encoded: Encoded, sample: Sample, y: np.ndarray, target: Target
+    ) -> None:
+        """Learn what needs the rows in their units, such as which levels recur, and any baseline."""
+
     @abstractmethod
     def defaults(
         self, params: Params, data: TrainingSet[Encoded], summary: DataSummary
@@ -107,19 +112,8 @@ class Model(ABC, Generic[Params, DataT, Encoded]):
     def finish(self, inputs: PathInputs, job: Job[Encoded]) -> None:
         """Record what can be known only once the networks are trained."""
 
-    def learn_baseline(
-        self,
-        data: DataT,
-        encoded: Encoded,
-        y: np.ndarray,
-        weights: np.ndarray,
-        target: Target,
-        is_trial: bool,
-    ) -> np.ndarray | None:
-        """Return any first prediction that the ensemble is to correct, on the scale of the link."""
-        return None
-
     def baseline_of(self, data: DataT) -> np.ndarray | None:
+        """Return any first prediction that the ensemble is to correct, on the scale of the link."""
         return None
 
     @abstractmethod

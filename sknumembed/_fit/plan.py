@@ -51,7 +51,6 @@ class Plan:
     n_earlier: int  # the earlier rows that these add to; 0 if these stand for all
     seed: int
     deadline: float  # by `time.monotonic`
-    is_trial: bool
 
     @classmethod
     def of(cls, call: Call, data: TrainingSet, n_earlier: int) -> "Plan":
@@ -81,7 +80,6 @@ class Plan:
             n_earlier=n_earlier,
             seed=seed,
             deadline=call.deadline,
-            is_trial=call.is_trial,
         )
 
 

@@ -32,7 +32,7 @@ def validation_rows(call: Call, job: Job, training: Rows) -> tuple[Rows | None, 
 
 def _given_rows(call: Call, given: Examples, job: Job, training: Rows) -> Rows:
     y = call.target.as_numbers(given.y, "y_val")
-    if not (call.target.is_discrete or call.is_trial):
+    if not call.target.is_discrete and job.baseline is None:  # a baseline may lead anywhere
         pairs = zip(job.y.reshape(len(job.y), -1).T, y.reshape(len(y), -1).T, strict=True)
         warn_of_other_scale("y_val", (("the target", *pair) for pair in pairs))
     shares, baseline = given.weights / given.weights.max(), call.model.baseline_of(given.data)

@@ -64,7 +64,8 @@ def read(call: Call) -> tuple[TrainingSet, int]:
     has_classes = target.is_discrete and y.ndim == 1
     by_row = keys, target_key, examples.weights, examples.groups
     sample = arrange_rows(*by_row, has_classes, model.coincidence(encoded))
-    baseline = model.learn_baseline(examples.data, encoded, y, shares, target, call.is_trial)
+    model.settle(examples, encoded, sample, y, target)
+    baseline = model.baseline_of(examples.data)
     y, baseline = y[sample.order], None if baseline is None else baseline[sample.order]
     trained = learn_target(target, y, sample.weights, baseline)
     targets, weights = encode_targets(target, y, sample.weights, baseline)

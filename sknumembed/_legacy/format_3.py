@@ -8,8 +8,11 @@ State = dict[str, Any]
 
 
 def to_version_4(state: State) -> State:
-    network = state["network"]
-    state["records"]["ledger"] = {"keys": np.zeros(0, np.uint64), "sums": np.zeros(0, np.float32)}
+    network, target, records = state["network"], state["target"], state["records"]
+    if target["kind"] in ("numbers", "positives"):
+        highest = target.pop("ceiling", {"items": [np.inf]})["items"]
+        target["limits"] = {"items": [[-np.inf] * len(highest), highest], "dtype": "<f8"}
+    records["ledger"] = {"keys": np.zeros(0, np.uint64), "sums": np.zeros(0, np.float32)}
     for variant in network.get("variants", []):
         variant.pop("length", None)  # some networks took more or fewer steps than the others
     for number, linear in enumerate(network["linears"]):
@@ -17,6 +20,10 @@ def to_version_4(state: State) -> State:
             if term["kind"] == "ngrams":
                 state["weights"][f"linears.{number}.terms.{place}.max_scale"] = np.full(1, np.inf)
     if "networks" in network:
-        network["kernel"] = None
+        network["kernel"], records["roles"]["series"] = None, []
+        if baseline := records["baseline"]:
+            baseline |= {"middle": 0.0, "carry": 0.0, "memory": 0.0, "keys": -np.ones(1)}
+            baseline |= {"own_slopes": np.zeros((1, 1)), "leads": np.zeros((1, 1))}
+            baseline["last_times"] = np.full(1, -np.inf)
         state["values"]["auto_params_"]["dict"].append(["n_landmarks", 0])
     return state

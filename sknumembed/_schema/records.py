@@ -16,17 +16,18 @@ PROGRESS = {"rows_seen": "rows_seen_", "stream_steps": "stream_steps_"}
 LEDGER = same("keys sums")
 HOLDOUT = same("seed is_grouped bounds")
 
-NUMBERS = same("center spread is_vector")
+NUMBERS = same("center spread is_vector limits")
 TARGETS = {
     "classes": same("classes weights"),
     "labels": same("classes dtype"),
     "numbers": NUMBERS,
-    "quantiles": NUMBERS | same("levels factor limits widening"),
-    "positives": NUMBERS | same("power ceiling"),
+    "quantiles": NUMBERS | same("levels factor widening"),
+    "positives": NUMBERS | same("power"),
 }
 
 SCALER = same("scaled center spread gain offset low high")
 SELECTION = same("kept cell_scales id_columns id_values id_reach ranked_columns ranks")
-ROLES = same("signs offset time")
-BASELINE = same("link slopes end continuation means sizes units")
+ROLES = same("signs offset time series")
+BASELINE = same("link slopes end means sizes units middle continuation carry memory")
+BASELINE |= same("keys own_slopes leads last_times")
 SUMMARY = same("quantiles cell_sizes n_rows")

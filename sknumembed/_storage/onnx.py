@@ -109,7 +109,7 @@ def _export(model: Any, path: str | os.PathLike[str]) -> None:
 def _metadata(model: Any) -> dict[str, str]:
     values = {"encoder": model.encoder_.to_dict()}
     if baseline := getattr(model.model_, "baseline", None):
-        values["ranges"] = required_ranges(model.model_.roles, baseline.link)
+        values["ranges"] = required_ranges(model.model_.roles, baseline.link, to_predict=True)
     if hasattr(model, "classes_"):
         classes, target = model.classes_, model.target_
         values["classes"] = classes.astype(str) if classes.dtype.kind in "SMm" else classes
@@ -132,9 +132,7 @@ class _TableGraph(nn.Module):
         self.n_columns = len(model.encoder.sources())
         self.n_texts = len(model.encoder.texts + model.encoder.sequence_texts())
         kept, roles = self.selection.kept or range(self.n_columns), model.roles
-        self.baseline_columns = [
-            c if c is None else kept.index(c) for c in (roles.offset, roles.time)
-        ]
+        self.baseline_columns = [c if c is None else kept.index(c) for c in roles.baseline_columns]
         use_onnx_lstms(self.network)
 
         is_wide = self.selection.cell_scales is not None

@@ -61,22 +61,6 @@ class TableEnsemble(Ensemble):
         """Return the linear paths' outputs and the kernel's. `inputs` have the derived features."""
         return path_outputs(self.linears, sums) + ([self.kernel(inputs)] if self.kernel else [])
 
-    def take_mix(self, other: "TableEnsemble") -> None:
-        """Move halfway to the shares that `other` gives the same paths.
-
-        Their total is not taken over: on later rows it makes up for a drift that is now learnt.
-        """
-        known = dict(zip(other.path_names(), other.mix[0].tolist(), strict=True))
-        shares = self.mix.new_tensor([known.get(name, 0.0) for name in self.path_names()])
-        self.mix.lerp_(shares / shares.sum(), 0.5)
-
-    def path_names(self) -> list[int | str]:
-        return [
-            *range(self.n_networks),
-            *(own.solver for own in self.linears if own.solver),
-            *["kernel"] * bool(self.kernel),
-        ]
-
     def with_derived(
         self, features: Tensor, sums: list[list[Tensor]], bags: Sequence[Bag] | None
     ) -> Tensor:

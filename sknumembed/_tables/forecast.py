@@ -1,125 +1,191 @@
-"""Fit on rows in time: a trial on the earlier rows makes the choices, and a refit uses all rows."""
+"""Fit on rows in time.
+
+The model itself is fitted as any other, around a trend. Before that, a back-test on the latest rows
+chooses how the trend and each series' lead go on, and how much less sure of later rows to be.
+"""
 
 import copy
-import math
 import time
-from dataclasses import replace
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import product
+from typing import Any
 
 import numpy as np
 import torch
+from scipy.special import ndtri
+from torch import Tensor
 
 from sknumembed._fit.call import Call, Fitted
-from sknumembed._fit.examples import Examples
+from sknumembed._fit.plan import count_earlier_rows
 from sknumembed._fit.recipe import MIN_ROWS_TO_HOLD_OUT
 from sknumembed._fit.verbs import train
 from sknumembed._tables import recipe
-from sknumembed._tables.baseline import baseline_inputs
-from sknumembed._tables.model import TableModel, Trial
-from sknumembed._tables.parameters import TableParameters
-from sknumembed._targets.base import Target
-from sknumembed._targets.calibration import fit_shift, mean_loss
+from sknumembed._tables.baseline import Baseline, baseline_inputs
+from sknumembed._tables.leads import Residuals, with_leads
+from sknumembed._tables.model import TableModel
+from sknumembed._tables.series import find_strays, warn_of_numbered_dates
+from sknumembed._targets.calibration import best_constant, dispersion, fit_mix, fit_shift, mean_loss
+from sknumembed._targets.numbers import Numbers
 from sknumembed._targets.quantiles import Quantiles, new_row_quantile
 
 
-def fit_in_time(fit: Call) -> Fitted:
-    """With `validation` rows of the user's, the trial is on all the others and is the model."""
-    params, model, examples, validation = fit.params, fit.model, fit.examples, fit.validation
-    assert isinstance(params, TableParameters) and isinstance(model, TableModel)
-    if validation:
-        fitted = train(replace(fit, is_trial=True))
-        _carry_over(model, fit.target, model, fit.target, validation.weighted())
-        return fitted
-
-    examples, trial_model, trial_target = examples.weighted(), TableModel(), copy.copy(fit.target)
-    trial_model.choose_encoder(params, examples.data, examples.weights, is_first_chunk=False)
-    is_latest = _latest_rows(trial_model, params, examples)
-    refit_params = copy.copy(params)
-    refit_params.early_stopping = False
-    if not is_latest.any():
-        return train(replace(fit, params=refit_params))
-
-    earlier, latest = (examples.take(np.flatnonzero(rows)) for rows in (~is_latest, is_latest))
-    deadline = (time.monotonic() + fit.deadline) / 2
-    trial_params = copy.copy(params)
-    trial_params.n_estimators = recipe.TRIAL_MEMBERS
-    trial = replace(
-        fit,
-        params=trial_params,
-        model=trial_model,
-        target=trial_target,
-        deadline=deadline,
-        is_trial=True,
-    )
-    tried = train(replace(trial, examples=earlier, validation=latest))
-
-    # One window is noisy, so the run is shortened only if the trial was best in its first half.
-    share = min(1, 0.5 + tried.best_epochs.max() / tried.auto["max_epochs"])
-    model.trial = Trial(trial_model.network, math.ceil(share * tried.auto["max_epochs"]))
-    refit_params.callbacks = [c for c in params.callbacks or [] if not _needs_validation(c)]
-    fitted = train(replace(fit, params=refit_params))
-    model.trial, fitted.auto["early_stopping"] = None, True
-    for epoch, in_trial in zip(fitted.net.history, tried.net.history, strict=False):
-        epoch.update({name: in_trial[name] for name in ("valid_loss", "valid_score")})
-    # The trial's scale and level were fitted to the latest rows, and would hide its errors there.
-    trial_model.network.mix /= trial_model.network.mix.sum(1, keepdim=True)
-    trial_model.network.offsets.zero_()
-    _carry_over(trial_model, trial_target, model, fit.target, latest)
+def train_in_time(call: Call) -> Fitted:
+    """Fit or update `call.model`, and leave each series where its latest rows stand."""
+    model, target = call.model, call.target
+    is_update = count_earlier_rows(call, call.examples.data.n_rows) > 0
+    call, times, series = _with_credible_times(call)
+    lowest = _lowest_target(call)
+    if is_update:
+        model.baseline = model.baseline and _learn_from_later_rows(call)
+        fitted = train(call)
+    else:
+        lessons = _back_test(call, times, series)
+        model.baseline, model.choices = None, lessons.choices
+        fitted = train(call)
+        if not call.validation:  # the user's own later rows have calibrated the model already
+            _temper(call, lessons)
+    if model.baseline and model.roles.time not in model.roles.constrained:
+        rows = Residuals.of(model, target, call.examples)
+        model.baseline = with_leads(model.baseline, rows, model.has_series(rows.inputs))
+    if isinstance(target, Numbers) and target.link == "identity":
+        target.limits = np.array([lowest, np.full_like(lowest, np.inf)])
     return fitted
 
 
-def _latest_rows(model: TableModel, params: TableParameters, examples: Examples) -> np.ndarray:
-    """Mark the rows to validate on. Rows of the same time stay together."""
-    roles = replace(model.roles, offset=None)
+@dataclass
+class Lessons:
+    """What the back-test found."""
+
+    choices: dict[str, float]  # of the baseline's `continuation`, `carry` and `memory`
+    trust: float = 1.0  # a factor on the logits of classes
+    margin: float = 0.0  # by which a quantile moves out, for each standard normal deviate
+
+
+def _with_credible_times(call: Call) -> tuple[Call, np.ndarray, list[int]]:
+    """Leave out the rows with stray times. Also return the others' times, and the series' columns."""
+    model, examples = call.model, call.examples
+    if not call.earlier:  # the fit chooses its encoder again, without the stray rows
+        model = TableModel()
+        model.choose_encoder(call.params, examples.data, examples.weights, is_first_chunk=False)
+    roles = replace(model.roles, offset=None, series=[])
     times = baseline_inputs(examples.data, model.encoder, roles, "identity")[:, 1].numpy()
-    if not np.ptp(times):
-        raise ValueError("time_feature has the same value in every row, so it gives no order.")
-    if not params.early_stopping or len(times) < MIN_ROWS_TO_HOLD_OUT:
-        return np.zeros(len(times), bool)
-    share = max(recipe.LATEST_SHARE, params.validation_fraction)
-    last = min(np.quantile(times, 1 - share, method="lower"), np.unique(times)[-2])
-    return np.asarray(times > last)
+    if (column := model.encoder.columns[roles.time]).kind == "numeric":
+        warn_of_numbered_dates(column.name, times)
+    kept = np.flatnonzero(~find_strays(examples.data, roles.time, times))
+    if len(kept) < len(times):
+        call = replace(call, examples=examples.take(kept))
+    return call, times[kept], model.roles.series
 
 
-def _needs_validation(item: object) -> bool:
-    callback = item[1] if isinstance(item, tuple | list) else item
-    return str(getattr(callback, "monitor", "")).startswith("valid")
+def _lowest_target(call: Call) -> np.ndarray:
+    """A trend may lead out of the range of training, but not below 0 if no target ever was."""
+    if not isinstance(call.target, Numbers):
+        return np.zeros(0)
+    lowest = np.fmin.reduce(call.examples.y.reshape(call.examples.data.n_rows, -1))
+    if call.earlier:
+        lowest = np.fmin(lowest, call.target.limits[0])
+    return np.where(lowest >= 0, 0, -np.inf)
 
 
-def _carry_over(
-    trial: TableModel, trial_target: Target, model: TableModel, target: Target, latest: Examples
-) -> None:
-    """Give `model` the share of the trend, and the width of intervals, that `latest` needed."""
-    if not (trial.baseline and model.baseline):
-        return
-    y = trial_target.as_numbers(latest.y, "y")
-    encoded = trial_target.encode(y, latest.weights / latest.weights.max())
-    targets, weights = map(torch.from_numpy, encoded)
-    inputs = baseline_inputs(latest.data, trial.encoder, trial.roles, trial.baseline.link)
-    rest = torch.from_numpy(trial.predict_raw(latest.data.native())) - trial.baseline.outputs(
-        inputs
+def _back_test(call: Call, times: np.ndarray, series: list[int]) -> Lessons:
+    """Fit a model without the latest rows, and see how it would best have forecast them."""
+    share = max(recipe.LATEST_SHARE, call.params.validation_fraction)
+    cut = np.quantile(times, 1 - share, method="lower")
+    cut = min(cut, np.max(times, where=times < times.max(), initial=-np.inf))
+    if np.count_nonzero(times <= cut) < MIN_ROWS_TO_HOLD_OUT:
+        return Lessons({})
+    params: Any = copy.copy(call.params)
+    vars(params).update(effort="standard", early_stopping="auto", callbacks=None, verbose=False)
+    params.series_features, earlier = series, call.examples.take(np.flatnonzero(times <= cut))
+    model, target, halfway = (
+        TableModel(),
+        copy.copy(call.target),
+        (time.monotonic() + call.deadline) / 2,
     )
-    choices = {
-        share: rest + replace(trial.baseline, continuation=share).outputs(inputs)
-        for share in (0.0, 0.25, 0.5, 0.75, 1.0)
-    }
-    best = min(choices, key=lambda share: mean_loss(trial_target, choices[share], targets, weights))
-    model.baseline = replace(model.baseline, continuation=best)
+    model.choices = {"continuation": 1.0}
+    train(Call(params, model, target, None, earlier, None, None, halfway, False))
 
-    if not isinstance(target, Quantiles) or np.all(np.equal(target.levels, 0.5)):
-        return
-    # A wider interval falls where its other end rises, which a monotone model must not.
-    if np.size(target.levels) == 1 or model.roles.signs:
-        shifts = fit_shift(trial_target, choices[best], targets, weights)
-        assert isinstance(trial_target, Quantiles)
-        scale = np.divide(trial_target.spread, target.spread)
-        model.network.offsets += shifts * torch.from_numpy(scale * np.not_equal(target.levels, 0.5))
-        return
-    outputs = target.predictions(choices[best])
-    middle, (low, high) = target.middle(outputs), outputs.aminmax(dim=1, keepdim=True)
-    room = torch.where(targets < middle, middle - low, high - middle)
-    needed = ((targets - middle).abs() / room.clamp(min=1e-9))[:, 0].numpy()
-    lowest, highest = np.min(target.levels), np.max(target.levels)
-    # Where all levels lie on one side of the median, the rows on the other side need no room.
-    needed[(room[:, 0] == 0).numpy()] = 0
-    coverage = (highest if highest > 0.5 else 1) - (lowest if lowest < 0.5 else 0)
-    target.widening = max(1.0, new_row_quantile(needed, weights.numpy(), coverage))
+    rows = Residuals.of(model, target, call.examples)
+    # Forecasts start at the cut, and halfway from there, so that not all of them reach far.
+    origins = np.unique([cut, np.quantile(np.append(times[times > cut], cut), 0.5, method="lower")])
+    origins = origins[origins < times.max()]
+    later = rows.take(np.concatenate([np.flatnonzero(times > origin) for origin in origins]))
+    data = later.targets, torch.from_numpy(later.weights)
+    choices, outputs = min(
+        _forecasts(model, rows, origins) if model.baseline else [({}, later.outputs)],
+        key=lambda forecast: mean_loss(target, forecast[1], *data),
+    )
+    lessons = Lessons(choices)
+    if target.is_discrete:
+        constant = best_constant(target, later.targets.numpy(), later.weights)
+        mix = fit_mix(target, outputs[:, None], *data, constant, torch.ones(1, dtype=torch.float64))
+        lessons.trust = min(1.0, float(mix.weights))
+    elif isinstance(target, Quantiles):
+        lessons.margin = _needed_margin(target, outputs, later) * float(target.spread.mean())
+    return lessons
+
+
+def _forecasts(
+    model: TableModel, rows: Residuals, origins: np.ndarray
+) -> Iterator[tuple[dict[str, float], Tensor]]:
+    """Yield each choice for the baseline, with its outputs for the rows after each origin in turn."""
+    assert model.baseline
+    baseline, times = model.baseline, rows.times
+    slopes = baseline.slopes + baseline.own_slopes[baseline.find_series(rows.inputs).numpy()]
+    trends = [(slopes * (times - o)[:, None])[times > o] / baseline.units for o in origins]
+    in_full = torch.cat([rows.outputs[times > origin] for origin in origins])
+    keys, series = np.unique(rows.inputs[:, 2:].numpy(), axis=0, return_inverse=True)
+    series, is_named = series.ravel(), model.has_series(rows.inputs)
+    is_named &= model.roles.time not in model.roles.constrained
+    for memory in np.ptp(times) * np.array(recipe.MEMORIES):
+        leads = []
+        for origin in origins:
+            found = rows.take(known := times <= origin).leads(series[known], len(keys), memory)
+            leads.append((found[series] * is_named[:, None])[~known])
+        for carry, continuation in product(np.linspace(0, 1, 5).tolist(), repeat=2):
+            change = carry * np.vstack(leads) - (1 - continuation) * np.vstack(trends)
+            choices = {"memory": float(memory), "carry": carry, "continuation": continuation}
+            yield choices, in_full + torch.from_numpy(change)
+
+
+def _needed_margin(target: Quantiles, outputs: Tensor, later: Residuals) -> float:
+    """Return the least margin under which the outermost quantiles hold for the `later` rows."""
+    levels = np.broadcast_to(target.levels, target.n_outputs)
+    is_outer = np.isin(levels, [levels.min(), levels.max()]) & (levels != 0.5)
+    if not is_outer.any():
+        return 0.0
+    misses = (later.targets - target.predictions(outputs)).numpy()[:, is_outer]
+    needed = np.fmax.reduce(misses / ndtri(levels[is_outer]), axis=1)
+    coverage = (levels.max() if levels.max() > 0.5 else 1) - levels.min() * (levels.min() < 0.5)
+    return max(0.0, new_row_quantile(needed, later.weights, coverage))
+
+
+def _temper(call: Call, lessons: Lessons) -> None:
+    """Be as much less sure of later rows as the back-test had to be."""
+    network, target = call.model.network, call.target
+    if isinstance(target, Quantiles):
+        target.widening = 1.0  # only files of format 3 have another
+        deviates = lessons.margin * ndtri(target.levels) / target.spread.mean()
+        network.offsets += torch.tensor(deviates)
+    elif lessons.trust < 1:
+        network.mix *= lessons.trust
+        rows = Residuals.of(call.model, target, call.examples)
+        network.offsets += fit_shift(target, rows.outputs, rows.targets, torch.tensor(rows.weights))
+
+
+def _learn_from_later_rows(call: Call) -> Baseline:
+    """Before new rows are learnt, let them correct the shares of the trend and of the leads."""
+    baseline, rows = call.model.baseline, Residuals.of(call.model, call.target, call.examples)
+    shares = {"continuation": baseline.continuation, "carry": baseline.carry}
+    outputs = rows.outputs + baseline.parts(rows.inputs)[:, 2] / torch.tensor(baseline.units)
+    first, second = call.target.derivatives(outputs, rows.targets)
+    weights, now = torch.from_numpy(rows.weights)[:, None], baseline.outputs(rows.inputs)
+    raised = (replace(baseline, **{name: share + 1}) for name, share in shares.items())
+    moves = torch.stack([(own.outputs(rows.inputs) - now).expand_as(first) for own in raised])
+    # One Newton step, against a prior that a few rows cannot overcome.
+    prior = recipe.SHARE_PRECISION * dispersion(call.target, first, second, weights)
+    hessian = (moves * second * weights).flatten(1) @ moves.flatten(1).T + prior * torch.eye(2)
+    steps = torch.linalg.pinv(hessian) @ (moves * first * weights).sum((1, 2))
+    found = (torch.tensor(list(shares.values())) - steps).clamp(0, 1).tolist()
+    return replace(baseline, **dict(zip(shares, found, strict=True)))

@@ -18,14 +18,14 @@ from sknumembed._training.network import Spec
 from sknumembed.encoding._categories import MANY_LEVELS
 
 
-def first_spec(params: TableParameters, job: Job, profile: Profile, is_validated: bool) -> Spec:
+def first_spec(params: TableParameters, job: Job, profile: Profile) -> Spec:
     """Lay out a new ensemble. `grown_spec` fills in the sizes that can grow."""
     chosen = variants(params, len(job.y))
     spec: Spec = {
         "n_members": len(job.plan.split.is_held),
         "n_outputs": job.target.n_outputs,
         "n_features": profile.n_features,
-        "linears": _linears(job, profile, is_validated),
+        "linears": _linears(job, profile),
         "networks": [],
         "variants": [asdict(variant) for variant in chosen],
     }
@@ -186,7 +186,7 @@ def _tokens(bag: int, first_feature: int, profile: Profile) -> Spec:
     }
 
 
-def _linears(job: Job, profile: Profile, is_validated: bool) -> list[Spec]:
+def _linears(job: Job, profile: Profile) -> list[Spec]:
     """List the sparse path and the topics if the table has a use for them, and the dense path."""
     width, sizes, n_rows = job.target.n_outputs, profile.level_sizes, len(job.targets)
     constant: Spec = {"kind": "constant"}
@@ -221,7 +221,7 @@ def _linears(job: Job, profile: Profile, is_validated: bool) -> list[Spec]:
     n_inputs += sum(profile.bag_sizes[term["bag"]] for term in cells)
     n_inputs += sum(map(len, profile.vectors))
     # Only validation can tell whether a straight line suits the table.
-    if n_inputs and is_validated and is_small(n_rows, n_inputs, width):
+    if n_inputs and job.plan.is_validated and is_small(n_rows, n_inputs, width):
         signs = [profile.signs.get(index, 0) for index in numbers if profile.signs]
         terms = [constant, {"kind": "numbers", "features": numbers, "signs": signs}, *vectors]
         linears.append(_linear(width, [*terms, levels | {"features": few}, *cells], "dense", None))

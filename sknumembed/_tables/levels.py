@@ -11,16 +11,17 @@ from sknumembed.encoding._categories import MANY_LEVELS, Categories
 
 
 def drop_lone_levels(
-    encoder: TableEncoder, matrix: np.ndarray, sample: Sample, first_new: int
+    encoder: TableEncoder, matrix: np.ndarray, sample: Sample, first_new: int, kept: list[int]
 ) -> None:
     """Make unknown, in `encoder` and `matrix`, the new levels that only one row or group has.
 
     That is done where they will not come again or would pile up: in identifiers, free text and
-    later chunks, and under `groups`. Codes from `first_new` on are new.
+    later chunks, and under `groups`. Codes from `first_new` on are new. The columns `kept`,
+    which name series, keep all their levels.
     """
     columns = {i: c for i, c in enumerate(encoder.columns) if isinstance(c, Categories)}
     is_kept = np.ones(encoder.n_codes, bool)
-    for index, column in columns.items():
+    for index, column in ((i, c) for i, c in columns.items() if i not in kept):
         pairs = np.unique(matrix[sample.order, index].astype(np.int64) << 32 | sample.units)
         codes, n_units = np.unique(pairs >> 32, return_counts=True)
         is_crowded = len(codes) > MANY_LEVELS

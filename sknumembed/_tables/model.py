@@ -2,10 +2,10 @@
 
 import copy
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
@@ -15,6 +15,7 @@ from torch import Tensor
 
 from sknumembed import _limits
 from sknumembed._fit.blend import Blend
+from sknumembed._fit.examples import Examples
 from sknumembed._fit.model import (
     Model,
     PathInputs,
@@ -24,12 +25,12 @@ from sknumembed._fit.model import (
     rows_to_train_on,
 )
 from sknumembed._fit.plan import DataSummary, Defaults, Job
-from sknumembed._fit.rows import TrainingSet
+from sknumembed._fit.rows import Sample, TrainingSet
 from sknumembed._kernel.path import KernelPath
 from sknumembed._linear.paths import LinearPath, SparsePath
 from sknumembed._linear.terms import Bag, path_outputs, total
 from sknumembed._tables import recipe
-from sknumembed._tables.baseline import Baseline, baseline_inputs, learn_baseline
+from sknumembed._tables.baseline import Baseline, baseline_inputs
 from sknumembed._tables.batches import TableSource, prediction_blocks, scaled_features
 from sknumembed._tables.ensemble import TableEnsemble, derived_features
 from sknumembed._tables.features import FeatureSelection
@@ -39,8 +40,10 @@ from sknumembed._tables.linears import count_pairs, learn_without_target
 from sknumembed._tables.parameters import TableParameters
 from sknumembed._tables.profile import Profile, coded_features, profile_features
 from sknumembed._tables.roles import Roles
+from sknumembed._tables.series import find_series
 from sknumembed._tables.step_scales import set_step_scales
 from sknumembed._tables.summary import Summary, summarise
+from sknumembed._tables.trend import learn_baseline
 from sknumembed._tables.variants import under, variants
 from sknumembed._targets.base import Target
 from sknumembed._targets.correction import output_units
@@ -52,14 +55,8 @@ from sknumembed.encoding._drift import warn_of_other_scale
 from sknumembed.encoding._hashing import hash_rows, hash_texts
 from sknumembed.encoding._ragged import Ragged
 from sknumembed.encoding._scaling import Matrix, Scaler, dense_columns
+from sknumembed.encoding._selection import Choice, column_mask
 from sknumembed.encoding._table import EncodedTable
-
-
-class Trial(NamedTuple):
-    """What a fit takes over from one on the earlier rows, in place of validating."""
-
-    ensemble: TableEnsemble
-    n_epochs: int
 
 
 class TableModel(Model[TableParameters, Table, EncodedTable]):
@@ -71,7 +68,7 @@ class TableModel(Model[TableParameters, Table, EncodedTable]):
     network: TableEnsemble
     roles: Roles
     baseline: Baseline | None = None
-    trial: Trial | None = None  # only during a fit
+    choices: Mapping[str, float] = {}  # that a back-test has made for the next baseline
     summary: Summary
     level_counts = np.zeros(0, np.int64)  # the training rows of each code
     architecture = (
@@ -95,7 +92,7 @@ class TableModel(Model[TableParameters, Table, EncodedTable]):
         if hasattr(self, "encoder"):
             self.encoder = self.encoder.copy()
             self.encoder.extend(data, weights)
-            if Roles.read(params, self.encoder) != self.roles:
+            if Roles.read(params, self.encoder) != replace(self.roles, series=[]):
                 raise ValueError(
                     "monotonic_cst, offset_feature and time_feature cannot change while a model "
                     "is trained on. Fit afresh."
@@ -111,38 +108,66 @@ class TableModel(Model[TableParameters, Table, EncodedTable]):
     def choose_encoder(
         self, params: TableParameters, data: Table, weights: np.ndarray, is_first_chunk: bool
     ) -> None:
-        choices = params.categorical_features, params.text_features, params.calendar_features
-        self.encoder = TableEncoder.from_table(
-            data, weights, *choices, is_first_chunk, sequence_features=params.sequence_features
-        )
-        self.roles = Roles.read(params, self.encoder)
-
-    def learn_baseline(
-        self,
-        data: Table,
-        encoded: EncodedTable,
-        y: np.ndarray,
-        weights: np.ndarray,
-        target: Target,
-        is_trial: bool,
-    ) -> np.ndarray | None:
-        self.roles.check_target(target, y)
-        if not hasattr(self, "network"):
-            self.baseline = learn_baseline(
-                data, encoded.matrix, self.encoder, self.roles, y, weights, target
+        def encoder_with(levels: Any) -> TableEncoder:
+            choices = levels, params.text_features, params.calendar_features, is_first_chunk
+            return TableEncoder.from_table(
+                data, weights, *choices, sequence_features=params.sequence_features
             )
-            if self.baseline and is_trial:  # it goes on in full until the later rows say otherwise
-                self.baseline.continuation = 1.0
-        return self.baseline_of(data)
 
-    def baseline_parts(self, data: Table) -> np.ndarray:
-        """Return what the offset and the line add to each row, (rows, 2, targets)."""
-        assert self.baseline
-        inputs = baseline_inputs(data, self.encoder, self.roles, self.baseline.link)
-        return self.baseline.parts(inputs).numpy()
+        self.encoder = encoder_with(params.categorical_features)
+        self.roles = roles = Roles.read(params, self.encoder)
+        named = np.flatnonzero(
+            column_mask("series_features", params.series_features, data)
+        ).tolist()
+        if named and (roles.time is None or roles.columns.intersection(named)):
+            raise ValueError(
+                "series_features needs time_feature, and cannot name the time, the offset or a "
+                "column of monotonic_cst."
+            )
+        is_auto = isinstance(params.series_features, str) and roles.time is not None
+        roles.series = find_series(data, self.encoder, roles) if is_auto else named
+        if roles.series:  # a numbered series is a category
+            levels = Choice.of("categorical_features", params.categorical_features, data)
+            levels.named[roles.series] = True
+            self.encoder = encoder_with(levels)
+
+    def settle(
+        self,
+        examples: Examples,
+        encoded: EncodedTable,
+        sample: Sample,
+        y: np.ndarray,
+        target: Target,
+    ) -> None:
+        roles, matrix = self.roles, encoded.matrix
+        roles.check_target(target, y)
+        if self.encoder.n_codes:
+            drop_lone_levels(self.encoder, matrix, sample, len(self.level_counts), roles.series)
+        # Several classes or labels get no trend.
+        if self.baseline or (target.is_discrete and target.n_outputs > 1):
+            return
+        if (roles.offset, roles.time) != (None, None):
+            link = "identity" if roles.offset is None else target.link
+            inputs = baseline_inputs(examples.data, self.encoder, roles, link)[sample.order]
+            rows = y[sample.order], sample.weights / sample.weights.max()
+            found = learn_baseline(
+                inputs, matrix[sample.order], self.encoder, roles, *rows, target.link
+            )
+            self.baseline = replace(found, **self.choices)  # type: ignore[arg-type]
+
+    def baseline_inputs(self, data: Table, to_predict: bool = False) -> Tensor:
+        link = self.baseline.link if self.baseline else "identity"
+        return baseline_inputs(data, self.encoder, self.roles, link, to_predict)
 
     def baseline_of(self, data: Table) -> np.ndarray | None:
-        return self.baseline_parts(data).sum(1) if self.baseline else None
+        if not self.baseline:
+            return None
+        return self.baseline.parts(self.baseline_inputs(data))[:, :2].sum(1).numpy()
+
+    def has_series(self, inputs: Tensor) -> np.ndarray:
+        """Mark the rows of `baseline_inputs` whose series' columns all hold known levels."""
+        columns: list[Any] = [self.encoder.columns[index] for index in self.roles.series]
+        return np.asarray((inputs[:, 2:].numpy() != [c.unknown_code for c in columns]).all(1))
 
     def _fingerprints(self, matrix: Matrix) -> np.ndarray:
         """Hash the rows so that no code, letter case or last digit matters."""
@@ -167,15 +192,11 @@ class TableModel(Model[TableParameters, Table, EncodedTable]):
             kinds = [column.kind for column in self.encoder.columns] if params.scaling else []
             numeric = [index for index, kind in enumerate(kinds) if kind in ("numeric", "boolean")]
             numeric = sorted(set(numeric) - self.roles.columns)
-            with_ids = bool(self.trial or summary.is_validated)
             matrix, rows = data.encoded.matrix, data.sample.order
-            self.selection = FeatureSelection.choose(matrix, rows, numeric, with_ids)
+            self.selection = FeatureSelection.choose(matrix, rows, numeric, summary.is_validated)
         n_columns = sum(not part.startswith(("dim", "id")) for _, part in self.owners())
         first = under(params, variants(params, summary.n_rows)[0])
-        defaults = recipe.defaults(params, first, n_columns, self.encoder, summary)
-        if self.trial:
-            defaults.values["max_epochs"] = self.trial.n_epochs
-        return defaults
+        return recipe.defaults(params, first, n_columns, self.encoder, summary)
 
     def build(self, params: TableParameters, job: Job[EncodedTable]) -> PathInputs:
         if params.backbone == "transformer" and not np.size(params.hidden_layer_sizes):
@@ -184,8 +205,7 @@ class TableModel(Model[TableParameters, Table, EncodedTable]):
         encoded, profile = self._profile(params, job, is_new)
         features = scaled_features(encoded.matrix, order, self.scaler)
         bags = [bag[order] for bag in encoded.bags]
-        is_validated = bool(job.plan.is_validated or self.trial)
-        spec = first_spec(params, job, profile, is_validated) if is_new else self.network.spec
+        spec = first_spec(params, job, profile) if is_new else self.network.spec
         spec = grown_spec(spec, params, job, profile)
         if is_new:
             count_pairs(spec, features)
@@ -214,8 +234,6 @@ class TableModel(Model[TableParameters, Table, EncodedTable]):
         if is_new:
             mix = recipe.default_mix(ensemble.spec, len(job.y), job.target.is_discrete)
             ensemble.mix[:] = ensemble.mix.new_tensor(mix)
-            if self.trial:
-                ensemble.take_mix(self.trial.ensemble)
             for network, prepared in zip(ensemble.networks, source.prepared, strict=True):
                 network.linear_layers()[-1].bias.data.copy_(job.constant.unsqueeze(1))
                 set_step_scales(network, prepared, job)
@@ -238,8 +256,6 @@ class TableModel(Model[TableParameters, Table, EncodedTable]):
         self, params: TableParameters, job: Job[EncodedTable], is_new: bool
     ) -> tuple[EncodedTable, Profile]:
         """Select the features, and fit the scaler to them."""
-        if self.encoder.n_codes:
-            drop_lone_levels(self.encoder, job.encoded.matrix, job.sample, len(self.level_counts))
         self.selection = self.selection.with_scales(job.encoded.matrix)
         self.selection = self.selection.with_ranks(self.encoder, list(self.roles.constrained))
         encoded = self.selection.apply(job.encoded)
@@ -270,7 +286,7 @@ class TableModel(Model[TableParameters, Table, EncodedTable]):
         train = self.selection.apply(sample).matrix
         triples = zip(columns, dense_columns(train), dense_columns(encoded.matrix), strict=False)
         numbers = ((f"column {c.name!r}", a, b) for c, a, b in triples if c.kind == "numeric")
-        warn_of_other_scale("X_val", () if job.plan.is_trial else numbers)
+        warn_of_other_scale("X_val", numbers if self.roles.time is None else ())
         features = scaled_features(encoded.matrix, np.arange(data.n_rows), self.scaler)
         bags = list(map(Bag.of_rows, encoded.bags))
         sums = [linear(features, bags) for linear in self.network.linears]
@@ -320,7 +336,7 @@ class TableModel(Model[TableParameters, Table, EncodedTable]):
     def outputs(self, chunk: Table) -> np.ndarray:
         outputs = self._apply(self.network, self.encode(chunk))
         if self.baseline:
-            outputs += self.baseline_parts(chunk).sum(1) / self.baseline.units
+            outputs += self.baseline.outputs(self.baseline_inputs(chunk, to_predict=True)).numpy()
         return outputs
 
     def embeddings(self, chunk: Table) -> np.ndarray:

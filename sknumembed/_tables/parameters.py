@@ -38,5 +38,6 @@ class TableParameters(TrainingParameters):
     monotonic_cst: Mapping[Any, int] | ArrayLike | None = None
     offset_feature: str | int | None = None
     time_feature: str | int | None = None
+    series_features: ArrayLike | Auto | None = "auto"
     pretrained: str | os.PathLike[str] | None = None
     optimizer: Literal[Optimizer, Auto] = "auto"

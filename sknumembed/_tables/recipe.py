@@ -56,9 +56,14 @@ READER: Spec = {
 READER_RATE, READER_BATCH = 0.02, 64
 
 # Time.
-LATEST_SHARE = 0.25  # of the rows validate; shorter windows gave erratic intervals
+LATEST_SHARE = 0.25  # of the rows are forecast by the back-test; fewer gave erratic intervals
+MEMORIES = [0, 1 / 64, 1 / 16, 1 / 4]  # that it tries for the leads, as shares of all the time
 TREND_ITERATIONS = 6
-TRIAL_MEMBERS = 2  # all share the validation rows, so more would hardly change the choices
+COVARIATE_PENALTY = 0.01  # for each row, on the standardised columns beside which a trend is fitted
+LEAD_PRIOR = 0.5  # rows
+SHARE_PRECISION = 16  # of the prior on how far one update moves the back-test's shares
+ODD_ROWS = 0.02  # of the rows may repeat a series' time, or lie apart in time at either end
+STRAY_GAP = 10  # such a gap is this many times the largest among the others, and 1 / this of all
 
 # The MLP for constrained columns. Its one-signed weights have this gain over 1 / their number.
 MONOTONE_LAYERS, MONOTONE_GAIN = (32, 32), 2.0

@@ -1,4 +1,4 @@
-"""What the user says about single columns: monotone effects, an offset, and the time."""
+"""What the user says about single columns: monotone effects, an offset, time and series."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -21,6 +21,7 @@ class Roles:
     signs: list[int] = field(default_factory=list)  # one for each column, or none at all
     offset: int | None = None
     time: int | None = None
+    series: list[int] = field(default_factory=list)
 
     @property
     def constrained(self) -> dict[int, int]:
@@ -28,10 +29,20 @@ class Roles:
 
     @property
     def columns(self) -> set[int]:
-        return {*self.constrained, *(c for c in (self.offset, self.time) if c is not None)}
+        return {*self.constrained, *(c for c in self.baseline_columns if c is not None)}
+
+    @property
+    def baseline_columns(self) -> list[int | None]:
+        return [self.offset, self.time, *self.series]
+
+    @property
+    def baseline_owners(self) -> list[int | None]:
+        """The columns to which an explanation credits the offset, the trend and the lead."""
+        return [*self.baseline_columns, self.time][:3]
 
     @classmethod
     def read(cls, params: TableParameters, encoder: TableEncoder) -> "Roles":
+        """The series are left to the caller, as finding them takes the rows."""
         roles = cls(_signs(params.monotonic_cst, encoder))
         if params.offset_feature is not None:
             roles.offset = _position("offset_feature", params.offset_feature, encoder)
@@ -40,7 +51,7 @@ class Roles:
                 raise ValueError("The prediction rises with offset_feature, so -1 cannot hold.")
         if params.time_feature is not None:
             roles.time = _position("time_feature", params.time_feature, encoder)
-            _check_kind("time_feature", encoder.columns[roles.time], _ORDERED)
+            _check_kind("time_feature", encoder.columns[roles.time], _ORDERED, " or dates")
             if roles.time == roles.offset:
                 raise ValueError("offset_feature and time_feature name the same column.")
         return roles

@@ -12,9 +12,8 @@ from torch import Tensor
 
 from sknumembed._targets.base import Target
 from sknumembed._targets.classes import Classes
-from sknumembed._targets.numbers import NO_SPREAD, Numbers
+from sknumembed._targets.numbers import NO_SPREAD, UNLIMITED, Numbers
 from sknumembed._targets.positives import Positives
-from sknumembed._targets.quantiles import Quantiles
 
 
 @dataclass
@@ -41,11 +40,7 @@ def learn_target(
     assert isinstance(target, Numbers)
     target.learn(*_corrections(target, y, weights, baseline))
     target.spread = target.spread.clip(NO_SPREAD)  # the baseline is added in this unit
-    # A baseline may lead out of the range of training.
-    if isinstance(target, Positives):
-        target.ceiling = np.full(1, np.inf)
-    if isinstance(target, Quantiles):
-        target.limits = np.array([[-np.inf], [np.inf]])
+    target.limits = UNLIMITED  # a baseline may lead out of the range of training
     return target
 
 

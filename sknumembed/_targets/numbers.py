@@ -11,6 +11,7 @@ from torch import Tensor
 from sknumembed._targets.per_output import PerOutput
 from sknumembed._targets.reading import check_columns_are_filled, read_targets
 
+UNLIMITED = np.array([[-np.inf], [np.inf]])
 NO_SPREAD = 1e-150  # or less, of a target that has not varied yet
 
 
@@ -24,6 +25,8 @@ class Numbers(PerOutput):
     center: np.ndarray = field(default_factory=lambda: np.empty(0), compare=False)
     spread: np.ndarray = field(default_factory=lambda: np.empty(0), compare=False)
     is_vector: bool = field(default=True, compare=False)
+    # The lowest and the highest prediction for each target.
+    limits: np.ndarray = field(default_factory=lambda: UNLIMITED.copy(), compare=False)
     is_discrete = False
 
     @property
@@ -93,8 +96,11 @@ class Numbers(PerOutput):
         return outputs
 
     def inverse_link(self, outputs: Tensor) -> Tensor:
-        targets = self.predictions(outputs) * torch.tensor(self.spread) + torch.tensor(self.center)
-        return targets[:, 0] if self.is_vector else targets
+        return self.in_units(outputs)[:, 0] if self.is_vector else self.in_units(outputs)
+
+    def in_units(self, outputs: Tensor) -> Tensor:
+        values = self.predictions(outputs) * torch.tensor(self.spread) + torch.tensor(self.center)
+        return values.maximum(torch.tensor(self.limits[0])).minimum(torch.tensor(self.limits[1]))
 
 
 def known_mean(values: np.ndarray, weights: np.ndarray) -> np.ndarray:

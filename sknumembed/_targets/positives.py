@@ -1,9 +1,8 @@
 """Counts, rates and amounts: a positive mean under a Poisson, gamma or Tweedie deviance."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
-import torch
 from numpy.typing import ArrayLike
 from sklearn.metrics import d2_tweedie_score
 from torch import Tensor
@@ -21,9 +20,6 @@ class Positives(Numbers):
     """The targets are divided by their mean, `spread`, and the outputs are their logarithms."""
 
     power: float = 1.0
-    # The highest prediction for each target. Without one, the exponential would turn a text that
-    # was learnt by heart into a count of thousands.
-    ceiling: np.ndarray = field(default_factory=lambda: np.zeros(1), compare=False)
 
     link = "log"
 
@@ -42,13 +38,16 @@ class Positives(Numbers):
     def learn(self, y: np.ndarray, weights: np.ndarray) -> None:
         mean = known_mean(y.reshape(len(y), -1), weights)
         spread = np.where(mean > 0, mean, _NO_SCALE)
+        # Without a ceiling, the exponential would turn a text that was learnt by heart into a
+        # count of thousands.
+        ceiling = self.limits[1] if self.width else 0
         if self.width:
             spread = np.where(self.spread == _NO_SCALE, spread, self.spread)
         else:
             self.is_vector = y.ndim == 1
         self.center, self.spread = np.zeros_like(mean), spread
         largest = np.fmax(np.fmax.reduce(y.reshape(len(y), -1)), spread)
-        self.ceiling = np.fmax(self.ceiling, _HEADROOM * largest)
+        self.limits = np.array([np.zeros_like(mean), np.fmax(ceiling, _HEADROOM * largest)])
 
     def encode(self, y: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         targets, weights = super().encode(y, weights)
@@ -71,7 +70,7 @@ class Positives(Numbers):
         return 2 * half + (outputs - logs).abs()
 
     def cell_derivatives(self, outputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
-        means = self.predictions(outputs)
+        means = self.predictions(outputs.clamp(min=-_MAX_LOG_MEAN))
         return means ** (1 - self.power) * (means - targets), means ** (2 - self.power)
 
     def least_dispersion(self, targets: Tensor) -> float:
@@ -80,14 +79,11 @@ class Positives(Numbers):
         return share_of_zeros / max(1 - share_of_zeros, 1e-9)
 
     def excess(self, outputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
-        means = self.predictions(outputs)
+        means = self.predictions(outputs.clamp(min=-_MAX_LOG_MEAN))
         return known_only((means - targets, means), targets)
 
     def predictions(self, outputs: Tensor) -> Tensor:
-        return outputs.clamp(-_MAX_LOG_MEAN, _MAX_LOG_MEAN).exp()
-
-    def inverse_link(self, outputs: Tensor) -> Tensor:
-        return super().inverse_link(outputs).minimum(torch.tensor(self.ceiling))
+        return outputs.clamp(max=_MAX_LOG_MEAN).exp()
 
     def score_one(self, y: np.ndarray, predictions: np.ndarray, weights: np.ndarray) -> float:
         return float(d2_tweedie_score(y, predictions, sample_weight=weights, power=self.power))

@@ -16,11 +16,7 @@ class Quantiles(Numbers):
 
     levels: float | list[float] = 0.5  # a list gives a column for each, even for one
     factor: float = 1.0  # the absolute error is twice the median's pinball loss
-    # The lowest and the highest value of each target so far. Predictions stay between them.
-    limits: np.ndarray = field(
-        default_factory=lambda: np.array([[np.inf], [-np.inf]]), compare=False
-    )
-    widening: float = field(default=1.0, compare=False)  # of the intervals, for a forecast
+    widening: float = field(default=1.0, compare=False)  # of a forecast's intervals, in format 3
 
     @property
     def n_outputs(self) -> int:
@@ -32,8 +28,10 @@ class Quantiles(Numbers):
                 f"y has {y.shape[1]} targets, but several quantiles need a single one. Fit one "
                 "model for each target, or pass a single quantile."
             )
+        # Quantiles stay between the lowest and the highest value of each target so far.
+        low, high = self.limits if self.width else (np.inf, -np.inf)
         super().learn(y, weights)
-        targets, (low, high) = y.reshape(len(y), -1), self.limits
+        targets = y.reshape(len(y), -1)
         self.limits = np.array(
             [np.fmin(low, np.fmin.reduce(targets)), np.fmax(high, np.fmax.reduce(targets))]
         )
@@ -82,9 +80,11 @@ class Quantiles(Numbers):
         return (outputs * outputs.new_tensor(shares)).sum(-1, keepdim=True)
 
     def inverse_link(self, outputs: Tensor) -> Tensor:
-        values = self.predictions(outputs) * torch.tensor(self.spread) + torch.tensor(self.center)
-        values = values.maximum(torch.tensor(self.limits[0])).minimum(torch.tensor(self.limits[1]))
-        return values[:, 0] if self.is_vector and not isinstance(self.levels, list) else values
+        return (
+            self.in_units(outputs)
+            if isinstance(self.levels, list)
+            else super().inverse_link(outputs)
+        )
 
     def score_one(self, y: np.ndarray, predictions: np.ndarray, weights: np.ndarray) -> float:
         columns = predictions.T if isinstance(self.levels, list) else [predictions]

@@ -19,7 +19,9 @@ class Choice:
     is_auto: bool
 
     @classmethod
-    def of(cls, parameter: str, features: Selection, table: Table) -> "Choice":
+    def of(cls, parameter: str, features: "Selection | Choice", table: Table) -> "Choice":
+        if isinstance(features, Choice):
+            return features
         return cls(column_mask(parameter, features, table), isinstance(features, str))
 
 

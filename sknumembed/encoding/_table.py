@@ -108,7 +108,7 @@ class TableEncoder:
         cls,
         table: Table,
         counts: np.ndarray,
-        categorical_features: Selection,
+        categorical_features: Selection | Choice,
         text_features: Selection = None,
         calendar_features: Selection = None,
         is_streaming: bool = False,

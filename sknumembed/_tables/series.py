@@ -1,0 +1,85 @@
+"""Look at the times of a table: which columns name its series, and which times cannot be right."""
+
+import warnings
+from itertools import combinations
+
+import numpy as np
+
+from sknumembed._tables import recipe
+from sknumembed._tables.baseline import encoded_column
+from sknumembed._tables.roles import Roles
+from sknumembed.encoding import TableEncoder
+from sknumembed.encoding._containers import Table
+from sknumembed.encoding._hashing import hash_rows
+
+_MAX_CANDIDATES, _MAX_COLUMNS, _MAX_ROWS = 10, 3, 50_000  # bound the search
+
+
+def find_series(table: Table, encoder: TableEncoder, roles: Roles) -> list[int]:
+    """Return the fewest columns whose values recur over time and, with it, tell the rows apart."""
+    assert roles.time is not None
+    times = encoded_column(table, encoder, roles.time)
+    rows = np.flatnonzero(times >= np.sort(times)[-_MAX_ROWS:][0])
+    steps, candidates = np.unique(times[rows], return_inverse=True)[1], {}
+    # Strings come first: a store's size may tell the stores apart as well as its name does.
+    for kinds in ("categorical", "text"), ("numeric", "boolean"):
+        for index, column in enumerate([] if table.is_sparse else encoder.columns):
+            if (
+                column.kind in kinds
+                and index not in roles.columns
+                and len(candidates) < _MAX_CANDIDATES
+            ):
+                values = encoded_column(table, encoder, index)[rows]
+                if (values == values.round()).all() and 1 < len(np.unique(values)) <= len(rows) / 2:
+                    candidates[index] = values
+    for size in range(_MAX_COLUMNS + 1):
+        for columns in combinations(candidates, size):
+            codes = np.column_stack([np.ones(len(rows)), *(candidates[index] for index in columns)])
+            if _are_series(np.unique(hash_rows(codes), return_inverse=True)[1], steps):
+                return sorted(columns)
+    return []
+
+
+def _are_series(series: np.ndarray, steps: np.ndarray) -> bool:
+    """Series have one row at a time, and one at most of the times from their first to their last."""
+    n_steps = int(steps.max(initial=0)) + 1
+    pairs = np.unique(series * n_steps + steps)
+    sizes = np.bincount(pairs // n_steps)
+    spans = pairs[sizes.cumsum() - 1] - pairs[sizes.cumsum() - sizes] + 1
+    is_apart = len(pairs) >= (1 - recipe.ODD_ROWS) * len(steps)
+    return bool(is_apart and 2 * len(pairs) > spans.sum() and len(pairs) >= 2 * len(sizes))
+
+
+def find_strays(table: Table, index: int, times: np.ndarray) -> np.ndarray:
+    """Mark, and warn of, a few rows that a wide gap in time parts from all the others."""
+    low = np.quantile(times, recipe.ODD_ROWS, method="higher")
+    high = np.quantile(times, 1 - recipe.ODD_ROWS, method="lower")
+    distinct = np.unique(times)
+    gaps, is_inner = np.diff(distinct), (low <= distinct[:-1]) & (distinct[1:] <= high)
+    if is_inner.sum() < recipe.STRAY_GAP:
+        return np.zeros(len(times), bool)
+    is_wide = gaps > max(recipe.STRAY_GAP * gaps[is_inner].max(), (high - low) / recipe.STRAY_GAP)
+    stretches = np.searchsorted(distinct[1:][is_wide], np.append(times, low), "right")
+    is_stray = stretches[:-1] != stretches[-1]
+    if is_stray.any():
+        warnings.warn(
+            f"time_feature {table.names[index]!r} lies far from all other times in "
+            f"{is_stray.sum()} rows, first in row {is_stray.argmax()}. They are left out, as they "
+            "would bend the trend. Correct those times, or drop the rows.",
+            stacklevel=2,
+        )
+    return np.asarray(is_stray)
+
+
+def warn_of_numbered_dates(name: str | int, times: np.ndarray) -> None:
+    """As a number, 201601 lies 89 steps after 201512."""
+    for factor in 1, 100:  # months, and days
+        years, months = np.divmod(times // factor, 100)
+        is_date = (1900 <= years) & (years <= 2100) & (1 <= months) & (months <= 12)
+        if is_date.all() and (times == times.round()).all() and np.ptp(times // factor):
+            warnings.warn(
+                f"time_feature {name!r} holds numbers such as {times[0]:.0f}, which look like "
+                "dates. As numbers they have no seasons, and jump at the turn of the year. Convert "
+                "them to dates, for example with pandas.to_datetime.",
+                stacklevel=2,
+            )
