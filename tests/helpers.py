@@ -32,8 +32,8 @@ def known_fault(cause, raises=AssertionError):
     return pytest.mark.xfail(reason=cause, raises=raises, strict=True)
 
 
-# Naming the embedding leaves a single network. Tests of accuracy construct the estimators instead.
-QUICK_TABLE = {"embedding": "piecewise_linear", "max_epochs": 4, "random_state": 0}
+# Without the kernel a fit is quicker. Tests of accuracy construct the estimators instead.
+QUICK_TABLE = {"max_epochs": 4, "n_landmarks": 0, "random_state": 0}
 
 
 def table_clf(**params):

@@ -79,7 +79,7 @@ class Model(ABC, Generic[Params, DataT, Encoded]):
     def settle(
         self, examples: Examples, encoded: Encoded, sample: Sample, y: np.ndarray, target: Target
     ) -> None:
-        """Learn what needs the rows in their units, such as which levels recur, and any baseline."""
+        """Learn what needs the rows in their units, such as which levels recur, and a baseline."""
 
     @abstractmethod
     def defaults(

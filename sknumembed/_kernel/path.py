@@ -16,7 +16,6 @@ from sknumembed._kernel.scales import learn_scales
 from sknumembed._kernel.weights import solve_weights
 from sknumembed._linear.paths import cross_fit, update_rate
 from sknumembed._training.network import Ensemble
-from sknumembed.layers import KernelEmbedding
 
 
 @dataclass
@@ -37,7 +36,9 @@ class KernelPath(SolvedPath):
         groups = sample.units[chosen].copy() if sample.is_grouped or sample.is_totals else None
         prepared = network.prepare(self.features[chosen])
         network.standardize(prepared)
-        points, generator = network.points(prepared), torch.Generator().manual_seed(rows.seed)
+        points = network.points(prepared)
+        distinct = torch.from_numpy(np.unique(points.numpy(), axis=0))
+        generator = torch.Generator().manual_seed(rows.seed)
         # The levels of one column share a scale, and every other input has its own.
         owners = torch.from_numpy(np.unique(network.inputs, axis=0, return_inverse=True)[1].ravel())
 
@@ -47,7 +48,8 @@ class KernelPath(SolvedPath):
             if outputs and time.monotonic() > rows.deadline:
                 break
             penalty = learn_scales(embedding, points, owners, rows, groups, generator)
-            _place_landmarks(embedding, network.blocks(points), generator)
+            order = torch.randperm(len(distinct), generator=generator).numpy()
+            embedding.landmarks.copy_(distinct[np.resize(order, network.n_landmarks)])
             design = points.new_empty(len(points), embedding.n_landmarks)
             for block, target in zip(*(network.blocks(x) for x in (points, design)), strict=True):
                 target.copy_(embedding(block))
@@ -75,22 +77,3 @@ class KernelPath(SolvedPath):
             n_missed = update_rate(job) * len(job.y)
             self.ensemble.reweigh_last_path(math.exp(-n_missed / self.network.n_landmarks))
         return [self.network(self.features)]
-
-
-def _place_landmarks(
-    embedding: KernelEmbedding, blocks: tuple[Tensor, ...], generator: torch.Generator
-) -> None:
-    """Take distinct rows at random. If there are more, move each to the mean of its nearest."""
-    points = torch.cat(blocks)
-    distinct = torch.from_numpy(np.unique(points.numpy(), axis=0))
-    order = torch.randperm(len(distinct), generator=generator)
-    landmarks = distinct[np.resize(order.numpy(), embedding.n_landmarks)]
-    if len(distinct) > len(landmarks):
-        scaled = landmarks * (2 * embedding.log_scales).exp()
-        lengths = (scaled * landmarks).sum(1)
-        distances = (lengths.addmm(x, scaled.T, alpha=-2) for x in blocks)
-        nearest = torch.cat([block.argmin(1) for block in distances])
-        counts = nearest.bincount(minlength=len(landmarks))[:, None]
-        means = torch.zeros_like(landmarks).index_add_(0, nearest, points) / counts
-        landmarks = means.where(counts > 0, landmarks)
-    embedding.landmarks.copy_(landmarks)

@@ -6,7 +6,6 @@ chooses how the trend and each series' lead go on, and how much less sure of lat
 
 import copy
 import time
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import product
 from typing import Any
@@ -45,9 +44,9 @@ def train_in_time(call: Call) -> Fitted:
         fitted = train(call)
         if not call.validation:  # the user's own later rows have calibrated the model already
             _temper(call, lessons)
-    if model.baseline and model.roles.time not in model.roles.constrained:
+    if model.baseline:
         rows = Residuals.of(model, target, call.examples)
-        model.baseline = with_leads(model.baseline, rows, model.has_series(rows.inputs))
+        model.baseline = with_leads(model.baseline, rows, model)
     if isinstance(target, Numbers) and target.link == "identity":
         target.limits = np.array([lowest, np.full_like(lowest, np.inf)])
     return fitted
@@ -63,7 +62,7 @@ class Lessons:
 
 
 def _with_credible_times(call: Call) -> tuple[Call, np.ndarray, list[int]]:
-    """Leave out the rows with stray times. Also return the others' times, and the series' columns."""
+    """Leave out rows with stray times. Also return the others' times, and the series' columns."""
     model, examples = call.model, call.examples
     if not call.earlier:  # the fit chooses its encoder again, without the stray rows
         model = TableModel()
@@ -103,59 +102,57 @@ def _back_test(call: Call, times: np.ndarray, series: list[int]) -> Lessons:
         copy.copy(call.target),
         (time.monotonic() + call.deadline) / 2,
     )
-    model.choices = {"continuation": 1.0}
     train(Call(params, model, target, None, earlier, None, None, halfway, False))
 
     rows = Residuals.of(model, target, call.examples)
-    # Forecasts start at the cut, and halfway from there, so that not all of them reach far.
-    origins = np.unique([cut, np.quantile(np.append(times[times > cut], cut), 0.5, method="lower")])
-    origins = origins[origins < times.max()]
-    later = rows.take(np.concatenate([np.flatnonzero(times > origin) for origin in origins]))
-    data = later.targets, torch.from_numpy(later.weights)
-    choices, outputs = min(
-        _forecasts(model, rows, origins) if model.baseline else [({}, later.outputs)],
-        key=lambda forecast: mean_loss(target, forecast[1], *data),
-    )
-    lessons = Lessons(choices)
+    later, choices = rows.take(np.flatnonzero(times > cut)), {}
+    if model.baseline:
+        choices, later.outputs = _choose(model, rows.take(np.flatnonzero(times <= cut)), later)
+    lessons, data = Lessons(choices), (later.targets, torch.from_numpy(later.weights))
     if target.is_discrete:
         constant = best_constant(target, later.targets.numpy(), later.weights)
-        mix = fit_mix(target, outputs[:, None], *data, constant, torch.ones(1, dtype=torch.float64))
+        mix = fit_mix(
+            target, later.outputs[:, None], *data, constant, torch.ones(1, dtype=torch.float64)
+        )
         lessons.trust = min(1.0, float(mix.weights))
     elif isinstance(target, Quantiles):
-        lessons.margin = _needed_margin(target, outputs, later) * float(target.spread.mean())
+        lessons.margin = _needed_margin(target, later) * float(target.spread.mean())
     return lessons
 
 
-def _forecasts(
-    model: TableModel, rows: Residuals, origins: np.ndarray
-) -> Iterator[tuple[dict[str, float], Tensor]]:
-    """Yield each choice for the baseline, with its outputs for the rows after each origin in turn."""
+def _choose(
+    model: TableModel, earlier: Residuals, later: Residuals
+) -> tuple[dict[str, float], Tensor]:
+    """Return the choices for the baseline, and under them the outputs for the `later` rows."""
     assert model.baseline
-    baseline, times = model.baseline, rows.times
-    slopes = baseline.slopes + baseline.own_slopes[baseline.find_series(rows.inputs).numpy()]
-    trends = [(slopes * (times - o)[:, None])[times > o] / baseline.units for o in origins]
-    in_full = torch.cat([rows.outputs[times > origin] for origin in origins])
-    keys, series = np.unique(rows.inputs[:, 2:].numpy(), axis=0, return_inverse=True)
-    series, is_named = series.ravel(), model.has_series(rows.inputs)
-    is_named &= model.roles.time not in model.roles.constrained
-    for memory in np.ptp(times) * np.array(recipe.MEMORIES):
-        leads = []
-        for origin in origins:
-            found = rows.take(known := times <= origin).leads(series[known], len(keys), memory)
-            leads.append((found[series] * is_named[:, None])[~known])
-        for carry, continuation in product(np.linspace(0, 1, 5).tolist(), repeat=2):
-            change = carry * np.vstack(leads) - (1 - continuation) * np.vstack(trends)
-            choices = {"memory": float(memory), "carry": carry, "continuation": continuation}
-            yield choices, in_full + torch.from_numpy(change)
+    memories = (np.ptp(np.append(earlier.times, later.times)) * np.array(recipe.MEMORIES)).tolist()
+    led = {m: with_leads(replace(model.baseline, memory=m), earlier, model) for m in memories}
+    paths, shares = later.outputs - model.baseline.outputs(later.inputs), [0, 0.25, 0.5, 0.75, 1]
+
+    def outputs(memory: float, carry: float, continuation: float) -> Tensor:
+        baseline = replace(led[memory], carry=carry, continuation=continuation)
+        return paths + baseline.outputs(later.inputs)
+
+    grid, data = (
+        list(product(memories, shares, shares)),
+        (later.targets, torch.tensor(later.weights)),
+    )
+    losses = np.array([mean_loss(later.target, outputs(*choice), *data) for choice in grid]) + 1e-12
+    memory, carry, _ = grid[losses.argmin()]
+    # One window shows only one turn of the trend, so its share is a mean over those that did well.
+    merits = (losses.min() / losses.reshape(-1, len(shares)).min(0)) ** recipe.MERIT_POWER
+    continuation = float(np.average(shares, weights=merits))
+    choices = {"memory": memory, "carry": carry, "continuation": continuation}
+    return choices, outputs(**choices)
 
 
-def _needed_margin(target: Quantiles, outputs: Tensor, later: Residuals) -> float:
+def _needed_margin(target: Quantiles, later: Residuals) -> float:
     """Return the least margin under which the outermost quantiles hold for the `later` rows."""
     levels = np.broadcast_to(target.levels, target.n_outputs)
     is_outer = np.isin(levels, [levels.min(), levels.max()]) & (levels != 0.5)
     if not is_outer.any():
         return 0.0
-    misses = (later.targets - target.predictions(outputs)).numpy()[:, is_outer]
+    misses = (later.targets - target.predictions(later.outputs)).numpy()[:, is_outer]
     needed = np.fmax.reduce(misses / ndtri(levels[is_outer]), axis=1)
     coverage = (levels.max() if levels.max() > 0.5 else 1) - levels.min() * (levels.min() < 0.5)
     return max(0.0, new_row_quantile(needed, later.weights, coverage))

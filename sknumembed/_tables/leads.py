@@ -1,6 +1,7 @@
 """Measure each series' lead: how far its latest rows lie above what the model says of them."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -72,11 +73,14 @@ def last_times(series: np.ndarray, n_series: int, times: np.ndarray) -> np.ndarr
     return latest
 
 
-def with_leads(baseline: Baseline, rows: Residuals, is_named: np.ndarray) -> Baseline:
-    """Move each series on to where `rows` leave it. Those that are not `is_named` have no series."""
-    rows = rows.take(np.flatnonzero(is_named))
-    if not len(rows.times):
+def with_leads(baseline: Baseline, rows: Residuals, model: TableModel) -> Baseline:
+    """Move each series on to where `rows` leave it."""
+    columns: list[Any] = [model.encoder.columns[index] for index in model.roles.series]
+    is_named = (rows.inputs[:, 2:].numpy() != [c.unknown_code for c in columns]).all(1)
+    # A lead begins with a jump, which could go against a constraint on the time.
+    if not is_named.any() or model.roles.time in model.roles.constrained:
         return baseline
+    rows = rows.take(np.flatnonzero(is_named))
     keys = np.union1d(baseline.keys, series_keys(rows.inputs).numpy())
     old = np.searchsorted(baseline.keys, keys) * np.isin(keys, baseline.keys)
     own_slopes, leads, ends = (

@@ -164,11 +164,6 @@ class TableModel(Model[TableParameters, Table, EncodedTable]):
             return None
         return self.baseline.parts(self.baseline_inputs(data))[:, :2].sum(1).numpy()
 
-    def has_series(self, inputs: Tensor) -> np.ndarray:
-        """Mark the rows of `baseline_inputs` whose series' columns all hold known levels."""
-        columns: list[Any] = [self.encoder.columns[index] for index in self.roles.series]
-        return np.asarray((inputs[:, 2:].numpy() != [c.unknown_code for c in columns]).all(1))
-
     def _fingerprints(self, matrix: Matrix) -> np.ndarray:
         """Hash the rows so that no code, letter case or last digit matters."""
         if self.encoder.n_codes:

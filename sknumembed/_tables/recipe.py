@@ -57,7 +57,8 @@ READER_RATE, READER_BATCH = 0.02, 64
 
 # Time.
 LATEST_SHARE = 0.25  # of the rows are forecast by the back-test; fewer gave erratic intervals
-MEMORIES = [0, 1 / 64, 1 / 16, 1 / 4]  # that it tries for the leads, as shares of all the time
+MEMORIES = [2**-7, 2**-5, 2**-3]  # that it tries for the leads, as shares of all the time
+MERIT_POWER = 2  # a share of the trend with twice the loss counts a quarter
 TREND_ITERATIONS = 6
 COVARIATE_PENALTY = 0.01  # for each row, on the standardised columns beside which a trend is fitted
 LEAD_PRIOR = 0.5  # rows

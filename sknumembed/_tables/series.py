@@ -41,7 +41,7 @@ def find_series(table: Table, encoder: TableEncoder, roles: Roles) -> list[int]:
 
 
 def _are_series(series: np.ndarray, steps: np.ndarray) -> bool:
-    """Series have one row at a time, and one at most of the times from their first to their last."""
+    """A series has at most one row at a time, and has one at most times during its life."""
     n_steps = int(steps.max(initial=0)) + 1
     pairs = np.unique(series * n_steps + steps)
     sizes = np.bincount(pairs // n_steps)
@@ -75,7 +75,7 @@ def warn_of_numbered_dates(name: str | int, times: np.ndarray) -> None:
     """As a number, 201601 lies 89 steps after 201512."""
     for factor in 1, 100:  # months, and days
         years, months = np.divmod(times // factor, 100)
-        is_date = (1900 <= years) & (years <= 2100) & (1 <= months) & (months <= 12)
+        is_date = (years >= 1900) & (years <= 2100) & (months >= 1) & (months <= 12)
         if is_date.all() and (times == times.round()).all() and np.ptp(times // factor):
             warnings.warn(
                 f"time_feature {name!r} holds numbers such as {times[0]:.0f}, which look like "
