@@ -119,16 +119,13 @@ def test_whole_weights_are_near_weighted_logistic_regression(kind, with_id):
     assert loss_over_logistic_regressions(kind, False, with_id) < 1.15
 
 
-COPIES_LEAK = known_fault("copies fall on both sides of the split, so learning by heart pays")
-
-
 @pytest.mark.parametrize(
     ("kind", "with_id"),
     [
-        pytest.param("small", False, marks=COPIES_LEAK),
-        pytest.param("large", False, marks=[COPIES_LEAK, pytest.mark.exhaustive]),
-        pytest.param("bootstrap", False, marks=COPIES_LEAK),
-        pytest.param("bootstrap", True, marks=COPIES_LEAK),
+        ("small", False),
+        pytest.param("large", False, marks=pytest.mark.exhaustive),
+        ("bootstrap", False),
+        ("bootstrap", True),
         ("class", True),
         ("one heavy", False),
     ],

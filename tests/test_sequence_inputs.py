@@ -9,7 +9,7 @@ import polars as pl
 import pyarrow as pa
 import pytest
 import torch
-from helpers import assert_same, id_lists, known_fault, sequence_clf, texts
+from helpers import assert_same, id_lists, sequence_clf, texts
 from scipy import sparse
 
 from sknumembed import TokenSequenceRegressor
@@ -185,13 +185,12 @@ def test_ngram_counts_match_a_plain_count():
         np.testing.assert_allclose(actual / actual[0], expected / expected[0], rtol=1e-5)
 
 
-@known_fault("the length is underfitted: R² is 0.898, where 0.96 is within reach")
 def test_a_documents_length_is_learnt():
     rng = np.random.default_rng(0)
     lengths = rng.integers(10, 80, 800)
     X = [rng.integers(1, 5000, n).tolist() for n in lengths]
     reg = TokenSequenceRegressor(random_state=0).fit(X[:600], np.log(lengths[:600]))
-    assert reg.score(X[600:], np.log(lengths[600:])) > 0.9
+    assert reg.score(X[600:], np.log(lengths[600:])) > 0.96
 
 
 def test_ngram_blocks_leave_no_trace(on_text, monkeypatch):

@@ -55,9 +55,12 @@ ATTRIBUTES_DOC = """n_features_in_ : int
     validation_scores_ : list of float or None
         Each epoch's `scoring`, or its negative validation loss; None without validation.
     best_epochs_ : ndarray of int
-        The epoch, counted from 1, whose weights each member kept.
+        For each member, the epoch whose weights it kept, counted from 1. In a table there are
+        `n_estimators` members, and all the networks of a member keep the same epoch.
     auto_params_ : dict
-        The value used for each parameter that can be "auto"; in a table, by the first network.
+        The value used for each parameter that can be "auto". Passing them back gives the same
+        model for a table with one network. With several networks they are those of the first, and
+        for documents `max_epochs` counts the epochs of all rounds.
     net_ : skorch.NeuralNet
         The net that trained the model, with its `history`.
     module_ : torch.nn.Module

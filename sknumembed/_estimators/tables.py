@@ -22,34 +22,41 @@ from sknumembed.encoding import TableEncoder
 from sknumembed.encoding._containers import Table
 
 _PARAMETERS_DOC = f"""effort : {{"standard", "thorough"}}, default="standard"
-        How many unlike networks are trained and weighed by validation: three, or seven in several
-        times as long. They differ in the parameters that are left at "auto". A value that you give
-        holds for all of them, and networks that it makes alike are trained once.
+        "standard" trains one network and a kernel, or from 25,000 rows on two networks.
+        "thorough" trains three networks with more members, and a larger kernel path, in several
+        times as long. The networks differ in the parameters that are left at "auto". A value that
+        you give holds for all of them, and networks that it makes alike are trained once.
     embed_dim : int or "auto", default="auto"
         Length of each column's embedding; a text gets three times as many topics.
-        "auto" is 4 or 8 for the MLP and 16 for the Transformer.
+        "auto" is 4 for the MLP and 16 for the Transformer.
     embedding : {{"piecewise_linear", "periodic", "linear", "auto"}} or None, default="auto"
         The layer for numeric columns. The first two go beside the scaled value, "linear" replaces
-        it, and None leaves the value alone. "auto" trains networks with the first two and with
-        None. Categories are always embedded.
+        it, and None leaves the value alone. "auto" is "piecewise_linear", and "periodic" in
+        a second network. Categories are always embedded.
     n_bins : int or "auto", default="auto"
         Most bins for a piecewise-linear column. "auto" is one for every 24 rows, from 4 to 192,
         and fewer in wide tables.
     frequency_scale : float or "auto", default="auto"
-        Spread of the initial frequencies of the periodic embedding. "auto" is from 0.3 to 4.
+        Spread of the initial frequencies of the periodic embedding. "auto" is 0.3, and 1.5
+        in a second network.
     backbone : {{"mlp", "transformer"}}, default="mlp"
         What reads the embeddings. The Transformer takes each column as a token.
     hidden_layer_sizes : sequence of int or "auto", default="auto"
         Widths of the MLP's layers, or of the feed-forward layer in each Transformer block. "auto"
-        is (64, 64), and larger in two of the thorough networks.
+        is (64, 64), and larger in one of the thorough networks.
     activation : {{"relu", "silu", "gelu", "tanh"}}, default="relu"
         Applied after each hidden layer.
     dropout : float or "auto", default="auto"
-        Applied after each activation. "auto" is 0, and 0.1 in three of the thorough networks.
+        Applied after each activation. "auto" is 0, and 0.1 in one of the thorough networks.
     n_estimators : int or "auto", default="auto"
         Copies of each network, its members, that train side by side and are averaged. Each holds
-        out other rows. "auto" is 3, or 6 below 2,500 rows; when thorough 4 or 10. It is 2 for the
-        Transformer, and 1 with `sequence_features`.
+        out other rows. "auto" is 3, or 6 below 2,500 rows; when thorough 5 or 10. It is 2 for the
+        Transformer, and with `sequence_features` 1, or 3 below 2,500 rows.
+    n_landmarks : int or "auto", default="auto"
+        The most training rows that the kernel path keeps, to compare new rows with; 0 leaves the
+        path out. "auto" is 2,048. It is 0 without validation, from 25,000 rows or 513 columns on,
+        and for quantiles and the absolute error. There is never a kernel with `monotonic_cst`, for
+        wide sparse input, or in a model that `partial_fit` began.
     scaling : "robust" or None, default="robust"
         "robust" centres numeric columns on the median, divides by the interquartile range,
         compresses the tails and standardises the result. None uses the values as they are.
@@ -80,25 +87,28 @@ _PARAMETERS_DOC = f"""effort : {{"standard", "thorough"}}, default="standard"
         model learns a correction: a sum, or under a log link a factor, or for two classes a
         shift of the log-odds.
     time_feature : str, int or None, default=None
-        The date or number that puts the rows in order. The latest quarter validates, and the model
-        is then fitted again on all rows. A trend goes on as far as those rows support it, and
-        intervals are widened until they hold there.
+        The date or number that puts the rows in order. The model is fitted around a trend, and
+        each series goes on from where its latest rows stand. A back-test on the latest quarter of
+        the rows chooses how much of both to continue, and widens the intervals.
+    series_features : array-like, "auto" or None, default="auto"
+        With `time_feature`: names, positions or a mask of the columns that say which series a row
+        belongs to. They are read as categories. "auto" takes up to three columns whose values
+        recur over time and, with the time, tell the rows apart. None makes the table one series.
     optimizer : {{"muon", "adamw", "adam", "sgd", "auto"}}, default="auto"
         "muon" orthogonalises the steps of the hidden layers, and is AdamW for all other weights.
-        "sgd" has no momentum. "auto" is "muon", and "adamw" in one of the thorough networks.
+        "sgd" has no momentum. "auto" is "muon".
     learning_rate : float or "auto", default="auto"
         Peak learning rate. "auto" is 0.09 with "muon", 0.1 with "sgd", and otherwise 0.025.
     weight_decay : float or "auto", default="auto"
         Decoupled for "muon" and "adamw", where "auto" falls from 0.4 to 0.05 as the rows and the
-        steps grow, and is 0.05 in `partial_fit`. The MLP's first layer gets it once for every ten
-        columns, from 1 to 6 times. With the other optimizers it is an L2 penalty, and "auto" is 0.
+        steps grow, and is 0.05 in `partial_fit`. In the MLP's first layer it is
+        multiplied by a tenth of the number of columns, kept between 1 and 6. With the other optimizers it is an L2 penalty, and "auto" is 0.
     batch_size : int or "auto", default="auto"
         Rows for each member in a step. "auto" grows with the root of the rows, from 64 to 2048,
         but only to 256 in wide tables. It is 64 with `sequence_features`.
     max_epochs : int or "auto", default="auto"
         "auto" gives a number of steps that grows with the root of the rows, and more for
-        regression and for ten or more classes. Some networks then take more or fewer steps in
-        an epoch than one pass over the rows.
+        regression and for ten or more classes.
     {TRAINING_DOC}"""
 
 _ATTRIBUTES_DOC = f"""column_kinds_ : dict
@@ -106,6 +116,9 @@ _ATTRIBUTES_DOC = f"""column_kinds_ : dict
         "categorical", "text", "tokens", "vector", "datetime", "timedelta" or "empty".
     is_categorical_ : ndarray of bool
         Which columns are categorical.
+    series_features_ : list
+        The names or positions of the columns that name a series. Empty without `time_feature`, or
+        if the whole table is one series.
     feature_importances_ : ndarray of shape (n_features,)
         Each column's mean absolute contribution (see `sknumembed.explain`), scaled to add up to 1.
         It is worked out when first read, from stored quantiles of the training columns.

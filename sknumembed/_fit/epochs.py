@@ -156,9 +156,10 @@ class Epochs:
         if self.call.is_streaming:
             batch_size = len(self.rows) / task.n_steps
             return schedules.inverse_root(batch_size, net.rows_seen_, net.stream_steps_)
-        # A warm start on a small share of the rows moves the weights only that far.
+        # A warm start on a small share of the rows should move the weights only that far. Its
+        # steps all pull towards the same few rows and add up, so they shrink by the share again.
         rates = schedules.cosine(n_epochs * task.n_steps, self.job.plan.deadline)
-        return (self.job.share_of_rows * rate for rate in rates)
+        return (self.job.share_of_rows**2 * rate for rate in rates)
 
     def _warn_if_untrained(self, net: EmbeddingNet, n_before: int) -> None:
         n_steps = sum(epoch["train_batch_count"] for epoch in net.history[n_before:])

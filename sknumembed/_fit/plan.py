@@ -12,6 +12,7 @@ from sknumembed._fit import recipe
 from sknumembed._fit.call import Call
 from sknumembed._fit.rows import TrainingSet
 from sknumembed._fit.split import Holdout, Split
+from sknumembed._targets.base import Target
 from sknumembed._training.parameters import AutoParams, TrainingParameters
 from sknumembed._training.recipe import SGD_RATE
 
@@ -23,8 +24,7 @@ class DataSummary:
     """What a model's recipe knows when it chooses the defaults."""
 
     n_rows: int
-    n_outputs: int
-    is_discrete: bool
+    target: Target
     n_events: int
     is_validated: bool
 
@@ -57,9 +57,7 @@ class Plan:
         params, earlier, n_rows = call.params, call.earlier, len(data.targets)
         holds_out = call.validation is None and _may_hold_out(call)
         wants = bool(call.validation) or (holds_out and n_rows >= recipe.MIN_ROWS_TO_HOLD_OUT)
-        summary = DataSummary(
-            n_rows, call.target.n_outputs, call.target.is_discrete, data.n_events, wants
-        )
+        summary = DataSummary(n_rows, call.target, data.n_events, wants)
         defaults = call.model.defaults(params, data, summary)
         auto = _resolve(params, defaults, summary, call.is_streaming)
         if earlier:  # an ensemble that is trained further keeps its shape

@@ -7,6 +7,7 @@ the exponential of a mean is below the mean of the exponentials.
 import torch
 from torch import Tensor
 
+from sknumembed._fit import recipe
 from sknumembed._targets.calibration import fit_shift
 from sknumembed._targets.correction import weights_for_totals
 from sknumembed._targets.quantiles import Quantiles
@@ -17,7 +18,10 @@ from sknumembed._training.net import EmbeddingNet
 def can_match_totals(rows: Rows) -> bool:
     """Tell whether these training rows know the totals better than validation rows would."""
     # Quantiles that cover their training rows cover too few new ones.
-    return rows.is_cross_fitted and not isinstance(rows.target, Quantiles)
+    is_honest = rows.is_cross_fitted and not isinstance(rows.target, Quantiles)
+    # If a few rows outweigh the rest, their errors decide the shift. An exposure earns that say.
+    n_effective = rows.weights.sum() ** 2 / (rows.weights @ rows.weights + 1e-30)
+    return is_honest and (rows.target.link == "log" or n_effective >= recipe.MIN_ROWS_TO_HOLD_OUT)
 
 
 def match_totals(net: EmbeddingNet, rows: Rows, held_out: Rows | None, n_earlier: int) -> None:
@@ -39,6 +43,8 @@ def match_totals(net: EmbeddingNet, rows: Rows, held_out: Rows | None, n_earlier
         change = shift(rows.shared(), False) + (shift(held_out, True) - shift(held_out, False))
     else:
         change = shift(rows.shared(), True, n_earlier)
+    if n_earlier and isinstance(net.target, Quantiles) and net.target.width == 1:
+        change = change.mean()  # rows that have just been learnt would narrow the intervals
     net.module_.offsets += change.to(net.device)
 
 

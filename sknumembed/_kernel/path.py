@@ -15,6 +15,7 @@ from sknumembed._kernel.network import KernelNetwork
 from sknumembed._kernel.scales import learn_scales
 from sknumembed._kernel.weights import solve_weights
 from sknumembed._linear.paths import cross_fit, update_rate
+from sknumembed._targets.calibration import fit_shift
 from sknumembed._training.network import Ensemble
 
 
@@ -61,7 +62,12 @@ class KernelPath(SolvedPath):
         weight, offsets = 1.0, torch.zeros_like(job.constant)
         if len(judged):
             mix = rows.calibrate(out_of_fold[judged], judged)[1]
-            weight, offsets = float(mix.weights), mix.offsets
+            # The folds' copies converge last. Their timid outputs must not inflate the final one.
+            weight = min(float(mix.weights), 1.0)
+            offsets = (1 - weight) * job.constant
+            offsets += fit_shift(
+                rows.target, weight * out_of_fold + offsets, rows.targets, rows.weights
+            )
         network.weights.mul_(weight / len(outputs))
         network.bias.copy_(weight * job.constant + offsets)
         out_of_fold = weight * out_of_fold + offsets.float()

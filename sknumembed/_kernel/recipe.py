@@ -6,4 +6,4 @@ N_NEIGHBOURHOODS = 4  # of which every other batch is made
 MIN_NOISE = 2e-3  # of the target's variance; less makes the factorisations fail in float32
 
 PENALTY_SHARE = 0.6  # all the rows explain some of what a batch takes for noise
-N_ITERATIONS = 15  # of conjugate gradients; more change the blend's loss by less than 0.1%
+N_ITERATIONS = 20  # of conjugate gradients; more change the blend's loss by less than 0.1%

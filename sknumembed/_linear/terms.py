@@ -108,6 +108,19 @@ class Vector(Term):
         return Bag(torch.arange(len(self.features)).expand_as(weights), None, weights)
 
 
+class Length(Vector):
+    """The last feature: a document's log length, which n-grams of unit length hide."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__(width, [0])
+
+    def values(self, features: Tensor) -> Tensor:
+        return features[:, -1:]
+
+    def spread(self, variances: Tensor) -> Tensor:
+        return variances.sqrt() / recipe.NUMBER_SIZE
+
+
 class Numbers(Vector):
     """Numeric columns, with the scaler's compression of their tails undone."""
 
@@ -208,6 +221,7 @@ def inverse_lengths(squares: Tensor) -> Tensor:
 TERMS: dict[str, type[Term]] = {
     "constant": Constant,
     "vector": Vector,
+    "length": Length,
     "numbers": Numbers,
     "levels": Levels,
     "pairs": Pairs,

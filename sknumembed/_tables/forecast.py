@@ -6,6 +6,7 @@ chooses how the trend and each series' lead go on, and how much less sure of lat
 
 import copy
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import product
 from typing import Any
@@ -116,7 +117,9 @@ def _back_test(call: Call, times: np.ndarray, series: list[int]) -> Lessons:
         )
         lessons.trust = min(1.0, float(mix.weights))
     elif isinstance(target, Quantiles):
-        lessons.margin = _needed_margin(target, later) * float(target.spread.mean())
+        # The further half of the window lies further ahead than most forecasts do.
+        nearer = later.take(np.flatnonzero(later.times <= np.median(later.times)))
+        lessons.margin = _needed_margin(target, nearer) * float(target.spread.mean())
     return lessons
 
 
@@ -125,25 +128,36 @@ def _choose(
 ) -> tuple[dict[str, float], Tensor]:
     """Return the choices for the baseline, and under them the outputs for the `later` rows."""
     assert model.baseline
-    memories = (np.ptp(np.append(earlier.times, later.times)) * np.array(recipe.MEMORIES)).tolist()
-    led = {m: with_leads(replace(model.baseline, memory=m), earlier, model) for m in memories}
-    paths, shares = later.outputs - model.baseline.outputs(later.inputs), [0, 0.25, 0.5, 0.75, 1]
+    span = float(np.ptp(np.append(earlier.times, later.times)))
+    memories, shares = [span * share for share in recipe.MEMORIES], np.linspace(0, 1, 5).tolist()
+    # A few series show too few leads to judge by, so theirs are also taken at earlier times.
+    n_origins = max(1, recipe.JUDGED_LEADS // max(1, len(model.baseline.keys) - 1))
+    origins = earlier.times.max() - memories[0] * 2 * np.arange(n_origins)
+    pasts = [earlier.take(np.flatnonzero(earlier.times <= origin)) for origin in origins]
+    paths = later.outputs - model.baseline.outputs(later.inputs)
+    baselines = {
+        memory: [with_leads(replace(model.baseline, memory=memory), past, model) for past in pasts]
+        for memory in memories
+    }
 
-    def outputs(memory: float, carry: float, continuation: float) -> Tensor:
-        baseline = replace(led[memory], carry=carry, continuation=continuation)
-        return paths + baseline.outputs(later.inputs)
+    def forecasts(memory: float, carry: float, continuation: float) -> Iterator[Tensor]:
+        for baseline in baselines[memory]:
+            yield paths + replace(baseline, carry=carry, continuation=continuation).outputs(
+                later.inputs
+            )
 
-    grid, data = (
-        list(product(memories, shares, shares)),
-        (later.targets, torch.tensor(later.weights)),
-    )
-    losses = np.array([mean_loss(later.target, outputs(*choice), *data) for choice in grid]) + 1e-12
+    def loss(choice: tuple[float, float, float]) -> float:
+        data = later.targets, torch.from_numpy(later.weights)
+        return sum(mean_loss(later.target, outputs, *data) for outputs in forecasts(*choice))
+
+    grid = list(product(memories, shares, shares))
+    losses = np.array(list(map(loss, grid))) + 1e-12
     memory, carry, _ = grid[losses.argmin()]
     # One window shows only one turn of the trend, so its share is a mean over those that did well.
     merits = (losses.min() / losses.reshape(-1, len(shares)).min(0)) ** recipe.MERIT_POWER
     continuation = float(np.average(shares, weights=merits))
     choices = {"memory": memory, "carry": carry, "continuation": continuation}
-    return choices, outputs(**choices)
+    return choices, next(forecasts(**choices))
 
 
 def _needed_margin(target: Quantiles, later: Residuals) -> float:

@@ -7,6 +7,7 @@ import numpy as np
 from sknumembed._fit.plan import DataSummary, Defaults
 from sknumembed._linear.recipe import is_small
 from sknumembed._tables.parameters import Effort, Embedding, TableParameters
+from sknumembed._targets.quantiles import Quantiles
 from sknumembed._text.recipe import full_budget
 from sknumembed._training.network import Spec
 from sknumembed._training.parameters import Optimizer
@@ -58,6 +59,7 @@ READER_RATE, READER_BATCH = 0.02, 64
 # Time.
 LATEST_SHARE = 0.25  # of the rows are forecast by the back-test; fewer gave erratic intervals
 MEMORIES = [2**-7, 2**-5, 2**-3]  # that it tries for the leads, as shares of all the time
+JUDGED_LEADS = 8  # at least, over all series and times
 MERIT_POWER = 2  # a share of the trend with twice the loss counts a quarter
 TREND_ITERATIONS = 6
 COVARIATE_PENALTY = 0.01  # for each row, on the standardised columns beside which a trend is fitted
@@ -99,7 +101,7 @@ def variants(effort: Effort, n_rows: int) -> list[Variant]:
 
 
 # Members on few rows and on many. On few they cost little, and their held-out rows steady the mix.
-MEMBERS, FEW_ROWS = {"standard": (6, 3), "thorough": (8, 4)}, 2500
+MEMBERS, FEW_ROWS = {"standard": (6, 3), "thorough": (10, 5)}, 2500
 N_FREQUENCIES = 6  # more cost time and gain nothing
 
 # The kernel. Its scales have seen the validation rows, so those may lower its share, not raise it.
@@ -125,7 +127,7 @@ def defaults(
     widest = max(256, 32_768 // n_columns)
     batch_size, chunk_batch = min(ideal_batch, widest), min(chunk_batch, widest)
     # A number, or one of many classes, takes longer to fit than a single boundary.
-    effort = (1.15 if data.n_outputs < 10 else 2.1) if data.is_discrete else 1.5
+    effort = (1.15 if data.target.n_outputs < 10 else 2.1) if data.target.is_discrete else 1.5
     n_steps = effort * max(50, min(3.2 * root, 0.2 * n_rows)) * ideal_batch / batch_size
     # Fewer rows, or fewer events, overfit sooner, and a shorter run must shrink its weights faster.
     n_telling = min(n_rows, 1 + ROWS_PER_EVENT * data.n_events)
@@ -133,13 +135,15 @@ def defaults(
     n_members = MEMBERS[params.effort][n_rows >= FEW_ROWS]
     if params.backbone == "transformer":
         n_members = 2
-    if data.is_validated and is_short(n_rows, n_columns, data.n_outputs):
+    if data.is_validated and is_short(n_rows, n_columns, data.target.n_outputs):
         n_members, n_steps = 1, n_steps / 2
     if encoder.sequence_texts():  # an LSTM needs many small steps, and costs for each member
-        n_members, batch_size, n_steps = 1, READER_BATCH, full_budget(n_rows)
+        n_members = MEMBERS["standard"][1] if n_rows < FEW_ROWS else 1
+        batch_size, n_steps = READER_BATCH, full_budget(n_rows)
         chunk_batch = READER_BATCH
     # On many rows the networks no longer need a kernel, and among many columns all rows are far.
     pays = n_rows < MANY_ROWS and n_columns <= WIDE_COLUMNS and params.monotonic_cst is None
+    pays &= not isinstance(data.target, Quantiles)
     values = {
         "n_landmarks": N_LANDMARKS if pays and data.is_validated else 0,
         "embedding": first.embedding,

@@ -12,7 +12,7 @@ from sknumembed._targets.base import Target
 from sknumembed._targets.quantiles import Quantiles
 
 # Of the priors on each log weight and each offset. They matter only with few validation rows.
-_PRIOR_PRECISION = 2.0
+_PRIOR_PRECISION = 4.0
 _MAX_ITERATIONS = 30
 
 

@@ -100,7 +100,7 @@ class SequenceModel(Model[SequenceParameters, Corpus, Documents]):
     def defaults(
         self, params: SequenceParameters, data: TrainingSet[Documents], summary: DataSummary
     ) -> Defaults:
-        if self._is_few_shot(summary.n_rows, summary.n_outputs, summary.is_discrete):
+        if self._is_few_shot(summary.n_rows, summary.target.n_outputs, summary.target.is_discrete):
             summary = replace(summary, is_validated=False)
         codes = data.encoded.codes.take(data.sample.order)
         defaults = recipe.defaults(params, codes, len(data.encoded.symbols), summary)
@@ -157,8 +157,9 @@ class SequenceModel(Model[SequenceParameters, Corpus, Documents]):
 
     def _features(self, source: SequenceSource) -> Tensor:
         if not self.network.order:
-            return source.vectors
-        return torch.from_numpy(source.apply(lambda ids, *_: self.network.order(ids)))
+            lengths = torch.from_numpy(source.lengths).float().log1p()
+            return torch.cat([source.vectors, lengths[:, None]], dim=1)
+        return torch.from_numpy(source.apply(lambda *inputs: self.network.features(*inputs[:2])))
 
     def _add_order(self, inputs: SequenceInputs, job: Job) -> bool:
         """Add a path over order and position, if they explain errors of the first path."""
@@ -181,7 +182,7 @@ class SequenceModel(Model[SequenceParameters, Corpus, Documents]):
 
     def _first_spec(self, params: SequenceParameters, job: Job, is_few_shot: bool) -> Spec:
         encoder, width = self.encoder, job.target.n_outputs
-        terms = [{"kind": "constant"}, {"kind": "ngrams", "bag": 0}]
+        terms = [{"kind": "constant"}, {"kind": "ngrams", "bag": 0}, {"kind": "length"}]
         linears = [{"width": width, "terms": terms, "solver": "sparse"}] * bool(encoder.ngrams)
         vector_size = len(encoder.pretrained.probe) if encoder.pretrained else 0
         if is_few_shot:  # a hidden layer has too much freedom then

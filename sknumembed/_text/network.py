@@ -79,12 +79,10 @@ class SequenceEnsemble(Ensemble):
         return torch.where(token_ids[:, :1] == PADDING, self.empty_outputs, outputs)
 
     def features(self, token_ids: Tensor, vectors: Tensor) -> Tensor:
-        """Return what the linear paths read beside the n-grams: the order, or else the vectors."""
-        if self.order:
-            features: Tensor = self.order(token_ids)
-            return features
-        # Without either, any column will do to tell the intercept how many rows there are.
-        return vectors if self.vector_network else token_ids[:, :1].to(DTYPE)
+        """Return what the linear paths read beside n-grams: order or vectors, and the length."""
+        lengths = (token_ids != PADDING).sum(1, keepdim=True).to(DTYPE).log1p()
+        others = [self.order(token_ids)] if self.order else [vectors] * bool(self.vector_network)
+        return torch.cat([*others, lengths], dim=1)
 
     def linear_paths(self, features: Tensor, bags: list[Bag]) -> list[Tensor]:
         return path_outputs(self.linears, [own(features, bags) for own in self.linears])

@@ -36,7 +36,7 @@ SEED_PRIOR, SEED_SCALE = 5.0, 1.0  # documents that temper a token's first vecto
 WEIGHTING = Weighting(
     piece=0.5,  # pieces and longer n-grams overlap what words and pairs already say
     long=0.65,
-    length=0.1,  # about as much as a word; a longer review is often a better one
+    length=0,  # it has a term of its own
     idf_power=1.3,  # common n-grams would slow the rare ones down
 )
 
