@@ -55,7 +55,7 @@ def test_a_probability_is_corrected_in_its_log_odds():
     assert np.abs(proba - truth).mean() < 0.03
 
 
-@pytest.mark.parametrize(("loss", "value"), [("squared_error", np.nan), ("poisson", 0.0)])
+@pytest.mark.parametrize(("loss", "value"), [("squared_error", np.nan), ("poisson", -1.0)])
 def test_an_impossible_offset_is_refused_with_its_row(loss, value):
     X, _ = tariffs(60)
     model, bad = table_reg(loss=loss, offset_feature="tariff"), X.copy()

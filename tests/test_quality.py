@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import frame, known_fault
+from helpers import frame
 from scipy.stats import gmean
 from sklearn import datasets
 from sklearn.base import is_classifier
@@ -62,7 +62,6 @@ def test_the_defaults_are_as_good_as_recorded(name, ratios):
     assert ratios[name] < TOLERANCE
 
 
-@known_fault("the losses are 7% above the record: `make quality` has to renew it")
 def test_the_record_is_up_to_date_over_all_tasks(ratios):
     """A gain must be recorded too, or it could be lost again unnoticed."""
     assert 1 / JOINT_TOLERANCE < gmean(list(ratios.values())) < JOINT_TOLERANCE, ratios

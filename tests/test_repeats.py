@@ -7,7 +7,6 @@ from helpers import (
     CLASSIFIERS,
     ESTIMATORS,
     assert_same,
-    known_fault,
     numbers,
     outputs,
     table_clf,
@@ -147,6 +146,7 @@ def test_a_weighted_questionnaire_is_near_logistic_regression():
     assert ours < plain + 0.04
 
 
+@pytest.mark.filterwarnings("ignore:.*exact copies")
 @pytest.mark.parametrize("make", [table_clf, table_reg])
 def test_an_input_that_was_seen_gets_the_answer_of_its_neighbour(make):
     X, y = noisy_labels(60)
@@ -217,7 +217,6 @@ def test_shops_that_only_a_bag_tells_apart_are_learnt(chance_of_each_shops_label
     assert chance_of_each_shops_label[:600].min() > 0.95
 
 
-@known_fault("validation meets only known shops, so nothing tempers the answers for new ones")
 def test_unseen_shops_get_about_the_base_rate(chance_of_each_shops_label):
     assert chance_of_each_shops_label[600:] == pytest.approx(0.5, abs=0.25)
 

@@ -102,7 +102,8 @@ _PARAMETERS_DOC = f"""effort : {{"standard", "thorough"}}, default="standard"
     weight_decay : float or "auto", default="auto"
         Decoupled for "muon" and "adamw", where "auto" falls from 0.4 to 0.05 as the rows and the
         steps grow, and is 0.05 in `partial_fit`. In the MLP's first layer it is
-        multiplied by a tenth of the number of columns, kept between 1 and 6. With the other optimizers it is an L2 penalty, and "auto" is 0.
+        multiplied by a tenth of the number of columns, kept between 1 and 6.
+        With the other optimizers it is an L2 penalty, and "auto" is 0.
     batch_size : int or "auto", default="auto"
         Rows for each member in a step. "auto" grows with the root of the rows, from 64 to 2048,
         but only to 256 in wide tables. It is 64 with `sequence_features`.

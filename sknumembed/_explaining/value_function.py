@@ -48,7 +48,8 @@ class NetworkValue:
 
     def __init__(self, model: TableModel, path: int, players: Players) -> None:
         ensemble, self.players = model.network, players
-        self.network: Any = ensemble.kernel if path == KERNEL else ensemble.networks[path]
+        paths: list[Any] = [*ensemble.networks, ensemble.kernel]
+        self.network = paths[path]
         self.mix = ensemble.mix[:, path].float()
         self.mix = self.mix.mean(0, keepdim=True) if path == KERNEL else self.mix
         self.n_members, self.n_outputs = len(self.mix), ensemble.spec["n_outputs"]

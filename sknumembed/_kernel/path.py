@@ -43,7 +43,7 @@ class KernelPath(SolvedPath):
         # The levels of one column share a scale, and every other input has its own.
         owners = torch.from_numpy(np.unique(network.inputs, axis=0, return_inverse=True)[1].ravel())
 
-        outputs = []
+        outputs: list[Tensor] = []
         network.weights.zero_()
         for embedding, weights in zip(network.embeddings, network.weights, strict=True):
             if outputs and time.monotonic() > rows.deadline:

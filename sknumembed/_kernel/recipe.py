@@ -5,5 +5,7 @@ N_STEPS, BATCH_SIZE, LEARNING_RATE = 40, 512, 0.12
 N_NEIGHBOURHOODS = 4  # of which every other batch is made
 MIN_NOISE = 2e-3  # of the target's variance; less makes the factorisations fail in float32
 
-PENALTY_SHARE = 0.6  # all the rows explain some of what a batch takes for noise
+# All the rows explain some of what a batch takes for noise. So the penalty is multiplied by the
+# batch's share of the rows, to this power.
+PENALTY_POWER = 0.25
 N_ITERATIONS = 20  # of conjugate gradients; more change the blend's loss by less than 0.1%

@@ -64,7 +64,8 @@ def learn_scales(
         embedding.smoothness.copy_(smoothness)
         group_size = 0 if groups is None else len(groups) / len(np.unique(groups))
         variance = noise.exp() + recipe.MIN_NOISE + group_size * group_noise.exp()
-        return recipe.PENALTY_SHARE * float(variance / signal.exp()) * curvature
+        share = min(1, recipe.BATCH_SIZE / len(points)) ** recipe.PENALTY_POWER
+        return float(share) * float(variance / signal.exp()) * curvature
 
 
 def _neighbourhoods(points: Tensor, centres: Tensor) -> Tensor:

@@ -9,7 +9,7 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import product
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -24,6 +24,7 @@ from sknumembed._tables import recipe
 from sknumembed._tables.baseline import Baseline, baseline_inputs
 from sknumembed._tables.leads import Residuals, with_leads
 from sknumembed._tables.model import TableModel
+from sknumembed._tables.parameters import TableParameters
 from sknumembed._tables.series import find_strays, warn_of_numbered_dates
 from sknumembed._targets.calibration import best_constant, dispersion, fit_mix, fit_shift, mean_loss
 from sknumembed._targets.numbers import Numbers
@@ -66,8 +67,8 @@ def _with_credible_times(call: Call) -> tuple[Call, np.ndarray, list[int]]:
     """Leave out rows with stray times. Also return the others' times, and the series' columns."""
     model, examples = call.model, call.examples
     if not call.earlier:  # the fit chooses its encoder again, without the stray rows
-        model = TableModel()
-        model.choose_encoder(call.params, examples.data, examples.weights, is_first_chunk=False)
+        model, params = TableModel(), cast(TableParameters, call.params)
+        model.choose_encoder(params, examples.data, examples.weights, is_first_chunk=False)
     roles = replace(model.roles, offset=None, series=[])
     times = baseline_inputs(examples.data, model.encoder, roles, "identity")[:, 1].numpy()
     if (column := model.encoder.columns[roles.time]).kind == "numeric":
@@ -106,10 +107,10 @@ def _back_test(call: Call, times: np.ndarray, series: list[int]) -> Lessons:
     train(Call(params, model, target, None, earlier, None, None, halfway, False))
 
     rows = Residuals.of(model, target, call.examples)
-    later, choices = rows.take(np.flatnonzero(times > cut)), {}
+    past, later = (rows.take(np.flatnonzero(side)) for side in (times <= cut, times > cut))
+    lessons, data = Lessons({}), (later.targets, torch.from_numpy(later.weights))
     if model.baseline:
-        choices, later.outputs = _choose(model, rows.take(np.flatnonzero(times <= cut)), later)
-    lessons, data = Lessons(choices), (later.targets, torch.from_numpy(later.weights))
+        lessons.choices, later.outputs = _choose(model, past, later)
     if target.is_discrete:
         constant = best_constant(target, later.targets.numpy(), later.weights)
         mix = fit_mix(

@@ -41,8 +41,8 @@ class Residuals:
         return self.inputs[:, 1].numpy()
 
     def take(self, rows: np.ndarray) -> "Residuals":
-        parts = self.inputs, self.outputs, self.targets
-        return Residuals(self.target, *(part[rows] for part in parts), self.weights[rows])
+        inputs, outputs, targets = (x[rows] for x in (self.inputs, self.outputs, self.targets))
+        return Residuals(self.target, inputs, outputs, targets, self.weights[rows])
 
     def leads(self, series: np.ndarray, n_series: int, memory: float) -> np.ndarray:
         """Return (series, targets) in the units of the raw outputs; 0 for a series without rows."""

@@ -20,7 +20,8 @@ def find_series(table: Table, encoder: TableEncoder, roles: Roles) -> list[int]:
     assert roles.time is not None
     times = encoded_column(table, encoder, roles.time)
     rows = np.flatnonzero(times >= np.sort(times)[-_MAX_ROWS:][0])
-    steps, candidates = np.unique(times[rows], return_inverse=True)[1], {}
+    steps = np.unique(times[rows], return_inverse=True)[1]
+    candidates: dict[int, np.ndarray] = {}
     # Strings come first: a store's size may tell the stores apart as well as its name does.
     for kinds in ("categorical", "text"), ("numeric", "boolean"):
         for index, column in enumerate([] if table.is_sparse else encoder.columns):
