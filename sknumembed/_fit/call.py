@@ -1,4 +1,4 @@
-"""What an estimator hands to a fit, and what it gets back."""
+"""What an estimator hands to a fit, how those rows are read, and what it gets back."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -7,10 +7,14 @@ from typing import Any
 import numpy as np
 
 from sknumembed._fit.examples import Examples
+from sknumembed._fit.rows import TrainingSet, arrange_rows
 from sknumembed._fit.split import Holdout
 from sknumembed._targets.base import Target
+from sknumembed._targets.calibration import best_constant
+from sknumembed._targets.correction import encode_targets, learn_target, output_units
 from sknumembed._training.net import EmbeddingNet
 from sknumembed._training.parameters import AutoParams, TrainingParameters
+from sknumembed.encoding._hashing import hash_rows
 
 
 @dataclass
@@ -38,3 +42,39 @@ class Call:
     scorer: Callable[[Examples, np.ndarray], float] | None  # of raw outputs for these examples
     deadline: float  # by `time.monotonic`
     is_streaming: bool  # whether the examples are one chunk of several, for `partial_fit`
+
+    def count_earlier_rows(self, n_rows: int) -> int:
+        """Count the earlier rows that `n_rows` new ones add to.
+
+        A warm start on half as many rows or more may well include the earlier ones, so it is a
+        whole fit, and gets 0.
+        """
+        n_earlier = self.earlier.weight_scale[1] if self.earlier else 0
+        return n_earlier if self.is_streaming or 2 * n_rows < n_earlier else 0
+
+    def read(self) -> TrainingSet:
+        """Encode the rows and their targets, in order."""
+        model, target, examples = self.model, self.target, self.examples
+        y = target.as_numbers(examples.y, "y")
+        shares = examples.weights / examples.weights.max()
+        encoded, keys = model.learn(self.params, examples.data, shares, target, self.is_streaming)
+        target_key = y.reshape(-1) if y.size == len(y) else hash_rows(y)
+        has_classes = target.is_discrete and y.ndim == 1
+        by_row = keys, target_key, examples.weights, examples.groups
+        sample = arrange_rows(*by_row, has_classes, model.coincidence(encoded))
+        model.settle(examples, encoded, sample, y, target)
+        baseline = model.baseline_of(examples.data)
+        y, baseline = y[sample.order], None if baseline is None else baseline[sample.order]
+        trained = learn_target(target, y, sample.weights, baseline)
+        targets, weights = encode_targets(target, y, sample.weights, baseline)
+
+        # The chunks of a stream share one scale of weights, so that a heavy chunk counts for more.
+        n_earlier = self.count_earlier_rows(len(y))
+        mean, n_rows = float((weights / len(y)).sum()), n_earlier + len(y)
+        if self.earlier and self.is_streaming:
+            mean += (self.earlier.weight_scale[0] - mean) * (n_earlier / n_rows)
+        weights = np.asarray(weights / mean, np.float32)
+        constant = best_constant(trained, targets, weights)
+        baseline = None if baseline is None else baseline / output_units(target)
+        arrays = targets, weights, baseline, constant
+        return TrainingSet(encoded, sample, y, trained, *arrays, (mean, n_rows))

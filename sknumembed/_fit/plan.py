@@ -53,7 +53,8 @@ class Plan:
     deadline: float  # by `time.monotonic`
 
     @classmethod
-    def of(cls, call: Call, data: TrainingSet, n_earlier: int) -> "Plan":
+    def of(cls, call: Call, data: TrainingSet) -> "Plan":
+        n_earlier = call.count_earlier_rows(len(data.y))
         params, earlier, n_rows = call.params, call.earlier, len(data.targets)
         holds_out = call.validation is None and _may_hold_out(call)
         wants = bool(call.validation) or (holds_out and n_rows >= recipe.MIN_ROWS_TO_HOLD_OUT)
@@ -95,22 +96,12 @@ class Job(TrainingSet[Encoded], Generic[Encoded]):
         return len(self.y) / (len(self.y) + self.plan.n_earlier)
 
     @classmethod
-    def of(cls, call: Call, data: TrainingSet[Encoded], n_earlier: int) -> "Job[Encoded]":
-        plan = Plan.of(call, data, n_earlier)
+    def of(cls, call: Call, data: TrainingSet[Encoded]) -> "Job[Encoded]":
+        plan = Plan.of(call, data)
         n_epochs_before = len(call.earlier.net.history) if call.earlier else 0
         rng = np.random.default_rng([plan.seed, 1 + n_epochs_before])
         generator = torch.Generator().manual_seed(int(rng.integers(2**62)))
         return cls(**vars(data), plan=plan, rng=rng, generator=generator)
-
-
-def count_earlier_rows(call: Call, n_rows: int) -> int:
-    """Count the earlier rows that `n_rows` new ones add to.
-
-    A warm start on half as many rows or more may well include the earlier ones, so it is a whole
-    fit, and gets 0.
-    """
-    n_earlier = call.earlier.weight_scale[1] if call.earlier else 0
-    return n_earlier if call.is_streaming or 2 * n_rows < n_earlier else 0
 
 
 def _resolve(

@@ -3,26 +3,20 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-import numpy as np
 import torch
 
 from sknumembed import _limits
 from sknumembed._fit.call import Call, Fitted
 from sknumembed._fit.epochs import Epochs
 from sknumembed._fit.model import PathInputs
-from sknumembed._fit.plan import Job, count_earlier_rows
-from sknumembed._fit.rows import TrainingSet, arrange_rows
+from sknumembed._fit.plan import Job
 from sknumembed._fit.validation import validation_rows
-from sknumembed._targets.calibration import best_constant
-from sknumembed._targets.correction import encode_targets, learn_target, output_units
 from sknumembed._training.device import one_thread
-from sknumembed.encoding._hashing import hash_rows
 
 
 def train(call: Call) -> Fitted:
     """Read the rows, plan, and then fit or update. A failure leaves an earlier model whole."""
-    data, n_earlier = read(call)
-    job = Job.of(call, data, n_earlier)
+    job = Job.of(call, call.read())
     with _resumed(call), one_thread(len(job.y) < _limits.THREADED_ROWS), torch.no_grad():
         return update(call, job) if job.plan.is_update else fit(call, job)
 
@@ -52,34 +46,6 @@ def finish(call: Call, job: Job, inputs: PathInputs) -> Fitted:
     call.model.finish(inputs, job)
     auto = job.plan.auto | {"max_epochs": max(job.plan.auto["max_epochs"], n_epochs)}
     return Fitted(net, best_epochs, auto, job.weight_scale, job.plan.split.holdout)
-
-
-def read(call: Call) -> tuple[TrainingSet, int]:
-    """Encode the rows and their targets, in order. Also count the earlier rows that they add to."""
-    model, target, examples = call.model, call.target, call.examples
-    y = target.as_numbers(examples.y, "y")
-    shares = examples.weights / examples.weights.max()
-    encoded, keys = model.learn(call.params, examples.data, shares, target, call.is_streaming)
-    target_key = y.reshape(-1) if y.size == len(y) else hash_rows(y)
-    has_classes = target.is_discrete and y.ndim == 1
-    by_row = keys, target_key, examples.weights, examples.groups
-    sample = arrange_rows(*by_row, has_classes, model.coincidence(encoded))
-    model.settle(examples, encoded, sample, y, target)
-    baseline = model.baseline_of(examples.data)
-    y, baseline = y[sample.order], None if baseline is None else baseline[sample.order]
-    trained = learn_target(target, y, sample.weights, baseline)
-    targets, weights = encode_targets(target, y, sample.weights, baseline)
-
-    # The chunks of a stream share one scale of weights, so that a heavy chunk counts for more.
-    n_earlier = count_earlier_rows(call, len(y))
-    mean, n_rows = float((weights / len(y)).sum()), n_earlier + len(y)
-    if call.earlier and call.is_streaming:
-        mean += (call.earlier.weight_scale[0] - mean) * (n_earlier / n_rows)
-    weights = np.asarray(weights / mean, np.float32)
-    constant = best_constant(trained, targets, weights)
-    baseline = None if baseline is None else baseline / output_units(target)
-    arrays = targets, weights, baseline, constant
-    return TrainingSet(encoded, sample, y, trained, *arrays, (mean, n_rows)), n_earlier
 
 
 @contextmanager

@@ -17,7 +17,6 @@ from scipy.special import ndtri
 from torch import Tensor
 
 from sknumembed._fit.call import Call, Fitted
-from sknumembed._fit.plan import count_earlier_rows
 from sknumembed._fit.recipe import MIN_ROWS_TO_HOLD_OUT
 from sknumembed._fit.verbs import train
 from sknumembed._tables import recipe
@@ -34,7 +33,7 @@ from sknumembed._targets.quantiles import Quantiles, new_row_quantile
 def train_in_time(call: Call) -> Fitted:
     """Fit or update `call.model`, and leave each series where its latest rows stand."""
     model, target = call.model, call.target
-    is_update = count_earlier_rows(call, call.examples.data.n_rows) > 0
+    is_update = call.count_earlier_rows(call.examples.data.n_rows) > 0
     call, times, series = _with_credible_times(call)
     lowest = _lowest_target(call)
     if is_update:
