@@ -2,6 +2,7 @@
 
 import importlib
 import inspect
+import re
 import shutil
 from pathlib import Path
 
@@ -76,7 +77,18 @@ def _leave_as_text(app, env, node, text):
     return text if is_inherited else None
 
 
+def _offer_as_downloads(app, docname, source):
+    """Markdown files outside this folder are no pages of the site."""
+    source[0] = re.sub(r"\]\((\.\./[\w/]+\.md)\)", r"](path:\1)", source[0])
+
+
+def _offer_from_readme(app, path, docname, source):
+    source[0] = re.sub(r"\]\((?!docs/)([\w/]+\.md)\)", r"](path:../\1)", source[0])
+
+
 def setup(app):
     """Hook into the build."""
     app.connect("builder-inited", _write_reference)
+    app.connect("source-read", _offer_as_downloads)
+    app.connect("include-read", _offer_from_readme)
     app.connect("missing-reference", _leave_as_text)

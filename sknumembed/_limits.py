@@ -1,4 +1,4 @@
-"""Sizes past which a job is refused, which `docs/inputs.md` lists, and the memory budgets."""
+"""Sizes past which a job is refused, which `docs/limits.md` lists, and the memory budgets."""
 
 MAX_COLUMNS = 200_000
 MAX_LEVELS = 200_000

@@ -11,7 +11,8 @@ from helpers import ROOT, frame, run_python, texts
 from matplotlib import pyplot
 
 EXAMPLES = ROOT / "examples"
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+MANUAL = sorted((ROOT / "docs").glob("*.md"))
+PAGES = [ROOT / "README.md", ROOT / "SPECIFICATION.md", EXAMPLES / "benchmarks/DATA.md", *MANUAL]
 
 
 def figures(label, output):

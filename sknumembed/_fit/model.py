@@ -42,6 +42,7 @@ class SolvedPath(ABC):
 
     Both methods return parts (rows, outputs) that add up to the path's outputs. They must come
     from a model that has not seen the row's target, or the blend would trust the path too much.
+    The kernel meets that only in part, so the ensemble caps its share.
     """
 
     @abstractmethod

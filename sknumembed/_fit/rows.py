@@ -1,6 +1,6 @@
 """Put the training rows in an order that depends on nothing but their content.
 
-A row is one observation, and its weight says how much it counts. `docs/inputs.md` has the two
+A row is one observation, and its weight says how much it counts. `docs/weights.md` has the two
 cases in which equal rows are merged instead.
 """
 

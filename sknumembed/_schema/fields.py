@@ -1,4 +1,4 @@
-"""Stored names on the left, attributes on the right. `docs/saving.md` describes the format.
+"""Stored names on the left, attributes on the right. `SPECIFICATION.md` describes the format.
 
 To rename an attribute, change only the right side. Any change on the left needs a new format
 version, and a step in `encoder_migrations.py`.

@@ -1,4 +1,4 @@
-"""One-file storage for fitted estimators. `docs/saving.md` describes the format."""
+"""One-file storage for fitted estimators. `SPECIFICATION.md` describes the format."""
 
 import hashlib
 import json
