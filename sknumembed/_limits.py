@@ -32,6 +32,7 @@ DENSE_CELLS = 8_000_000  # of a linear model that is solved; past that it is onl
 KERNEL_VALUES = 40_000_000  # similarities of rows to landmarks; past that, rows are sampled
 KERNEL_BLOCK = 100_000  # of them are worked out at once, to stay in the cache
 LEDGER_VALUES = 1_000_000  # the scores of the latest rows that the sparse path has learnt
+LEDGER_FIT_ROWS = 2048  # so that a fitted model's size does not follow its rows
 PAIR_WEIGHTS = 3_000_000  # of a table's pairs of levels
 COMPARED_COLUMNS = 100  # by which rows are told apart, and beside which a trend is fitted
 TOPICS = 96  # of each text

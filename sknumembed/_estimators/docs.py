@@ -33,12 +33,12 @@ CLASS_WEIGHT_DOC = """class_weight : dict, "balanced" or None, default=None
         Weight of each class, multiplied with `sample_weight`. Not for several labels."""
 
 LOSS_DOC = """loss : str, default="squared_error"
-        "squared_error" predicts the mean, "absolute_error" the median and "quantile" the levels
+        "squared_error" predicts the mean, "absolute_error" the median and "quantile" the quantiles
         in `quantile`. "poisson", "gamma" and "tweedie" predict a positive mean through a log link;
         they need `y` >= 0, or > 0 for "gamma". For an exposure, pass the rate as `y` and the
         exposure as `sample_weight`, or in a table name it in `offset_feature`.
     quantile : float, sequence of float or None, default=None
-        For the "quantile" loss, a level between 0 and 1, or several. Several give one column
+        For the "quantile" loss, a probability between 0 and 1, or several. Several give one column
         each and never cross. Quantiles are shifted so that they hold on the validation rows.
     power : float, default=1.5
         For the "tweedie" loss: 1 is Poisson, 2 is gamma, and between them lie amounts that are

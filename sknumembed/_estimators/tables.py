@@ -54,7 +54,8 @@ _PARAMETERS_DOC = f"""effort : {{"standard", "thorough"}}, default="standard"
         Transformer, and with `sequence_features` 1, or 3 below 2,500 rows.
     n_landmarks : int or "auto", default="auto"
         The most training rows that the kernel path keeps, to compare new rows with; 0 leaves the
-        path out. "auto" is 2,048. It is 0 without validation, from 25,000 rows or 513 columns on,
+        path out. "auto" is 2,048, or 4,096 when thorough.
+        It is 0 without validation, from 25,000 rows or 513 columns on,
         and for quantiles and the absolute error. There is never a kernel with `monotonic_cst`, for
         wide sparse input, or in a model that `partial_fit` began.
     scaling : "robust" or None, default="robust"

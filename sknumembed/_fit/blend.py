@@ -109,7 +109,7 @@ class Blend(RunCallback):
     def _calibrate(self, net: EmbeddingNet) -> Mix:
         """Fit one mix to all members' rows, and return the mix under which they are scored."""
         data = self.paths, self.targets, self.weights, self.constant
-        mix = fit_mix(self.target, *data, self.prior, self.latest, net.module_.last_path_cap)
+        mix = fit_mix(self.target, *data, self.prior, self.latest, net.module_.kernel_cap)
         self.latest = mix.weights
         # An update moves the mix only as far as its few rows warrant.
         mix = Mix(*(a.lerp(b, self.share_of_rows) for a, b in zip(self.before, mix, strict=True)))

@@ -66,7 +66,7 @@ class Model(ABC, Generic[Params, DataT, Encoded]):
 
     @abstractmethod
     def learn(
-        self, params: Params, data: DataT, weights: np.ndarray, target: Target, is_first_chunk: bool
+        self, params: Params, data: DataT, weights: np.ndarray, target: Target, is_chunk: bool
     ) -> tuple[Encoded, list[np.ndarray]]:
         """Decide how to read `data`, and read it.
 

@@ -40,7 +40,7 @@ class Defaults:
 
 @dataclass(frozen=True)
 class Plan:
-    """The decisions that every later step reads, and none revises."""
+    """The decisions that every later step reads. They are made here and nowhere else."""
 
     auto: AutoParams  # the value of each parameter that can be "auto"
     split: Split

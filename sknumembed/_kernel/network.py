@@ -1,7 +1,5 @@
 """The kernel path as a torch module: its inputs, their similarities, and a linear layer."""
 
-from typing import Any
-
 import torch
 from torch import Tensor, nn
 
@@ -12,7 +10,7 @@ from sknumembed.layers._piecewise import positions_among, stack_edges
 
 
 class KernelNetwork(nn.Module):
-    """The mean of one or several Gaussian processes, each with its own scales and landmarks.
+    """The mean of a Gaussian process.
 
     Its inputs are the `values` as they are, the ranks of the `ranked` features among their
     `bin_edges`, 1 where a `missing` feature is, and 1 where a feature has one of the `levels`,
@@ -21,14 +19,13 @@ class KernelNetwork(nn.Module):
 
     center: Tensor
     gain: Tensor
-    weights: Tensor  # (kernels, landmarks, outputs)
+    weights: Tensor  # (landmarks, outputs)
     bias: Tensor
 
     def __init__(
         self,
         n_outputs: int,
         generator: torch.Generator,
-        n_kernels: int,
         n_landmarks: int,
         values: list[int],
         ranked: list[int],
@@ -45,20 +42,17 @@ class KernelNetwork(nn.Module):
         self.edges = stack_edges(bin_edges, DTYPE) if ranked else torch.empty(0)
         self.codes = torch.tensor([code for _, code in levels], dtype=DTYPE)[:, None]
         n_inputs = len(self.inputs)
-        check_size(n_kernels * n_landmarks * (n_inputs + n_outputs), "Lower n_landmarks.")
-        self.embeddings: Any = nn.ModuleList(
-            KernelEmbedding(n_inputs, n_landmarks, generator=generator, dtype=DTYPE)
-            for _ in range(n_kernels)
-        )
+        check_size(n_landmarks * (n_inputs + n_outputs), "Lower n_landmarks.")
+        self.embedding = KernelEmbedding(n_inputs, n_landmarks, generator=generator, dtype=DTYPE)
         self.n_landmarks, self.values_per_row = n_landmarks, n_inputs + 4 * n_landmarks
         shapes = {"center": [n_inputs], "gain": [n_inputs], "bias": [n_outputs]}
-        for name, shape in (shapes | {"weights": [n_kernels, n_landmarks, n_outputs]}).items():
+        for name, shape in (shapes | {"weights": [n_landmarks, n_outputs]}).items():
             self.register_buffer(name, torch.zeros(shape, dtype=DTYPE))
 
     @property
     def is_frozen(self) -> bool:
         """It is fitted without autograd, but a callback that clears `requires_grad` holds it."""
-        return not self.embeddings[0].landmarks.requires_grad
+        return not self.embedding.landmarks.requires_grad
 
     def prepare(self, features: Tensor) -> Tensor:
         """Map (rows, features) to (inputs, rows)."""
@@ -92,8 +86,7 @@ class KernelNetwork(nn.Module):
         """Map (1, inputs, rows) to (1, outputs, rows)."""
         # The weights are large and nearly cancel, so float32 would let the batch leave a trace.
         points = self.points(prepared[0]).double()
-        pairs = zip(self.embeddings, self.weights.double().unbind(), strict=True)
-        sums = torch.stack([embedding(points) @ weights for embedding, weights in pairs]).sum(0)
+        sums: Tensor = self.embedding(points) @ self.weights.double()
         return (sums.to(DTYPE) + self.bias).T[None]
 
     def forward(self, features: Tensor) -> Tensor:

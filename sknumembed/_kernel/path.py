@@ -1,7 +1,6 @@
 """Fit the kernel path: its scales, then its landmarks, and then the linear layer."""
 
 import math
-import time
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,9 +10,11 @@ from torch import Tensor
 from sknumembed import _limits
 from sknumembed._fit.model import PathInputs, SolvedPath
 from sknumembed._fit.plan import Job
+from sknumembed._kernel import recipe
 from sknumembed._kernel.network import KernelNetwork
 from sknumembed._kernel.scales import learn_scales
 from sknumembed._kernel.weights import solve_weights
+from sknumembed._linear.folds import CrossFit
 from sknumembed._linear.paths import cross_fit, update_rate
 from sknumembed._targets.calibration import fit_shift
 from sknumembed._training.network import Ensemble
@@ -28,58 +29,67 @@ class KernelPath(SolvedPath):
     features: Tensor
 
     def fit(self, inputs: PathInputs, job: Job) -> list[Tensor]:
-        network, n_rows = self.network, len(self.features)
+        network, sample, n_rows = self.network, job.sample, len(self.features)
         if network.is_frozen:
             return [network(self.features)]
+        if job.plan.is_validated and not job.plan.is_first:  # updates may have faded it
+            self.ensemble.set_kernel_share(self.ensemble.kernel_cap)
         # The similarities must fit in memory. The rows are sorted by a hash, so any are a sample.
-        chosen = slice(None, None, 1 + n_rows * network.n_landmarks // _limits.KERNEL_VALUES)
-        rows, sample = cross_fit(job, inputs.folds).take(chosen), job.sample
-        groups = sample.units[chosen].copy() if sample.is_grouped or sample.is_totals else None
-        prepared = network.prepare(self.features[chosen])
-        network.standardize(prepared)
-        points = network.points(prepared)
-        distinct = torch.from_numpy(np.unique(points.numpy(), axis=0))
-        generator = torch.Generator().manual_seed(rows.seed)
-        # The levels of one column share a scale, and every other input has its own.
-        owners = torch.from_numpy(np.unique(network.inputs, axis=0, return_inverse=True)[1].ravel())
-
-        outputs: list[Tensor] = []
-        network.weights.zero_()
-        for embedding, weights in zip(network.embeddings, network.weights, strict=True):
-            if outputs and time.monotonic() > rows.deadline:
-                break
-            penalty = learn_scales(embedding, points, owners, rows, groups, generator)
-            order = torch.randperm(len(distinct), generator=generator).numpy()
-            embedding.landmarks.copy_(distinct[np.resize(order, network.n_landmarks)])
-            design = points.new_empty(len(points), embedding.n_landmarks)
-            for block, target in zip(*(network.blocks(x) for x in (points, design)), strict=True):
-                target.copy_(embedding(block))
-            found, copies = solve_weights(design, embedding(embedding.landmarks), penalty, rows)
-            weights.copy_(found)
-            outputs.append(rows.out_of_fold(copies.transpose(0, 1)))
-
-        out_of_fold, judged = torch.stack(outputs).mean(0), np.flatnonzero(rows.folds >= 0)
-        weight, offsets = 1.0, torch.zeros_like(job.constant)
-        if len(judged):
-            mix = rows.calibrate(out_of_fold[judged], judged)[1]
-            # The folds' copies converge last. Their timid outputs must not inflate the final one.
-            weight = min(float(mix.weights), 1.0)
-            offsets = (1 - weight) * job.constant
-            offsets += fit_shift(
-                rows.target, weight * out_of_fold + offsets, rows.targets, rows.weights
-            )
-        network.weights.mul_(weight / len(outputs))
-        network.bias.copy_(weight * job.constant + offsets)
-        out_of_fold = weight * out_of_fold + offsets.float()
-        if len(points) == n_rows:
+        n_chosen = min(n_rows, _limits.KERNEL_VALUES // network.n_landmarks)
+        chosen = np.arange(n_chosen) * n_rows // n_chosen
+        rows = cross_fit(job, inputs.folds).take(chosen)
+        groups = sample.units[chosen] if sample.is_grouped or sample.is_totals else None
+        batch_size = max(
+            recipe.MIN_BATCH, job.plan.auto["n_landmarks"] // recipe.LANDMARKS_PER_BATCH
+        )
+        out_of_fold = self._calibrate(
+            self._solve(self.features[chosen], rows, groups, batch_size), rows
+        )
+        if n_chosen == n_rows:
             return [out_of_fold]
-        of_all_rows = network(self.features)  # honest for the rows that were not sampled
+        of_all_rows = network(self.features)  # honest for the rows that were not chosen
         of_all_rows[chosen] = out_of_fold
         return [of_all_rows]
 
     def update(self, inputs: PathInputs, job: Job) -> list[Tensor]:
         """The kernel cannot learn further rows, so with each it gives way to the other paths."""
         if not self.network.is_frozen:
-            n_missed = update_rate(job) * len(job.y)
-            self.ensemble.reweigh_last_path(math.exp(-n_missed / self.network.n_landmarks))
+            fading = math.exp(-update_rate(job) * len(job.y) / self.network.n_landmarks)
+            self.ensemble.set_kernel_share(fading * self.ensemble.kernel_share)
         return [self.network(self.features)]
+
+    def _solve(
+        self, features: Tensor, rows: CrossFit, groups: np.ndarray | None, batch_size: int
+    ) -> Tensor:
+        """Fit the network to these rows, and return their outputs out of fold."""
+        network, embedding = self.network, self.network.embedding
+        prepared, generator = network.prepare(features), torch.Generator().manual_seed(rows.seed)
+        network.standardize(prepared)
+        points = network.points(prepared)
+        # The levels of one column share a scale, and every other input has its own.
+        owners = torch.from_numpy(np.unique(network.inputs, axis=0, return_inverse=True)[1].ravel())
+        penalty = learn_scales(embedding, points, owners, rows, groups, batch_size, generator)
+
+        distinct = torch.from_numpy(np.unique(points.numpy(), axis=0))
+        order = torch.randperm(len(distinct), generator=generator).numpy()
+        embedding.landmarks.copy_(distinct[np.resize(order, network.n_landmarks)])
+        design = points.new_empty(len(points), network.n_landmarks)
+        for block, part in zip(network.blocks(points), network.blocks(design), strict=True):
+            part.copy_(embedding(block))
+        weights, copies = solve_weights(design, embedding(embedding.landmarks), penalty, rows)
+        network.weights.copy_(weights)
+        return rows.out_of_fold(copies.transpose(0, 1))
+
+    def _calibrate(self, outputs: Tensor, rows: CrossFit) -> Tensor:
+        """Shrink the network's answers as far as these `outputs` ask, and return them so shrunk."""
+        weight, offsets = 1.0, torch.zeros_like(rows.constant)
+        if len(judged := np.flatnonzero(rows.folds >= 0)):
+            # The folds' copies converge last. Their timid outputs must not inflate the final one.
+            weight = min(float(rows.calibrate(outputs[judged], judged)[1].weights), 1.0)
+            offsets = (1 - weight) * rows.constant
+            offsets += fit_shift(
+                rows.target, weight * outputs + offsets, rows.targets, rows.weights
+            )
+        self.network.weights.mul_(weight)
+        self.network.bias.copy_(weight * rows.constant + offsets)
+        return weight * outputs + offsets.float()

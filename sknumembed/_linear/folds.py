@@ -40,7 +40,7 @@ class CrossFit:
         is_trained = torch.from_numpy(self.folds[:, None] != np.arange(self.n_copies))
         return self.weights[:, None] * is_trained
 
-    def take(self, rows: slice) -> "CrossFit":
+    def take(self, rows: np.ndarray) -> "CrossFit":
         parts = {name: getattr(self, name)[rows] for name in ("targets", "weights", "folds")}
         return replace(self, **parts)
 

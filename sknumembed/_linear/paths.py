@@ -68,13 +68,14 @@ class LinearPath(SolvedPath):
 
 @dataclass
 class SparsePath(LinearPath):
-    """A path over rare features. Updates learn each row once, and keep its sums in a ledger."""
+    """A path over rare features. It learns each row once, and keeps its first sums in a ledger."""
 
     model: Model
 
     def fit(self, inputs: PathInputs, job: Job) -> list[Tensor]:
-        self.model.ledger = Ledger()  # a fit keeps nothing for each of its rows
-        return super().fit(inputs, job)
+        sums = super().fit(inputs, job)
+        self.model.ledger = Ledger().with_rows(job.sample.keys[: _limits.LEDGER_FIT_ROWS], sums)
+        return sums
 
     def update(self, inputs: PathInputs, job: Job) -> list[Tensor]:
         ledger, keys = self.model.ledger, job.sample.keys

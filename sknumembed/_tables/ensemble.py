@@ -40,7 +40,7 @@ class TableEnsemble(Ensemble):
         self.kernel = None
         if spec["kernel"]:
             self.kernel = KernelNetwork(spec["n_outputs"], generator, **spec["kernel"])
-            self.last_path_cap = recipe.KERNEL_SHARE
+            self.kernel_cap = recipe.KERNEL_SHARE
         self.readers: list[Any] = [block for network in networks for block in network.readers]
 
     @property

@@ -67,7 +67,7 @@ def _with_credible_times(call: Call) -> tuple[Call, np.ndarray, list[int]]:
     model, examples = call.model, call.examples
     if not call.earlier:  # the fit chooses its encoder again, without the stray rows
         model, params = TableModel(), cast(TableParameters, call.params)
-        model.choose_encoder(params, examples.data, examples.weights, is_first_chunk=False)
+        model.choose_encoder(params, examples.data, examples.weights, is_chunk=False)
     roles = replace(model.roles, offset=None, series=[])
     times = baseline_inputs(examples.data, model.encoder, roles, "identity")[:, 1].numpy()
     if (column := model.encoder.columns[roles.time]).kind == "numeric":

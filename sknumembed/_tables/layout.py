@@ -29,7 +29,7 @@ def first_spec(params: TableParameters, job: Job, profile: Profile) -> Spec:
         "networks": [],
         "variants": [asdict(variant) for variant in chosen],
     }
-    spec["kernel"] = _kernel(params, job, profile, derived_features(spec))
+    spec["kernel"] = _kernel(job, profile, derived_features(spec))
     of_linears = [bag for bag, _ in derived_features(spec)]
     for variant in chosen:
         network = _network(params, under(params, variant), job, profile, of_linears)
@@ -85,7 +85,7 @@ def _network(
 ) -> Spec:
     """`bags` tells where each feature that the linear models give comes from."""
     embedding, embed_dim, edges = variant.embedding, int(variant.embed_dim), profile.edges
-    # Only bins can be made to rise, and only they keep the last level of a time that has ended.
+    # Only bins can be made to rise, and only they keep their last value once the time has ended.
     rising = [index for index in profile.signs if len(edges[index]) > 2 - (index == profile.time)]
     timed = [i for i in edges if i == profile.time and i not in rising and len(edges[i]) > 1]
     direct = [index for index in edges if index != profile.time or len(edges[index]) < 2]
@@ -148,9 +148,7 @@ def _network(
     return network | ({"embed_dim": embed_dim} if params.backbone == "transformer" else {})
 
 
-def _kernel(
-    params: TableParameters, job: Job, profile: Profile, derived: list[tuple[int, str]]
-) -> Spec | None:
+def _kernel(job: Job, profile: Profile, derived: list[tuple[int, str]]) -> Spec | None:
     """A kernel cannot be monotone or learn chunk by chunk, and it needs columns that vary."""
     edges = {f: own for f, own in profile.edges.items() if len(own) > 1 and f != profile.time}
     levels, counts = [], profile.level_counts
@@ -165,7 +163,6 @@ def _kernel(
     scores = [profile.n_features + i for i, (_, name) in enumerate(derived) if "score" in name]
     ranked = [feature for feature, own in edges.items() if len(own) > 2]
     return {
-        "n_kernels": recipe.N_KERNELS[params.effort],
         "n_landmarks": n_landmarks,
         "values": [*edges, *scores],
         "ranked": ranked,

@@ -87,7 +87,7 @@ class TableModel(Model[TableParameters, Table, EncodedTable]):
         data: Table,
         weights: np.ndarray,
         target: Target,
-        is_first_chunk: bool,
+        is_chunk: bool,
     ) -> tuple[EncodedTable, list[np.ndarray]]:
         if hasattr(self, "encoder"):
             self.encoder = self.encoder.copy()
@@ -98,7 +98,7 @@ class TableModel(Model[TableParameters, Table, EncodedTable]):
                     "is trained on. Fit afresh."
                 )
         else:
-            self.choose_encoder(params, data, weights, is_first_chunk)
+            self.choose_encoder(params, data, weights, is_chunk)
         if self.encoder.pretrained or not hasattr(self, "network"):
             self.encoder.use_pretrained(params.pretrained, data, bool(params.verbose))
         n_scores = max(1, len(self.encoder.texts)) * max(1, target.n_outputs)
@@ -106,10 +106,10 @@ class TableModel(Model[TableParameters, Table, EncodedTable]):
         return encoded, [self._fingerprints(encoded.matrix), hash_rows(encoded.matrix)]
 
     def choose_encoder(
-        self, params: TableParameters, data: Table, weights: np.ndarray, is_first_chunk: bool
+        self, params: TableParameters, data: Table, weights: np.ndarray, is_chunk: bool
     ) -> None:
         def encoder_with(levels: Any) -> TableEncoder:
-            choices = levels, params.text_features, params.calendar_features, is_first_chunk
+            choices = levels, params.text_features, params.calendar_features, is_chunk
             return TableEncoder.from_table(
                 data, weights, *choices, sequence_features=params.sequence_features
             )

@@ -102,10 +102,11 @@ def variants(effort: Effort, n_rows: int) -> list[Variant]:
 
 # Members on few rows and on many. On few they cost little, and their held-out rows steady the mix.
 MEMBERS, FEW_ROWS = {"standard": (6, 3), "thorough": (10, 5)}, 2500
+THOROUGH_LENGTH = 1.5  # longer runs gain only on many rows
 N_FREQUENCIES = 6  # more cost time and gain nothing
 
 # The kernel. Its scales have seen the validation rows, so those may lower its share, not raise it.
-KERNEL_SHARE, N_LANDMARKS, N_KERNELS = 0.4, 2048, {"standard": 1, "thorough": 3}
+KERNEL_SHARE, LANDMARKS = 0.4, {"standard": 2048, "thorough": 4096}
 # A level with fewer rows, or past so many in its column, would only name its rows.
 MIN_KERNEL_LEVEL_ROWS, MAX_KERNEL_LEVELS = 3, 48
 
@@ -132,6 +133,8 @@ def defaults(
     # Fewer rows, or fewer events, overfit sooner, and a shorter run must shrink its weights faster.
     n_telling = min(n_rows, 1 + ROWS_PER_EVENT * data.n_events)
     decay = min(0.45, 3 * n_telling ** (-1 / 3)) / effort
+    if params.effort == "thorough" and n_rows >= MANY_ROWS:
+        n_steps *= THOROUGH_LENGTH
     n_members = MEMBERS[params.effort][n_rows >= FEW_ROWS]
     if params.backbone == "transformer":
         n_members = 2
@@ -145,7 +148,7 @@ def defaults(
     pays = n_rows < MANY_ROWS and n_columns <= WIDE_COLUMNS and params.monotonic_cst is None
     pays &= not isinstance(data.target, Quantiles)
     values = {
-        "n_landmarks": N_LANDMARKS if pays and data.is_validated else 0,
+        "n_landmarks": LANDMARKS[params.effort] if pays and data.is_validated else 0,
         "embedding": first.embedding,
         "embed_dim": first.embed_dim,
         "frequency_scale": first.frequency_scale,

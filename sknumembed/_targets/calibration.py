@@ -13,6 +13,7 @@ from sknumembed._targets.quantiles import Quantiles
 
 # Of the priors on each log weight and each offset. They matter only with few validation rows.
 _PRIOR_PRECISION = 4.0
+_DOUBTED_ROWS = 20
 _MAX_ITERATIONS = 30
 
 
@@ -35,17 +36,17 @@ def fit_mix(
     constant: Tensor,
     prior: Tensor,
     start: Tensor | None = None,
-    last_path_cap: float = 1.0,
+    kernel_cap: float = 1.0,
 ) -> Mix:
     """Minimise the loss of `paths` (rows, paths, outputs) on rows that they have not trained on.
 
     Each path's distance from the best `constant` gets a positive weight, and each output an
     offset. With one path that weight is a temperature.
 
-    A last path that would get more than the share `last_path_cap` gets that share as it is, and
-    the others are fitted without it.
+    The last path may be a kernel, whose outputs are a little too good. If it would get more than
+    the share `kernel_cap`, it gets that share as it is, and the others are fitted without it.
     """
-    data, cap = (targets, weights, constant), last_path_cap
+    data, cap = (targets, weights, constant), kernel_cap
     mix = _newton_mix(target, paths, *data, prior, prior if start is None else start)
     if mix.weights[-1] > cap * mix.weights.sum():
         rest = _newton_mix(target, paths[:, :-1], *data, *[prior[:-1] / (1 - cap)] * 2)
@@ -69,6 +70,8 @@ def _newton_mix(
     stride = 1 + paths.numel() // _limits.CALIBRATION_VALUES
     moves = (paths[::stride].double() - constant).transpose(0, 1).contiguous()
     sampled, shares = targets[::stride], _as_counts(weights[::stride]).unsqueeze(1)
+    # The dispersion is estimated from the same rows, so a handful of them would seem too sure.
+    shares = shares * len(shares) / (len(shares) + _DOUBTED_ROWS)
     least = target.least_dispersion(sampled)
     mix, offsets = start, torch.zeros_like(constant)
     for _ in range(_MAX_ITERATIONS):

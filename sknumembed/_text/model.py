@@ -65,7 +65,7 @@ class SequenceModel(Model[SequenceParameters, Corpus, Documents]):
         data: Corpus,
         weights: np.ndarray,
         target: Target,
-        is_first_chunk: bool,
+        is_chunk: bool,
     ) -> tuple[Documents, list[np.ndarray]]:
         if hasattr(self, "encoder"):
             self.encoder = replace(self.encoder, ngrams=copy.copy(self.encoder.ngrams))

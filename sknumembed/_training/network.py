@@ -28,7 +28,7 @@ class Ensemble(nn.Module):
     offsets: Tensor  # (members, outputs), added to the weighted sum
     spec: Spec  # everything needed to build it
     n_networks: int
-    last_path_cap = 1.0  # the largest share of the blend that the last path may get
+    kernel_cap = 1.0  # the largest share of the blend for the last path, where that is a kernel
 
     def __init__(
         self, n_members: int, n_paths: int, n_outputs: int, generator: torch.Generator
@@ -56,11 +56,14 @@ class Ensemble(nn.Module):
     def by_member(self, name: str, weight: Tensor) -> tuple[Tensor, slice]:
         return weight.view(self.n_members, -1), slice(None)
 
-    def reweigh_last_path(self, factor: float) -> None:
-        """Scale the last path's weight, and let the others make up the difference."""
-        total = self.mix.sum(1, keepdim=True)
-        self.mix[:, -1] *= factor
-        self.mix[:, :-1] *= (total - self.mix[:, -1:]) / self.mix[:, :-1].sum(1, keepdim=True)
+    @property
+    def kernel_share(self) -> float:
+        return float(self.mix[0, -1] / self.mix[0].sum())
+
+    def set_kernel_share(self, share: float) -> None:
+        """The other paths make up the difference, so that the total weight stays."""
+        self.mix[:, :-1] *= (1 - share) / (1 - self.kernel_share)
+        self.mix[:, -1] = self.mix[:, :-1].sum(1) * share / (1 - share)
 
     def adopt(self, smaller: "Ensemble") -> None:
         """Take over the weights of an ensemble whose tables may have had fewer rows."""

@@ -68,7 +68,7 @@ class LossCurveDisplay:
             if losses is not None:
                 self.lines_ += ax.plot(1 + np.arange(np.size(losses)), losses, ".-", label=label)
         kept = np.unique(np.asarray(self.best_epochs))
-        label = "epoch kept" if len(kept) == 1 else "epochs kept, by network"
+        label = "epoch kept" if len(kept) == 1 else "epochs kept, by member"
         for number, epoch in enumerate(kept):
             ax.axvline(epoch, color="grey", linestyle=":", label=None if number else label)
         ax.set(xlabel="Epoch", ylabel="Loss")
