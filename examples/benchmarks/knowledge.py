@@ -1,4 +1,4 @@
-"""Levels, monotone effects, offsets and forecasts, beside HistGradientBoosting.
+"""Totals, monotone effects, offsets and forecasts, beside HistGradientBoosting.
 
 The folder holds the folders `tabular`, `tabular_binary`, `counts` and `series`.
 """
@@ -17,6 +17,7 @@ from targets import BENCHMARKS, poisson_trees, without_postcode
 from sknumembed import NumericEmbedClassifier, NumericEmbedRegressor
 
 SEEDS = range(3)
+SEASONS = {"australia_arrivals": 4, "life_expectancy": 1, "texas_housing": 12, "us_births": 364}
 # The direction of each effect on the second class.
 SIGNS = {
     "tabular/credit_g": {"duration": -1, "installment_commitment": -1, "age": 1},
@@ -112,12 +113,24 @@ def exposure(folder):
         print("{}: offset {:.4f}, rates with weights {:.4f}".format(path.stem, *np.mean(losses, 0)))
 
 
+def naive_forecast(X, y, X_test, season):
+    """Repeat each series' last `season` steps, as often as the test rows reach."""
+    both = pd.concat([X, X_test])
+    steps, series = both["date"].rank(method="dense"), both.get("series", pd.Series(0, both.index))
+    known = y.set_axis([series[X.index], steps[X.index]])
+    first = steps[X_test.index].min()
+    repeated = first - season + (steps[X_test.index] - first) % season
+    return known.reindex(list(zip(series[X_test.index], repeated, strict=True))).to_numpy()
+
+
 def forecasts(folder):
     """Mean absolute error, the coverage of a 90% interval, and fit time; means over three seeds."""
     rows = []
     for path in sorted((folder / "series").glob("*.parquet")):
         X, X_test = split_rows(pd.read_parquet(path), validation=False, stratify=False)
         y, y_test = X.pop("target"), X_test.pop("target")
+        naive = np.nanmean(np.abs(naive_forecast(X, y, X_test, SEASONS[path.stem]) - y_test))
+        rows.append({"set": path.stem, "time_feature": "naive", "error": naive})
         for column, seed in ((column, seed) for column in (None, "date") for seed in SEEDS):
             make = partial(NumericEmbedRegressor, time_feature=column, random_state=seed)
             model, bands = make(), make(loss="quantile", quantile=[0.05, 0.95]).fit(X, y)

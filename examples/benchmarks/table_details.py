@@ -16,7 +16,6 @@ import torch
 from harness import in_new_process, run_measurements, seconds, split_rows, use_threads
 from sklearn.datasets import load_iris
 from sklearn.ensemble import HistGradientBoostingClassifier
-from sklearn.metrics import log_loss
 from sklearn.model_selection import GridSearchCV, cross_val_score, train_test_split
 
 from sknumembed import NumericEmbedClassifier, TokenSequenceClassifier, export_onnx, load_onnx
@@ -102,22 +101,6 @@ def one_text_column(folder):
             time = seconds(partial(model.fit, train[key], train["target"]))
             accuracy = model.score(test[key], test["target"])
             print(f"{name}, {type(model).__name__}: {accuracy:.4f} ({time:.1f} s)")
-
-
-def embed_dim(folder):
-    cases = {
-        "an ordinary table": "tabular/phoneme",
-        "many classes": "tabular/letter",
-        "many levels": "tabular_binary/amazon_access",
-        "text": "mixed/kickstarter",
-    }
-    for case, name in cases.items():
-        X, X_test, y, y_test = split(*read(folder.resolve().parent, name))
-        for size in 1, 8:
-            models = (ours(embed_dim=size, random_state=seed).fit(X, y) for seed in range(3))
-            losses = [log_loss(y_test, model.predict_proba(X_test)) for model in models]
-            spread = f"{np.mean(losses):.4f} +- {np.std(losses, ddof=1):.4f} over seeds"
-            print(f"{case} ({name}), embed_dim={size}: log loss {spread}", flush=True)
 
 
 def streaming(folder):
@@ -209,7 +192,7 @@ def busy_machine(folder):
 
 
 if __name__ == "__main__":
-    quality = [published, iris, streaming, one_text_column, embed_dim]
+    quality = [published, iris, streaming, one_text_column]
     speed = [one_row, one_mixed_row, arithmetic, growth, text_growth, cell_growth]
     speed += [threads, busy_machine]
     run_measurements(__doc__, quality + speed)

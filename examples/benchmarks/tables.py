@@ -24,7 +24,8 @@ from sknumembed._tables import recipe
 ABLATIONS = {
     "unknown-rate": {"UNKNOWN_RATE": 0.0},
     "dense-path": {"DENSE_SHARE": 1e-9, "SHARE_PER_FEATURE": 0.0, "EVEN_ROWS": 0},
-    "unlike-networks": {"embedding": "piecewise_linear"},
+    "kernel": {"n_landmarks": 0},
+    "periodic-network": {"embedding": "piecewise_linear"},
     "jumps": {"JUMP_SCALE": 0.0},
     "pairs": {"MAX_PAIRED_COLUMNS": 1},
     "pairs-and-ids": {"MAX_PAIRED_COLUMNS": 0},

@@ -13,7 +13,6 @@ from sknumembed._targets.quantiles import Quantiles
 
 # Of the priors on each log weight and each offset. They matter only with few validation rows.
 _PRIOR_PRECISION = 4.0
-_DOUBTED_ROWS = 20
 _MAX_ITERATIONS = 30
 
 
@@ -70,8 +69,6 @@ def _newton_mix(
     stride = 1 + paths.numel() // _limits.CALIBRATION_VALUES
     moves = (paths[::stride].double() - constant).transpose(0, 1).contiguous()
     sampled, shares = targets[::stride], _as_counts(weights[::stride]).unsqueeze(1)
-    # The dispersion is estimated from the same rows, so a handful of them would seem too sure.
-    shares = shares * len(shares) / (len(shares) + _DOUBTED_ROWS)
     least = target.least_dispersion(sampled)
     mix, offsets = start, torch.zeros_like(constant)
     for _ in range(_MAX_ITERATIONS):
