@@ -6,6 +6,7 @@ chooses how the trend and each series' lead go on, and how much less sure of lat
 
 import copy
 import time
+import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import product
@@ -28,6 +29,7 @@ from sknumembed._tables.series import find_strays, warn_of_numbered_dates
 from sknumembed._targets.calibration import best_constant, dispersion, fit_mix, fit_shift, mean_loss
 from sknumembed._targets.numbers import Numbers
 from sknumembed._targets.quantiles import Quantiles, new_row_quantile
+from sknumembed.encoding._selection import column_mask
 
 
 def train_in_time(call: Call) -> Fitted:
@@ -35,11 +37,16 @@ def train_in_time(call: Call) -> Fitted:
     model, target = call.model, call.target
     is_update = call.count_earlier_rows(call.examples.data.n_rows) > 0
     call, times, series = _with_credible_times(call)
+    _check_series(call, series)
     lowest = _lowest_target(call)
     if is_update:
         model.baseline = model.baseline and _learn_from_later_rows(call)
         fitted = train(call)
     else:
+        if not np.ptp(times):
+            _tell_of_a_single_time(call)
+        elif call.earlier:
+            _spread_time_bins(model, times)
         lessons = _back_test(call, times, series)
         model.baseline, model.choices = None, lessons.choices
         fitted = train(call)
@@ -72,10 +79,45 @@ def _with_credible_times(call: Call) -> tuple[Call, np.ndarray, list[int]]:
     times = baseline_inputs(examples.data, model.encoder, roles, "identity")[:, 1].numpy()
     if (column := model.encoder.columns[roles.time]).kind == "numeric":
         warn_of_numbered_dates(column.name, times)
-    kept = np.flatnonzero(~find_strays(examples.data, roles.time, times))
+    span, known = np.inf, model.baseline
+    if known and known.slopes.any():  # it has then seen more than one time
+        span = 2 * abs(max(known.end, known.last_times.max()) - known.middle)
+    kept = np.flatnonzero(~find_strays(examples.data, roles.time, times, span))
     if len(kept) < len(times):
         call = replace(call, examples=examples.take(kept))
     return call, times[kept], model.roles.series
+
+
+def _check_series(call: Call, series: list[int]) -> None:
+    given = cast(TableParameters, call.params).series_features
+    named = np.flatnonzero(column_mask("series_features", given, call.examples.data)).tolist()
+    if not isinstance(given, str) and named != series:
+        raise ValueError("series_features cannot change while a model is trained on. Fit afresh.")
+
+
+def _tell_of_a_single_time(call: Call) -> None:
+    """Only a stream may begin so, and it then cannot tell a series' name from a row's."""
+    if not call.is_streaming:
+        raise ValueError("time_feature has the same value in every row, so it gives no order.")
+    is_auto = isinstance(cast(TableParameters, call.params).series_features, str)
+    if is_auto and call.examples.data.n_rows > 1:
+        warnings.warn(
+            "time_feature has a single value in the first chunk, so no series can be found. Name "
+            "their columns in series_features, pass None, or begin with a chunk of several times.",
+            stacklevel=2,
+        )
+
+
+def _spread_time_bins(model: TableModel, times: np.ndarray) -> None:
+    """Past its last bin a network is flat, and could not learn where the trend has bent since."""
+    model.network = ensemble = copy.deepcopy(model.network)  # a failure must leave the old one
+    for network, spec in zip(ensemble.networks, ensemble.spec["networks"], strict=True):
+        if block := spec["blocks"].get("time"):
+            old = network.blocks["time"].layer.edges[0]
+            places = np.quantile(np.unique(times), np.linspace(0, 1, len(old)))
+            new = model.scaler.transform(places[:, None], block["features"])[:, 0]
+            if new[-1] > float(old[-1]) and (np.diff(new) > 0).all():
+                block["bin_edges"] = [old.copy_(torch.from_numpy(new)).tolist()]
 
 
 def _lowest_target(call: Call) -> np.ndarray:
@@ -98,14 +140,20 @@ def _back_test(call: Call, times: np.ndarray, series: list[int]) -> Lessons:
     params: Any = copy.copy(call.params)
     vars(params).update(effort="standard", early_stopping="auto", callbacks=None, verbose=False)
     params.series_features, earlier = series, call.examples.take(np.flatnonzero(times <= cut))
-    model, target, halfway = (
-        TableModel(),
-        copy.copy(call.target),
-        (time.monotonic() + call.deadline) / 2,
-    )
-    train(Call(params, model, target, None, earlier, None, None, halfway, False))
+    halfway = (time.monotonic() + call.deadline) / 2
 
-    rows = Residuals.of(model, target, call.examples)
+    def residuals_of(model: TableModel) -> Residuals:
+        target = copy.copy(call.target)
+        train(Call(params, model, target, None, earlier, None, None, halfway, False))
+        return Residuals.of(model, target, call.examples)
+
+    try:
+        rows = residuals_of(model := TableModel())
+    except ValueError:  # the earlier rows may misread a column, as with codes that began as digits
+        model = TableModel()
+        model.choose_encoder(params, call.examples.data, call.examples.weights, False)
+        rows = residuals_of(model)
+    target = rows.target
     past, later = (rows.take(np.flatnonzero(side)) for side in (times <= cut, times > cut))
     lessons, data = Lessons({}), (later.targets, torch.from_numpy(later.weights))
     if model.baseline:
@@ -116,6 +164,8 @@ def _back_test(call: Call, times: np.ndarray, series: list[int]) -> Lessons:
             target, later.outputs[:, None], *data, constant, torch.ones(1, dtype=torch.float64)
         )
         lessons.trust = min(1.0, float(mix.weights))
+        if model.baseline:  # the leads were among the logits that proved too sure
+            lessons.choices["carry"] *= lessons.trust
     elif isinstance(target, Quantiles):
         # The further half of the window lies further ahead than most forecasts do.
         nearer = later.take(np.flatnonzero(later.times <= np.median(later.times)))

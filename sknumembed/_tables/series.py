@@ -51,17 +51,14 @@ def _are_series(series: np.ndarray, steps: np.ndarray) -> bool:
     return bool(is_apart and 2 * len(pairs) > spans.sum() and len(pairs) >= 2 * len(sizes))
 
 
-def find_strays(table: Table, index: int, times: np.ndarray) -> np.ndarray:
-    """Mark, and warn of, a few rows that a wide gap in time parts from all the others."""
-    low = np.quantile(times, recipe.ODD_ROWS, method="higher")
-    high = np.quantile(times, 1 - recipe.ODD_ROWS, method="lower")
-    distinct = np.unique(times)
-    gaps, is_inner = np.diff(distinct), (low <= distinct[:-1]) & (distinct[1:] <= high)
-    if is_inner.sum() < recipe.STRAY_GAP:
-        return np.zeros(len(times), bool)
-    is_wide = gaps > max(recipe.STRAY_GAP * gaps[is_inner].max(), (high - low) / recipe.STRAY_GAP)
-    stretches = np.searchsorted(distinct[1:][is_wide], np.append(times, low), "right")
-    is_stray = stretches[:-1] != stretches[-1]
+def find_strays(table: Table, index: int, times: np.ndarray, span: float) -> np.ndarray:
+    """Mark, and warn of, a few rows that lie far from all the others in time.
+
+    A small update has too few times to judge by, so the `span` of the earlier rows judges too.
+    """
+    distances = np.abs(times - np.median(times))
+    reach = recipe.STRAY_GAP * max(span, np.quantile(distances, 0.75))
+    is_stray = _lie_past_a_gap(times) | (distances > reach)
     if is_stray.any():
         warnings.warn(
             f"time_feature {table.names[index]!r} lies far from all other times in "
@@ -70,6 +67,18 @@ def find_strays(table: Table, index: int, times: np.ndarray) -> np.ndarray:
             stacklevel=2,
         )
     return np.asarray(is_stray)
+
+
+def _lie_past_a_gap(times: np.ndarray) -> np.ndarray:
+    low = np.quantile(times, recipe.ODD_ROWS, method="higher")
+    high = np.quantile(times, 1 - recipe.ODD_ROWS, method="lower")
+    distinct = np.unique(times)
+    gaps, is_inner = np.diff(distinct), (low <= distinct[:-1]) & (distinct[1:] <= high)
+    if is_inner.sum() < recipe.STRAY_GAP:
+        return np.zeros(len(times), bool)
+    is_wide = gaps > max(recipe.STRAY_GAP * gaps[is_inner].max(), (high - low) / recipe.STRAY_GAP)
+    stretches = np.searchsorted(distinct[1:][is_wide], np.append(times, low), "right")
+    return np.asarray(stretches[:-1] != stretches[-1])
 
 
 def warn_of_numbered_dates(name: str | int, times: np.ndarray) -> None:
