@@ -3,10 +3,16 @@
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import assert_adds_up, assert_onnx_agrees, assert_survives_saving, table_reg
+from helpers import (
+    assert_adds_up,
+    assert_onnx_agrees,
+    assert_survives_saving,
+    known_fault,
+    table_reg,
+)
 from scipy.special import expit, logit
 
-from sknumembed import NumericEmbedClassifier, NumericEmbedRegressor, load_onnx
+from sknumembed import NumericEmbedClassifier, NumericEmbedRegressor, export_onnx, load_onnx
 
 
 def regressor(**params):
@@ -115,3 +121,40 @@ def test_columns_that_cannot_play_these_parts_are_refused():
         table_reg(offset_feature="date").fit(X, y)
     with pytest.raises(ValueError, match=r"(?s)row 3.*time_feature"):
         table_reg(time_feature="date").fit(X.assign(date=X["date"].mask(X.index == 3)), y)
+
+
+def test_a_small_tariff_adds_up_and_is_as_good_as_weighted_rates():
+    rng, cells = np.random.default_rng(0), np.indices((4, 4, 4)).reshape(3, -1).T
+    X = pd.DataFrame(np.array([*"abcd"])[cells], columns=["district", "car", "age"])
+    holders, rates = rng.lognormal(5, 1.5, 64), 0.1 * np.exp(cells @ [0.05, 0.2, -0.2])
+    claims = rng.poisson(holders * rates)
+    model = regressor(loss="poisson", offset_feature="holders")
+    ours = model.fit(X.assign(holders=holders), claims).predict(X.assign(holders=1))
+    weighted = regressor(loss="poisson").fit(X, claims / holders, holders).predict(X)
+    assert ours @ holders == pytest.approx(claims.sum(), rel=0.01)
+    errors = [holders @ np.abs(x - rates) for x in (ours, weighted, claims.sum() / holders.sum())]
+    assert errors[0] < min(1.3 * errors[1], 0.5 * errors[2])
+
+
+BUMP = [pytest.mark.exhaustive, known_fault("The networks raise the rate tenfold near this claim.")]
+
+
+@pytest.mark.parametrize("row", [pytest.param(0, marks=BUMP), 1])
+def test_a_single_claim_gives_a_low_flat_rate(row):
+    X, _ = tariffs(600)
+    X["tariff"] = np.random.default_rng(1).uniform(0.1, 1, 600)
+    model = regressor(loss="poisson", offset_feature="tariff").fit(X[:200], np.arange(200) == row)
+    rates = model.predict(X[200:].assign(tariff=1)) * X["tariff"][:200].sum()
+    assert 0.5 < rates.mean() < 2
+    assert np.quantile(rates, 0.95) < 4
+
+
+@pytest.mark.parametrize("served", [False, pytest.param(True, marks=pytest.mark.exhaustive)])
+def test_without_exposure_nothing_is_expected(served, tmp_path):
+    X, rng = tariffs(100)
+    model = table_reg(loss="poisson", offset_feature="tariff").fit(X, rng.poisson(X["tariff"]))
+    if served:
+        export_onnx(model, tmp_path / "model.onnx")
+        model = load_onnx(tmp_path / "model.onnx")
+    predictions = model.predict(X[:2].assign(tariff=[0, 5]))
+    assert predictions.tolist() == [0, pytest.approx(5, rel=0.2)]

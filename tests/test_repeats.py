@@ -282,3 +282,13 @@ def test_bagging_with_a_class_of_one_row():
     X, _ = numbers(30)
     bagging = BaggingClassifier(table_clf(), n_estimators=6, random_state=0)
     assert bagging.fit(X, np.arange(30) == 7).predict_proba(X)[:, 1].mean() < 0.3
+
+
+def test_copies_are_told_unless_groups_hold_them_or_chance_explains_them(recwarn):
+    (X, y), rows = numbers(300), np.random.default_rng(0).integers(300, size=400)
+    model, n_copies = table_clf(max_epochs=1), 400 - len(set(rows))
+    model.fit(X[rows], y[rows], groups=rows)
+    model.fit(X[rows].round(), X[rows, 0].round() > 0)
+    assert not recwarn
+    with pytest.warns(UserWarning, match=f"{n_copies} of the 400 rows are exact copies.*groups"):
+        model.fit(X[rows], y[rows])

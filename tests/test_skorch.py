@@ -6,7 +6,7 @@ import pickle
 import numpy as np
 import pytest
 import torch
-from helpers import CLASSIFIERS, ESTIMATORS, assert_same, numbers, outputs, table_reg
+from helpers import CLASSIFIERS, ESTIMATORS, assert_same, numbers, outputs, table_clf, table_reg
 from sklearn.metrics import log_loss, r2_score
 from skorch import callbacks
 
@@ -207,3 +207,31 @@ def test_callbacks_that_report(make, data, capsys):
     assert {"epoch", "train_loss", "valid_loss", "seven"} <= set(lines[0].split())
     assert f"{model.loss_curve_[-1]:.4f}" in lines[-1]
     assert "%|" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("kind", ["EarlyStopping", "Checkpoint"])
+def test_in_time_callbacks_see_one_fit_and_load_its_best_epoch(kind, tmp_path):
+    spy, loader = Snapshots(2), callbacks.EarlyStopping("distance", load_best=True)
+    if kind == "Checkpoint":
+        loader = callbacks.Checkpoint("distance_best", dirname=tmp_path, load_best=True)
+    scorer = callbacks.EpochScoring("accuracy", lower_is_better=False)
+    given = [spy, scorer, loader, ("timer", callbacks.EpochTimer)]
+    model = table_clf(time_feature=2, callbacks=given).fit(*numbers())
+    assert len(spy.states) == 4
+    assert model.net_.history[1, "accuracy"] > 0.8
+    for name, weight in model.module_.named_parameters():
+        torch.testing.assert_close(weight, spy.states[1][name], rtol=0, atol=0)
+
+
+@pytest.mark.parametrize(
+    "params",
+    [{"offset_feature": 0}, {"offset_feature": 0, "loss": "poisson"}, {"time_feature": 0}],
+    ids=str,
+)
+def test_a_scoring_callback_sees_the_offset_and_the_trend(params):
+    X = np.exp(numbers()[0] + [3, 0, 0]).clip(max=80)
+    y, scorer = X[:, 0] + X[:, 1], callbacks.EpochScoring("r2", lower_is_better=False)
+    model = table_reg(early_stopping=False, callbacks=[scorer], **params)
+    model.fit(X, y, X_val=X[:50], y_val=y[:50])
+    expected = r2_score(y[:50], model.predict(X[:50]))
+    assert 1 - model.net_.history[-1, "r2"] == pytest.approx(1 - expected, rel=0.02)

@@ -10,6 +10,7 @@ from helpers import (
     ESTIMATORS,
     assert_same,
     bookings,
+    known_fault,
     numbers,
     outputs,
     sequence_clf,
@@ -17,6 +18,7 @@ from helpers import (
     table_clf,
     table_reg,
 )
+from sklearn.metrics import log_loss
 
 from sknumembed import load_model, save_model
 
@@ -178,3 +180,77 @@ def test_the_module_is_rebuilt_only_when_something_has_grown(kind):
         assert reg.partial_fit(X[rows], y[rows]).module_ is module
         assert (reg.predict(X) != before).any()
     assert reg.partial_fit(grown, y).module_ is not module
+
+
+def notes(n, seed=0):
+    """The first word tells a little. The others are noise that could be learnt by heart."""
+    rng = np.random.default_rng(seed)
+    words, is_good = rng.integers(1500, size=(n, 10)), rng.random(n) < 0.5
+    rows = [
+        " ".join(["good" if good else "bad", *(f"w{i}" for i in row)])
+        for good, row in zip(is_good, words, strict=True)
+    ]
+    return pd.DataFrame({"note": rows}), np.where(is_good, 0.7, 0.3)
+
+
+UNLEDGERED = known_fault("A column of distinct levels is taken for one that recurs by chance.")
+
+
+@pytest.mark.parametrize("task", ["classes", pytest.param("counts", marks=pytest.mark.exhaustive)])
+@pytest.mark.parametrize(
+    "kind",
+    [
+        "text",
+        pytest.param("pieces", marks=[pytest.mark.slow, UNLEDGERED]),
+        pytest.param("sequence", marks=pytest.mark.slow),
+    ],
+)
+def test_three_passes_over_text_do_not_spoil_the_model(kind, task):
+    (X, chances), rng = notes(1200), np.random.default_rng(1)
+    X, params = (
+        X["note"] if kind == "sequence" else X,
+        {"text_features": [0]} if kind == "text" else {},
+    )
+    classifier, regressor = (sequence_clf, sequence_reg) if X.ndim == 1 else (table_clf, table_reg)
+    if task == "classes":
+        model, options = classifier(**params), {"classes": [0, 1]}
+        y = (rng.random(1200) < chances).astype(int)
+    else:
+        model, options = regressor(loss="poisson", **params), {}
+        y = rng.poisson(chances / 5)
+    for start in [0, 200, 400] * 3:
+        model.partial_fit(X[start : start + 200], y[start : start + 200], **options)
+    if task == "classes":
+        assert log_loss(y[600:], model.predict_proba(X[600:])) < 0.72
+    else:
+        assert model.predict(X[600:]).mean() == pytest.approx(y[:600].mean(), rel=0.3)
+
+
+def test_the_ledger_is_bounded_and_saved(monkeypatch, tmp_path):
+    monkeypatch.setattr("sknumembed._limits.LEDGER_VALUES", 300)
+    (X, y), model = bookings(240), table_reg()
+    for start in 0, 80, 160:
+        model.partial_fit(X[start : start + 80], y[start : start + 80])
+    assert 200 < model.model_.ledger.sums.size <= 300
+    save_model(model, tmp_path / "model.safetensors")
+    loaded = load_model(tmp_path / "model.safetensors")
+    for name, kept in vars(model.model_.ledger).items():
+        np.testing.assert_array_equal(getattr(loaded.model_.ledger, name), kept, strict=True)
+
+
+def test_rows_that_recur_by_chance_are_all_learnt():
+    rng, model = np.random.default_rng(0), table_clf()
+    chances, shops = np.resize([0.2, 0.8], 40), pd.DataFrame({"shop": pd.Categorical(range(40))})
+    for rows in rng.integers(40, size=(10, 200)):
+        model.partial_fit(shops.iloc[rows], rng.random(200) < chances[rows], classes=[False, True])
+    assert not len(model.model_.ledger.keys)
+    assert np.abs(model.predict_proba(shops)[:, 1] - chances).mean() < 0.1
+
+
+@pytest.mark.slow
+def test_a_small_warm_start_keeps_the_intervals():
+    X = np.random.default_rng(0).normal(size=(2500, 4))
+    y, X = X[:, 0] + X[:, 3], X[:, :3]
+    model = table_reg(loss="quantile", quantile=[0.05, 0.95], max_epochs="auto", warm_start=True)
+    low, high = model.fit(X[:470], y[:470]).fit(X[470:500], y[470:500]).predict(X[500:]).T
+    assert np.mean((low < y[500:]) & (y[500:] < high)) == pytest.approx(0.9, abs=0.05)
