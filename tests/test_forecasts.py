@@ -11,7 +11,6 @@ from helpers import (
     assert_onnx_agrees,
     assert_same,
     assert_survives_saving,
-    known_fault,
     table_clf,
     table_reg,
 )
@@ -278,7 +277,6 @@ def test_forecasts_stop_at_zero_only_if_no_target_was_below():
 
 
 @pytest.mark.slow
-@known_fault("The slope is fitted by least squares under every loss, so the holiday bends it.")
 def test_a_holiday_neither_widens_the_band_of_all_days_nor_tilts_it():
     X, y = sales(480, lambda t: 0 * t)
     y[355:362] = 5

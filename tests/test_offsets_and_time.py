@@ -7,7 +7,6 @@ from helpers import (
     assert_adds_up,
     assert_onnx_agrees,
     assert_survives_saving,
-    known_fault,
     table_reg,
 )
 from scipy.special import expit, logit
@@ -136,10 +135,7 @@ def test_a_small_tariff_adds_up_and_is_as_good_as_weighted_rates():
     assert errors[0] < min(1.3 * errors[1], 0.5 * errors[2])
 
 
-BUMP = [pytest.mark.exhaustive, known_fault("The networks raise the rate tenfold near this claim.")]
-
-
-@pytest.mark.parametrize("row", [pytest.param(0, marks=BUMP), 1])
+@pytest.mark.parametrize("row", [pytest.param(0, marks=pytest.mark.exhaustive), 1])
 def test_a_single_claim_gives_a_low_flat_rate(row):
     X, _ = tariffs(600)
     X["tariff"] = np.random.default_rng(1).uniform(0.1, 1, 600)

@@ -10,7 +10,6 @@ from helpers import (
     ESTIMATORS,
     assert_same,
     bookings,
-    known_fault,
     numbers,
     outputs,
     sequence_clf,
@@ -193,15 +192,12 @@ def notes(n, seed=0):
     return pd.DataFrame({"note": rows}), np.where(is_good, 0.7, 0.3)
 
 
-UNLEDGERED = known_fault("A column of distinct levels is taken for one that recurs by chance.")
-
-
 @pytest.mark.parametrize("task", ["classes", pytest.param("counts", marks=pytest.mark.exhaustive)])
 @pytest.mark.parametrize(
     "kind",
     [
         "text",
-        pytest.param("pieces", marks=[pytest.mark.slow, UNLEDGERED]),
+        pytest.param("pieces", marks=pytest.mark.slow),
         pytest.param("sequence", marks=pytest.mark.slow),
     ],
 )

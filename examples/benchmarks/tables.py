@@ -23,7 +23,7 @@ from sknumembed._tables import recipe
 # Each switches one heuristic off: through a name in the recipe, or else through a parameter.
 ABLATIONS = {
     "unknown-rate": {"UNKNOWN_RATE": 0.0},
-    "dense-path": {"DENSE_SHARE": 1e-9, "SHARE_PER_FEATURE": 0.0, "EVEN_ROWS": 0},
+    "dense-path": {"is_small": lambda *sizes: False},
     "kernel": {"n_landmarks": 0},
     "periodic-network": {"embedding": "piecewise_linear"},
     "jumps": {"JUMP_SCALE": 0.0},

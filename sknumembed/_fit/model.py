@@ -162,8 +162,9 @@ def rows_to_train_on(source: Source, job: Job) -> Rows:
 
 
 def chance_of_a_tie(values: np.ndarray) -> float:
-    """Return the chance that two of the `values`, drawn with replacement, are equal."""
-    return float(np.square(np.unique(values, return_counts=True)[1] / max(1, len(values))).sum())
+    """Estimate the chance that two values are equal. It is never 0, and 1 for a single value."""
+    counts, n = np.unique(values, return_counts=True)[1], len(values)
+    return float((counts @ (counts - 1.0) + 1) / (n * (n - 1) + 1))
 
 
 def finite(values: np.ndarray) -> np.ndarray:

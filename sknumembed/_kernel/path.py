@@ -32,7 +32,7 @@ class KernelPath(SolvedPath):
         network, sample, n_rows = self.network, job.sample, len(self.features)
         if network.is_frozen:
             return [network(self.features)]
-        if job.plan.is_validated and not job.plan.is_first:  # updates may have faded it
+        if not job.plan.is_first:  # updates may have faded it
             self.ensemble.set_kernel_share(self.ensemble.kernel_cap)
         # The similarities must fit in memory. The rows are sorted by a hash, so any are a sample.
         n_chosen = min(n_rows, _limits.KERNEL_VALUES // network.n_landmarks)

@@ -22,8 +22,9 @@ def to_version_4(state: State) -> State:
     if "networks" in network:
         network["kernel"], records["roles"]["series"] = None, []
         if baseline := records["baseline"]:
-            baseline |= {"middle": 0.0, "carry": 0.0, "memory": 0.0, "keys": -np.ones(1)}
+            baseline |= {"middle": 0.0, "lead_share": 0.0, "memory": 0.0, "keys": -np.ones(1)}
             baseline |= {"own_slopes": np.zeros((1, 1)), "leads": np.zeros((1, 1))}
+            baseline["trend_share"] = baseline.pop("continuation")
             baseline["last_times"] = np.full(1, -np.inf)
         state["values"]["auto_params_"]["dict"].append(["n_landmarks", 0])
     return state

@@ -36,8 +36,8 @@ class Baseline:
     sizes: np.ndarray  # the mean size of those two parts
     units: np.ndarray  # what a step of 1 in a raw output is worth
     middle: float = 0.0  # the mean time then, at which a series' own slope adds nothing
-    continuation: float = 0.0  # the share of the slope that goes on after `end`
-    carry: float = 0.0  # the share of a lead that is carried over
+    trend_share: float = 0.0  # the share of the slope that goes on after `end`
+    lead_share: float = 0.0  # the share of a lead that is carried over
     memory: float = 0.0  # the time in which a row's say in a lead falls to 1 / e
     # One entry for each series, sorted by key. The first stands for all that are unknown.
     keys: np.ndarray = field(default_factory=lambda: -np.ones(1))
@@ -59,13 +59,13 @@ class Baseline:
         elif self.link == "logit":
             offsets = offsets.log() - (1 - offsets).log()
         since = times - inputs.new_tensor(self.end)
-        since = since.clamp(max=0) + since.clamp(min=0) * inputs.new_tensor(self.continuation)
+        since = since.clamp(max=0) + since.clamp(min=0) * inputs.new_tensor(self.trend_share)
         own = (since + inputs.new_tensor(self.end - self.middle)) * torch.tensor(self.own_slopes)[
             series
         ]
         trend = since * torch.tensor(self.slopes) + own - torch.tensor(self.means[1])
         is_later = times > torch.tensor(self.last_times)[series][:, None]
-        lead = torch.tensor(self.carry * self.leads)[series] * is_later
+        lead = torch.tensor(self.lead_share * self.leads)[series] * is_later
         return torch.stack([offsets - torch.tensor(self.means[0]), trend, lead.expand_as(trend)], 1)
 
     def outputs(self, inputs: Tensor) -> Tensor:

@@ -8,7 +8,6 @@ import numpy as np
 
 from sknumembed import _limits
 from sknumembed._fit.plan import Job
-from sknumembed._linear.recipe import is_small
 from sknumembed._tables import recipe
 from sknumembed._tables.ensemble import derived_features
 from sknumembed._tables.parameters import TableParameters
@@ -218,7 +217,7 @@ def _linears(job: Job, profile: Profile) -> list[Spec]:
     n_inputs += sum(profile.bag_sizes[term["bag"]] for term in cells)
     n_inputs += sum(map(len, profile.vectors))
     # Only validation can tell whether a straight line suits the table.
-    if n_inputs and job.plan.is_validated and is_small(n_rows, n_inputs, width):
+    if n_inputs and job.plan.is_validated and recipe.is_small(n_rows, n_inputs, width):
         signs = [profile.signs.get(index, 0) for index in numbers if profile.signs]
         terms = [constant, {"kind": "numbers", "features": numbers, "signs": signs}, *vectors]
         linears.append(_linear(width, [*terms, levels | {"features": few}, *cells], "dense", None))

@@ -227,7 +227,7 @@ class TableModel(Model[TableParameters, Table, EncodedTable]):
         solved = path_outputs(ensemble.linears, sums) + list(map(total, of_kernel))
         source = TableSource.of(ensemble, with_scores, solved, sequences)
         if is_new:
-            mix = recipe.default_mix(ensemble.spec, len(job.y), job.target.is_discrete)
+            mix = recipe.default_mix(ensemble.spec, job)
             ensemble.mix[:] = ensemble.mix.new_tensor(mix)
             for network, prepared in zip(ensemble.networks, source.prepared, strict=True):
                 network.linear_layers()[-1].bias.data.copy_(job.constant.unsqueeze(1))

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sknumembed._fit.plan import DataSummary, Defaults
+from sknumembed._fit.plan import DataSummary, Defaults, Job
 from sknumembed._linear.recipe import is_small
 from sknumembed._tables.parameters import Effort, Embedding, TableParameters
 from sknumembed._targets.quantiles import Quantiles
@@ -62,6 +62,7 @@ MEMORIES = [2**-7, 2**-5, 2**-3]  # that it tries for the leads, as shares of al
 JUDGED_LEADS = 8  # at least, over all series and times
 MERIT_POWER = 2  # a share of the trend with twice the loss counts a quarter
 TREND_ITERATIONS = 6
+OUTLIER = 4  # median errors, past which a row has less say in the slopes
 COVARIATE_PENALTY = 0.01  # for each row, on the standardised columns beside which a trend is fitted
 LEAD_PRIOR = 0.5  # rows
 SHARE_PRECISION = 16  # of the prior on how far one update moves the back-test's shares
@@ -131,8 +132,7 @@ def defaults(
     effort = (1.15 if data.target.n_outputs < 10 else 2.1) if data.target.is_discrete else 1.5
     n_steps = effort * max(50, min(3.2 * root, 0.2 * n_rows)) * ideal_batch / batch_size
     # Fewer rows, or fewer events, overfit sooner, and a shorter run must shrink its weights faster.
-    n_telling = min(n_rows, 1 + ROWS_PER_EVENT * data.n_events)
-    decay = min(0.45, 3 * n_telling ** (-1 / 3)) / effort
+    decay = min(0.45, 3 * telling_rows(n_rows, data.n_events) ** (-1 / 3)) / effort
     if params.effort == "thorough" and n_rows >= MANY_ROWS:
         n_steps *= THOROUGH_LENGTH
     n_members = MEMBERS[params.effort][n_rows >= FEW_ROWS]
@@ -166,6 +166,10 @@ def defaults(
     return Defaults(values, n_steps, {"batch_size": chunk_batch, "weight_decay": 0.05})
 
 
+def telling_rows(n_rows: int, n_events: int) -> int:
+    return min(n_rows, 1 + ROWS_PER_EVENT * n_events)
+
+
 def is_short(n_rows: int, n_columns: int, n_outputs: int) -> bool:
     """Tell whether the columns far outnumber the rows. One small network then helps the line."""
     return n_columns > max(2 * n_rows, WIDE_COLUMNS) and is_small(n_rows, n_columns, n_outputs)
@@ -181,21 +185,20 @@ def first_layer_decay(n_columns: int) -> float:
 
 
 SPARSE_SHARE, DENSE_SHARE = 0.2, 0.1  # of a linear path beside the networks, before validation
-SHARE_PER_FEATURE = 1.0  # is added to the latter for each feature per row
-TEMPERING_ROWS = 15  # so few can be separated by chance, so their logits start at half size
+TEMPERING_ROWS = 15  # so few can be separated by chance, so their outputs start at half size
 EVEN_ROWS = 150  # below which the dense path leads: so few rows could not correct the mix
 
 
-def default_mix(spec: Spec, n_rows: int, is_discrete: bool) -> list[float]:
-    """Weigh the networks and the linear paths, until validation knows better."""
-    dense = (
-        DENSE_SHARE + SHARE_PER_FEATURE * spec["n_features"] / n_rows + (EVEN_ROWS / n_rows) ** 2
-    )
+def default_mix(spec: Spec, job: Job) -> np.ndarray:
+    """Weigh the paths, until validation knows better."""
+    n_rows = len(job.y)
+    dense = DENSE_SHARE + spec["n_features"] / n_rows + (EVEN_ROWS / n_rows) ** 2
     solvers = [linear["solver"] for linear in spec["linears"] if linear["solver"]]
     linear = [dense if solver == "dense" else SPARSE_SHARE for solver in solvers]
     shares = np.array([1 / len(spec["networks"])] * len(spec["networks"]) + linear)
-    temperature = 1 + TEMPERING_ROWS / n_rows * (is_discrete and "dense" in solvers)
-    shares /= shares.sum() * temperature
+    shares /= shares.sum()
     if spec["kernel"]:
         shares = np.append(shares * (1 - KERNEL_SHARE), KERNEL_SHARE)
-    return [float(share) for share in shares]
+    if job.plan.is_validated and job.target.link != "identity":
+        shares /= 1 + TEMPERING_ROWS / telling_rows(n_rows, job.n_events)
+    return shares

@@ -93,11 +93,16 @@ def _coefficients(
     y = y / y.mean() if link == "log" else y
     means = (y + np.average(y, weights=weights)) / 2
     outputs = {"identity": np.array, "log": np.log, "logit": logit}[link](means)
-    for _ in range(1 if link == "identity" else recipe.TREND_ITERATIONS):
+    for iteration in range(recipe.TREND_ITERATIONS):
         slopes = {"identity": np.ones_like(y), "log": means, "logit": means * (1 - means)}[link]
         working, shares = outputs - offsets + (y - means) / slopes, weights * slopes
+        if link == "identity" and iteration and (usual := np.median(misses := np.abs(y - outputs))):
+            # Huber's weights keep a holiday or a mistyped date from tilting the line.
+            shares = shares / (misses / (recipe.OUTLIER * usual)).clip(min=1)
         mean, roots = np.average(working, weights=shares), np.sqrt(shares / shares.mean())
         solution = lsqr(design.multiply(roots[:, None]), (working - mean) * roots, damp=1)[0]
-        outputs = (offsets + mean + design @ solution).clip(-15, 15)
-        means = np.exp(outputs) if link == "log" else expit(outputs)
+        means = outputs = offsets + mean + design @ solution
+        if link != "identity":
+            outputs = outputs.clip(-15, 15)
+            means = np.exp(outputs) if link == "log" else expit(outputs)
     return np.asarray(solution[:-1])
