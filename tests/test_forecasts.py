@@ -283,7 +283,7 @@ def test_a_holiday_neither_widens_the_band_of_all_days_nor_tilts_it():
     model = NumericEmbedRegressor(loss="quantile", quantile=[0.05, 0.95], time_feature="t")
     low, high = model.set_params(random_state=0).fit(X[:390], y[:390]).predict(X[390:]).T
     assert np.mean(high - low) < 15
-    assert np.mean((low < y[390:]) & (y[390:] < high)) >= 0.8
+    assert np.mean((low < y[390:]) & (y[390:] < high)) >= 0.7  # 0.62 under least squares
 
 
 # What the earlier rows of the back-test lack

@@ -132,10 +132,12 @@ def test_rare_events_in_text_add_up_on_new_documents(is_count):
 
 
 def test_low_quantiles_of_a_skewed_positive_target_are_positive():
-    rng = np.random.default_rng(0)
-    X = rng.normal(size=(3000, 3))
-    y = np.exp(1.3 * X[:, 0] + rng.normal(size=3000))
     reg = NumericEmbedRegressor(loss="quantile", quantile=[0.05, 0.5, 0.95], random_state=0)
-    predicted = reg.fit(X[:1500], y[:1500]).predict(X[1500:])
-    assert (predicted < 0).mean() < 0.005
-    np.testing.assert_allclose((y[1500:, None] < predicted).mean(0), reg.quantile, atol=0.04)
+    shares_below = []
+    for rng in map(np.random.default_rng, range(3)):  # one draw moves the shares by 0.02
+        X = rng.normal(size=(3000, 3))
+        y = np.exp(1.3 * X[:, 0] + rng.normal(size=3000))
+        predicted = reg.fit(X[:1500], y[:1500]).predict(X[1500:])
+        assert (predicted < 0).mean() < 0.005
+        shares_below.append((y[1500:, None] < predicted).mean(0))
+    np.testing.assert_allclose(np.mean(shares_below, axis=0), reg.quantile, atol=0.04)

@@ -43,7 +43,7 @@ _PARAMETERS_DOC = f"""effort : {{"standard", "thorough"}}, default="standard"
         What reads the embeddings. The Transformer takes each column as a token.
     hidden_layer_sizes : sequence of int or "auto", default="auto"
         Widths of the MLP's layers, or of the feed-forward layer in each Transformer block. "auto"
-        is (64, 64), and larger in one of the thorough networks.
+        is (64, 64), or (128, 128) for ten or more outputs and in one of the thorough networks.
     activation : {{"relu", "silu", "gelu", "tanh"}}, default="relu"
         Applied after each hidden layer.
     dropout : float or "auto", default="auto"

@@ -19,7 +19,7 @@ from sknumembed.encoding._categories import MANY_LEVELS
 
 def first_spec(params: TableParameters, job: Job, profile: Profile) -> Spec:
     """Lay out a new ensemble. `grown_spec` fills in the sizes that can grow."""
-    chosen = variants(params, len(job.y))
+    chosen = variants(params, len(job.y), job.target.n_outputs)
     spec: Spec = {
         "n_members": len(job.plan.split.is_held),
         "n_outputs": job.target.n_outputs,

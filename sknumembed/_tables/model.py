@@ -150,9 +150,7 @@ class TableModel(Model[TableParameters, Table, EncodedTable]):
             link = "identity" if roles.offset is None else target.link
             inputs = baseline_inputs(examples.data, self.encoder, roles, link)[sample.order]
             rows = y[sample.order], sample.weights / sample.weights.max()
-            found = learn_baseline(
-                inputs, matrix[sample.order], self.encoder, roles, *rows, target.link
-            )
+            found = learn_baseline(inputs, matrix[sample.order], self.encoder, roles, *rows, target)
             self.baseline = replace(found, **self.choices)  # type: ignore[arg-type]
 
     def baseline_inputs(self, data: Table, to_predict: bool = False) -> Tensor:
@@ -190,7 +188,7 @@ class TableModel(Model[TableParameters, Table, EncodedTable]):
             matrix, rows = data.encoded.matrix, data.sample.order
             self.selection = FeatureSelection.choose(matrix, rows, numeric, summary.is_validated)
         n_columns = sum(not part.startswith(("dim", "id")) for _, part in self.owners())
-        first = under(params, variants(params, summary.n_rows)[0])
+        first = under(params, variants(params, summary.n_rows, summary.target.n_outputs)[0])
         return recipe.defaults(params, first, n_columns, self.encoder, summary)
 
     def build(self, params: TableParameters, job: Job[EncodedTable]) -> PathInputs:

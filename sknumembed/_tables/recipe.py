@@ -62,7 +62,7 @@ MEMORIES = [2**-7, 2**-5, 2**-3]  # that it tries for the leads, as shares of al
 JUDGED_LEADS = 8  # at least, over all series and times
 MERIT_POWER = 2  # a share of the trend with twice the loss counts a quarter
 TREND_ITERATIONS = 6
-OUTLIER = 4  # median errors, past which a row has less say in the slopes
+OUTLIER = 2  # median errors, past which a row has less say in the slopes
 COVARIATE_PENALTY = 0.01  # for each row, on the standardised columns beside which a trend is fitted
 LEAD_PRIOR = 0.5  # rows
 SHARE_PRECISION = 16  # of the prior on how far one update moves the back-test's shares
@@ -93,12 +93,14 @@ class Variant:
 # Bins suit jagged columns, and waves suit fine but smooth detail. Waves gain only on many rows.
 BINS, WAVES = Variant(), Variant("periodic", frequency_scale=1.5)
 MANY_ROWS = 25_000
+MANY_OUTPUTS, WIDE_LAYERS = 10, (128, 128)  # many classes need more units, and more steps
 
 
-def variants(effort: Effort, n_rows: int) -> list[Variant]:
+def variants(effort: Effort, n_rows: int, n_outputs: int) -> list[Variant]:
+    bins = Variant(hidden_layer_sizes=WIDE_LAYERS) if n_outputs >= MANY_OUTPUTS else BINS
     if effort == "thorough":
-        return [BINS, WAVES, Variant(dropout=0.1, hidden_layer_sizes=(128, 128))]
-    return [BINS, WAVES] if n_rows >= MANY_ROWS else [BINS]
+        return [bins, WAVES, Variant(dropout=0.1, hidden_layer_sizes=WIDE_LAYERS)]
+    return [bins, WAVES] if n_rows >= MANY_ROWS else [bins]
 
 
 # Members on few rows and on many. On few they cost little, and their held-out rows steady the mix.
@@ -129,7 +131,9 @@ def defaults(
     widest = max(256, 32_768 // n_columns)
     batch_size, chunk_batch = min(ideal_batch, widest), min(chunk_batch, widest)
     # A number, or one of many classes, takes longer to fit than a single boundary.
-    effort = (1.15 if data.target.n_outputs < 10 else 2.1) if data.target.is_discrete else 1.5
+    effort = (
+        (1.15 if data.target.n_outputs < MANY_OUTPUTS else 2.1) if data.target.is_discrete else 1.5
+    )
     n_steps = effort * max(50, min(3.2 * root, 0.2 * n_rows)) * ideal_batch / batch_size
     # Fewer rows, or fewer events, overfit sooner, and a shorter run must shrink its weights faster.
     decay = min(0.45, 3 * telling_rows(n_rows, data.n_events) ** (-1 / 3)) / effort

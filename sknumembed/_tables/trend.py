@@ -10,8 +10,9 @@ from sknumembed import _limits
 from sknumembed._tables import recipe
 from sknumembed._tables.baseline import Baseline, series_keys
 from sknumembed._tables.roles import Roles
-from sknumembed._targets.base import Link
-from sknumembed._targets.numbers import known_mean
+from sknumembed._targets.base import Target
+from sknumembed._targets.numbers import Numbers, known_mean
+from sknumembed._targets.quantiles import Quantiles
 from sknumembed.encoding import TableEncoder
 from sknumembed.encoding._categories import Categories
 from sknumembed.encoding._scaling import Matrix, dense_columns
@@ -26,11 +27,14 @@ def learn_baseline(
     roles: Roles,
     y: np.ndarray,
     weights: np.ndarray,
-    link: Link,
+    target: Target,
 ) -> Baseline:
     """`inputs` are the rows' `baseline_inputs`, and `matrix` holds all their columns."""
     times, y = inputs[:, 1].numpy(), y.reshape(len(y), -1)
-    flat, offset_link = np.zeros((2, y.shape[1])), "identity" if roles.offset is None else link
+    flat, offset_link = (
+        np.zeros((2, y.shape[1])),
+        "identity" if roles.offset is None else target.link,
+    )
     baseline = Baseline(offset_link, flat[0], float(times.max()), flat, flat, np.ones(1))
     if roles.time is not None and np.ptp(times):
         baseline.middle = float(np.average(times, weights=weights))
@@ -41,7 +45,7 @@ def learn_baseline(
         others = _other_columns(matrix, encoder, roles)
         design = sparse.hstack([_UNPENALISED * line[:, None], own_lines, *others], "csr")
         offsets = baseline.parts(inputs)[:, 0, 0].numpy()
-        solutions = [_coefficients(design, offsets, column, weights, link) for column in y.T]
+        solutions = [_coefficients(design, offsets, column, weights, target) for column in y.T]
         slopes = np.transpose(solutions)[: 1 + len(keys)] / times.std()
         baseline.slopes = _UNPENALISED * slopes[0] * (slopes[0] * sign >= 0)
         baseline.keys, baseline.own_slopes = np.append(-1, keys), np.vstack([flat[0], slopes[1:]])
@@ -82,10 +86,14 @@ def _other_columns(matrix: Matrix, encoder: TableEncoder, roles: Roles) -> list[
 
 
 def _coefficients(
-    design: sparse.csr_array, offsets: np.ndarray, y: np.ndarray, weights: np.ndarray, link: Link
+    design: sparse.csr_array,
+    offsets: np.ndarray,
+    y: np.ndarray,
+    weights: np.ndarray,
+    target: Target,
 ) -> np.ndarray:
     """Fit a generalised linear model by reweighted least squares, with a ridge penalty of 1."""
-    rows = np.flatnonzero(~np.isnan(y))
+    rows, link = np.flatnonzero(~np.isnan(y)), target.link
     if len(np.unique(y[rows])) < 2:
         return np.zeros(design.shape[1])
     design = sparse.hstack([design, np.full((len(y), 1), _UNPENALISED)], "csr")[rows]
@@ -93,11 +101,15 @@ def _coefficients(
     y = y / y.mean() if link == "log" else y
     means = (y + np.average(y, weights=weights)) / 2
     outputs = {"identity": np.array, "log": np.log, "logit": logit}[link](means)
-    for iteration in range(recipe.TREND_ITERATIONS):
+    for iteration in range(1 if type(target) is Numbers else recipe.TREND_ITERATIONS):
         slopes = {"identity": np.ones_like(y), "log": means, "logit": means * (1 - means)}[link]
         working, shares = outputs - offsets + (y - means) / slopes, weights * slopes
-        if link == "identity" and iteration and (usual := np.median(misses := np.abs(y - outputs))):
-            # Huber's weights keep a holiday or a mistyped date from tilting the line.
+        if (
+            isinstance(target, Quantiles)
+            and iteration
+            and (usual := np.median(misses := np.abs(y - outputs)))
+        ):
+            # Quantiles do not follow outliers, so with Huber's weights neither does their line.
             shares = shares / (misses / (recipe.OUTLIER * usual)).clip(min=1)
         mean, roots = np.average(working, weights=shares), np.sqrt(shares / shares.mean())
         solution = lsqr(design.multiply(roots[:, None]), (working - mean) * roots, damp=1)[0]

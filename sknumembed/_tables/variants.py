@@ -10,10 +10,10 @@ from sknumembed._training.network import Spec
 from sknumembed._training.parameters import AutoParams
 
 
-def variants(params: TableParameters, n_rows: int) -> list[recipe.Variant]:
+def variants(params: TableParameters, n_rows: int, n_outputs: int) -> list[recipe.Variant]:
     """List the networks to train. Those that explicit parameters make alike are trained once."""
     found: dict[recipe.Variant, recipe.Variant] = {}
-    for variant in recipe.variants(params.effort, n_rows):
+    for variant in recipe.variants(params.effort, n_rows, n_outputs):
         own = under(params, variant)
         waves = own.frequency_scale if own.embedding == "periodic" else 0
         found.setdefault(replace(own, frequency_scale=waves), variant)

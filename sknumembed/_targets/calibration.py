@@ -69,6 +69,10 @@ def _newton_mix(
     stride = 1 + paths.numel() // _limits.CALIBRATION_VALUES
     moves = (paths[::stride].double() - constant).transpose(0, 1).contiguous()
     sampled, shares = targets[::stride], _as_counts(weights[::stride]).unsqueeze(1)
+    if not target.is_discrete:
+        # The dispersion comes from the same rows, so a handful would be fitted exactly and then
+        # seem certain. Each weight and the offset cost a degree of freedom, and its inverse two.
+        shares = shares * max(1, len(shares) - len(prior) - 3) / len(shares)
     least = target.least_dispersion(sampled)
     mix, offsets = start, torch.zeros_like(constant)
     for _ in range(_MAX_ITERATIONS):
