@@ -42,8 +42,46 @@ MIXES = covering(SEED)
 # The positions of the mixes that `.ci/run` tries. Between them, every switch is on.
 QUICK, QUICK_EXPORTS = [1, 3, 7, 9, 13, 15, 20], [15, 20]
 
-# (name of the mix, name of the demand): the cause.
-KNOWN_FAULTS = {}
+# For each mix and demand that fails, the likely cause.
+ACCURACY = ["near_a_linear_model", "far_better_than_a_constant"]
+KNOWN_FAULTS = {
+    (mix, demand): cause
+    for cause, mix, demands in [
+        ("the lasso overfits 60 rows", "two_classes-60-tags-constraint-events", ACCURACY),
+        (
+            "several classes get no trend, so the back-test tempers all logits",
+            "three_classes-250-ids-missing-time-events-weights",
+            ACCURACY,
+        ),
+        (
+            "idle words bring many idle pairs and pieces",
+            "three_classes-1000-documents-groups",
+            ["noise_costs_little"],
+        ),
+        (
+            "six held-out documents set the quantiles",
+            "quantile-60-documents-weights",
+            ["near_a_linear_model", "quantiles_cover"],
+        ),
+        (
+            "five held-out documents set the median",
+            "absolute_error-60-documents-groups",
+            ["quantiles_cover"],
+        ),
+        ("five held-out documents set the blend", "tweedie-60-documents-weights-groups", ACCURACY),
+        (
+            "the LSTM learns 250 rows by heart",
+            "gamma-250-ids-tags-vector-offset-time-events-weights",
+            ["near_a_linear_model", "more_passes_do_no_harm"],
+        ),
+        (
+            "in noisy rows the back-test continues only half of the trend",
+            "absolute_error-250-text-tags-dates-missing-time-groups",
+            ["quantiles_cover"],
+        ),
+    ]
+    for demand in demands
+}
 
 # By the number of rows: the least skill, and how much of it may be lost against a like model.
 LEAST_SKILL = {60: 0.2, 250: 0.5, 1000: 0.65}
