@@ -32,7 +32,12 @@ def released(request, monkeypatch):
 
 
 def test_the_files_are_there():
-    assert [sum(name.startswith(f"v{n}") for name in NAMES) for n in (1, 2, 3)] == [13, 23, 17]
+    assert [sum(name.startswith(f"v{n}") for name in NAMES) for n in (1, 2, 3, 4)] == [
+        13,
+        23,
+        17,
+        7,
+    ]
     assert EXPORTS
 
 
