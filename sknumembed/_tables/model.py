@@ -189,7 +189,10 @@ class TableModel(Model[TableParameters, Table, EncodedTable]):
             self.selection = FeatureSelection.choose(matrix, rows, numeric, summary.is_validated)
         n_columns = sum(not part.startswith(("dim", "id")) for _, part in self.owners())
         first = under(params, variants(params, summary.n_rows, summary.target.n_outputs)[0])
-        return recipe.defaults(params, first, n_columns, self.encoder, summary)
+        defaults = recipe.defaults(params, first, n_columns, self.encoder, summary)
+        if self.roles.signs:  # a kernel cannot be monotone
+            defaults.values["n_landmarks"] = 0
+        return defaults
 
     def build(self, params: TableParameters, job: Job[EncodedTable]) -> PathInputs:
         if params.backbone == "transformer" and not np.size(params.hidden_layer_sizes):

@@ -149,10 +149,10 @@ def defaults(
         batch_size, n_steps = READER_BATCH, full_budget(n_rows)
         chunk_batch = READER_BATCH
     # On many rows the networks no longer need a kernel, and among many columns all rows are far.
-    pays = n_rows < MANY_ROWS and n_columns <= WIDE_COLUMNS and params.monotonic_cst is None
-    pays &= not isinstance(data.target, Quantiles)
+    pays = n_rows < MANY_ROWS and n_columns <= WIDE_COLUMNS
+    pays &= data.is_validated and not isinstance(data.target, Quantiles)
     values = {
-        "n_landmarks": LANDMARKS[params.effort] if pays and data.is_validated else 0,
+        "n_landmarks": LANDMARKS[params.effort] if pays else 0,
         "embedding": first.embedding,
         "embed_dim": first.embed_dim,
         "frequency_scale": first.frequency_scale,
@@ -167,7 +167,9 @@ def defaults(
         "batch_size": batch_size,
     }
     # A small chunk does not mean little data, so it gets the least decay.
-    return Defaults(values, n_steps, {"batch_size": chunk_batch, "weight_decay": 0.05})
+    return Defaults(
+        values, n_steps, {"batch_size": chunk_batch, "weight_decay": 0.05, "n_landmarks": 0}
+    )
 
 
 def telling_rows(n_rows: int, n_events: int) -> int:
