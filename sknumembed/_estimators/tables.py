@@ -50,8 +50,9 @@ _PARAMETERS_DOC = f"""effort : {{"standard", "thorough"}}, default="standard"
         Applied after each activation. "auto" is 0, and 0.1 in one of the thorough networks.
     n_estimators : int or "auto", default="auto"
         Copies of each network, its members, that train side by side and are averaged. Each holds
-        out other rows. "auto" is 3, or 6 below 2,500 rows; when thorough 5 or 10. It is 2 for the
-        Transformer, and with `sequence_features` 1, or 3 below 2,500 rows.
+        out other rows. "auto" is 10 below 2,500 rows, 5 below 25,000 and then 3; when thorough 10,
+        8 and 5. It is 2 for the Transformer,
+        and with `sequence_features` 1, or 3 below 2,500 rows.
     n_landmarks : int or "auto", default="auto"
         The most training rows that the kernel path keeps, to compare new rows with; 0 leaves the
         path out. "auto" is 2,048, or 4,096 when thorough.

@@ -2,7 +2,7 @@
 
 # Adam on the marginal likelihood, whose cost grows with the cube of the batch.
 N_STEPS, LEARNING_RATE = 40, 0.12
-MIN_BATCH, LANDMARKS_PER_BATCH = 256, 4  # rows; and the landmarks that pay for each further one
+MIN_BATCH, LANDMARKS_PER_BATCH = 256, 3  # rows; and the landmarks that pay for each further one
 N_NEIGHBOURHOODS = 4  # of which every other batch is made
 MIN_NOISE = 2e-3  # of the target's variance; less makes the factorisations fail in float32
 

@@ -103,8 +103,9 @@ def variants(effort: Effort, n_rows: int, n_outputs: int) -> list[Variant]:
     return [bins, WAVES] if n_rows >= MANY_ROWS else [bins]
 
 
-# Members on few rows and on many. On few they cost little, and their held-out rows steady the mix.
-MEMBERS, FEW_ROWS = {"standard": (6, 3), "thorough": (10, 5)}, 2500
+# Members below FEW_ROWS, below MANY_ROWS, and on more. On few rows they cost little, and their
+# held-out rows steady the blend.
+MEMBERS, FEW_ROWS = {"standard": (10, 5, 3), "thorough": (10, 8, 5)}, 2500
 THOROUGH_LENGTH = 1.5  # longer runs gain only on many rows
 N_FREQUENCIES = 6  # more cost time and gain nothing
 
@@ -139,13 +140,13 @@ def defaults(
     decay = min(0.45, 3 * telling_rows(n_rows, data.n_events) ** (-1 / 3)) / effort
     if params.effort == "thorough" and n_rows >= MANY_ROWS:
         n_steps *= THOROUGH_LENGTH
-    n_members = MEMBERS[params.effort][n_rows >= FEW_ROWS]
+    n_members = MEMBERS[params.effort][(n_rows >= FEW_ROWS) + (n_rows >= MANY_ROWS)]
     if params.backbone == "transformer":
         n_members = 2
     if data.is_validated and is_short(n_rows, n_columns, data.target.n_outputs):
         n_members, n_steps = 1, n_steps / 2
     if encoder.sequence_texts():  # an LSTM needs many small steps, and costs for each member
-        n_members = MEMBERS["standard"][1] if n_rows < FEW_ROWS else 1
+        n_members = MEMBERS["standard"][-1] if n_rows < FEW_ROWS else 1
         batch_size, n_steps = READER_BATCH, full_budget(n_rows)
         chunk_batch = READER_BATCH
     # On many rows the networks no longer need a kernel, and among many columns all rows are far.
