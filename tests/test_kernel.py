@@ -24,7 +24,7 @@ from scipy import sparse
 from scipy.spatial.distance import cdist
 from scipy.special import expit
 from sklearn.linear_model import LogisticRegression, PoissonRegressor
-from sklearn.metrics import r2_score
+from sklearn.metrics import log_loss, r2_score
 from sklearn.model_selection import GridSearchCV
 from skorch.callbacks import Freezer
 
@@ -201,6 +201,19 @@ def test_light_rows_have_little_say():
     is_light = np.arange(300) >= 200
     weights = np.where(is_light, 1e-3, 1)
     assert_kernel_knows(regressor().fit(X, np.where(is_light, -3 * y, y), sample_weight=weights))
+
+
+def test_a_heavy_class_is_not_learnt_by_heart():
+    rng = np.random.default_rng(1)
+    X = rng.normal(size=(3500, 4))
+    y = (rng.random(3500) < expit(1.2 * X[:, 0] - 1.5)).astype(int)
+    ours, plain = (
+        log_loss(
+            y[500:], m.fit(X[:500], y[:500]).predict_proba(X[500:]), sample_weight=1 + 13 * y[500:]
+        )
+        for m in (classifier(class_weight={1: 14}), LogisticRegression(class_weight={1: 14}))
+    )
+    assert ours < 1.05 * plain
 
 
 def test_under_groups_it_does_not_trust_what_only_names_a_group():

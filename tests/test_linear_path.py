@@ -61,7 +61,7 @@ def one_hot():
     X = sparse.csr_array((np.ones(10 * n), columns.ravel(), 10 * np.arange(n + 1)), (n, 3000))
     total = X @ rng.normal(size=3000)
     y = total > np.median(total)
-    return NumericEmbedClassifier(random_state=0, n_estimators=2).fit(X[:600], y[:600]), X, y
+    return NumericEmbedClassifier(random_state=0).fit(X[:600], y[:600]), X, y
 
 
 def test_wide_one_hot_input(one_hot):

@@ -170,9 +170,7 @@ def test_ngram_counts_match_a_plain_count():
     inputs = encoder.transform(X)
     counters = [Counter(row) + Counter(zip(["^", *row], [*row, "$"], strict=True)) for row in X]
     frequencies = Counter(gram for counter in counters for gram in counter)
-    logs = np.log(list(map(len, X)))
-    lengths = 0.1 * (logs - logs.mean()) / (logs.std() + 0.05)
-    np.testing.assert_allclose(inputs["ngram_weights"][:, 0], lengths.clip(-0.3, 0.3), atol=1e-6)
+    assert not inputs["ngram_weights"][:, 0].any()  # the document's length has a term of its own
     inputs = {name: values[:, 1:] for name, values in inputs.items()}
     rows, uses = np.unique(inputs["ngram_ids"], return_counts=True)
     assert sorted(uses[rows > 0]) == sorted(frequencies.values())

@@ -2,6 +2,7 @@
 
 import math
 import time
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -9,6 +10,7 @@ from torch import Tensor
 
 from sknumembed._kernel import recipe
 from sknumembed._linear.folds import CrossFit
+from sknumembed._targets.calibration import best_constant
 from sknumembed._training.network import DTYPE
 from sknumembed._training.recipe import BETAS
 from sknumembed.layers import KernelEmbedding
@@ -30,6 +32,7 @@ def learn_scales(
     Inputs with the same number in `owners` share a scale. The rows of a group share a noise, so
     that no scale is spent on telling the groups apart.
     """
+    rows, design_effect = _without_class_weights(rows)
     responses, precisions, curvature = _working_responses(rows)
     n_scales = int(owners.max()) + 1
     own = torch.zeros(n_scales, dtype=DTYPE, requires_grad=True)
@@ -66,7 +69,23 @@ def learn_scales(
         group_size = 0 if groups is None else len(groups) / len(np.unique(groups))
         variance = noise.exp() + recipe.MIN_NOISE + group_size * group_noise.exp()
         share = min(1, batch_size / len(points)) ** recipe.PENALTY_POWER
-        return float(share) * float(variance / signal.exp()) * curvature
+        return float(share) * float(variance / signal.exp()) * curvature * design_effect
+
+
+def _without_class_weights(rows: CrossFit) -> tuple[CrossFit, float]:
+    """Give each class a mean weight of 1. Also return Kish's design effect of the classes' weights.
+
+    A Gaussian process takes a heavy row to be exact, and would bend to fit it. A class's weight
+    makes its labels no surer: it only makes the sample count for fewer rows.
+    """
+    if rows.targets.ndim > 1 or rows.are_totals:
+        return rows, 1.0
+    classes = rows.targets
+    of_class = (classes.bincount(rows.weights) / classes.bincount())[classes].clamp(min=1e-30)
+    weights = (rows.weights / of_class).float()
+    constant = best_constant(rows.target, classes.numpy(), weights.numpy())
+    design_effect = of_class.square().mean() / of_class.mean().square()
+    return replace(rows, weights=weights, constant=constant), float(design_effect)
 
 
 def _neighbourhoods(points: Tensor, batch: Tensor) -> Tensor:
