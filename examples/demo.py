@@ -56,7 +56,8 @@ def search_embed_dim(X, y):
     print("\nA generated task in which each level has four traits: which embed_dim?")
     grid = {"embed_dim": [1, 2, 8], "random_state": [0, 1, 2]}
     split = ShuffleSplit(1, test_size=0.25, random_state=0)
-    search = GridSearchCV(NumericEmbedClassifier(), grid, cv=split, scoring="neg_log_loss")
+    network = NumericEmbedClassifier(n_estimators=1, n_landmarks=0)  # the rest has no embed_dim
+    search = GridSearchCV(network, grid, cv=split, scoring="neg_log_loss", refit=False)
     losses = -search.fit(X, y).cv_results_["mean_test_score"].reshape(3, 3)
     for size, by_seed in zip(grid["embed_dim"], losses, strict=True):
         print(f"embed_dim={size}: log loss from {min(by_seed):.3f} to {max(by_seed):.3f}, by seed")
