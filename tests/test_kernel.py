@@ -23,6 +23,7 @@ from helpers import (
 from scipy import sparse
 from scipy.spatial.distance import cdist
 from scipy.special import expit
+from sklearn.base import clone
 from sklearn.linear_model import LogisticRegression, PoissonRegressor
 from sklearn.metrics import log_loss, r2_score
 from sklearn.model_selection import GridSearchCV
@@ -276,14 +277,18 @@ def test_where_it_is_left_out(case):
     params = {
         "zero": {"n_landmarks": 0},
         "monotone": {"monotonic_cst": {0: 1}},
-        "quantile": {"n_landmarks": "auto", "loss": "quantile", "quantile": 0.9},
-        "unvalidated": {"n_landmarks": "auto", "early_stopping": False},
+        "quantile": {"loss": "quantile", "quantile": 0.9},
+        "unvalidated": {"early_stopping": False},
     }
-    model = regressor(n_landmarks=50, max_epochs=1).set_params(**params.get(case, {}))
+    model = regressor(max_epochs=1, **params.get(case, {}))
     if case == "sparse":
         X = sparse.random(80, 3000, density=0.02, format="csr", random_state=0)
-    (model.partial_fit if case == "stream" else model.fit)(X, y)
-    assert model.module_.kernel is None
+    train = "partial_fit" if case == "stream" else "fit"
+    assert getattr(model, train)(X, y).module_.kernel is None
+    assert model.auto_params_["n_landmarks"] == 0
+    if case in ("monotone", "stream", "sparse"):  # these cannot have one even on request
+        asked = clone(model).set_params(n_landmarks=50)
+        assert getattr(asked, train)(X, y).module_.kernel is None
 
 
 def test_rows_are_sampled_to_bound_the_memory(monkeypatch):

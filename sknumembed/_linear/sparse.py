@@ -231,7 +231,8 @@ def _make_batches(
     order = np.random.default_rng(rows.seed).permutation(len(rows.folds))
     if rows.are_totals:  # the rows of one input are neighbours, and must share a batch
         order.sort()
-    order = order[np.argsort(rows.folds[order] < 0, kind="stable")]  # so few batches are judged
+    # Put the validation rows together, so that scoring them need not visit every batch.
+    order = order[np.argsort(rows.folds[order] < 0, kind="stable")]
     evidence = [torch.zeros(matrix.shape[1], rows.n_copies, dtype=DTYPE) for matrix in matrices]
     batches = []
     for chosen in split_evenly(order, recipe.batch_size(len(order), rows.target.n_outputs)):

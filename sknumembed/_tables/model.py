@@ -190,7 +190,8 @@ class TableModel(Model[TableParameters, Table, EncodedTable]):
         n_columns = sum(not part.startswith(("dim", "id")) for _, part in self.owners())
         first = under(params, variants(params, summary.n_rows, summary.target.n_outputs)[0])
         defaults = recipe.defaults(params, first, n_columns, self.encoder, summary)
-        if self.roles.signs:  # a kernel cannot be monotone
+        # A kernel cannot be monotone, and of a wide sparse table it would see only a few columns.
+        if self.roles.signs or self.selection.cell_scales is not None:
             defaults.values["n_landmarks"] = 0
         return defaults
 
