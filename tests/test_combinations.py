@@ -70,9 +70,9 @@ KNOWN_FAULTS = {
         ),
         ("five held-out documents set the blend", "tweedie-60-documents-weights-groups", ACCURACY),
         (
-            "the LSTM learns 250 rows by heart",
-            "gamma-250-ids-tags-vector-offset-time-events-weights",
-            ["near_a_linear_model", "more_passes_do_no_harm"],
+            "as the kernel fades, a linear path that overfits 60 rows takes its share",
+            "three_classes-60-tags-vector-dates-weights-groups",
+            ["more_passes_do_no_harm"],
         ),
         (
             "in noisy rows the back-test continues only half of the trend",
