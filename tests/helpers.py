@@ -32,8 +32,8 @@ def known_fault(cause, raises=AssertionError):
     return pytest.mark.xfail(reason=cause, raises=raises, strict=True)
 
 
-# Without the kernel a fit is quicker. Tests of accuracy construct the estimators instead.
-QUICK_TABLE = {"max_epochs": 4, "n_landmarks": 0, "random_state": 0}
+# Few members and no kernel make a fit quick. Tests of accuracy construct the estimators instead.
+QUICK_TABLE = {"max_epochs": 4, "n_estimators": 3, "n_landmarks": 0, "random_state": 0}
 
 
 def table_clf(**params):

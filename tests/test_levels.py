@@ -64,6 +64,7 @@ def test_with_text_totals_balance_on_new_rows(kind, target):
     assert predicted.sum() == pytest.approx(y[3000:].sum(), rel=0.06)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("target", TARGETS)
 @settings(max_examples=3)
 @given(seed=SEEDS, embedding=st.sampled_from(["piecewise_linear", "periodic", "linear"]))
@@ -131,6 +132,7 @@ def test_rare_events_in_text_add_up_on_new_documents(is_count):
     assert outputs(model, X[:4000]).max() <= 2 * y.max()  # though they were learnt by heart
 
 
+@pytest.mark.slow
 def test_low_quantiles_of_a_skewed_positive_target_are_positive():
     reg = NumericEmbedRegressor(loss="quantile", quantile=[0.05, 0.5, 0.95], random_state=0)
     shares_below = []

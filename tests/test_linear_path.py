@@ -39,6 +39,7 @@ def assert_ranks_like_logistic_regression(model, X, y, n):
     assert ours > linear - 0.05
 
 
+@pytest.mark.slow
 def test_a_rare_class():
     rng = np.random.default_rng(0)
     X, y = rng.normal(size=(23_000, 8)), np.arange(23_000) % 300 == 0

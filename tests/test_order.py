@@ -51,6 +51,7 @@ def test_order_features_equal_a_plain_loop():
     np.testing.assert_allclose(found, list(map(plain, rows)), atol=1e-6)
 
 
+@pytest.mark.slow
 def test_one_event_before_another_is_found_on_few_rows(tmp_path):
     X, y = events(800)
     model = TokenSequenceClassifier(random_state=0)
@@ -123,6 +124,7 @@ def test_every_kind_of_cell_explains_saves_exports_and_streams(backbone, tmp_pat
     assert_onnx_agrees(model, [X[3:4], X[:9]], tmp_path)
 
 
+@pytest.mark.slow
 def test_the_effects_of_tags_add_up():
     rng = np.random.default_rng(0)
     effects, baskets = rng.normal(size=60), [rng.integers(60, size=i % 7) for i in range(1500)]

@@ -57,11 +57,13 @@ def ratios():
     return {name: measure(name) / loss for name, loss in json.loads(SCORES.read_text()).items()}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", TASKS)
 def test_the_defaults_are_as_good_as_recorded(name, ratios):
     assert ratios[name] < TOLERANCE
 
 
+@pytest.mark.slow
 def test_the_record_is_up_to_date_over_all_tasks(ratios):
     """A gain must be recorded too, or it could be lost again unnoticed."""
     assert 1 / JOINT_TOLERANCE < gmean(list(ratios.values())) < JOINT_TOLERANCE, ratios

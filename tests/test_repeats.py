@@ -103,6 +103,7 @@ def loss_over_logistic_regressions(kind, as_copies, with_id):
     return loss / plain_loss
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*looks like an identifier")
 @pytest.mark.parametrize(
     ("kind", "with_id"),

@@ -169,7 +169,8 @@ def test_each_member_keeps_its_own_best_epoch():
     X = np.c_[X, y * np.arange(200) % 3]
     y = np.where(np.arange(200) % 4, y, 1 - y)
     spy = Spy()
-    clf = table_clf(max_epochs=15, categorical_features=[3], callbacks=[spy]).fit(X, y)
+    clf = table_clf(max_epochs=15, n_estimators=10, categorical_features=[3], callbacks=[spy])
+    clf.fit(X, y)
     assert len(set(clf.best_epochs_)) > 1
     final = clf.module_.state_dict()
     for member, epoch in enumerate(clf.best_epochs_):

@@ -51,6 +51,7 @@ def test_no_group_is_on_both_sides(make, data):
         assert held and not train & held and train | held == set(groups)
 
 
+@pytest.mark.slow
 def test_new_people_are_no_worse_than_the_prior():
     rng = np.random.default_rng(0)
     person = np.arange(400).repeat(10)
