@@ -68,9 +68,11 @@ def standings(published, results):
     table = pd.DataFrame({"Elo": elo(published)})
     table["error"] = published.div(published[PEER], axis=0).apply(lambda x: gmean(x.dropna()))
     for effort, runs in results.groupby("effort"):
-        errors = runs.pivot(index="set", columns="seed", values="error").dropna(axis=1)
+        errors = runs.pivot(index="set", columns="seed", values="error").reindex(published.index)
+        if (errors := errors.dropna(axis=1)).empty:  # no seed has finished all the sets
+            continue
         ratings = [elo(published.assign(ours=errors[seed]))["ours"] for seed in errors]
-        ratio = gmean(errors.div(published.loc[errors.index, PEER], axis=0), axis=None)
+        ratio = gmean(errors.div(published[PEER], axis=0), axis=None)
         table.loc[f"{OURS}, {effort}"] = np.mean(ratings), ratio
         time = runs.groupby("set")["fit time"].mean()
         print(f"{effort}: Elo by seed {np.round(ratings)}, {time.sum():.0f} s for all sets")
