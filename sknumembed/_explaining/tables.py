@@ -33,7 +33,7 @@ class TableExplainer:
 
     def __init__(self, model: TableModel, budget: int) -> None:
         self.model, self.players = model, Players(model)
-        self.is_wide, typical = model.selection.cell_scales is not None, quantiles(model)
+        self.is_wide, typical = model.selection.is_wide, quantiles(model)
         if self.is_wide:
             self.of_cells: Tensor = self.players.sources == self.players.sources.max()
             self.cell_table, self.cell_mix, empty = _cell_effects(model, self.of_cells)

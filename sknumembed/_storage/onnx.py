@@ -135,7 +135,7 @@ class _TableGraph(nn.Module):
         self.baseline_columns = [c if c is None else kept.index(c) for c in roles.baseline_columns]
         use_onnx_lstms(self.network)
 
-        is_wide = self.selection.cell_scales is not None
+        is_wide = self.selection.is_wide
         n_values = 5 if is_wide else self.n_columns
         X = torch.zeros(3, n_values + 14 * bool(self.n_texts), dtype=torch.float64)
         self.inputs: _Inputs = {"X": (X, [0, 1] if is_wide or self.n_texts else [0])}

@@ -32,6 +32,11 @@ class FeatureSelection:
     ranked_columns: list[int] = field(default_factory=list)  # ordered categories, read as numbers
     ranks: np.ndarray = field(default_factory=lambda: np.zeros(0))  # of each code
 
+    @property
+    def is_wide(self) -> bool:
+        """Whether the numeric cells form a bag, and only the fullest columns are features."""
+        return self.cell_scales is not None
+
     @classmethod
     def choose(
         cls, matrix: Matrix, rows: np.ndarray, numeric: list[int], with_ids: bool
@@ -122,4 +127,4 @@ class FeatureSelection:
     def bag_owners(self, encoder: TableEncoder) -> list[int]:
         """Tell each bag's column, or -1 for the bag of cells."""
         texts = encoder.texts + encoder.sequence_texts()
-        return [text.column for text in texts] + [-1] * (self.cell_scales is not None)
+        return [text.column for text in texts] + [-1] * self.is_wide

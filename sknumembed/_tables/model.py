@@ -191,7 +191,7 @@ class TableModel(Model[TableParameters, Table, EncodedTable]):
         first = under(params, variants(params, summary.n_rows, summary.target.n_outputs)[0])
         defaults = recipe.defaults(params, first, n_columns, self.encoder, summary)
         # A kernel cannot be monotone, and of a wide sparse table it would see only a few columns.
-        if self.roles.signs or self.selection.cell_scales is not None:
+        if self.roles.signs or self.selection.is_wide:
             defaults.values["n_landmarks"] = 0
         return defaults
 
@@ -246,8 +246,8 @@ class TableModel(Model[TableParameters, Table, EncodedTable]):
 
     def finish(self, inputs: PathInputs, job: Job) -> None:
         earlier = self.summary if job.plan.n_earlier else None
-        is_wide = self.selection.cell_scales is not None
-        self.summary = summarise(self.network, inputs, job.sample.weights, is_wide, earlier)
+        weights, is_wide = job.sample.weights, self.selection.is_wide
+        self.summary = summarise(self.network, inputs, weights, is_wide, earlier)
 
     def _profile(
         self, params: TableParameters, job: Job[EncodedTable], is_new: bool
