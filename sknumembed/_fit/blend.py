@@ -1,7 +1,6 @@
 """After each epoch, weigh the paths on the validation rows, score the result, and keep the best."""
 
 import math
-import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -17,6 +16,7 @@ from sknumembed._targets.calibration import Mix, fit_mix, mean_loss
 from sknumembed._training.batches import Batch, Rows
 from sknumembed._training.callbacks import RunCallback
 from sknumembed._training.net import EmbeddingNet
+from sknumembed._warnings import warn
 
 
 class Blend(RunCallback):
@@ -152,11 +152,10 @@ class Blend(RunCallback):
             if not is_first_epoch:
                 raise
             cause = str(error)
-        warnings.warn(
+        warn(
             f"scoring is not defined on the {len(real)} validation rows ({cause}), so the loss "
             "chooses the epoch, and validation_scores_ holds its negative. If those rows lack a "
-            "class, raise validation_fraction or pass X_val.",
-            stacklevel=2,
+            "class, raise validation_fraction or pass X_val."
         )
         self.score = None
         return None

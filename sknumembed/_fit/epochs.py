@@ -2,7 +2,6 @@
 
 import math
 import time
-import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -28,6 +27,7 @@ from sknumembed._training.batches import Datasets, Rows, Task, TrainingLoader
 from sknumembed._training.callbacks import AtTrainEnd, Progress, TrainingMonitor
 from sknumembed._training.net import EmbeddingNet
 from sknumembed._training.parameters import OptimizerSettings
+from sknumembed._warnings import warn
 
 
 def make_net(
@@ -165,10 +165,9 @@ class Epochs:
         n_steps = sum(epoch["train_batch_count"] for epoch in net.history[n_before:])
         n_batches = math.ceil(len(self.rows) / net.batch_size)
         if time.monotonic() > net.deadline and n_steps < min(n_batches * net.max_epochs, 20):
-            warnings.warn(
+            warn(
                 f"max_time={self.call.params.max_time} ran out after only {n_steps} training "
-                "steps, so the model has learnt little. Raise max_time, or fit on fewer rows.",
-                stacklevel=2,
+                "steps, so the model has learnt little. Raise max_time, or fit on fewer rows."
             )
 
     def _finish(self, net: EmbeddingNet) -> None:

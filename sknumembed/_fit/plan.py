@@ -1,6 +1,5 @@
 """Decide once how a call trains: on which rows, with which settings, and whether validated."""
 
-import warnings
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
@@ -15,6 +14,7 @@ from sknumembed._fit.split import Holdout, Split
 from sknumembed._targets.base import Target
 from sknumembed._training.parameters import AutoParams, TrainingParameters
 from sknumembed._training.recipe import SGD_RATE
+from sknumembed._warnings import warn
 
 Encoded = TypeVar("Encoded")
 
@@ -143,10 +143,9 @@ def _may_hold_out(call: Call) -> bool:
         return True
     if params.early_stopping == "auto" and not params.callbacks:
         return False
-    warnings.warn(
+    warn(
         "warm_start holds out rows that the earlier fit may have trained on, so validation "
-        "scores may be too good. Pass X_val and y_val, or early_stopping=False.",
-        stacklevel=2,
+        "scores may be too good. Pass X_val and y_val, or early_stopping=False."
     )
     return True
 
@@ -159,11 +158,10 @@ def _choose_holdout(call: Call, data: TrainingSet, n_members: int, seed: int) ->
     is_held = holdout.held_rows(data)
     if is_held.any(1).all() and not is_held.all(1).any():
         if sample.is_totals:
-            warnings.warn(
+            warn(
                 "The rows look like totals: for each input, one weighted row for each class. "
                 "Whole inputs are held out, so the model is chosen for inputs that it has not "
-                "seen. To learn each input's own rate, set early_stopping=False.",
-                stacklevel=2,
+                "seen. To learn each input's own rate, set early_stopping=False."
             )
         return holdout
     if call.params.early_stopping != "auto" and not call.earlier:

@@ -4,7 +4,6 @@ A row is one observation, and its weight says how much it counts. `docs/weights.
 cases in which equal rows are merged instead.
 """
 
-import warnings
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
@@ -13,6 +12,7 @@ from torch import Tensor
 
 from sknumembed._fit import recipe
 from sknumembed._targets.base import Target
+from sknumembed._warnings import warn
 from sknumembed.encoding._hashing import hash_rows, scramble
 
 Encoded = TypeVar("Encoded")
@@ -113,11 +113,10 @@ def _warn_of_copies(n_rows: int, n_distinct: int, n_inputs: int) -> None:
     n_copies, n_conflicts = n_rows - n_distinct, n_distinct - n_inputs
     is_common = n_copies > recipe.COPIED_SHARE * n_rows and n_distinct >= recipe.FEW_ROWS
     if is_common and n_conflicts < recipe.RARE_COINCIDENCE * n_copies:
-        warnings.warn(
+        warn(
             f"{n_copies:,} of the {n_rows:,} rows are exact copies of others. If resampling or a "
             "join made them, the model is validated on rows that it has trained on, and will be "
-            "too sure of itself. Drop the copies, or pass groups that keep them together.",
-            stacklevel=2,
+            "too sure of itself. Drop the copies, or pass groups that keep them together."
         )
 
 

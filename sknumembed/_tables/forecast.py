@@ -5,7 +5,6 @@ chooses how the trend and each series' lead go on, and how much less sure of lat
 """
 
 import copy
-import warnings
 from dataclasses import replace
 from typing import cast
 
@@ -25,6 +24,7 @@ from sknumembed._tables.series import find_strays, warn_of_numbered_dates
 from sknumembed._targets.calibration import dispersion, fit_shift
 from sknumembed._targets.numbers import Numbers
 from sknumembed._targets.quantiles import Quantiles
+from sknumembed._warnings import warn
 from sknumembed.encoding._selection import column_mask
 
 
@@ -88,10 +88,9 @@ def _tell_of_a_single_time(call: Call) -> None:
         raise ValueError("time_feature has the same value in every row, so it gives no order.")
     is_auto = isinstance(cast(TableParameters, call.params).series_features, str)
     if is_auto and call.examples.data.n_rows > 1:
-        warnings.warn(
+        warn(
             "time_feature has a single value in the first chunk, so no series can be found. Name "
-            "their columns in series_features, pass None, or begin with a chunk of several times.",
-            stacklevel=2,
+            "their columns in series_features, pass None, or begin with a chunk of several times."
         )
 
 

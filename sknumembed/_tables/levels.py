@@ -1,11 +1,10 @@
 """Choose the category levels that are kept."""
 
-import warnings
-
 import numpy as np
 
 from sknumembed._fit.rows import Sample
 from sknumembed._limits import MAX_LEVELS, check_limit
+from sknumembed._warnings import warn
 from sknumembed.encoding import TableEncoder
 from sknumembed.encoding._categories import MANY_LEVELS, Categories
 
@@ -44,10 +43,9 @@ def drop_lone_levels(
 
 
 def _warn_of_identifier(column: Categories) -> None:
-    warnings.warn(
+    warn(
         f"Column {column.name!r} has {len(column.levels):,} distinct values, such as "
         f"{column.levels[-1]!r:.60}, and few repeat. It looks like an identifier: "
         "values seen once are not learnt. Drop the column, convert it if it holds numbers or "
-        "dates, or name it in text_features if its parts have a meaning.",
-        stacklevel=2,
+        "dates, or name it in text_features if its parts have a meaning."
     )

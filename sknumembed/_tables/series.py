@@ -1,6 +1,5 @@
 """Look at the times of a table: which columns name its series, and which times cannot be right."""
 
-import warnings
 from itertools import combinations
 
 import numpy as np
@@ -8,6 +7,7 @@ import numpy as np
 from sknumembed._tables import recipe
 from sknumembed._tables.baseline import encoded_column
 from sknumembed._tables.roles import Roles
+from sknumembed._warnings import warn
 from sknumembed.encoding import TableEncoder
 from sknumembed.encoding._containers import Table
 from sknumembed.encoding._hashing import hash_rows
@@ -60,11 +60,10 @@ def find_strays(table: Table, index: int, times: np.ndarray, span: float) -> np.
     reach = recipe.STRAY_GAP * max(span, np.quantile(distances, 0.75))
     is_stray = _lie_past_a_gap(times) | (distances > reach)
     if is_stray.any():
-        warnings.warn(
+        warn(
             f"time_feature {table.names[index]!r} lies far from all other times in "
             f"{is_stray.sum()} rows, first in row {is_stray.argmax()}. They are left out, as they "
-            "would bend the trend. Correct those times, or drop the rows.",
-            stacklevel=2,
+            "would bend the trend. Correct those times, or drop the rows."
         )
     return np.asarray(is_stray)
 
@@ -87,9 +86,8 @@ def warn_of_numbered_dates(name: str | int, times: np.ndarray) -> None:
         years, months = np.divmod(times // factor, 100)
         is_date = (years >= 1900) & (years <= 2100) & (months >= 1) & (months <= 12)
         if is_date.all() and (times == times.round()).all() and np.ptp(times // factor):
-            warnings.warn(
+            warn(
                 f"time_feature {name!r} holds numbers such as {times[0]:.0f}, which look like "
                 "dates. As numbers they have no seasons, and jump at the turn of the year. Convert "
-                "them to dates, for example with pandas.to_datetime.",
-                stacklevel=2,
+                "them to dates, for example with pandas.to_datetime."
             )

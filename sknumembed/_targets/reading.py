@@ -1,6 +1,5 @@
 """Check and encode class labels and regression targets."""
 
-import warnings
 from typing import Any
 
 import numpy as np
@@ -8,6 +7,7 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 from sklearn.exceptions import DataConversionWarning
 
+from sknumembed._warnings import warn
 from sknumembed.encoding._cells import clean_text, is_missing
 from sknumembed.encoding._containers import as_array
 
@@ -65,10 +65,9 @@ def read_labels(y: ArrayLike, n_rows: int, name: str = "y") -> np.ndarray:
                 f"{name} should be a 1d array, as it was at fit, but has {labels.shape[1]} label "
                 "columns."
             )
-        warnings.warn(
+        warn(
             "A column-vector y was passed when a 1d array was expected. It is used as one column.",
             DataConversionWarning,
-            stacklevel=2,
         )
         labels = labels[:, 0]
     if labels.dtype.kind == "O" and not all(isinstance(label, str) for label in labels):
@@ -131,18 +130,16 @@ def find_classes(labels: np.ndarray) -> np.ndarray:
         if not folded:
             raise ValueError(f"y has a blank, missing label, {label!r}. Drop or fill in such rows.")
         if label == "nan":
-            warnings.warn(
+            warn(
                 "y holds the text 'nan', which is learnt as a class. If it stands for missing "
-                "labels, drop those rows.",
-                stacklevel=2,
+                "labels, drop those rows."
             )
         # Single letters are often codes in which case matters.
         other = spellings.setdefault(folded.casefold() if len(folded) > 1 else folded, label)
         if other != label:
-            warnings.warn(
+            warn(
                 f"y holds both {other!r} and {label!r}, which are learnt as two classes. Unify "
-                "them if they differ only in spaces or letter case.",
-                stacklevel=2,
+                "them if they differ only in spaces or letter case."
             )
             break
     return classes

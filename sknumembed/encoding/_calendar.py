@@ -1,11 +1,11 @@
 """What a date says beside its instant: its place in the day, the week, the month and the year."""
 
-import warnings
 from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
 
+from sknumembed._warnings import warn
 from sknumembed.encoding._containers import Column
 from sknumembed.encoding._zones import Zone, offset_of, offsets_in, zone_of
 
@@ -84,10 +84,9 @@ class Calendar:
     def _warn_of_lost_zone(self, column: Column) -> None:
         zones = [column.zone] if column.cells is None else map(zone_of, column.cells)
         if all(zone is None for zone in zones):
-            warnings.warn(
+            warn(
                 f"Column {column.name!r} had the time zone {self.zone!r} at fit and now has "
-                "none, so its times are taken as UTC. If they are local, give them that zone.",
-                stacklevel=2,
+                "none, so its times are taken as UTC. If they are local, give them that zone."
             )
 
 

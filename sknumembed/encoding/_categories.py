@@ -1,7 +1,6 @@
 """Columns that hold categories, matched by value and numbered as rows of one shared table."""
 
 import re
-import warnings
 from bisect import bisect
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -10,6 +9,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from sknumembed._warnings import warn
 from sknumembed.encoding._cells import (
     INTEGER_TYPES,
     MANY_LEVELS,
@@ -221,7 +221,7 @@ class Categories:
                 return
 
     def _warn(self, message: str) -> None:
-        warnings.warn(f"Column {self.name!r} {message}", stacklevel=2)
+        warn(f"Column {self.name!r} {message}")
 
 
 def _is_mark(key: str) -> bool:

@@ -1,6 +1,5 @@
 """Read strings, token lists and id matrices, in any container, as sequences of symbols."""
 
-import warnings
 from collections import defaultdict, deque
 from collections.abc import (
     Callable,
@@ -22,6 +21,7 @@ import narwhals.stable.v2 as nw
 import numpy as np
 from scipy import sparse
 
+from sknumembed._warnings import warn
 from sknumembed.encoding._cells import is_missing, level_key, plain_cell
 from sknumembed.encoding._containers import as_frame_or_array, check_not_empty
 from sknumembed.encoding._ragged import Ragged
@@ -231,15 +231,14 @@ class Corpus:
                 "token ids are whole numbers. Each distinct value is taken as its own token; "
                 "for measurements, use NumericEmbedClassifier"
             )
-            warnings.warn(error_message(examples[float], problem), stacklevel=2)
+            warn(error_message(examples[float], problem))
         if reading.rules.warns_of_inner_padding and reading.padding_idx is not None:
             is_padding = np.array([_is_id(token, reading.padding_idx) for token in distinct], bool)
             if (row := _row_with_inner(codes, is_padding, parts)) is not None:
-                warnings.warn(
+                warn(
                     f"Row {self.row_numbers[row]} of X holds {reading.padding_idx} between other "
                     f"ids, and it is dropped, because padding_idx={reading.padding_idx}. If it is "
-                    "an id like the others, set padding_idx=None.",
-                    stacklevel=2,
+                    "an id like the others, set padding_idx=None."
                 )
         kind = "text" if str in examples else "ids" if examples else None
         return _assemble(codes, parts, reading, kind)

@@ -1,9 +1,10 @@
 """Notice validation data that is on another scale than the training data."""
 
-import warnings
 from collections.abc import Iterable
 
 import numpy as np
+
+from sknumembed._warnings import warn
 
 _MIN_VALUES = 10  # fewer say little about a spread
 
@@ -30,10 +31,9 @@ def warn_of_other_scale(name: str, columns: Iterable[tuple[str, np.ndarray, np.n
 
 
 def warn_of_unlike(name: str, symptom: str) -> None:
-    warnings.warn(
+    warn(
         f"{name} is unlike the training data: {symptom}. If the training data went through a "
-        f'transformer, {name} must too; a Pipeline does that with transform_input=["X_val"].',
-        stacklevel=2,
+        f'transformer, {name} must too; a Pipeline does that with transform_input=["X_val"].'
     )
 
 

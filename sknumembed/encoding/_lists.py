@@ -10,7 +10,7 @@ import numpy as np
 
 from sknumembed._limits import TEXT_TOKENS
 from sknumembed.encoding import _spelling
-from sknumembed.encoding._ambiguity import warn
+from sknumembed.encoding._ambiguity import warn_of_cell
 from sknumembed.encoding._cells import (
     MANY_LEVELS,
     NUMBER_TYPES,
@@ -90,7 +90,7 @@ def holds_vectors(column: Column) -> bool:
 
 def _warn_of_whole_floats(column: Column, problem: str) -> None:
     example = next(cell for cell in column.cells or [] if not is_missing(cell))
-    warn(column.name, example, f"and only such lists of whole numbers as floats, {problem}")
+    warn_of_cell(column.name, example, f"and only such lists of whole numbers as floats, {problem}")
 
 
 def join_tokens(

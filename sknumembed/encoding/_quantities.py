@@ -1,13 +1,13 @@
 """Columns that hold quantities: numbers, bools, dates and durations, also when typed as text."""
 
 import datetime as dt
-import warnings
 from collections import Counter
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
+from sknumembed._warnings import warn
 from sknumembed.encoding import _ambiguity
 from sknumembed.encoding._cells import NUMBER_TYPES
 from sknumembed.encoding._containers import Column
@@ -152,10 +152,9 @@ def infer_quantity(column: Column, counts: np.ndarray, rules: Version = CURRENT)
             return None
         few = len(cells) <= _FEW_LEVELS
         outcome = "it is read as categories" if few else "such values are read as missing"
-        warnings.warn(
+        warn(
             f"Column {column.name!r} is nearly all {reading.kind} but holds {odd[0]!r:.60}, so "
-            f"{outcome}. Correct the values, or name the column in categorical_features.",
-            stacklevel=2,
+            f"{outcome}. Correct the values, or name the column in categorical_features."
         )
         if few:
             return None
@@ -221,9 +220,8 @@ def _warn_if_ambiguous(reading: Quantity, cells: list[Any], rivals: list[list[An
     for cell, *values in zip(cells, *rivals, strict=True):
         if len(set(values)) > 1:
             choice = "month first" if reading.kind == "datetime" else "with a decimal point"
-            warnings.warn(
+            warn(
                 f"Column {reading.name!r} holds {cell!r:.60}, which can be read in two ways. It is "
-                f"read {choice}; if that is wrong, convert the column before fitting.",
-                stacklevel=2,
+                f"read {choice}; if that is wrong, convert the column before fitting."
             )
             return

@@ -1,7 +1,6 @@
 """Turn the user's table into one matrix of numbers and category codes."""
 
 import os
-import warnings
 from collections.abc import Callable, Mapping
 from copy import copy, deepcopy
 from dataclasses import dataclass, field, replace
@@ -13,6 +12,7 @@ from scipy import sparse
 
 from sknumembed._limits import TEXT_TOKENS
 from sknumembed._schema import encoder_migrations, fields
+from sknumembed._warnings import warn
 from sknumembed.encoding._calendar import Calendar, column_zone
 from sknumembed.encoding._categories import Categories
 from sknumembed.encoding._cells import is_list
@@ -215,10 +215,9 @@ class TableEncoder:
         if source is None:
             return
         if not (texts := [text for text in self.texts if text.delimiter is None]):
-            warnings.warn(
+            warn(
                 "pretrained has no effect, because no column is read as text. Name the columns "
-                "that it should read in text_features.",
-                stacklevel=2,
+                "that it should read in text_features."
             )
             return
         known = self.pretrained
@@ -319,11 +318,10 @@ class TableEncoder:
         }
         present.update(self.columns[index].name for index in self.had_missing)
         if absent := [column.name for column in self.columns if column.name not in present]:
-            warnings.warn(
+            warn(
                 f"A row of X has no key for {absent!r:.200}. That is read as a missing value, but "
                 "training saw none there, so the prediction is a guess. Give every row the key, "
-                "with None if the value really is unknown.",
-                stacklevel=2,
+                "with None if the value really is unknown."
             )
 
     def check_order(self, table: Table) -> None:
