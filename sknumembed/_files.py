@@ -2,7 +2,8 @@
 
 import os
 import secrets
-import shutil
+import stat
+from functools import partial
 from pathlib import Path
 
 
@@ -11,13 +12,26 @@ def write_atomically(path: str | os.PathLike[str], content: bytes | bytearray) -
     if not target.parent.is_dir():
         raise FileNotFoundError(f"Cannot write {path}: there is no folder {target.parent}.")
     temporary = target.with_name(f".sknumembed-{secrets.token_hex(4)}.tmp")
+    # Whatever replaces a file stays private until it is whole and has that file's permissions.
+    opener = partial(os.open, mode=0o600 if target.exists() else 0o666)
     try:
-        with temporary.open("xb") as file:
+        with open(temporary, "xb", opener=opener) as file:
             file.write(content)
             file.flush()
             os.fsync(file.fileno())
         if target.is_file():
-            shutil.copymode(target, temporary)
+            _copy_permissions(target, temporary)
         temporary.replace(target)
     finally:
         temporary.unlink(missing_ok=True)
+
+
+def _copy_permissions(source: Path, target: Path) -> None:
+    wanted = source.stat()
+    mode = stat.S_IMODE(wanted.st_mode)
+    if target.stat().st_gid != wanted.st_gid:
+        try:
+            os.chown(target, -1, wanted.st_gid)
+        except PermissionError:  # the rights of one group must not pass to another
+            mode &= ~stat.S_IRWXG
+    target.chmod(mode)

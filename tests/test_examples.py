@@ -63,7 +63,16 @@ def test_every_public_name_has_an_example_and_documents_its_parameters(suffix):
 
 
 def test_imports_run_one_way():
-    stages = ["_version", "_schema", "_limits", "_files", "datasets", "encoding", "layers"]
+    stages = [
+        "_version",
+        "_schema",
+        "_limits",
+        "_files",
+        "_warnings",
+        "datasets",
+        "encoding",
+        "layers",
+    ]
     stages += [
         "_serving",
         "_targets",

@@ -130,7 +130,9 @@ def solved(model, X, y, landmarks, weights, folds, penalty=0.5):
     target = model.set_params(max_epochs=1).fit(X, y).target_
     targets = torch.from_numpy(target.encode(y, weights)[0])
     constant = torch.zeros(target.n_outputs, dtype=torch.float64)
-    rows = CrossFit(target, targets, torch.tensor(weights).float(), constant, folds, 0, np.inf)
+    rows = CrossFit(
+        target, targets, torch.tensor(weights).float(), constant, folds, folds.max() + 1, 0, np.inf
+    )
     design, covariance = (matern(x, landmarks, 1, 0.5) for x in (X, landmarks))
     found = solve_weights(*(torch.tensor(x).float() for x in (design, covariance)), penalty, rows)
     jitter = recipe.MIN_NOISE * np.eye(len(landmarks))
@@ -250,8 +252,8 @@ def test_past_the_deadline_its_scales_are_not_learnt(monkeypatch):
 # Its size, and where it is left out
 
 
-@pytest.mark.parametrize(("given", "kept"), [(1, 1), (np.int64(20), 20), (5000, 120)])
-def test_the_landmarks_are_as_many_distinct_rows_as_asked_for(given, kept):
+@pytest.mark.parametrize(("given", "kept"), [(1, 1), (np.int64(20), 20), (5000, 24)])
+def test_the_landmarks_are_as_many_as_asked_for_and_as_the_rows_afford(given, kept):
     model = classifier(n_landmarks=given).fit(*numbers())
     assert len(model.module_.kernel.embedding.landmarks.unique(dim=0)) == kept
     assert model.score(*numbers(seed=1)) > 0.9
@@ -300,7 +302,7 @@ def test_rows_are_sampled_to_bound_the_memory(monkeypatch):
 
     monkeypatch.setattr(_limits, "KERNEL_VALUES", 25_000)
     monkeypatch.setattr("sknumembed._kernel.path.solve_weights", measure_and_solve)
-    assert_kernel_knows(regressor(n_landmarks=100).fit(*ripples(600)))
+    assert_kernel_knows(regressor(n_landmarks=50).fit(*ripples(600)))
     assert sizes == [25_000]
 
 

@@ -94,7 +94,7 @@ def test_the_dense_solver_agrees_with_ridge_regression_in_every_fold(shape):
     X, y, weights = rng.normal(size=shape), rng.normal(size=shape[0]), rng.uniform(1, 3, shape[0])
     target, folds = table_reg(max_epochs=1).fit(X, y).target_, np.arange(len(y)) % 3
     data = map(torch.tensor, (y[:, None], weights, [y.mean()]))
-    path = list(dense.ridge_path(torch.tensor(X), CrossFit(target, *data, folds, 0, np.inf)))
+    path = list(dense.ridge_path(torch.tensor(X), CrossFit(target, *data, folds, 3, 0, np.inf)))
     assert len(path) > 5
     for slopes, intercepts in path[:6]:
         slopes, intercepts = slopes[..., 0].numpy(), intercepts.flatten().numpy()

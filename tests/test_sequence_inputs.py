@@ -140,33 +140,40 @@ def test_words_in_any_script(text, tokens):
 
 def test_characters_keep_their_marks():
     assert split_characters(" Ae\u0301\n\tकि ", lowercase=False) == ["A", "é", " ", "कि"]
-    assert set(sequence_clf(analyzer="char").fit(["ACG", "TTA"], [0, 1]).vocabulary_) == set("acgt")
+    assert set(
+        sequence_clf(analyzer="char", min_df=1).fit(["ACG", "TTA"], [0, 1]).vocabulary_
+    ) == set("acgt")
 
 
 def test_vocabulary_limits():
     X, y = ["a b c", "a b", "a D D D"], [0, 1, 0]
-    assert sequence_clf(lowercase=False).fit(X, y).vocabulary_ == {"a": 2, "b": 3, "D": 4, "c": 5}
-    assert list(sequence_clf(min_df=2).fit(X, y).vocabulary_) == ["a", "b"]
+    assert sequence_clf(lowercase=False, min_df=1).fit(X, y).vocabulary_ == {
+        "a": 2,
+        "b": 3,
+        "D": 4,
+        "c": 5,
+    }
+    assert list(sequence_clf().fit(X, y).vocabulary_) == ["a", "b"]
     assert list(sequence_clf(max_features=1).fit(X, y).vocabulary_) == ["a"]
 
 
-@pytest.mark.parametrize(("n_rare", "min_df"), [(1, 10), (2, 5), (4, 1)])
+@pytest.mark.parametrize(("n_rare", "min_df"), [(1, 10), (2, 5), (4, 2)])
 def test_a_large_corpus_drops_rare_tokens_while_they_are_a_small_share(n_rare, min_df, monkeypatch):
     """Of a document's 50 tokens, `n_rare` are in no other document and one is in five."""
     rows = np.arange(100)[:, None]
     X = np.hstack(
         [1000 + 10 * rows + np.arange(n_rare), 100 + rows // 5, np.ones((100, 49 - n_rare))]
     )
-    assert sequence_clf(max_epochs=1).fit(X, rows[:, 0] % 2).auto_params_["min_df"] == 1
+    assert sequence_clf(max_epochs=1).fit(X, rows[:, 0] % 2).auto_params_["min_df"] == 2
     monkeypatch.setattr("sknumembed._text.recipe.MANY_TOKENS", 1000)
     clf = sequence_clf(max_epochs=1).fit(X, rows[:, 0] % 2)
     assert clf.auto_params_["min_df"] == min_df
-    assert (1000 in clf.vocabulary_, 100 in clf.vocabulary_) == (min_df == 1, min_df <= 5)
+    assert (1000 in clf.vocabulary_, 100 in clf.vocabulary_) == (False, min_df <= 5)
 
 
 def test_ngram_counts_match_a_plain_count():
     X, y = id_lists(60)
-    encoder = sequence_clf(ngram_range=(1, 2)).fit(X, y).encoder_
+    encoder = sequence_clf(ngram_range=(1, 2), min_df=1).fit(X, y).encoder_
     inputs = encoder.transform(X)
     counters = [Counter(row) + Counter(zip(["^", *row], [*row, "$"], strict=True)) for row in X]
     frequencies = Counter(gram for counter in counters for gram in counter)
@@ -263,12 +270,12 @@ def test_text_and_ids_do_not_mix(on_text, on_ids):
 
 
 def test_fit_decides_whether_a_list_of_one_string_is_text():
-    tokens = sequence_clf().fit([["new york", "a"], ["b"]], [0, 1]).encoder_
+    tokens = sequence_clf(min_df=1).fit([["new york", "a"], ["b"]], [0, 1]).encoder_
     assert tokens.transform([["new york"]])["token_ids"].tolist() == [[4]]
-    text = sequence_clf().fit([["好吃"], ["难吃"]], [0, 1]).encoder_
+    text = sequence_clf(min_df=1).fit([["好吃"], ["难吃"]], [0, 1]).encoder_
     assert text.transform([["吃!"]])["token_ids"].tolist() == [[2, 1]]
 
 
 def test_large_ids_stay_apart_in_a_frame_with_nulls():
     X = pl.DataFrame({"a": [2**60 + 1, 2**60 + 2], "b": [5, None]})
-    assert list(sequence_clf().fit(X, [0, 1]).vocabulary_) == [5, 2**60 + 1, 2**60 + 2]
+    assert list(sequence_clf(min_df=1).fit(X, [0, 1]).vocabulary_) == [5, 2**60 + 1, 2**60 + 2]

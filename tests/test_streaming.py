@@ -74,7 +74,7 @@ def test_new_categories_missing_values_and_late_columns_are_learnt(backbone):
     clf = table_clf(backbone=backbone).partial_fit(first, [0, 1], classes=[0, 1])
     for _ in range(12):
         clf.partial_fit(pd.concat([later] * 30), np.tile(y, 30))
-    assert clf.encoder_.columns[0].levels == list("abcd")
+    assert clf.encoder_.columns[0].levels[-4:] == list("abcd")
     assert clf.predict(later).tolist() == y.tolist()
 
 
@@ -222,24 +222,11 @@ def test_three_passes_over_text_do_not_spoil_the_model(kind, task):
         assert model.predict(X[600:]).mean() == pytest.approx(y[:600].mean(), rel=0.3)
 
 
-def test_the_ledger_is_bounded_and_saved(monkeypatch, tmp_path):
-    monkeypatch.setattr("sknumembed._limits.LEDGER_VALUES", 300)
-    (X, y), model = bookings(240), table_reg()
-    for start in 0, 80, 160:
-        model.partial_fit(X[start : start + 80], y[start : start + 80])
-    assert 200 < model.model_.ledger.sums.size <= 300
-    save_model(model, tmp_path / "model.safetensors")
-    loaded = load_model(tmp_path / "model.safetensors")
-    for name, kept in vars(model.model_.ledger).items():
-        np.testing.assert_array_equal(getattr(loaded.model_.ledger, name), kept, strict=True)
-
-
 def test_rows_that_recur_by_chance_are_all_learnt():
     rng, model = np.random.default_rng(0), table_clf()
     chances, shops = np.resize([0.2, 0.8], 40), pd.DataFrame({"shop": pd.Categorical(range(40))})
     for rows in rng.integers(40, size=(10, 200)):
         model.partial_fit(shops.iloc[rows], rng.random(200) < chances[rows], classes=[False, True])
-    assert not len(model.model_.ledger.keys)
     assert np.abs(model.predict_proba(shops)[:, 1] - chances).mean() < 0.1
 
 

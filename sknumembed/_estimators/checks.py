@@ -115,6 +115,7 @@ _RULES: dict[str, list[Rule]] = {
     "max_length": [_up_to(MAX_LENGTH)],
     "max_time": [_POSITIVE, _NONE],
     "min_df": [_COUNT, _AUTO],
+    "min_frequency": [_COUNT],
     "monotonic_cst": [
         (
             "a dict from columns to 1, 0 or -1, or a list of those for all columns",

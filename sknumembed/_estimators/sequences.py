@@ -15,6 +15,7 @@ from sknumembed._text.model import SequenceModel
 from sknumembed._text.parameters import SequenceParameters
 from sknumembed.encoding import SequenceEncoder
 from sknumembed.encoding._documents import Corpus, Symbol
+from sknumembed.encoding._sources import SLOTS, has_slots
 
 _PARAMETERS_DOC = f"""embed_dim : int or "auto", default="auto"
         Length of each token's vector. "auto" is 32, or 64 for the LSTM alone on at most a million
@@ -42,8 +43,10 @@ _PARAMETERS_DOC = f"""embed_dim : int or "auto", default="auto"
     lowercase : bool, default=True
         Lower-case strings and lists of string tokens.
     min_df : int or "auto", default="auto"
-        Tokens in fewer training documents than this are unknown. "auto" is 1. Past a million
-        training tokens it is up to 10, as far as that leaves 95% of them known.
+        Tokens in fewer training documents than this are not stored. Copies of a document count
+        as one, and so do the documents of a group. "auto" is 2, and past a million training tokens
+        up to 10, as far as that leaves 95% of them known. 1 also stores the tokens and n-grams of
+        single documents, from which those can be rebuilt.
     max_features : int or None, default=1_000_000
         Keep at most this many tokens, those in the most documents.
     max_length : int, default=2000
@@ -91,7 +94,8 @@ class SequenceEstimator(SequenceParameters, EmbedEstimator):
 
     @property
     def vocabulary_(self) -> dict[Symbol, int]:
-        return self.encoder_.vocabulary
+        rows = self.encoder_.vocabulary
+        return {t: row for t, row in rows.items() if t not in SLOTS} if has_slots(rows) else rows
 
     def get_feature_names_out(self, input_features: ArrayLike | None = None) -> np.ndarray:
         """Name the columns of `transform`.

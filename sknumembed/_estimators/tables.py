@@ -54,11 +54,15 @@ _PARAMETERS_DOC = f"""effort : {{"standard", "thorough"}}, default="standard"
         8 and 5. It is 2 for the Transformer,
         and with `sequence_features` 1, or 3 below 2,500 rows.
     n_landmarks : int or "auto", default="auto"
-        The most training rows that the kernel path keeps, to compare new rows with; 0 leaves the
-        path out. "auto" is 2,048, or 4,096 when thorough.
+        The most landmarks that the kernel path compares a row with; 0 leaves the path out. Each
+        is the mean of five or more training rows. "auto" is 2,048, or 4,096 when thorough.
         It is 0 without validation, from 25,000 rows or 513 columns on,
         and for quantiles and the absolute error. There is never a kernel with `monotonic_cst`, for
         wide sparse input, or in a model that `partial_fit` began.
+    min_frequency : int, default=2
+        The fewest rows that a level, or a token of a cell, needs to be stored. Copies of a row
+        count as one, and so do the rows of a group. 1 also stores what only one row has, which
+        anyone who gets the model can then read.
     scaling : "robust" or None, default="robust"
         "robust" centres numeric columns on the median, divides by the interquartile range,
         compresses the tails and standardises the result. None uses the values as they are.

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from sknumembed._fit.examples import Examples
-from sknumembed._fit.rows import TrainingSet, arrange_rows
+from sknumembed._fit.rows import TrainingSet, arrange_rows, chance_of_a_tie
 from sknumembed._fit.split import Holdout
 from sknumembed._targets.base import Target
 from sknumembed._targets.calibration import best_constant
@@ -61,8 +61,9 @@ class Call:
         target_key = y.reshape(-1) if y.size == len(y) else hash_rows(y)
         has_classes = target.is_discrete and y.ndim == 1
         by_row = keys, target_key, examples.weights, examples.groups
-        sample = arrange_rows(*by_row, has_classes, model.coincidence(encoded))
-        model.settle(examples, encoded, sample, y, target)
+        coincidence = model.coincidence(encoded) * chance_of_a_tie(target_key)
+        sample = arrange_rows(*by_row, has_classes, coincidence, self.params.min_sources)
+        encoded = model.settle(examples, encoded, sample, y, target)
         baseline = model.baseline_of(examples.data)
         y, baseline = y[sample.order], None if baseline is None else baseline[sample.order]
         trained = learn_target(target, y, sample.weights, baseline)

@@ -12,7 +12,6 @@ from torch import Tensor
 
 from sknumembed._fit.blend import Blend
 from sknumembed._fit.examples import Data, Examples
-from sknumembed._fit.ledger import Ledger
 from sknumembed._fit.plan import DataSummary, Defaults, Job
 from sknumembed._fit.rows import Sample, TrainingSet
 from sknumembed._fit.split import member_rows
@@ -61,7 +60,6 @@ class Model(ABC, Generic[Params, DataT, Encoded]):
     """
 
     network: Ensemble
-    ledger = Ledger()
     architecture: tuple[str, ...]  # the parameters that can be "auto" and that fix its shape
 
     @abstractmethod
@@ -79,8 +77,9 @@ class Model(ABC, Generic[Params, DataT, Encoded]):
 
     def settle(
         self, examples: Examples, encoded: Encoded, sample: Sample, y: np.ndarray, target: Target
-    ) -> None:
-        """Learn what needs the rows in their units, such as which levels recur, and a baseline."""
+    ) -> Encoded:
+        """Learn what needs the rows' sources, such as which levels recur, and a baseline."""
+        return encoded
 
     @abstractmethod
     def defaults(
@@ -159,12 +158,6 @@ class Model(ABC, Generic[Params, DataT, Encoded]):
 def rows_to_train_on(source: Source, job: Job) -> Rows:
     is_trained = ~job.plan.split.is_held
     return Rows(source, job.target, job.targets, job.weights, member_rows(is_trained), job.baseline)
-
-
-def chance_of_a_tie(values: np.ndarray) -> float:
-    """Estimate the chance that two values are equal. It is never 0, and 1 for a single value."""
-    counts, n = np.unique(values, return_counts=True)[1], len(values)
-    return float((counts @ (counts - 1.0) + 1) / (n * (n - 1) + 1))
 
 
 def finite(values: np.ndarray) -> np.ndarray:

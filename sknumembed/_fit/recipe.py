@@ -9,3 +9,4 @@ ANNEALING = 30  # a finished fit has settled like a stream that is this many tim
 # Inputs are distinctive if fewer than this share of the rows would have a twin by chance.
 RARE_COINCIDENCE = 0.05
 COPIED_SHARE = 0.25  # of the rows, past which copies are told; a bootstrap has 0.37
+MANY_REPEATS = 10  # of each of a few inputs make them levels, and no copies

@@ -13,7 +13,7 @@ from torch import Tensor
 from sknumembed._fit import recipe
 from sknumembed._targets.base import Target
 from sknumembed._warnings import warn
-from sknumembed.encoding._hashing import hash_rows, scramble
+from sknumembed.encoding._sources import Sources
 
 Encoded = TypeVar("Encoded")
 
@@ -26,7 +26,9 @@ class Sample:
     weights: np.ndarray
     units: np.ndarray  # rows with the same number stay on one side of every split
     fingerprints: np.ndarray  # of each row or its group, which a later fit finds again
-    keys: np.ndarray  # a hash of each row that would recur only in another pass; 0 for the others
+    input_hashes: np.ndarray  # of each row's input alone, which `transform` finds again
+    is_lone: np.ndarray  # whether no other row has that input, copies aside
+    sources: Sources  # of the user's rows, in their own order
     n_inputs: int  # that are distinct
     is_grouped: bool
     is_totals: bool  # whether each input has one weighted row for each of its classes
@@ -63,6 +65,7 @@ def arrange_rows(
     groups: np.ndarray | None,
     has_classes: bool,
     coincidence: float,
+    min_sources: int,
 ) -> Sample:
     """Sort the rows by the keys. With `has_classes`, `target_key` holds each row's class.
 
@@ -88,24 +91,41 @@ def arrange_rows(
         units = np.unique(groups[order[starts]], return_inverse=True)[1]
     totals = np.add.reduceat(weights[order], starts)
     fingerprints = (input_keys[0] if groups is None else groups)[order[starts]]
-    # Where inputs cannot recur by chance, an equal row is the same observation again.
     is_distinctive = coincidence * len(order) < recipe.RARE_COINCIDENCE
-    is_lone = np.bincount(inputs)[inputs] == 1
-    row_keys = scramble(input_keys[0] + hash_rows(target_key[:, None].astype(np.float64)))
-    row_keys = (row_keys[order] * (is_lone & is_distinctive))[starts]
     n_inputs = int(inputs[-1]) + 1
     if is_distinctive and groups is None:
         _warn_of_copies(len(starts), int(is_first.sum()), n_inputs)
+    is_original = np.asarray(differs[: len(input_keys) + 1].any(0))
+    if not (is_distinctive and _are_copies(inputs, is_original)):
+        is_original = is_kept
+    originals = is_original.cumsum() - 1
+    sources = np.empty_like(order)
+    sources[order] = (
+        originals if groups is None else units[is_kept.cumsum() - 1][is_original][originals]
+    )
     return Sample(
         order[starts],
         totals,
         units,
         fingerprints,
-        row_keys,
+        input_keys[0][order[starts]],
+        np.bincount(inputs[is_original], minlength=n_inputs)[inputs[starts]] <= 1,
+        Sources(sources, min_sources, bool(originals[-1] + 1 < recipe.FEW_ROWS)),
         n_inputs,
         groups is not None,
         bool(is_totals),
     )
+
+
+def _are_copies(inputs: np.ndarray, is_distinct: np.ndarray) -> bool:
+    """Tell whether equal rows that chance cannot explain are one observation again.
+
+    They are not if inputs often come with several targets, as a shop's rows do. Nor are they in a
+    table of a few distinct inputs that each come many times.
+    """
+    n_targets = np.bincount(inputs[is_distinct])
+    is_lookup = len(n_targets) < min(recipe.FEW_ROWS, len(inputs) / recipe.MANY_REPEATS)
+    return not is_lookup and bool(np.mean(n_targets > 1) < recipe.RARE_COINCIDENCE)
 
 
 def _warn_of_copies(n_rows: int, n_distinct: int, n_inputs: int) -> None:
@@ -127,3 +147,9 @@ def _is_oversampled(classes: np.ndarray, is_first: np.ndarray) -> np.ndarray:
     is_plain = n_recurring < 0.05 * n_distinct
     is_copied = (n_recurring > n_distinct / 2) & (n_recurring >= 5)
     return np.asarray((is_copied & is_plain.any())[classes])
+
+
+def chance_of_a_tie(values: np.ndarray) -> float:
+    """Estimate the chance that two values are equal. It is never 0, and 1 for a single value."""
+    counts, n = np.unique(values, return_counts=True)[1], len(values)
+    return float((counts @ (counts - 1.0) + 1) / (n * (n - 1) + 1))

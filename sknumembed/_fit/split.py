@@ -55,12 +55,13 @@ class Holdout:
         spread = (rank - np.repeat(offsets, sizes)) / np.repeat(sizes - 1 + 1e-9, sizes)
         line = by_stratum[rank > 0][np.argsort(spread[rank > 0], kind="stable")]
         n_held = min(len(line), max(1, round(fraction * len(strata))))
+        floors, ceilings = _coarse_bounds(places)
         bounds = np.tile([1.0, -1.0], (n_members, strata.max() + 1, 1))
         for member, (low, high) in enumerate(bounds.transpose(0, 2, 1)):
             start = min(member * len(line) // n_members, len(line) - n_held)
             held = line[start : start + n_held]
-            np.minimum.at(low, strata[held], places[held])
-            np.maximum.at(high, strata[held], places[held])
+            np.minimum.at(low, strata[held], floors[held])
+            np.maximum.at(high, strata[held], ceilings[held])
         return cls(seed, is_grouped, bounds)
 
     def is_held(self, fingerprints: np.ndarray, strata: np.ndarray) -> np.ndarray:
@@ -140,6 +141,22 @@ def member_rows(mask: np.ndarray) -> np.ndarray:
 def _places(fingerprints: np.ndarray, seed: int) -> np.ndarray:
     salted = fingerprints + scramble(np.array([seed + 1]))
     return (scramble(salted) >> np.uint64(11)) / 2**53
+
+
+def _coarse_bounds(places: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Round each place down and up, as coarsely as still parts it from its neighbours.
+
+    The bounds are stored, and an exact place would be the hash of a row.
+    """
+    line = np.unique(np.append(places, [-0.5, 1.5]))
+    index = np.searchsorted(line, places)
+    down, up = (2 ** np.floor(np.log2(np.diff(line)[index - side])) for side in (1, 0))
+    return np.floor(places / down) * down, np.ceil(places / up) * up
+
+
+def folds_of_inputs(hashes: np.ndarray, n_folds: int) -> np.ndarray:
+    """Give an input the same fold whenever it comes: in a fit, a further pass or `transform`."""
+    return (scramble(hashes) % np.uint64(n_folds)).astype(np.int64)
 
 
 def _holds_a_whole_class(units: np.ndarray, targets: np.ndarray) -> np.ndarray:

@@ -11,6 +11,7 @@ from sknumembed import _limits
 from sknumembed._fit.model import PathInputs, SolvedPath
 from sknumembed._fit.plan import Job
 from sknumembed._kernel import recipe
+from sknumembed._kernel.landmarks import mean_landmarks
 from sknumembed._kernel.network import KernelNetwork
 from sknumembed._kernel.scales import learn_scales
 from sknumembed._kernel.weights import solve_weights
@@ -42,9 +43,9 @@ class KernelPath(SolvedPath):
         batch_size = max(
             recipe.MIN_BATCH, job.plan.auto["n_landmarks"] // recipe.LANDMARKS_PER_BATCH
         )
-        out_of_fold = self._calibrate(
-            self._solve(self.features[chosen], rows, groups, batch_size), rows
-        )
+        sources = sample.sources.of_rows[sample.order[chosen]]
+        outputs = self._solve(self.features[chosen], rows, groups, sources, batch_size)
+        out_of_fold = self._calibrate(outputs, rows)
         if n_chosen == n_rows:
             return [out_of_fold]
         of_all_rows = network(self.features)  # honest for the rows that were not chosen
@@ -59,7 +60,12 @@ class KernelPath(SolvedPath):
         return [self.network(self.features)]
 
     def _solve(
-        self, features: Tensor, rows: CrossFit, groups: np.ndarray | None, batch_size: int
+        self,
+        features: Tensor,
+        rows: CrossFit,
+        groups: np.ndarray | None,
+        sources: np.ndarray,
+        batch_size: int,
     ) -> Tensor:
         """Fit the network to these rows, and return their outputs out of fold."""
         network, embedding = self.network, self.network.embedding
@@ -70,14 +76,18 @@ class KernelPath(SolvedPath):
         owners = torch.from_numpy(np.unique(network.inputs, axis=0, return_inverse=True)[1].ravel())
         penalty = learn_scales(embedding, points, owners, rows, groups, batch_size, generator)
 
-        distinct = torch.from_numpy(np.unique(points.numpy(), axis=0))
-        order = torch.randperm(len(distinct), generator=generator).numpy()
-        embedding.landmarks.copy_(distinct[np.resize(order, network.n_landmarks)])
-        design = points.new_empty(len(points), network.n_landmarks)
+        scales = embedding.log_scales.exp().numpy()
+        means = mean_landmarks(points.numpy(), scales, sources, network.n_landmarks)
+        # These rows may afford fewer landmarks than there is room for. The rest have no weight.
+        network.weights.zero_()
+        embedding.landmarks.zero_()[: len(means)] = torch.from_numpy(means)
+        if not (n_used := len(means)):
+            return rows.constant.float().repeat(len(points), 1)
+        design = points.new_empty(len(points), n_used)
         for block, part in zip(network.blocks(points), network.blocks(design), strict=True):
-            part.copy_(embedding(block))
-        weights, copies = solve_weights(design, embedding(embedding.landmarks), penalty, rows)
-        network.weights.copy_(weights)
+            part.copy_(embedding(block)[:, :n_used])
+        covariance = embedding(embedding.landmarks[:n_used])[:, :n_used]
+        network.weights[:n_used], copies = solve_weights(design, covariance, penalty, rows)
         return rows.out_of_fold(copies.transpose(0, 1))
 
     def _calibrate(self, outputs: Tensor, rows: CrossFit) -> Tensor:

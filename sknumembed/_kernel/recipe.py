@@ -10,3 +10,6 @@ MIN_NOISE = 2e-3  # of the target's variance; less makes the factorisations fail
 # batch's share of the rows, to this power.
 PENALTY_POWER = 0.25
 N_ITERATIONS = 20  # of conjugate gradients; more change the blend's loss by less than 0.1%
+
+LANDMARK_SOURCES = 5  # that each landmark is the mean of, so that it gives no row away
+POWER_ITERATIONS = 3  # towards the widest direction of the rows that are split among landmarks

@@ -12,7 +12,6 @@ def to_version_4(state: State) -> State:
     if target["kind"] in ("numbers", "positives"):
         highest = target.pop("ceiling", {"items": [np.inf]})["items"]
         target["limits"] = {"items": [[-np.inf] * len(highest), highest], "dtype": "<f8"}
-    records["ledger"] = {"keys": np.zeros(0, np.uint64), "sums": np.zeros(0, np.float32)}
     for variant in network.get("variants", []):
         variant.pop("length", None)  # some networks took more or fewer steps than the others
     for number, linear in enumerate(network["linears"]):

@@ -2,7 +2,7 @@
 
 A linear model over rare words or levels learns its own rows by heart. So a copy of it is fitted
 for each fold, on the other rows, and everything downstream sees a training row only through the
-copy that has not seen it. One more copy, the last, is fitted on all rows and kept.
+copy that has not seen it. One more copy, the last, is fitted on all rows and predicts.
 """
 
 from dataclasses import dataclass, replace
@@ -26,13 +26,14 @@ class CrossFit:
     weights: Tensor
     constant: Tensor  # the best outputs without any feature
     folds: np.ndarray  # of each row; -1 if every copy trains on it
+    n_folds: int
     seed: int
     deadline: float  # by `time.monotonic`
     are_totals: bool = False  # whether the rows of one input pull against each other
 
     @property
     def n_copies(self) -> int:
-        return int(self.folds.max()) + 2
+        return self.n_folds + 1
 
     @cached_property
     def copy_weights(self) -> Tensor:
@@ -57,7 +58,8 @@ class CrossFit:
 
 def recalibrate(linear: Linear, sums: list[Tensor], mix: Mix) -> None:
     """Fold a calibration into the tables, and into the terms' out-of-fold `sums`."""
-    for part in [term.table.weight for term in linear.terms] + sums:
-        part.mul_(float(mix.weights))
-    for intercept in linear.terms[0].table.weight, sums[0]:
-        intercept.add_(mix.offsets.float())
+    for term, own in zip(linear.terms, sums, strict=True):
+        for part in term.table.weight, term.fold_weights, own:
+            part.mul_(float(mix.weights))
+            if term is linear.terms[0]:
+                part.add_(mix.offsets.float())

@@ -1,7 +1,7 @@
 """A linear model as a path that is solved before the networks train."""
 
 import time
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -9,9 +9,9 @@ from scipy import sparse
 from torch import Tensor
 
 from sknumembed import _limits
-from sknumembed._fit.ledger import Ledger
-from sknumembed._fit.model import Model, PathInputs, SolvedPath
+from sknumembed._fit.model import PathInputs, SolvedPath
 from sknumembed._fit.plan import Job
+from sknumembed._fit.split import folds_of_inputs
 from sknumembed._linear import recipe
 from sknumembed._linear.dense import fit_dense
 from sknumembed._linear.folds import CrossFit
@@ -28,13 +28,14 @@ class LinearPath(SolvedPath):
     def fit(self, inputs: PathInputs, job: Job) -> list[Tensor]:
         if self._is_fixed():
             return self._sums(inputs)
-        matrices, folds = self._matrices(inputs), inputs.folds
-        if self.linear.solver == "dense":
+        linear, matrices, folds = self.linear, self._matrices(inputs), inputs.folds
+        if linear.solver == "dense":
             n_used = sum(np.count_nonzero(np.bincount(matrix.indices)) for matrix in matrices)
             if len(folds) * int(n_used) > _limits.DENSE_CELLS:  # a warm start may bring many rows
                 return self.update(inputs, job)
-        solve = fit_dense if self.linear.solver == "dense" else fit_sparse
-        sums = solve(self.linear, matrices, cross_fit(job, folds))
+            sums = fit_dense(linear, matrices, cross_fit(job, folds))
+        else:
+            sums = self._fit_sparse(matrices, folds, job)
         if (folds >= 0).all():
             return sums
         in_sample = self._sums(inputs)
@@ -47,9 +48,32 @@ class LinearPath(SolvedPath):
             return self._sums(inputs)
         matrices, intercept = self._matrices(inputs), self.linear.terms[0]
         if not intercept.evidence.any() and not intercept.table.weight.any():
-            intercept.table.weight.copy_(job.constant)
-        rows = cross_fit(job, np.full_like(inputs.folds, -1))
-        return update_sparse(self.linear, matrices, rows, update_rate(job))
+            intercept.set_copies(job.constant.expand_as(intercept.copies()))
+        return update_sparse(self.linear, matrices, self._by_input(job, True), update_rate(job))
+
+    def _fit_sparse(
+        self, matrices: list[sparse.csr_array], folds: np.ndarray, job: Job
+    ) -> list[Tensor]:
+        linear = self.linear
+        sums = fit_sparse(linear, matrices, self._by_input(job, folds >= 0))
+        if not job.sample.is_grouped:
+            return sums
+        # This fit needs whole groups left out. Later calls know no groups, so the copies that
+        # are kept for them must still be those of the inputs' folds.
+        kept = {name: x.clone() for name, x in linear.named_buffers() if ".fold_" in name}
+        folds = np.where(folds < 0, folds, folds % linear.n_folds)
+        sums = fit_sparse(linear, matrices, cross_fit(job, folds, linear.n_folds))
+        linear.load_state_dict(kept, strict=False)
+        return sums
+
+    def _by_input(self, job: Job, is_held: np.ndarray | bool) -> CrossFit:
+        """Let a row's input choose its fold. Rows that share their input are dealt out instead."""
+        sample, n_folds = job.sample, self.linear.n_folds
+        if not n_folds:
+            return cross_fit(job, np.full(len(job.y), -1))
+        dealt = sample.units if sample.is_totals else np.arange(len(job.y))
+        folds = np.where(sample.is_lone, folds_of_inputs(sample.input_hashes, n_folds), dealt)
+        return cross_fit(job, np.where(is_held, folds % n_folds, -1), n_folds)
 
     def _sums(self, inputs: PathInputs) -> list[Tensor]:
         return self.linear.forward(inputs.features, list(map(Bag.of_rows, inputs.bags)))
@@ -66,30 +90,12 @@ class LinearPath(SolvedPath):
         return [t.lookup(features, bags).as_matrix(len(t.evidence)) for t in self.linear.terms]
 
 
-@dataclass
-class SparsePath(LinearPath):
-    """A path over rare features. It learns each row once, and keeps its first sums in a ledger."""
-
-    model: Model
-
-    def fit(self, inputs: PathInputs, job: Job) -> list[Tensor]:
-        sums = super().fit(inputs, job)
-        self.model.ledger = Ledger().with_rows(job.sample.keys[: _limits.LEDGER_FIT_ROWS], sums)
-        return sums
-
-    def update(self, inputs: PathInputs, job: Job) -> list[Tensor]:
-        ledger, keys = self.model.ledger, job.sample.keys
-        sums = super().update(inputs, replace(job, weights=job.weights * ~ledger.knows(keys)))
-        self.model.ledger = ledger.with_rows(keys, sums)
-        return ledger.recalled(keys, sums)
-
-
 def update_rate(job: Job) -> float:
     """Return a factor on an update, so that a tiny learning rate holds the solved paths still."""
     return float(min(1, job.plan.auto["learning_rate"] / 1e-3))
 
 
-def cross_fit(job: Job, folds: np.ndarray) -> CrossFit:
+def cross_fit(job: Job, folds: np.ndarray, n_folds: int = 0) -> CrossFit:
     now = time.monotonic()
     return CrossFit(
         job.target,
@@ -97,6 +103,7 @@ def cross_fit(job: Job, folds: np.ndarray) -> CrossFit:
         torch.from_numpy(job.weights),
         job.constant,
         folds,
+        n_folds or int(folds.max()) + 1,
         job.plan.seed,
         now + recipe.TIME_SHARE * (job.plan.deadline - now),
         job.sample.is_totals,

@@ -31,3 +31,8 @@ def is_small(n_rows: int, n_features: int, n_outputs: int) -> bool:
     """Tell whether a dense solve costs little beside the networks."""
     cells = n_rows * n_features
     return cells * min(n_rows, n_features) < 2e9 and (cells + 10 * n_rows) * n_outputs < 4e6
+
+
+def count_folds(n_outputs: int) -> int:
+    """A sparse path keeps a copy of its tables for each fold, so many outputs afford fewer."""
+    return 5 if n_outputs <= 8 else 3

@@ -66,15 +66,15 @@ Batch = tuple[np.ndarray, list[Slice]]
 class Copies(nn.Module):
     """The tables of all copies side by side, so that one lookup serves them all."""
 
-    def __init__(self, starts: list[Tensor], n_copies: int) -> None:
+    def __init__(self, starts: list[Tensor]) -> None:
         super().__init__()
-        self.shape = n_copies, starts[0].shape[1]
+        self.shape = starts[0].shape[1:]
         self.tables: Any = nn.ModuleList(
             BagEmbedding(len(start), math.prod(self.shape), init="zeros", dtype=DTYPE)
             for start in starts
         ).requires_grad_(False)
         for weights, start in zip(self.weights, starts, strict=True):
-            weights.copy_(start[:, None])
+            weights.copy_(start)
 
     @property
     def weights(self) -> list[Tensor]:
@@ -152,9 +152,12 @@ def fit_sparse(linear: Linear, matrices: list[sparse.csr_array], rows: CrossFit)
         for term, matrix in zip(linear.terms, matrices, strict=True)
     ]
     batches, evidence = _make_batches(matrices, relevance, rows)
-    starts = [torch.zeros_like(term.table.weight) for term in linear.terms]
-    starts[0] += rows.constant
-    copies = Copies(starts, rows.n_copies)
+    zero = torch.zeros(rows.n_copies, linear.width, dtype=DTYPE)
+    copies = Copies([zero.expand(len(term.evidence), -1, -1) for term in linear.terms])
+    copies.weights[0].add_(rows.constant)
+    # Features that these rows lack keep what an earlier fit gave them.
+    are_seen = [squares[:, -1] > 0 for squares in evidence]
+    earlier = [term.copies()[~seen] for term, seen in zip(linear.terms, are_seen, strict=True)]
     net = LinearNet(copies, rows).initialize()
     net.smoothing_ = recipe.LABEL_SMOOTHING * (rows.target.is_discrete and not rows.are_totals)
     curvature, noise = _curvature_and_noise(rows)
@@ -162,7 +165,7 @@ def fit_sparse(linear: Linear, matrices: list[sparse.csr_array], rows: CrossFit)
 
     judged = np.flatnonzero(rows.folds >= 0)
     held = [batch for batch in batches if (rows.folds[batch[0]] >= 0).any()]
-    lowest, mix, kept, sums = math.inf, None, starts, []
+    lowest, mix, sums = math.inf, None, []
     for number, step in enumerate(recipe.STEPS):
         net.steps_ = _steps(step / noise, relevance, crowding)
         net.fit_loop(batches, epochs=1)
@@ -171,27 +174,26 @@ def fit_sparse(linear: Linear, matrices: list[sparse.csr_array], rows: CrossFit)
         if loss > 1.001 * lowest:
             break
         lowest, mix, sums = min(loss, lowest), found, now
-        kept = [weights[:, -1].clone() for weights in copies.weights]
+        for term, weights in zip(linear.terms, copies.weights, strict=True):
+            term.set_copies(weights)
         linear.step.fill_(sum(recipe.STEPS[: number + 1]) / 2 / noise)
         if time.monotonic() > rows.deadline:
             break
 
-    # Features that these rows lack keep what an earlier fit gave them.
-    earlier = [term.table.weight.clone() for term in linear.terms]
-    for term, weights, squares, ratios in zip(linear.terms, kept, evidence, relevance, strict=True):
-        is_seen = squares[:, -1] > 0
-        term.table.weight.copy_(weights)
-        term.evidence[is_seen] = squares[is_seen, -1]
+    for term, seen, squares, ratios in zip(
+        linear.terms, are_seen, evidence, relevance, strict=True
+    ):
+        term.evidence[seen] = squares[seen, -1]
         if ratios is not None:
-            term.relevance.weight[is_seen] = ratios[is_seen, -1:]
+            term.set_relevance(ratios.where(seen[:, None], term.relevance_by_copy()))
     for number, term in enumerate(linear.terms):
         if isinstance(term, Ngrams) and held:
             scales = [rows.out_of_fold(parts[number].scales, chosen) for chosen, parts in held]
             term.limit_scales(torch.cat(scales))
     if mix is not None:
         recalibrate(linear, sums, mix)
-    for term, old, squares in zip(linear.terms, earlier, evidence, strict=True):
-        term.table.weight[squares[:, -1] == 0] = old[squares[:, -1] == 0]
+    for term, old, seen in zip(linear.terms, earlier, are_seen, strict=True):
+        term.fold_weights[~seen], term.table.weight[~seen] = old[:, :-1], old[:, -1]
     return sums
 
 
@@ -200,16 +202,17 @@ def update_sparse(
 ) -> list[Tensor]:
     """Make one pass, which moves a weight the less the more evidence it has had.
 
-    Return each term's sums, with every row scored before it was learnt.
+    Return each term's sums. Every row is scored before it is learnt, and by its own fold's copy,
+    which has not learnt it in an earlier pass either.
     """
     relevance: list[Tensor | None] = []
     for term, matrix in zip(linear.terms, matrices, strict=True):
-        known = term.relevance.weight if isinstance(term, Ngrams) else None
+        known = term.relevance_by_copy() if isinstance(term, Ngrams) else None
         if known is not None:
-            known.copy_(torch.where(known > 0, known, naive_bayes_ratios(matrix, rows)))
+            term.set_relevance(known := known.where(known > 0, naive_bayes_ratios(matrix, rows)))
         relevance.append(known)
     batches, evidence = _make_batches(matrices, relevance, rows)
-    copies = Copies([term.table.weight for term in linear.terms], 1)
+    copies = Copies([term.copies() for term in linear.terms])
     net, curvature = LinearNet(copies, rows).initialize(), _curvature_and_noise(rows)[0]
     stiffness = [
         curvature * (term.evidence.clamp(max=recipe.MEMORY)[:, None] + new)
@@ -219,8 +222,8 @@ def update_sparse(
     net.decays_ = False
     net.fit_loop(batches, epochs=1)
     for term, weights, new in zip(linear.terms, copies.weights, evidence, strict=True):
-        term.table.weight.copy_(with_signs(weights[:, 0], term.signs()))
-        term.evidence += new[:, 0]
+        term.set_copies(with_signs(weights.transpose(0, 1), term.signs()).transpose(0, 1))
+        term.evidence += new[:, -1]
     return _gather(batches, [net.before_[number] for number in range(len(batches))], rows)
 
 

@@ -41,6 +41,7 @@ class Term(nn.Module):
     """Adds up rows of a table. Slot `i` of its lookup belongs to the feature `features[i]`."""
 
     evidence: Tensor  # for each row of the table, the sum of its squared inputs in training
+    fold_weights: Tensor  # the table as fitted without each fold, (rows, folds, width)
     features: Sequence[int] = ()
 
     def __init__(self, n_rows: int, width: int) -> None:
@@ -48,6 +49,18 @@ class Term(nn.Module):
         # It is fitted without autograd. A callback that clears `requires_grad` still holds it.
         self.table = BagEmbedding(n_rows, width, init="zeros", dtype=DTYPE)
         self.register_buffer("evidence", torch.zeros(n_rows, dtype=DTYPE))
+
+    def make_folds(self, n_folds: int) -> None:
+        weights = torch.zeros(len(self.evidence), n_folds, self.table.embed_dim, dtype=DTYPE)
+        self.register_buffer("fold_weights", weights, persistent=n_folds > 0)
+
+    def copies(self) -> Tensor:
+        """Return the table of each fold and last that of all rows, (rows, copies, width)."""
+        return torch.cat([self.fold_weights, self.table.weight[:, None]], dim=1)
+
+    def set_copies(self, copies: Tensor) -> None:
+        self.fold_weights.copy_(copies[:, :-1])
+        self.table.weight.copy_(copies[:, -1])
 
     def lookup(self, features: Tensor, bags: Sequence[Bag]) -> Bag:
         raise NotImplementedError
@@ -156,7 +169,7 @@ class Levels(Term):
 
 
 class Pairs(Term):
-    """A weight for each pair of levels that the first fit saw. Its first column owns a pair."""
+    """A weight for each pair of levels that recurred in the first fit. Its first column owns it."""
 
     keys: Tensor  # sorted, after a first that matches nothing
 
@@ -191,11 +204,24 @@ class Ngrams(Cells):
     """Like `Cells`, for a bag that is scaled to unit length with its telling ids counting most."""
 
     max_scale: Tensor
+    fold_relevance: Tensor  # (ids, folds)
 
     def __init__(self, width: int, bag: int, n_ids: int) -> None:
         super().__init__(width, bag, n_ids)
         self.relevance = BagEmbedding(n_ids, 1, init="zeros", dtype=DTYPE)
         self.register_buffer("max_scale", torch.full([1], torch.inf, dtype=DTYPE))
+
+    def make_folds(self, n_folds: int) -> None:
+        super().make_folds(n_folds)
+        relevance = torch.zeros(len(self.evidence), n_folds, dtype=DTYPE)
+        self.register_buffer("fold_relevance", relevance, persistent=n_folds > 0)
+
+    def relevance_by_copy(self) -> Tensor:
+        return torch.cat([self.fold_relevance, self.relevance.weight], dim=1)
+
+    def set_relevance(self, by_copy: Tensor) -> None:
+        self.fold_relevance.copy_(by_copy[:, :-1])
+        self.relevance.weight.copy_(by_copy[:, -1:])
 
     def forward(self, features: Tensor, bags: Sequence[Bag]) -> Tensor:
         sums: Tensor = super().forward(features, bags) * self.row_scales(bags[self.bag])
@@ -235,7 +261,8 @@ class Linear(nn.Module):
 
     With a `solver`, "sparse" or "dense", it is fitted to the target and is a path of the ensemble.
     With a name in `inputs` it gives inputs to the networks: each bag gives its own sum, and with
-    `pools_columns` the other terms give one together.
+    `pools_columns` the other terms give one together. With `n_folds` it also keeps the copies that
+    were fitted without each fold.
     """
 
     center: Tensor  # of those inputs
@@ -248,11 +275,15 @@ class Linear(nn.Module):
         solver: str | None,
         inputs: str | None = None,
         pools_columns: bool = False,
+        n_folds: int = 0,
     ) -> None:
         super().__init__()
         self.width, self.solver, self.inputs = width, solver, inputs
-        self.pools_columns = pools_columns
-        self.terms: Any = nn.ModuleList(build(TERMS, spec, width) for spec in terms)
+        self.pools_columns, self.n_folds = pools_columns, n_folds
+        built = [build(TERMS, spec, width) for spec in terms]
+        for term in built:
+            term.make_folds(n_folds)
+        self.terms: Any = nn.ModuleList(built)
         self.bags = [term.bag for term in self.terms if isinstance(term, Cells)]
         n_inputs = width * (len(self.bags) + pools_columns) if inputs else 0
         self.register_buffer("center", torch.zeros(n_inputs, dtype=DTYPE))

@@ -5,7 +5,7 @@ from typing import Any
 
 State = dict[str, Any]
 
-VERSION = 4
+VERSION = 5
 
 
 def migrate(state: State) -> State:
@@ -64,8 +64,16 @@ def _from_version_3(state: State) -> State:
     return state | ({"had_missing": None} if "columns" in state else {"delimiter": None})
 
 
+def _from_version_4(state: State) -> State:
+    """Among quantities, only the odd cells that fit saw are missing. It has listed them."""
+    if "columns" not in state:
+        return state
+    return state | {"columns": [column | {"skips_text": False} for column in state["columns"]]}
+
+
 _STEPS: dict[int, Callable[[State], State]] = {
     1: _from_version_1,
     2: _from_version_2,
     3: _from_version_3,
+    4: _from_version_4,
 }

@@ -17,6 +17,7 @@ QUANTITY = {
     "day_first": "day_first",
     "missing_marks": "missing_marks",
     "layouts": "layouts",
+    "skips_text": "skips_text",
     "rules": "rules",
 }
 CATEGORIES = {

@@ -13,7 +13,6 @@ def same(names: str) -> dict[str, str]:
 ESTIMATOR = same("feature_names_in_ n_features_in_ _sklearn_output_config")
 FITTED = {"auto_params_": "auto", "best_epochs_": "best_epochs", "weight_scale_": "weight_scale"}
 PROGRESS = {"rows_seen": "rows_seen_", "stream_steps": "stream_steps_"}
-LEDGER = same("keys sums")
 HOLDOUT = same("seed is_grouped bounds")
 
 NUMBERS = same("center spread is_vector limits")

@@ -14,7 +14,6 @@ from sknumembed._estimators.sequences import TokenSequenceClassifier, TokenSeque
 from sknumembed._estimators.tables import NumericEmbedClassifier, NumericEmbedRegressor
 from sknumembed._fit.call import Fitted
 from sknumembed._fit.epochs import make_net
-from sknumembed._fit.ledger import Ledger
 from sknumembed._fit.split import Holdout
 from sknumembed._legacy.migrations import State
 from sknumembed._legacy.recall import RecallingEnsemble
@@ -86,7 +85,6 @@ def to_state(estimator: EmbedEstimator) -> State:
     values = write(estimator, {s: a for s, a in names.ESTIMATOR.items() if a in vars(estimator)})
     values |= write(estimator.fitted_, names.FITTED)
     records: State = {"progress": write(estimator.net_, names.PROGRESS)}
-    records["ledger"] = write(model.ledger, names.LEDGER)
     if holdout := estimator.fitted_.holdout:
         records["holdout"] = write(holdout, names.HOLDOUT)
     kind = next(name for name, kind in _TARGETS.items() if kind is type(target))
@@ -154,7 +152,6 @@ def from_state(state: State) -> EmbedEstimator:
         model = SequenceModel()
         model.encoder = SequenceEncoder.from_dict(state["encoder"])
         model.network = SequenceEnsemble(spec, torch.Generator())
-    model.ledger = Ledger(**read(records["ledger"], names.LEDGER))
     model.network.eval().load_state_dict({n: torch.tensor(a) for n, a in state["weights"].items()})
     if isinstance(model, TableModel):
         stored = records["summary"]

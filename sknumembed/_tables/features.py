@@ -7,12 +7,14 @@ import torch
 from scipy import sparse
 from torch import Tensor
 
+from sknumembed._fit.rows import Sample
 from sknumembed._linear.recipe import LEVEL_SIZE
 from sknumembed._tables import recipe
 from sknumembed._tables.ids import find_ids, id_codes
 from sknumembed.encoding import TableEncoder
 from sknumembed.encoding._categories import Categories
 from sknumembed.encoding._scaling import Matrix
+from sknumembed.encoding._sources import Sources
 from sknumembed.encoding._table import EncodedTable
 
 
@@ -39,27 +41,29 @@ class FeatureSelection:
 
     @classmethod
     def choose(
-        cls, matrix: Matrix, rows: np.ndarray, numeric: list[int], with_ids: bool
+        cls, matrix: Matrix, sample: Sample, numeric: list[int], with_ids: bool
     ) -> "FeatureSelection":
-        """Look at the training `rows`. Only the `numeric` columns can be cells or ids."""
+        """Look at the training rows. Only the `numeric` columns can be cells or ids."""
         if len(numeric) > recipe.WIDE_COLUMNS:
-            filled = np.ravel((matrix[rows] != 0).mean(0))[numeric]
+            filled = np.ravel((matrix[sample.order] != 0).mean(0))[numeric]
             if filled.mean() <= recipe.WIDE_DENSITY:
                 by_fullness = np.array(numeric)[np.argsort(-filled, kind="stable")]
                 kept = np.delete(np.arange(matrix.shape[1]), by_fullness[recipe.KEPT_COLUMNS :])
                 scales = np.full(matrix.shape[1], np.nan)
                 scales[numeric] = 0
                 return cls(kept.tolist(), scales)
-        ids = find_ids(matrix, rows, numeric) if with_ids and isinstance(matrix, np.ndarray) else {}
+        ids = (
+            find_ids(matrix, sample, numeric) if with_ids and isinstance(matrix, np.ndarray) else {}
+        )
         return cls(id_columns=list(ids), id_values=list(ids.values()))
 
-    def with_scales(self, matrix: Matrix) -> "FeatureSelection":
-        """Give a scale to the bag's columns that are filled for the first time."""
+    def with_scales(self, matrix: Matrix, sources: Sources) -> "FeatureSelection":
+        """Give a scale to the bag's columns that enough sources fill for the first time."""
         if self.cell_scales is None:
             return self
         cells, largest = sparse.coo_array(matrix), np.zeros(matrix.shape[1])
         np.fmax.at(largest, cells.col, np.abs(cells.data.astype(np.float64)))
-        scales = np.where(largest > 0, 1 / np.maximum(largest, 1e-300), 0)
+        scales = np.where((largest > 0) & sources.share(cells), 1 / np.maximum(largest, 1e-300), 0)
         return replace(self, cell_scales=np.where(self.cell_scales == 0, scales, self.cell_scales))
 
     def with_ranks(self, encoder: TableEncoder, constrained: list[int]) -> "FeatureSelection":
@@ -67,8 +71,7 @@ class FeatureSelection:
         ranks, ranked = np.full(encoder.n_codes, np.nan), []
         for index in constrained:
             if isinstance(column := encoder.columns[index], Categories):
-                places = {level: place for place, level in enumerate(column.order)}
-                ranks[column.codes] = [places.get(level, np.nan) for level in column.levels]
+                ranks[column.codes] = column.ranks()
                 ranked.append(index)
         return replace(self, ranked_columns=ranked, ranks=ranks[: len(ranks) * bool(ranked)])
 

@@ -10,16 +10,20 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from sknumembed._fit.rows import Sample
 from sknumembed._tables import recipe
-from sknumembed.encoding._categories import MANY_LEVELS
+from sknumembed._warnings import warn
+from sknumembed.encoding import TableEncoder
+from sknumembed.encoding._categories import MANY_LEVELS, Categories
 from sknumembed.layers._piecewise import find_bins
 
 
-def find_ids(matrix: np.ndarray, rows: np.ndarray, columns: list[int]) -> dict[int, np.ndarray]:
-    """Return the sorted values of those `columns` that may be ids."""
-    found = {}
+def find_ids(matrix: np.ndarray, sample: Sample, columns: list[int]) -> dict[int, np.ndarray]:
+    """Return the sorted values that sources share, of those `columns` that may be ids."""
+    found: dict[int, np.ndarray] = {}
+    sources = sample.sources.take(sample.order)
     for index in columns:
-        values = matrix[rows, index].astype(np.float64)
+        values = matrix[sample.order, index].astype(np.float64)
         distinct = np.unique(values[~np.isnan(values)])
         if MANY_LEVELS < len(distinct) <= np.count_nonzero(~np.isnan(values)) / 2:
             gaps = np.diff(distinct / 2)
@@ -28,7 +32,8 @@ def find_ids(matrix: np.ndarray, rows: np.ndarray, columns: list[int]) -> dict[i
             )
             is_scattered = np.median(gaps) > recipe.SCATTER * gaps.min()
             if is_counted or is_scattered:
-                found[index] = distinct
+                shared = np.intersect1d(distinct, sources.shared_values(values))
+                found |= {index: shared} if len(shared) > 1 else {}
     return dict(sorted(found.items(), key=lambda item: -len(item[1]))[: recipe.MAX_PAIRED_COLUMNS])
 
 
@@ -51,3 +56,18 @@ def id_codes(
         codes.append(-(first + (place + 1) * is_known).double())
         first += len(known) + 1
     return torch.stack(codes, dim=1)
+
+
+def warn_of_identifiers(encoder: TableEncoder, matrix: np.ndarray, rows: np.ndarray) -> None:
+    """Name the columns of which nearly nothing is learnt, as they may have been misread."""
+    with_words = {text.column for text in encoder.texts}
+    for index, column in enumerate(encoder.columns):
+        if isinstance(column, Categories) and index not in with_words:
+            counts = np.bincount(matrix[rows, index].astype(np.int64))
+            if len(column.levels) > MANY_LEVELS and (counts == 1).sum() > 0.8 * len(rows):
+                warn(
+                    f"Column {column.name!r} has {len(column.levels):,} distinct values, such as "
+                    f"{column.levels[-1]!r:.60}, and few repeat. It looks like an identifier: "
+                    "values seen once are not learnt. Drop the column, convert it if it holds "
+                    "numbers or dates, or name it in text_features if its parts have a meaning."
+                )

@@ -8,6 +8,8 @@ import numpy as np
 
 from sknumembed import _limits
 from sknumembed._fit.plan import Job
+from sknumembed._kernel.recipe import LANDMARK_SOURCES
+from sknumembed._linear.recipe import count_folds
 from sknumembed._tables import recipe
 from sknumembed._tables.ensemble import derived_features
 from sknumembed._tables.parameters import TableParameters
@@ -155,7 +157,7 @@ def _kernel(job: Job, profile: Profile, derived: list[tuple[int, str]]) -> Spec 
         common = [code for code in column.codes if counts[code] >= recipe.MIN_KERNEL_LEVEL_ROWS]
         common = sorted(common, key=lambda code: -counts[code])[: recipe.MAX_KERNEL_LEVELS]
         levels += [[feature, code] for code in common if counts[code] < len(job.y)]
-    n_landmarks = min(job.plan.auto["n_landmarks"], job.sample.n_inputs)
+    n_landmarks = min(job.plan.auto["n_landmarks"], job.sample.n_inputs // LANDMARK_SOURCES)
     is_wide = -1 in profile.bag_features  # its features are only the fullest of its columns
     if not (n_landmarks and (edges or levels)) or profile.signs or job.plan.is_update or is_wide:
         return None
@@ -234,6 +236,7 @@ def _linear(
         "solver": solver,
         "inputs": inputs,
         "pools_columns": pools,
+        "n_folds": count_folds(width) if solver == "sparse" else 0,
     }
 
 

@@ -12,30 +12,34 @@ from sknumembed._tables import recipe
 from sknumembed._tables.ensemble import TableEnsemble
 from sknumembed._training.network import Spec
 from sknumembed.encoding._scaling import Scaler
+from sknumembed.encoding._sources import Sources
 
 
-def count_pairs(spec: Spec, features: Tensor) -> None:
-    """Size a new spec's table of pairs."""
+def shared_pairs(spec: Spec, features: Tensor, sources: Sources) -> np.ndarray:
+    """Return the keys of the pairs of levels that sources share, and size a new spec for them."""
+    keys = np.empty(0)
     for term in (term for linear in spec["linears"] for term in linear["terms"]):
         if term["kind"] == "pairs":
-            keys = Pairs(1, term["pairs"], term["first_code"], 0).keys_of(features)
-            term["n_keys"] = len(np.unique(keys))
+            of_rows = Pairs(1, term["pairs"], term["first_code"], 0).keys_of(features).numpy()
+            keys = sources.for_combinations().shared_values(of_rows)
+            term["n_keys"] = len(keys)
+    return keys
 
 
 def learn_without_target(
     ensemble: TableEnsemble,
-    features: Tensor,
     bags: list[sparse.csr_array],
     scaler: Scaler,
-    is_new: bool,
+    pair_keys: np.ndarray | None,
 ) -> None:
+    """Only a new ensemble has `pair_keys`. An older one keeps its pairs and its topics."""
     for linear in ensemble.linears:
         for term in linear.terms:
             if isinstance(term, Numbers) and linear.solver:
                 _learn_unscaling(term, scaler)
-            elif isinstance(term, Pairs) and is_new:
-                term.keys[1:] = torch.from_numpy(np.unique(term.keys_of(features)))
-            elif isinstance(term, Cells) and is_new and not linear.solver:
+            elif isinstance(term, Pairs) and pair_keys is not None:
+                term.keys[1:] = torch.from_numpy(pair_keys)
+            elif isinstance(term, Cells) and pair_keys is not None and not linear.solver:
                 _learn_topics(term, bags[term.bag])
 
 

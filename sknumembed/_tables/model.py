@@ -21,22 +21,21 @@ from sknumembed._fit.model import (
     PathInputs,
     Round,
     SolvedPath,
-    chance_of_a_tie,
     rows_to_train_on,
 )
 from sknumembed._fit.plan import DataSummary, Defaults, Job
-from sknumembed._fit.rows import Sample, TrainingSet
+from sknumembed._fit.rows import Sample, TrainingSet, chance_of_a_tie
 from sknumembed._kernel.path import KernelPath
-from sknumembed._linear.paths import LinearPath, SparsePath
+from sknumembed._linear.paths import LinearPath
 from sknumembed._linear.terms import Bag, path_outputs, total
 from sknumembed._tables import recipe
 from sknumembed._tables.baseline import Baseline, baseline_inputs
 from sknumembed._tables.batches import TableSource, prediction_blocks, scaled_features
 from sknumembed._tables.ensemble import TableEnsemble, derived_features
 from sknumembed._tables.features import FeatureSelection
+from sknumembed._tables.ids import warn_of_identifiers
 from sknumembed._tables.layout import first_spec, grown_spec
-from sknumembed._tables.levels import drop_lone_levels
-from sknumembed._tables.linears import count_pairs, learn_without_target
+from sknumembed._tables.linears import learn_without_target, shared_pairs
 from sknumembed._tables.parameters import TableParameters
 from sknumembed._tables.profile import Profile, coded_features, profile_features
 from sknumembed._tables.roles import Roles
@@ -49,12 +48,11 @@ from sknumembed._targets.base import Target
 from sknumembed._targets.correction import output_units
 from sknumembed._training.batches import Rows, Task, stack_paths
 from sknumembed.encoding import TableEncoder
-from sknumembed.encoding._categories import Categories
 from sknumembed.encoding._containers import Table
 from sknumembed.encoding._drift import warn_of_other_scale
-from sknumembed.encoding._hashing import hash_rows, hash_texts
+from sknumembed.encoding._hashing import hash_rows
 from sknumembed.encoding._ragged import Ragged
-from sknumembed.encoding._scaling import Matrix, Scaler, dense_columns
+from sknumembed.encoding._scaling import Scaler, dense_columns
 from sknumembed.encoding._selection import Choice, column_mask
 from sknumembed.encoding._table import EncodedTable
 
@@ -101,9 +99,8 @@ class TableModel(Model[TableParameters, Table, EncodedTable]):
             self.choose_encoder(params, data, weights, is_chunk)
         if self.encoder.pretrained or not hasattr(self, "network"):
             self.encoder.use_pretrained(params.pretrained, data, bool(params.verbose))
-        n_scores = max(1, len(self.encoder.texts)) * max(1, target.n_outputs)
-        encoded = self.encoder.learn_texts(data, _limits.max_ngrams(n_scores), recipe.WEIGHTING)
-        return encoded, [self._fingerprints(encoded.matrix), hash_rows(encoded.matrix)]
+        encoded = self.encoder.encode_cells(data)
+        return encoded, [self.encoder.hash_inputs(data, encoded), hash_rows(encoded.matrix)]
 
     def choose_encoder(
         self, params: TableParameters, data: Table, weights: np.ndarray, is_chunk: bool
@@ -138,20 +135,26 @@ class TableModel(Model[TableParameters, Table, EncodedTable]):
         sample: Sample,
         y: np.ndarray,
         target: Target,
-    ) -> None:
-        roles, matrix = self.roles, encoded.matrix
+    ) -> EncodedTable:
+        roles, matrix, first_new = self.roles, encoded.matrix, len(self.level_counts)
         roles.check_target(target, y)
-        if self.encoder.n_codes:
-            drop_lone_levels(self.encoder, matrix, sample, len(self.level_counts), roles.series)
+        if not first_new:
+            warn_of_identifiers(self.encoder, matrix, sample.order)
+        n_scores = max(1, len(self.encoder.texts)) * max(1, target.n_outputs)
+        ngrams = _limits.max_ngrams(n_scores), recipe.WEIGHTING
+        encoded = self.encoder.learn_shared(
+            encoded, sample.sources, first_new, roles.series, *ngrams
+        )
         # Several classes or labels get no trend.
         if self.baseline or (target.is_discrete and target.n_outputs > 1):
-            return
+            return encoded
         if (roles.offset, roles.time) != (None, None):
             link = "identity" if roles.offset is None else target.link
             inputs = baseline_inputs(examples.data, self.encoder, roles, link)[sample.order]
             rows = y[sample.order], sample.weights / sample.weights.max()
             found = learn_baseline(inputs, matrix[sample.order], self.encoder, roles, *rows, target)
             self.baseline = replace(found, **self.choices)  # type: ignore[arg-type]
+        return encoded
 
     def baseline_inputs(self, data: Table, to_predict: bool = False) -> Tensor:
         link = self.baseline.link if self.baseline else "identity"
@@ -161,16 +164,6 @@ class TableModel(Model[TableParameters, Table, EncodedTable]):
         if not self.baseline:
             return None
         return self.baseline.parts(self.baseline_inputs(data))[:, :2].sum(1).numpy()
-
-    def _fingerprints(self, matrix: Matrix) -> np.ndarray:
-        """Hash the rows so that no code, letter case or last digit matters."""
-        if self.encoder.n_codes:
-            by_code, matrix = np.zeros(self.encoder.n_codes), matrix.copy()
-            for index, column in enumerate(self.encoder.columns):
-                if isinstance(column, Categories):
-                    by_code[column.codes] = hash_texts(column.folded_levels())
-                    matrix[:, index] = by_code[matrix[:, index].astype(np.int64)]
-        return hash_rows(matrix, digits=36)
 
     def coincidence(self, encoded: EncodedTable) -> float:
         if any(column.kind in ("text", "tokens") for column in self.encoder.columns):
@@ -185,8 +178,8 @@ class TableModel(Model[TableParameters, Table, EncodedTable]):
             kinds = [column.kind for column in self.encoder.columns] if params.scaling else []
             numeric = [index for index, kind in enumerate(kinds) if kind in ("numeric", "boolean")]
             numeric = sorted(set(numeric) - self.roles.columns)
-            matrix, rows = data.encoded.matrix, data.sample.order
-            self.selection = FeatureSelection.choose(matrix, rows, numeric, summary.is_validated)
+            matrix, sample = data.encoded.matrix, data.sample
+            self.selection = FeatureSelection.choose(matrix, sample, numeric, summary.is_validated)
         n_columns = sum(not part.startswith(("dim", "id")) for _, part in self.owners())
         first = under(params, variants(params, summary.n_rows, summary.target.n_outputs)[0])
         defaults = recipe.defaults(params, first, n_columns, self.encoder, summary)
@@ -204,17 +197,16 @@ class TableModel(Model[TableParameters, Table, EncodedTable]):
         bags = [bag[order] for bag in encoded.bags]
         spec = first_spec(params, job, profile) if is_new else self.network.spec
         spec = grown_spec(spec, params, job, profile)
-        if is_new:
-            count_pairs(spec, features)
+        pairs = shared_pairs(spec, features, job.sample.sources.take(order)) if is_new else None
         self.use_ensemble(TableEnsemble, spec, job)
         if self.baseline:
             self.baseline = replace(self.baseline, units=output_units(job.target))
-        learn_without_target(self.network, features, bags, self.scaler, is_new)
+        learn_without_target(self.network, bags, self.scaler, pairs)
         return PathInputs(features, bags, job.plan.split.folds, [])
 
     def solved_paths(self, inputs: PathInputs, job: Job) -> Iterator[SolvedPath]:
         for linear in self.network.linears:
-            yield SparsePath(linear, self) if linear.solver == "sparse" else LinearPath(linear)
+            yield LinearPath(linear)
             if job.plan.is_first and linear.inputs:
                 linear.center.copy_(linear.as_inputs(inputs.sums[-1]).mean(0))
         if kernel := self.network.kernel:
@@ -253,7 +245,7 @@ class TableModel(Model[TableParameters, Table, EncodedTable]):
         self, params: TableParameters, job: Job[EncodedTable], is_new: bool
     ) -> tuple[EncodedTable, Profile]:
         """Select the features, and fit the scaler to them."""
-        self.selection = self.selection.with_scales(job.encoded.matrix)
+        self.selection = self.selection.with_scales(job.encoded.matrix, job.sample.sources)
         self.selection = self.selection.with_ranks(self.encoder, list(self.roles.constrained))
         encoded = self.selection.apply(job.encoded)
         if is_new:

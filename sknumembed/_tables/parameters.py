@@ -8,6 +8,7 @@ from typing import Any, Literal
 from numpy.typing import ArrayLike
 
 from sknumembed._training.parameters import Auto, Optimizer, TrainingParameters
+from sknumembed.encoding._sources import MIN_SOURCES
 
 Effort = Literal["standard", "thorough"]
 Embedding = Literal["piecewise_linear", "periodic", "linear"]
@@ -30,6 +31,7 @@ class TableParameters(TrainingParameters):
     dropout: float | Auto = "auto"
     n_estimators: int | Auto = "auto"
     n_landmarks: int | Auto = "auto"
+    min_frequency: int = MIN_SOURCES
     scaling: Literal["robust"] | None = "robust"
     categorical_features: ArrayLike | Literal["from_dtype"] | None = "from_dtype"
     text_features: ArrayLike | Auto | None = "auto"
@@ -41,3 +43,7 @@ class TableParameters(TrainingParameters):
     series_features: ArrayLike | Auto | None = "auto"
     pretrained: str | os.PathLike[str] | None = None
     optimizer: Literal[Optimizer, Auto] = "auto"
+
+    @property
+    def min_sources(self) -> int:
+        return int(self.min_frequency)

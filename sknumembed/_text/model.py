@@ -18,12 +18,12 @@ from sknumembed._fit.model import (
     PathInputs,
     Round,
     SolvedPath,
-    chance_of_a_tie,
     rows_to_train_on,
 )
 from sknumembed._fit.plan import DataSummary, Defaults, Job
-from sknumembed._fit.rows import TrainingSet
-from sknumembed._linear.paths import LinearPath, SparsePath
+from sknumembed._fit.rows import TrainingSet, chance_of_a_tie
+from sknumembed._linear.paths import LinearPath
+from sknumembed._linear.recipe import count_folds
 from sknumembed._linear.terms import total
 from sknumembed._targets.base import Target
 from sknumembed._targets.calibration import fit_shift
@@ -42,6 +42,7 @@ from sknumembed.encoding._drift import warn_of_unlike
 from sknumembed.encoding._hashing import hash_texts, scramble, sum_rows
 from sknumembed.encoding._pretrained import PretrainedEncoder
 from sknumembed.encoding._sequence import FIRST_TOKEN, UNKNOWN, Sequences
+from sknumembed.encoding._sources import MIN_SOURCES
 
 
 @dataclass
@@ -115,27 +116,34 @@ class SequenceModel(Model[SequenceParameters, Corpus, Documents]):
     def build(self, params: SequenceParameters, job: Job[Documents]) -> SequenceInputs:
         encoder, is_new = self.encoder, job.plan.is_first
         documents = job.encoded.take(job.sample.order)
-        encoder.learn_tokens(documents, job.plan.auto["min_df"], params.max_features)
+        sources = job.sample.sources.take(job.sample.order)
+        sources = replace(sources, minimum=job.plan.auto["min_df"])
+        encoder.learn_tokens(documents, sources, params.max_features)
+        if not encoder.vocabulary and (not documents.kind or sources.minimum > MIN_SOURCES):
+            raise ValueError(
+                f"X gives an empty vocabulary: no token is in min_df={sources.minimum} or more "
+                "documents. Check that X is not empty or all padding, or lower min_df."
+            )
         if is_new and params.ngram_range is not None:
             has_words = encoder.kind == "text" and encoder.analyzer != "char"
             n_tokens = len(documents.codes.values)
             encoder.ngrams = recipe.ngram_index(params.ngram_range, has_words, n_tokens)
         max_ngrams = _limits.max_ngrams(job.target.n_outputs)
-        sequences = encoder.learn_ngrams(documents, max_ngrams, recipe.WEIGHTING)
+        sequences = encoder.learn_ngrams(documents, sources, max_ngrams, recipe.WEIGHTING)
 
         is_few_shot = not job.plan.is_update and self._is_few_shot(
             len(job.targets), job.target.n_outputs, job.target.is_discrete
         )
         spec = self._first_spec(params, job, is_few_shot) if is_new else self.network.spec
         self.use_ensemble(SequenceEnsemble, self._grown_spec(spec, params, job), job)
-        source, folds = self._source(sequences), _folds(job)
+        source, folds = self._source(sequences), job.plan.split.folds
         folds = np.full_like(folds, -1) if is_few_shot else folds
         bags = [] if sequences.ngrams is None else [sequences.ngrams]
         return SequenceInputs(self._features(source), bags, folds, [], source, is_few_shot)
 
     def solved_paths(self, inputs: Any, job: Job) -> Iterator[SolvedPath]:
         for linear in self.network.linears:
-            yield SparsePath(linear, self) if linear.bags else LinearPath(linear)
+            yield LinearPath(linear)
         if job.plan.is_first and inputs.sums and self._add_order(inputs, job):
             inputs.features = self._features(inputs.source)
             yield LinearPath(self.network.linears[-1])
@@ -169,7 +177,10 @@ class SequenceModel(Model[SequenceParameters, Corpus, Documents]):
         if len(rows) < recipe.ORDER_MIN_ROWS or time.monotonic() > job.plan.deadline:
             return False
         gradients = job.target.derivatives(outputs[rows], torch.from_numpy(job.targets[rows]))[0]
-        if order := find_order(ids.take(rows), gradients.numpy() * job.weights[rows, None]):
+        sources = job.sample.sources.take(job.sample.order[rows]).for_combinations()
+        if order := find_order(
+            ids.take(rows), gradients.numpy() * job.weights[rows, None], sources
+        ):
             spec, n_features = self.network.spec, sum(map(len, order.values()))
             features = list(range(n_features))
             terms = [{"kind": "constant"}, {"kind": "vector", "features": features}]
@@ -183,11 +194,12 @@ class SequenceModel(Model[SequenceParameters, Corpus, Documents]):
     def _first_spec(self, params: SequenceParameters, job: Job, is_few_shot: bool) -> Spec:
         encoder, width = self.encoder, job.target.n_outputs
         terms = [{"kind": "constant"}, {"kind": "ngrams", "bag": 0}, {"kind": "length"}]
-        linears = [{"width": width, "terms": terms, "solver": "sparse"}] * bool(encoder.ngrams)
+        sparse = {"width": width, "solver": "sparse", "n_folds": count_folds(width)}
+        linears = [sparse | {"terms": terms}] * bool(encoder.ngrams)
         vector_size = len(encoder.pretrained.probe) if encoder.pretrained else 0
         if is_few_shot:  # a hidden layer has too much freedom then
             terms = [{"kind": "constant"}, {"kind": "vector", "features": [*range(vector_size)]}]
-            linears += [{"width": width, "terms": terms, "solver": "sparse"}]
+            linears += [sparse | {"terms": terms}]
         return {
             "n_outputs": width,
             "lstm": {
@@ -226,7 +238,7 @@ class SequenceModel(Model[SequenceParameters, Corpus, Documents]):
         outputs = self.network.linear_paths(self._features(source), source.bags())
         source.solved = stack_paths(outputs, data.n_rows, job.target.n_outputs)
 
-        # A token in one document only would have been unknown, had that document been new.
+        # The rarest known tokens would have been unknown, had their document been new.
         is_unknown, codes = source.sequences.ids.values == UNKNOWN, job.encoded.codes
         is_rare = codes.rows_holding(len(job.encoded.symbols)) <= job.plan.auto["min_df"]
         expected = is_rare[codes.values].sum() / max(1, len(codes.values))
@@ -273,16 +285,6 @@ def _are_strings(documents: Documents) -> bool:
     if documents.kind != "text" or len(documents.symbols) < len(documents.codes.values) / 2:
         return False
     return bool(np.median(list(map(len, documents.symbols))) > recipe.STRING_LENGTH)
-
-
-def _folds(job: Job) -> np.ndarray:
-    """With many outputs, make one fold only: the held-out rows, or failing those a fifth."""
-    folds = job.plan.split.folds
-    if job.target.n_outputs <= recipe.CROSS_FITTED_OUTPUTS:
-        return folds
-    return np.where(
-        job.plan.split.is_held[0] if job.plan.split.is_held.any() else folds == 0, 0, -1
-    )
 
 
 def _learn_empty_outputs(ensemble: SequenceEnsemble, is_empty: np.ndarray, job: Job) -> None:

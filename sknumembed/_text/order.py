@@ -18,6 +18,7 @@ from sknumembed._text import recipe
 from sknumembed._training.network import DTYPE, Spec
 from sknumembed.encoding._ragged import Ragged
 from sknumembed.encoding._sequence import PADDING
+from sknumembed.encoding._sources import Sources
 
 
 class OrderFeatures(nn.Module):
@@ -55,7 +56,7 @@ class OrderFeatures(nn.Module):
         return torch.cat([*parts, is_there.sum(2).log1p()], dim=1)
 
 
-def find_order(ids: Ragged, gradients: np.ndarray) -> Spec | None:
+def find_order(ids: Ragged, gradients: np.ndarray, sources: Sources) -> Spec | None:
     """Choose `OrderFeatures` by score tests against the loss's `gradients`, (rows, outputs)."""
     gradients = gradients - gradients.mean(0)
     frequency = ids.rows_holding(int(ids.values.max(initial=0)) + 1)
@@ -68,7 +69,7 @@ def find_order(ids: Ragged, gradients: np.ndarray) -> Spec | None:
             names += [(kind, [from_end, *name]) for name in found]
             matrices.append(matrix)
     design = sparse.hstack(matrices, "csc")
-    used = np.flatnonzero(np.diff(design.indptr) >= recipe.ORDER_MIN_ROWS)
+    used = np.flatnonzero((np.diff(design.indptr) >= recipe.ORDER_MIN_ROWS) & sources.share(design))
     if not len(used):
         return None
     design = design[:, used].T

@@ -6,6 +6,7 @@ from typing import Literal
 
 from sknumembed._training.parameters import Auto, TrainingParameters
 from sknumembed.encoding._documents import Analyzer
+from sknumembed.encoding._sources import MIN_SOURCES
 
 Pooling = Literal["max", "mean", "last"]
 
@@ -31,3 +32,7 @@ class SequenceParameters(TrainingParameters):
     padding_idx: int | None = 0
     pretrained: str | os.PathLike[str] | None = None
     optimizer: Literal["adamw", "adam", "sgd"] = "adamw"
+
+    @property
+    def min_sources(self) -> int:
+        return MIN_SOURCES if isinstance(self.min_df, str) else int(self.min_df)

@@ -7,12 +7,12 @@ from sknumembed._text.parameters import SequenceParameters
 from sknumembed._training.network import Spec
 from sknumembed.encoding._ngrams import NgramIndex, Weighting
 from sknumembed.encoding._ragged import Ragged
+from sknumembed.encoding._sources import MIN_SOURCES
 
 MANY_TOKENS = 1_000_000  # past this, the LSTM would memorise documents by their rare tokens
 PRIOR_DOCUMENTS = 50  # empty documents follow the prior until about this many were seen
 POOL_BATCHES = 200  # lengths are sorted within pools, so that batches differ between epochs
 BLOCK_PADDING = 400  # tokens: about what starting another block costs in prediction
-CROSS_FITTED_OUTPUTS = 8  # with more, a copy of the n-gram table for every fold costs too much
 
 # Where validation can judge it, the LSTM starts with one pass, and at least this many steps.
 ROUND_EPOCHS, MIN_FIRST_STEPS = 4, 18
@@ -52,7 +52,7 @@ def defaults(
         "embed_dim": width,
         "hidden_size": width,
         "learning_rate": 0.02 if width == 32 else 0.01,  # a narrower LSTM bears larger steps
-        "min_df": _affordable_min_df(codes, n_symbols) if is_large else 1,
+        "min_df": max(MIN_SOURCES, _affordable_min_df(codes, n_symbols) if is_large else 0),
         "weight_decay": 0.1,
         "batch_size": 32,
     }

@@ -39,3 +39,8 @@ class TrainingParameters:
     device: str | torch.device = "cpu"
     random_state: int | np.random.RandomState | None = None
     verbose: bool | int = False
+
+    @property
+    def min_sources(self) -> int:
+        """The fewest rows that must share a value, for it to be stored."""
+        raise NotImplementedError

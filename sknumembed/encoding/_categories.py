@@ -4,11 +4,11 @@ import re
 from bisect import bisect
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import compress
 from typing import Any, Literal
 
 import numpy as np
 
+from sknumembed._limits import MAX_LEVELS, check_limit
 from sknumembed._warnings import warn
 from sknumembed.encoding._cells import (
     INTEGER_TYPES,
@@ -19,8 +19,10 @@ from sknumembed.encoding._cells import (
     loose_key,
 )
 from sknumembed.encoding._containers import Column
+from sknumembed.encoding._hashing import hash_texts
 from sknumembed.encoding._parsing import MISSING_MARKS
 from sknumembed.encoding._rules import CURRENT, RULES, Version
+from sknumembed.encoding._sources import SLOTS, Sources, slot_of
 from sknumembed.encoding._spelling import printed_list
 
 # In fewer rows than this, as in a small fold, all the values may be new by chance.
@@ -56,19 +58,54 @@ class Categories:
         if not self.levels and not declared:
             self._warn_about_spelling([key for key in seen if key is not None])
         new = [key for key in seen if self._find(key) is None] if self.levels else seen
-        self._folded = [*self.folded_levels(), *(folded[key] for key in new)]
+        self._folded = [*self._folded, *(folded[key] for key in new)]
         self._set([*self.levels, *new], [*self.codes, *range(next_code, next_code + len(new))])
         return next_code + len(new)
 
-    def renumber(self, new_codes: np.ndarray) -> None:
-        """Replace each code `c` by `new_codes[c]`, and forget the levels for which that is -1."""
-        codes = new_codes[self.codes]
-        self._folded = list(compress(self.folded_levels(), codes >= 0))
-        self.unknown_code = int(new_codes[self.unknown_code])
-        self._set(list(compress(self.levels, codes >= 0)), codes[codes >= 0].tolist())
+    def keep_shared(self, codes: np.ndarray, sources: Sources, first_new: int) -> dict[int, int]:
+        """Forget the new levels that too few sources have among the rows' `codes`.
 
-    def folded_levels(self) -> list[str | None]:
-        return self._folded
+        Return for each forgotten code the one that takes its place: a slot's, or the unknown one.
+        """
+        shared, slots = set(sources.shared_values(codes).tolist()), self._slot_codes.copy()
+        kept, rare = [], {}
+        uses_slots = sources.uses_slots and self.kind == "categorical"  # else its tokens do
+        for level, folded, code in zip(self.levels, self._folded, self.codes, strict=True):
+            if code < first_new or code in shared:
+                kept.append((level, folded, code))
+            elif (slot := slot_of(folded)) in slots or not uses_slots:
+                rare[code] = level
+            else:
+                slots[slot] = code
+                kept.append((slot, slot, code))
+        self._folded = [folded for _, folded, _ in kept]
+        self._set([level for level, _, _ in kept], [code for _, _, code in kept])
+        # An ordered dtype names rare levels too. Their places are kept, under their slots' names.
+        self.order = [self._stored_name(key) for key in self.order]
+        found = {code: self._stand_in(key, self._fallback_codes) for code, key in rare.items()}
+        return {code: self.unknown_code if new is None else new for code, new in found.items()}
+
+    def renumber(self, new_codes: np.ndarray) -> None:
+        """Replace each code `c` by `new_codes[c]`."""
+        self.unknown_code = int(new_codes[self.unknown_code])
+        self._set(self.levels, new_codes[self.codes].tolist())
+
+    def ranks(self) -> list[float]:
+        """Return each level's place in the declared order, or NaN."""
+        places = {name: place for place, name in enumerate(self.order)}
+        pairs = zip(self.levels, self._folded, strict=True)
+        return [places.get(level, places.get(slot_of(folded), np.nan)) for level, folded in pairs]
+
+    def hash_cells(self, column: Column) -> np.ndarray:
+        rows, cells = column.factorized()
+        return hash_texts(self._fold(level_key(cell)) for cell in cells)[rows]
+
+    def _stored_name(self, key: str | None) -> str | None:
+        return key if key in SLOTS or self._find(key) is not None else slot_of(self._fold(key))
+
+    @cached_property
+    def _slot_codes(self) -> dict[str, int]:
+        return {slot: self._lookups[0][slot] for slot in SLOTS if slot in self._lookups[0]}
 
     @cached_property
     def _folded(self) -> list[str | None]:
@@ -76,7 +113,7 @@ class Categories:
 
     def _set(self, levels: list[str | None], codes: list[int]) -> None:
         self.levels, self.codes = levels, codes
-        for cache in "_lookups", "_fallback_codes":
+        for cache in "_lookups", "_fallback_codes", "_slot_codes":
             vars(self).pop(cache, None)
 
     def _update_profile(self, column: Column, seen: list[str | None]) -> None:
@@ -99,14 +136,17 @@ class Categories:
             fallback_codes = self._fallback_codes
             if self.order:  # the column's own dtype may declare levels that fit's did not
                 order = [level_key(cell) for cell in column.declared_order()]
-                if order != self.order:
-                    fallback_codes = self._nearest_known(order) | fallback_codes
-            found = [
-                fallback_codes.get(k) if c is None else c for k, c in zip(keys, found, strict=True)
-            ]
+                fallback_codes = self._nearest_known(order) | fallback_codes
+            for place in (place for place, code in enumerate(found) if code is None):
+                found[place] = self._stand_in(keys[place], fallback_codes)
             self._check_kind(rows, keys, found, self.is_open)
             self._check_lists([k for k, c in zip(keys, found, strict=True) if k and c is None])
         return np.array([self.unknown_code if code is None else code for code in found])[rows]
+
+    def _stand_in(self, key: str | None, fallback_codes: dict[str | None, int]) -> int | None:
+        """Return the code for a value that is no level: its slot's, or else a fallback."""
+        slot = slot_of(self._fold(key)) if self._slot_codes or self.order else ""
+        return self._slot_codes.get(slot, fallback_codes.get(key, fallback_codes.get(slot)))
 
     def look_up(self, cell: Any) -> int | None:
         """Return the code of a raw cell that is spelt exactly like a level, or else None."""
@@ -222,6 +262,29 @@ class Categories:
 
     def _warn(self, message: str) -> None:
         warn(f"Column {self.name!r} {message}")
+
+
+def keep_shared_levels(
+    columns: dict[int, Categories],
+    matrix: np.ndarray,
+    sources: Sources,
+    first_new: int,
+    kept: list[int],
+) -> int:
+    """Forget rare levels in the `columns` and the `matrix`, and return the number of codes left."""
+    n_codes = 1 + max(max([c.unknown_code, *c.codes]) for c in columns.values())
+    stand_ins = np.arange(n_codes)
+    for index, column in columns.items():
+        if index not in kept:
+            replaced = column.keep_shared(matrix[:, index].astype(np.int64), sources, first_new)
+            stand_ins[list(replaced)] = list(replaced.values())
+        what = f"The number of levels in column {column.name!r}"
+        check_limit(what, len(column.levels), MAX_LEVELS, "Raise min_frequency or drop it.")
+    used, new_codes = np.unique(stand_ins, return_inverse=True)
+    for index, column in columns.items():
+        matrix[:, index] = new_codes[matrix[:, index].astype(np.int64)]
+        column.renumber(new_codes)
+    return len(used)
 
 
 def _is_mark(key: str) -> bool:

@@ -73,6 +73,7 @@ class Table:
         self._is_pandas = _is_pandas(data)
         self.is_frame = self._is_pandas or isinstance(data, nw.DataFrame)
         self.is_sparse = sparse.issparse(data)
+        self._cleaned: dict[tuple[int, Version], Column] = {}  # cleaning cells is slow
 
     @cached_property
     def data(self) -> Any:
@@ -183,6 +184,12 @@ class Table:
         return matrix
 
     def column(self, index: int, rules: Version = CURRENT) -> Column:
+        column = self._cleaned.get((index, rules)) or self._read_column(index, rules)
+        if column.cells is not None:
+            self._cleaned[index, rules] = column
+        return column
+
+    def _read_column(self, index: int, rules: Version) -> Column:
         name, clean = self.names[index], RULES[rules].clean_cell
         if self.is_frame:
             series = self.data.get_column(self.labels[index])

@@ -46,6 +46,9 @@ class Documents:
     kind: str | None  # "text", "ids", or None if every row is empty
     vectors: np.ndarray | None = None  # from a pretrained encoder
 
+    def presence(self) -> sparse.csr_array:
+        return self.codes.presence(len(self.symbols))
+
     def take(self, rows: np.ndarray) -> "Documents":
         vectors = None if self.vectors is None else self.vectors[rows]
         return Documents(self.codes.take(rows), self.symbols, self.kind, vectors)

@@ -9,6 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from sknumembed.encoding._ragged import Ragged
+from sknumembed.encoding._sources import Sources
 
 # A key is a 48-bit hash: an n-gram's length in the top 4 bits (0 for a word piece), then its
 # content. The 16 bits left in a uint64 hold the row, so one plain sort counts a whole block.
@@ -61,9 +62,15 @@ class NgramIndex:
     masks_digits: bool = True
 
     def learn(
-        self, ids: Ragged, pieces: Ragged, codes: Ragged, max_rows: int, how: Weighting
+        self,
+        ids: Ragged,
+        pieces: Ragged,
+        codes: Ragged,
+        sources: Sources,
+        max_rows: int,
+        how: Weighting,
     ) -> sparse.csr_array:
-        """Append the unseen n-grams, most frequent first, with idf weights. Return the counts."""
+        """Append the unseen n-grams that sources share, with idf weights. Return the counts."""
         keys, frequency = np.empty(0, np.uint64), np.empty(0, np.int64)
         is_small, kept = len(ids.values) <= 2 * _BLOCK_TOKENS, []
         for block in self._count(ids, pieces, codes):
@@ -73,26 +80,32 @@ class NgramIndex:
             order = np.argsort(keys, kind="stable")  # merges two sorted runs
             starts = _run_starts(keys[order])
             keys, frequency = keys[order[starts]], np.add.reduceat(frequency[order], starts)
+
+        # Only the counts show which n-grams sources share, so they are made for these candidates.
         length = keys >> _LENGTH_SHIFT
         is_short = (length >= 1) & (length <= max(2, self.ngram_range[0]))
-        new = np.flatnonzero((is_short | (frequency > 1)) & (self._rows_of(keys) == 0))
+        is_token = (length == 1) | (keys == _LENGTH_KEY)  # the vocabulary has passed the rule
+        one_may_do = sources.minimum == 1 or sources.cells is not None
+        is_candidate = is_token | (frequency > 1) | (is_short & one_may_do)
+        new = np.flatnonzero(is_candidate & (self._rows_of(keys) == 0))
         new = new[np.argsort(-frequency[new], kind="stable")][: max(0, max_rows - len(self.keys))]
         idf = (np.log((1 + len(ids)) / (1 + frequency[new])) + 1) ** how.idf_power
         idf *= np.where(is_short[new], 1, np.where(length[new] == 0, how.piece, how.long))
-        (known, rows), order = self._sorted, np.argsort(new)
-        places = np.searchsorted(known, keys[new[order]])  # inserting is cheaper than a new sort
-        self._sorted = (
-            np.insert(known, places, keys[new[order]]),
-            np.insert(rows, places, order + len(self.keys) + 1),
-        )
-        self.keys = np.concatenate([self.keys, keys[new]])
-        self.weights = np.concatenate([self.weights, idf.astype(np.float32)])
-        self.weights[len(self.keys) - len(new) :][keys[new] == _LENGTH_KEY] = 0  # set in `weigh`
+        idf[keys[new] == _LENGTH_KEY] = 0  # set in `weigh`
         if not self.length_scale and _LENGTH_KEY in keys[new]:
             logs = np.log(ids.lengths[ids.lengths > 0])
             self.length_scale = float(logs.mean()), float(logs.std() + 0.05), how.length
+        is_allowed = np.append(np.ones(1 + len(self.keys), bool), is_token[new])
+        self._set(np.append(self.keys, keys[new]), np.append(self.weights, idf.astype(np.float32)))
         del keys, frequency, length, order, starts
-        return self._stack(kept) if is_small else self.count(ids, pieces, codes)
+        counts = self._stack(kept) if is_small else self.count(ids, pieces, codes)
+        is_allowed |= sources.share(counts)
+        self._set(self.keys[is_allowed[1:]], self.weights[is_allowed[1:]])
+        return counts if is_allowed.all() else counts[:, is_allowed]
+
+    def _set(self, keys: np.ndarray, weights: np.ndarray) -> None:
+        self.keys, self.weights = keys, weights
+        vars(self).pop("_sorted", None)
 
     def count(self, ids: Ragged, pieces: Ragged, codes: Ragged) -> sparse.csr_array:
         """Return the counts, of shape (documents, table rows)."""

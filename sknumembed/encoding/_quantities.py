@@ -42,6 +42,7 @@ class Quantity:
     missing_marks: list[str] = field(default_factory=list)
     layouts: list[_ambiguity.Layout] = field(default_factory=list)  # those of the text at fit
     rules: Version = CURRENT
+    skips_text: bool = False  # whether fit met other text too, so that any such is missing
 
     def encode(self, column: Column) -> np.ndarray:
         if self.kind == "empty":
@@ -59,6 +60,8 @@ class Quantity:
             if cell is None or (isinstance(cell, str) and cell.casefold() in marks):
                 continue
             value = self.read(cell)
+            if value is None and self.skips_text and isinstance(cell, str):
+                continue
             if value is None or np.isinf(value):
                 problem = (
                     f"fit takes the column as {self.kind}, and this is not such a finite value. "
@@ -168,7 +171,8 @@ def infer_quantity(column: Column, counts: np.ndarray, rules: Version = CURRENT)
         _warn_if_ambiguous(reading, cells, rivals)
     return replace(
         reading,
-        missing_marks=sorted({*marks, *(cell.casefold() for cell in odd)}),
+        missing_marks=marks,
+        skips_text=bool(odd),
         layouts=sorted(
             filter(None, {_ambiguity.layout_of(cell, reading.kind) for cell, _ in read})
         ),

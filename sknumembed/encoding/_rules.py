@@ -13,8 +13,8 @@ from sknumembed.encoding._cells import clean_cell, fold_level, plain_cell
 from sknumembed.encoding._parsing import MISSING_MARKS
 from sknumembed.encoding._tokenizer import FLAG, LINKER, STRAIGHT_QUOTES, TOKENIZER, Tokenizer
 
-Version = Literal[1, 2, 3, 4]
-CURRENT: Version = 4
+Version = Literal[1, 2, 3, 4, 5]
+CURRENT: Version = 5
 
 
 @dataclass(frozen=True)
@@ -96,3 +96,4 @@ RULES: dict[Version, Rules] = {
 }
 RULES[3] = replace(RULES[2], warns_of_inner_padding=True, truncates_for_pretrained=True)
 RULES[4] = replace(RULES[3], reads_spelt_lists=True, keeps_latest_events=True, records_missing=True)
+RULES[5] = RULES[4]

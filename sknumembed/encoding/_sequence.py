@@ -14,6 +14,7 @@ from sknumembed.encoding._ngrams import NgramIndex, Weighting
 from sknumembed.encoding._pretrained import PretrainedEncoder
 from sknumembed.encoding._ragged import Ragged
 from sknumembed.encoding._rules import CURRENT, RULES, Version
+from sknumembed.encoding._sources import Sources, has_slots, slot_of
 
 PADDING, UNKNOWN, FIRST_TOKEN = 0, 1, 2
 _UNDECIDED = "auto"
@@ -52,11 +53,12 @@ class SequenceEncoder:
         Whether a row such as ``["some text"]`` is a document; after token lists it is a token.
     vocabulary : dict
         Each token's row in the embedding table. Row 0 is padding and row 1 any unknown token.
+        Keys such as ``<rare 7>`` are slots, which the rare tokens of very few documents share.
     kind : {"text", "ids"} or None
         What the tokens are.
     ngrams : object or None
         The keys and weights of the n-gram table's rows.
-    rules : {1, 2, 3, 4}
+    rules : {1, 2, 3, 4, 5}
         The format version under which the encoder was first fitted. It reads text as that did.
     pretrained : object or None
         The ``name`` of the sentence encoder, and the ``probe`` vector by which it is recognised.
@@ -69,10 +71,11 @@ class SequenceEncoder:
     Examples
     --------
     >>> from sknumembed import TokenSequenceClassifier
-    >>> clf = TokenSequenceClassifier(max_epochs=1).fit(["good film", "bad film"], [1, 0])
+    >>> clf = TokenSequenceClassifier(max_epochs=1)
+    >>> clf = clf.fit(["good film", "bad film", "good plot", "bad plot"], [1, 0, 1, 0])
     >>> clf.encoder_.transform(["A GOOD film", "bad"])["token_ids"]
-    array([[1, 4, 2],
-           [3, 0, 0]])
+    array([[1, 4, 3],
+           [2, 0, 0]])
     """
 
     analyzer: Analyzer
@@ -118,36 +121,43 @@ class SequenceEncoder:
             documents.vectors = self.pretrained.encode(corpus.texts(reading), verbose)
         return documents
 
-    def learn_tokens(self, documents: Documents, min_df: int, max_features: int | None) -> None:
-        """Append the unseen tokens, those in the most documents first."""
-        symbols = documents.symbols
-        frequency = documents.codes.rows_holding(len(symbols))
-        order = np.argsort(-frequency, kind="stable")[: np.count_nonzero(frequency >= min_df)]
-        new = [symbols[i] for i in order.tolist() if symbols[i] not in self.vocabulary]
+    def learn_tokens(
+        self, documents: Documents, sources: Sources, max_features: int | None
+    ) -> None:
+        """Append the unseen tokens that enough sources share, those of the most sources first."""
+        symbols, counts = documents.symbols, sources.count(documents.presence())
+        order = np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)].tolist()
+        unseen = [i for i in order if symbols[i] not in self.vocabulary]
+        new = [symbols[i] for i in unseen if counts[i] >= sources.minimum]
+        if sources.uses_slots:
+            new += sorted(
+                {slot_of(symbols[i]) for i in unseen[len(new) :]} - {*self.vocabulary, *new}
+            )
         if max_features is not None:
             new = new[: max(0, max_features - len(self.vocabulary))]
         size = len(self.vocabulary) + len(new)
-        if not size:
-            raise ValueError(
-                f"X gives an empty vocabulary: no token is in min_df={min_df} or more documents. "
-                "Check that X is not empty or all padding, or lower min_df."
-            )
         check_limit("The size of the vocabulary", size, MAX_VOCABULARY, "Lower max_features.")
         first = FIRST_TOKEN + len(self.vocabulary)
         self.vocabulary = self.vocabulary | {token: row for row, token in enumerate(new, first)}
         self.kind = self.kind or documents.kind
 
     def ids(self, documents: Documents) -> Ragged:
-        rows = np.array([self.vocabulary.get(s, UNKNOWN) for s in documents.symbols], np.int32)
+        symbols, find = documents.symbols, self.vocabulary.get
+        rows = np.array([find(symbol, UNKNOWN) for symbol in symbols], np.int32)
+        if len(unknown := np.flatnonzero(rows == UNKNOWN)) and has_slots(self.vocabulary):
+            rows[unknown] = [find(slot_of(symbols[i]), UNKNOWN) for i in unknown]
         return Ragged(rows[documents.codes.values], documents.codes.offsets)
 
-    def learn_ngrams(self, documents: Documents, max_rows: int, how: Weighting) -> Sequences:
-        """Append the unseen n-grams, and encode."""
+    def learn_ngrams(
+        self, documents: Documents, sources: Sources, max_rows: int, how: Weighting
+    ) -> Sequences:
+        """Append the unseen n-grams that sources share, and encode."""
         ids = self.ids(documents)
         if self.ngrams is None:
             return Sequences(ids, None, documents.vectors)
         pieces = self.ngrams.pieces_of(documents.symbols)
-        counts = self.ngrams.learn(ids, pieces, documents.codes, max_rows, how)
+        sources = sources.for_combinations()
+        counts = self.ngrams.learn(ids, pieces, documents.codes, sources, max_rows, how)
         return Sequences(ids, self.ngrams.weigh(counts), documents.vectors)
 
     def encode(self, corpus: Corpus) -> Sequences:

@@ -14,9 +14,10 @@ from sknumembed._limits import TEXT_TOKENS
 from sknumembed._schema import encoder_migrations, fields
 from sknumembed._warnings import warn
 from sknumembed.encoding._calendar import Calendar, column_zone
-from sknumembed.encoding._categories import Categories
+from sknumembed.encoding._categories import Categories, keep_shared_levels
 from sknumembed.encoding._cells import is_list
 from sknumembed.encoding._containers import Column, Table, check_not_empty
+from sknumembed.encoding._hashing import hash_rows
 from sknumembed.encoding._lists import are_delimited_floats, are_ids_like_amounts, holds_vectors
 from sknumembed.encoding._ngrams import Weighting
 from sknumembed.encoding._pretrained import PretrainedEncoder
@@ -26,6 +27,7 @@ from sknumembed.encoding._rules import RULES
 from sknumembed.encoding._scaling import Matrix
 from sknumembed.encoding._selection import Choice, Selection
 from sknumembed.encoding._sequence import Sequences
+from sknumembed.encoding._sources import Sources
 from sknumembed.encoding._spelling import (
     are_printed,
     filled_strings,
@@ -46,6 +48,7 @@ class EncodedTable:
     matrix: Matrix
     bags: list[sparse.csr_array]
     sequences: list[Ragged] = field(default_factory=list)  # token ids of the `sequence_texts`
+    cells: list[Column] = field(default_factory=list)  # of the `texts`, until they become bags
 
     def take(self, rows: np.ndarray | slice) -> "EncodedTable":
         numbers = (
@@ -89,7 +92,8 @@ class TableEncoder:
     Examples
     --------
     >>> from sknumembed import NumericEmbedClassifier
-    >>> clf = NumericEmbedClassifier(max_epochs=1).fit([[1.5, "a"], [2.5, "b"]], [0, 1])
+    >>> X = [[1.5, "a"], [2.0, "a"], [2.5, "b"], [3.0, "b"]]
+    >>> clf = NumericEmbedClassifier(max_epochs=1).fit(X, [0, 0, 1, 1])
     >>> clf.encoder_.transform([["3.5", "B"], [None, "never seen"]])
     array([[3.5, 2. ],
            [nan, 0. ]])
@@ -227,12 +231,26 @@ class TableEncoder:
             if not (text.vector and text.vector.scale):
                 text.learn_vectors(text.cells(table), self.pretrained, verbose)
 
-    def learn_texts(self, table: Table, max_rows: int, how: Weighting) -> EncodedTable:
-        """Add the new words of the texts, and encode the table."""
-        encoded = self._encode(table, lambda text, column: text.learn(column, max_rows, how))
+    def learn_shared(
+        self,
+        encoded: EncodedTable,
+        sources: Sources,
+        first_new: int,
+        kept: list[int],
+        max_ngrams: int,
+        how: Weighting,
+    ) -> EncodedTable:
+        """Of the new levels and words, keep those that sources share, and complete the encoding.
+
+        `encoded` comes from `encode_cells`. Codes from `first_new` on are new, and the columns
+        `kept` keep all their levels.
+        """
         if RULES[self.columns[0].rules].records_missing:
             self.had_missing = sorted({*(self.had_missing or ()), *self._missing(encoded.matrix)})
-        return encoded
+        columns = {i: c for i, c in enumerate(self.columns) if isinstance(c, Categories)}
+        if columns:
+            self.n_codes = keep_shared_levels(columns, encoded.matrix, sources, first_new, kept)
+        return self._with_bags(encoded, lambda t, cells: t.learn(cells, sources, max_ngrams, how))
 
     def _missing(self, matrix: Matrix) -> list[int]:
         """List the columns that are missing in some row of the matrix, or have that as a level."""
@@ -335,11 +353,32 @@ class TableEncoder:
 
     def encode(self, table: Table) -> EncodedTable:
         """Encode a table. A plain array, dense or sparse, becomes the matrix without a copy."""
-        return self._encode(table, Text.encode)
+        return self._with_bags(self.encode_cells(table), Text.encode)
 
-    def _encode(
-        self, table: Table, read: Callable[[Text, Column], tuple[np.ndarray, Sequences]]
+    def _with_bags(
+        self, encoded: EncodedTable, read: Callable[[Text, Column], tuple[np.ndarray, Sequences]]
     ) -> EncodedTable:
+        bags, sequences = [], []
+        for text, column in zip(self.texts, encoded.cells, strict=True):
+            rows, distinct = read(text, column)
+            bags.append(text.bag(distinct)[rows] if len(rows) > 1 else text.bag(distinct))
+            sequences += [distinct.ids.take(rows)] if text.is_sequence else []
+        return EncodedTable(encoded.matrix, bags, sequences)
+
+    def hash_inputs(self, table: Table, encoded: EncodedTable) -> np.ndarray:
+        """Hash each row of `encode_cells`, so that no code, letter case or last digit matters."""
+        table, matrix = self.align(table), encoded.matrix.copy() if self.n_codes else encoded.matrix
+        cells = {text.column: own for text, own in zip(self.texts, encoded.cells, strict=True)}
+        for index, known in enumerate(self.columns):
+            if isinstance(known, Categories):
+                column = cells.get(index) or table.column(index, known.rules)
+                matrix[:, index] = known.hash_cells(column)
+        for text in (text for text in self.texts if text.vector):
+            matrix[:, self.vector_slices()[text.column]] = 0  # they are rounded by the batch
+        return hash_rows(matrix, digits=36)
+
+    def encode_cells(self, table: Table) -> EncodedTable:
+        """Fill the matrix, and leave the cells of the texts to be made into bags."""
         table = self.align(table)
         table, raw = self._with_raw_cells(table)
         if not raw and (plain := self._plain_matrix(table)) is not None:
@@ -361,10 +400,7 @@ class TableEncoder:
                     continue
             column = text.cells(table) if text else table.column(index, known.rules)
             if text:
-                rows, distinct = read(text, column)
-                bag = text.bag(distinct)
-                encoded.bags.append(bag[rows] if len(rows) > 1 else bag)
-                encoded.sequences += [distinct.ids.take(rows)] if text.is_sequence else []
+                encoded.cells.append(column)
                 if self.pretrained and text.vector:
                     matrix[:, vectors[index]] = text.vectors(column, self.pretrained)
             matrix[:, index] = known.encode(column)

@@ -18,6 +18,7 @@ from sknumembed.encoding._pretrained import PretrainedEncoder
 from sknumembed.encoding._ragged import Ragged
 from sknumembed.encoding._rules import RULES
 from sknumembed.encoding._sequence import FIRST_TOKEN, UNKNOWN, SequenceEncoder, Sequences
+from sknumembed.encoding._sources import Sources
 from sknumembed.encoding._vectors import Vector
 
 # A word has no digits, which codes and identifiers have. In some scripts it is one character.
@@ -100,16 +101,19 @@ class Text:
         column, rules = table.raw_column(self.column), RULES[self.reader.rules]
         return join_tokens(column, self.delimiter, self.is_sequence, self.reader.vocabulary, rules)
 
-    def learn(self, column: Column, max_rows: int, how: Weighting) -> tuple[np.ndarray, Sequences]:
-        """Add the column's new words and n-grams, counting each distinct cell once, and encode."""
+    def learn(
+        self, column: Column, sources: Sources, max_rows: int, how: Weighting
+    ) -> tuple[np.ndarray, Sequences]:
+        """Add the new words and n-grams that sources share, and encode as `encode` does."""
         rows, texts = _distinct_cells(column)
         what = f"The number of characters in column {column.name!r}"
         remedy = "Use partial_fit" + ", or set text_features=None" * (self.delimiter is None)
         check_limit(what, sum(map(len, texts)), MAX_TEXT_CHARACTERS, f"{remedy}.")
         documents = self.reader.read(self._corpus(texts))
+        sources = replace(sources, cells=rows)
         if documents.kind:
-            self.reader.learn_tokens(documents, 1, max_rows)
-        return rows, self.reader.learn_ngrams(documents, max_rows, how)
+            self.reader.learn_tokens(documents, sources, max_rows)
+        return rows, self.reader.learn_ngrams(documents, sources, max_rows, how)
 
     def encode(self, column: Column) -> tuple[np.ndarray, Sequences]:
         """Return each row's index among the distinct cells, and those cells encoded."""

@@ -45,6 +45,7 @@ class Vector:
         values -= mean
         variance = np.nansum(np.square(values, out=values), axis=0) / counts
         center, scale = (lowest + mean) * size, np.sqrt(variance.mean()) * size
+        center *= scale > 0  # the mean of a single vector would be that vector
         return cls(name, center.tolist(), float(scale))
 
     def encode(self, column: Column) -> np.ndarray:
