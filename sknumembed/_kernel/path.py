@@ -55,7 +55,8 @@ class KernelPath(SolvedPath):
     def update(self, inputs: PathInputs, job: Job) -> list[Tensor]:
         """The kernel cannot learn further rows, so with each it gives way to the other paths."""
         if not self.network.is_frozen:
-            fading = math.exp(-update_rate(job) * len(job.y) / self.network.n_landmarks)
+            n_known = recipe.LANDMARK_SOURCES * self.network.n_landmarks
+            fading = math.exp(-update_rate(job) * len(job.y) / n_known)
             self.ensemble.set_kernel_share(fading * self.ensemble.kernel_share)
         return [self.network(self.features)]
 

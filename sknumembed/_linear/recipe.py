@@ -8,7 +8,7 @@ NUMBER_SIZE, LEVEL_SIZE, PAIR_SIZE = 0.4, 0.4, 0.35
 STEPS = [1 / 8, 1, 4, 4, 4, 4]
 CROWDING = 3  # how far a feature is slowed down for each further row of the batch that has it
 MAX_MOVE = 8.0  # of an output in one step, about, where the loss is too flat to set a limit
-LABEL_SMOOTHING = 0.1  # without it, rows that are already right stop teaching their rare words
+LABEL_SMOOTHING = 0.2  # without it, rows that are already right stop teaching their rare words
 # The naive-Bayes ratio of an n-gram: rows added to each count, and the least that it can be.
 COUNT_PRIOR, RATIO_FLOOR = 0.3, 0.05
 SCALE_QUANTILE = 0.99  # leaves out the few texts that are nearly empty

@@ -20,6 +20,7 @@ from sknumembed._linear.terms import Bag, Linear, Ngrams, inverse_lengths, total
 from sknumembed._targets.calibration import dispersion
 from sknumembed._training.batches import split_evenly
 from sknumembed._training.network import DTYPE
+from sknumembed.encoding._sources import MIN_SOURCES
 from sknumembed.layers import BagEmbedding
 
 
@@ -147,9 +148,10 @@ def fit_sparse(linear: Linear, matrices: list[sparse.csr_array], rows: CrossFit)
 
     The sums of a row that is in no fold are not meaningful.
     """
+    are_known = [_known_to_copies(matrix, rows) for matrix in matrices]
     relevance = [
-        naive_bayes_ratios(matrix, rows) if isinstance(term, Ngrams) else None
-        for term, matrix in zip(linear.terms, matrices, strict=True)
+        naive_bayes_ratios(matrix, rows) * known if isinstance(term, Ngrams) else None
+        for term, matrix, known in zip(linear.terms, matrices, are_known, strict=True)
     ]
     batches, evidence = _make_batches(matrices, relevance, rows)
     zero = torch.zeros(rows.n_copies, linear.width, dtype=DTYPE)
@@ -167,7 +169,8 @@ def fit_sparse(linear: Linear, matrices: list[sparse.csr_array], rows: CrossFit)
     held = [batch for batch in batches if (rows.folds[batch[0]] >= 0).any()]
     lowest, mix, sums = math.inf, None, []
     for number, step in enumerate(recipe.STEPS):
-        net.steps_ = _steps(step / noise, relevance, crowding)
+        steps = _steps(step / noise, relevance, crowding)
+        net.steps_ = [own * known for own, known in zip(steps, are_known, strict=True)]
         net.fit_loop(batches, epochs=1)
         now = _gather(held, [copies(slices)[0] for _, slices in held], rows) if held else []
         loss, found = rows.calibrate(total(now)[judged], judged) if held else (lowest, None)
@@ -225,6 +228,17 @@ def update_sparse(
         term.set_copies(with_signs(weights.transpose(0, 1), term.signs()).transpose(0, 1))
         term.evidence += new[:, -1]
     return _gather(batches, [net.before_[number] for number in range(len(batches))], rows)
+
+
+def _known_to_copies(matrix: sparse.csr_array, rows: CrossFit) -> Tensor:
+    """Mark the features that each copy's own rows would have stored, (features, copies).
+
+    A new row gains nothing from a feature of one training row, so a left-out row must not either.
+    """
+    totals = np.bincount(matrix.indices, minlength=matrix.shape[1])[:, None]
+    in_folds = (matrix[rows.folds == copy].indices for copy in range(rows.n_copies))
+    left_out = np.column_stack([np.bincount(ids, minlength=len(totals)) for ids in in_folds])
+    return torch.from_numpy(totals - left_out >= np.minimum(totals, MIN_SOURCES))
 
 
 def _make_batches(
