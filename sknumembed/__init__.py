@@ -9,12 +9,14 @@ if TYPE_CHECKING:
     from sknumembed._estimators.explain import explain
     from sknumembed._estimators.sequences import TokenSequenceClassifier, TokenSequenceRegressor
     from sknumembed._estimators.tables import NumericEmbedClassifier, NumericEmbedRegressor
+    from sknumembed._explaining.embeddings import Embeddings
     from sknumembed._explaining.explanation import Explanation
     from sknumembed._serving import load_onnx
     from sknumembed._storage.file import load_model, save_model
     from sknumembed._storage.onnx import export_onnx
 
 __all__ = [
+    "Embeddings",
     "Explanation",
     "NumericEmbedClassifier",
     "NumericEmbedRegressor",
@@ -30,6 +32,7 @@ __all__ = [
 
 # Imported on first use, so that `load_onnx` and `encoding` work where torch is not installed.
 _HOMES = {
+    "Embeddings": "_explaining.embeddings",
     "Explanation": "_explaining.explanation",
     "NumericEmbedClassifier": "_estimators.tables",
     "NumericEmbedRegressor": "_estimators.tables",

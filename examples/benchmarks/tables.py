@@ -30,7 +30,7 @@ ABLATIONS = {
     "pairs": {"MAX_PAIRED_COLUMNS": 1},
     "pairs-and-ids": {"MAX_PAIRED_COLUMNS": 0},
     "rare-levels": {"MIN_EMBEDDED_ROWS": 2},
-    "topics": {"TOPIC_GAIN": 0.0},
+    "shrinking": {"PRIOR_ROWS": 1e-3},
     "first-layer-decay": {"first_layer_decay": lambda n_columns: 1.0},
     "decay-by-rows": {"weight_decay": 0.1},
     "text": {"text_features": None},

@@ -108,9 +108,9 @@ class EmbedEstimator(TransformerMixin, BaseEstimator, TrainingParameters):
         Returns
         -------
         ndarray of shape (n_samples, n_features_out)
-            For a table, each column's embedding in the first network of the ensemble; for
-            documents, the LSTM's pooled vector, any pretrained encoder's vector, and the scores of
-            the n-grams and the other linear paths. `get_feature_names_out` names the columns.
+            For a table, each column's embedding in the first member; for documents, scores,
+            topics and any pretrained encoder's vector. `get_feature_names_out` names them. A
+            row's scores come from a model that has not learnt it, so they suit a next step.
         """
         return self._evaluate(X, lambda chunk: finite(self.model_.embeddings(chunk)))
 

@@ -6,11 +6,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted
 
 from sknumembed._estimators.base import EmbedEstimator
 from sknumembed._estimators.docs import ATTRIBUTES_DOC, CLASS_WEIGHT_DOC, LOSS_DOC, TRAINING_DOC
 from sknumembed._estimators.feature_names import check_columns
 from sknumembed._estimators.tasks import EmbedClassifier, EmbedRegressor
+from sknumembed._explaining.embeddings import Embeddings
+from sknumembed._explaining.vectors import token_embeddings
 from sknumembed._text.model import SequenceModel
 from sknumembed._text.parameters import SequenceParameters
 from sknumembed.encoding import SequenceEncoder
@@ -108,11 +111,36 @@ class SequenceEstimator(SequenceParameters, EmbedEstimator):
         Returns
         -------
         ndarray of str
-            The class's name in lower case and a number, such as ``tokensequenceclassifier0``.
+            ``score0`` and so on for the outputs, ``topic0`` and so on for the n-grams' topics,
+            and where they are given, ``lstm0`` and ``pretrained0`` and so on for those vectors.
         """
         self._input_names(input_features)
-        prefix = type(self).__name__.lower()
-        return np.array([f"{prefix}{i}" for i in range(self.model_.network.embedding_size)], object)
+        return np.array(self.model_.network.embedding_names(type(self).__name__), object)
+
+    def get_embeddings(self, column: None = None) -> Embeddings:
+        """Return the vector of each token in `vocabulary_`.
+
+        Parameters
+        ----------
+        column : None
+            Documents have no columns.
+
+        Returns
+        -------
+        Embeddings
+            Tokens are near if they go with the same targets.
+
+        Examples
+        --------
+        >>> texts = ["a fine film", "a dull film", "fine acting", "dull acting"]
+        >>> clf = TokenSequenceClassifier(random_state=0).fit(texts, [1, 0, 1, 0])
+        >>> clf.get_embeddings().keys
+        ['a', 'acting', 'dull', 'film', 'fine']
+        """
+        check_is_fitted(self)
+        if column is not None:
+            raise ValueError(f"Documents have no column {column!r}. Call get_embeddings().")
+        return token_embeddings(self.model_)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -12,12 +12,15 @@ from sknumembed._estimators.base import EmbedEstimator
 from sknumembed._estimators.docs import ATTRIBUTES_DOC, CLASS_WEIGHT_DOC, LOSS_DOC, TRAINING_DOC
 from sknumembed._estimators.feature_names import check_columns
 from sknumembed._estimators.tasks import EmbedClassifier, EmbedRegressor
+from sknumembed._explaining.embeddings import Embeddings
 from sknumembed._explaining.tables import importances
+from sknumembed._explaining.vectors import column_embeddings
 from sknumembed._fit.call import Call, Fitted
 from sknumembed._fit.verbs import train
 from sknumembed._tables.forecast import train_in_time
 from sknumembed._tables.model import TableModel
 from sknumembed._tables.parameters import TableParameters
+from sknumembed._tables.roles import position_of
 from sknumembed.encoding import TableEncoder
 from sknumembed.encoding._containers import Table
 
@@ -28,7 +31,8 @@ _PARAMETERS_DOC = f"""effort : {{"standard", "thorough"}}, default="standard"
         you give holds for all of them, and networks that it makes alike are trained once.
     embed_dim : int or "auto", default="auto"
         Length of each column's embedding; a text gets three times as many topics.
-        "auto" is 4 for the MLP and 16 for the Transformer.
+        "auto" is 16 for a column of more than 30 levels, and for the others 4, or 16 in the
+        Transformer. `auto_params_` has the latter.
     embedding : {{"piecewise_linear", "periodic", "linear", "auto"}} or None, default="auto"
         The layer for numeric columns. The first two go beside the scaled value, "linear" replaces
         it, and None leaves the value alone. "auto" is "piecewise_linear", and "periodic" in
@@ -178,12 +182,38 @@ class TableEstimator(TableParameters, EmbedEstimator):
             ``<name>_embed0`` and so on, and ``<name>_missing``. A date adds the same for
             parts such as ``<name>_hour``, and a vector for ``<name>_dim0`` and so on. Text and
             tokens add ``<name>_score0``, ``<name>_topic0`` and so on, and a sequence
-            ``<name>_lstm0``.
+            ``<name>_lstm0``. A column of many levels adds ``<name>_effect0`` and so on.
         """
         names = self._input_names(input_features)
         return np.array(
             [f"{names[c]}_{part}" for c, part, _ in self.model_.embedding_layout()], dtype=object
         )
+
+    def get_embeddings(self, column: str | int | None = None) -> Embeddings:
+        """Return the vectors that were learnt for one column, drawn from all members.
+
+        Parameters
+        ----------
+        column : str or int, default=None
+            The column's name or position. A table of one column needs none.
+
+        Returns
+        -------
+        Embeddings
+            Of its levels, its tags, events or words, or points across its range.
+
+        Examples
+        --------
+        >>> X = [[size, shop] for size in range(10) for shop in ("north", "south", "web")]
+        >>> y = [size if shop == "web" else -size for size, shop in X]
+        >>> shops = NumericEmbedRegressor(random_state=0).fit(X, y).get_embeddings(1)
+        >>> shops.most_similar("North", n=1)[0][0]
+        'south'
+        """
+        check_is_fitted(self)
+        if column is None and len(self.encoder_.columns) == 1:
+            column = 0
+        return column_embeddings(self.model_, position_of("column", column, self.encoder_))
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -154,11 +154,6 @@ def _coarse_bounds(places: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return np.floor(places / down) * down, np.ceil(places / up) * up
 
 
-def folds_of_inputs(hashes: np.ndarray, n_folds: int) -> np.ndarray:
-    """Give an input the same fold whenever it comes: in a fit, a further pass or `transform`."""
-    return (scramble(hashes) % np.uint64(n_folds)).astype(np.int64)
-
-
 def _holds_a_whole_class(units: np.ndarray, targets: np.ndarray) -> np.ndarray:
     """Mark the units outside which some class or label does not occur."""
     rows, classes = (

@@ -9,6 +9,8 @@ def to_version_5(state: State) -> State:
     for number, linear in enumerate(state["network"]["linears"]):
         if linear["solver"] == "sparse":
             _add_folds(linear, f"linears.{number}.terms.", state["weights"])
+    if "lstm" in state["network"]:
+        state["network"]["topics"] = None
     return state
 
 

@@ -11,7 +11,6 @@ from torch import Tensor
 from sknumembed import _limits
 from sknumembed._fit.model import PathInputs, SolvedPath
 from sknumembed._fit.plan import Job
-from sknumembed._fit.split import folds_of_inputs
 from sknumembed._linear import recipe
 from sknumembed._linear.dense import fit_dense
 from sknumembed._linear.folds import CrossFit
@@ -72,7 +71,8 @@ class LinearPath(SolvedPath):
         if not n_folds:
             return cross_fit(job, np.full(len(job.y), -1))
         dealt = sample.units if sample.is_totals else np.arange(len(job.y))
-        folds = np.where(sample.is_lone, folds_of_inputs(sample.input_hashes, n_folds), dealt)
+        own = self.linear.folds_of(torch.from_numpy(sample.input_hashes)).numpy()
+        folds = np.where(sample.is_lone, own, dealt)
         return cross_fit(job, np.where(is_held, folds % n_folds, -1), n_folds)
 
     def _sums(self, inputs: PathInputs) -> list[Tensor]:

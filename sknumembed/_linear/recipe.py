@@ -14,6 +14,9 @@ COUNT_PRIOR, RATIO_FLOOR = 0.3, 0.05
 SCALE_QUANTILE = 0.99  # leaves out the few texts that are nearly empty
 TIME_SHARE = 0.7  # of what is left of `max_time`, so that the networks get the rest
 
+TOPIC_GAIN = 0.2  # topics are many and invite overfitting, so they are small
+TOPIC_ROWS, MIN_TOPIC_ROWS = 20_000, 5  # that they are found from, and that an n-gram needs
+
 STREAM_STEP = 4.0  # for a feature's first row, where no fit has chosen it
 MEMORY = 1000.0  # caps the evidence for a weight, so that it can still follow a drift
 

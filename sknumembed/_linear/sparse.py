@@ -11,7 +11,6 @@ import torch
 from scipy import sparse
 from skorch import NeuralNet
 from torch import Tensor, nn
-from torch.nn import functional
 
 from sknumembed._linear import recipe
 from sknumembed._linear.folds import CrossFit, recalibrate
@@ -44,21 +43,21 @@ class Slice:
         scales = None
         if relevance is not None:
             squares = by_row._replace(weights=by_row.weights.square())
-            scales = inverse_lengths(_product(squares, relevance[ids]))[..., None]
+            scales = inverse_lengths(squares.times(relevance[ids]))[..., None]
         return cls(torch.from_numpy(ids).long(), by_row, by_feature, scales)
 
     def times(self, weights: Tensor) -> Tensor:
         """Map (ids, copies, outputs) to (rows, copies, outputs)."""
-        sums = _product(self.by_row, weights)
+        sums = self.by_row.times(weights)
         return sums if self.scales is None else sums.mul_(self.scales)
 
     def transposed_times(self, values: Tensor) -> Tensor:
-        return _product(self.by_feature, values if self.scales is None else values * self.scales)
+        return self.by_feature.times(values if self.scales is None else values * self.scales)
 
     def squares(self, weights: Tensor) -> Tensor:
         """Add up each feature's squared inputs, for rows of `weights` (rows, copies)."""
         weights = weights if self.scales is None else weights * self.scales[..., 0].square()
-        return _product(self.by_feature._replace(weights=self.by_feature.weights.square()), weights)
+        return self.by_feature._replace(weights=self.by_feature.weights.square()).times(weights)
 
 
 Batch = tuple[np.ndarray, list[Slice]]
@@ -291,11 +290,3 @@ def _gather(batches: list[Batch], sums: list[list[Tensor]], rows: CrossFit) -> l
 def _bag(ids: np.ndarray, offsets: np.ndarray, weights: np.ndarray) -> Bag:
     ids, offsets = ids.astype(np.int32, copy=False), offsets.astype(np.int32, copy=False)
     return Bag(*map(torch.from_numpy, (ids, offsets, weights)))
-
-
-def _product(bag: Bag, table: Tensor) -> Tensor:
-    flat = table.flatten(1).contiguous()
-    sums = functional.embedding_bag(
-        bag.ids, flat, bag.offsets, mode="sum", per_sample_weights=bag.weights
-    )
-    return sums.unflatten(1, table.shape[1:])

@@ -11,6 +11,7 @@ from torch.nn import functional
 
 from sknumembed._linear import recipe
 from sknumembed._training.network import DTYPE, Spec, build
+from sknumembed.encoding._hashing import scramble
 from sknumembed.layers import BagEmbedding
 from sknumembed.layers._piecewise import find_bins
 
@@ -29,6 +30,14 @@ class Bag(NamedTuple):
         """Make a bag of each row's cells, followed by `n_empty` empty bags."""
         starts = np.append(matrix.indptr, matrix.indptr[-1:].repeat(n_empty))[:-1]
         return cls(*map(torch.from_numpy, (matrix.indices, starts, matrix.data)))
+
+    def times(self, table: Tensor) -> Tensor:
+        """Add up the rows of `table` (ids, ...) for each bag."""
+        flat = table.flatten(1).contiguous()
+        sums = functional.embedding_bag(
+            self.ids, flat, self.offsets, mode="sum", per_sample_weights=self.weights
+        )
+        return sums.unflatten(1, table.shape[1:])
 
     def as_matrix(self, n_columns: int) -> sparse.csr_array:
         ids = self.ids.numpy()
@@ -72,6 +81,10 @@ class Term(nn.Module):
     def forward(self, features: Tensor, bags: Sequence[Bag]) -> Tensor:
         sums: Tensor = self.table(*self.lookup(features, bags))
         return sums
+
+    def out_of_fold(self, features: Tensor, bags: Sequence[Bag], folds: Tensor) -> Tensor:
+        """Return the sums that each row gets from its own fold's copy."""
+        return self.lookup(features, bags).times(self.fold_weights)[torch.arange(len(folds)), folds]
 
 
 class Constant(Term):
@@ -227,6 +240,12 @@ class Ngrams(Cells):
         sums: Tensor = super().forward(features, bags) * self.row_scales(bags[self.bag])
         return sums
 
+    def out_of_fold(self, features: Tensor, bags: Sequence[Bag], folds: Tensor) -> Tensor:
+        bag = bags[self.bag]
+        squares = bag._replace(weights=bag.weights.square()).times(self.fold_relevance)
+        scales = inverse_lengths(squares.gather(1, folds[:, None])).minimum(self.max_scale)
+        return super().out_of_fold(features, bags, folds) * scales
+
     def row_scales(self, bag: Bag) -> Tensor:
         squares = self.relevance(bag.ids, bag.offsets, bag.weights.square())
         return inverse_lengths(squares).minimum(self.max_scale)
@@ -292,6 +311,19 @@ class Linear(nn.Module):
     def forward(self, features: Tensor, bags: Sequence[Bag]) -> list[Tensor]:
         """Return each term's sums, (rows, width)."""
         return [term(features, bags) for term in self.terms]
+
+    def out_of_fold(self, features: Tensor, bags: Sequence[Bag], hashes: Tensor) -> list[Tensor]:
+        """Like `forward`, but each row is scored by the copy that has not learnt its input."""
+        if not self.n_folds:
+            return self.forward(features, bags)
+        folds = self.folds_of(hashes)
+        return [term.out_of_fold(features, bags, folds) for term in self.terms]
+
+    def folds_of(self, hashes: Tensor) -> Tensor:
+        """Give an input the same fold in a fit, in a further pass and in `transform`."""
+        return torch.from_numpy(
+            (scramble(hashes.numpy()) % np.uint64(self.n_folds)).astype(np.int64)
+        )
 
     def as_inputs(self, sums: list[Tensor]) -> Tensor:
         """Turn the terms' sums into inputs of the networks."""

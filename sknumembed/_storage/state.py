@@ -17,6 +17,7 @@ from sknumembed._fit.epochs import make_net
 from sknumembed._fit.split import Holdout
 from sknumembed._legacy.migrations import State
 from sknumembed._legacy.recall import RecallingEnsemble
+from sknumembed._legacy.sequences import NumberedEnsemble
 from sknumembed._legacy.summary import estimated_summary
 from sknumembed._schema import records as names
 from sknumembed._schema.fields import read, write
@@ -151,7 +152,8 @@ def from_state(state: State) -> EmbedEstimator:
     else:
         model = SequenceModel()
         model.encoder = SequenceEncoder.from_dict(state["encoder"])
-        model.network = SequenceEnsemble(spec, torch.Generator())
+        kind_of_ensemble = NumberedEnsemble if "embeds_all_paths" in spec else SequenceEnsemble
+        model.network = kind_of_ensemble(spec, torch.Generator())
     model.network.eval().load_state_dict({n: torch.tensor(a) for n, a in state["weights"].items()})
     if isinstance(model, TableModel):
         stored = records["summary"]

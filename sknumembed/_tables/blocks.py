@@ -246,6 +246,32 @@ class Codes(Embedded):
                 rows.shape[1:], recipe.UNKNOWN_RATE, self.generator, rows.device
             )
             rows = torch.where(is_hidden, self.unknown_rows, rows)
+        return self.look_up(rows).transpose(2, 3).flatten(1, 2)
+
+    def look_up(self, rows: Tensor) -> Tensor:
+        """Map the table's (members or 1, features, rows) to vectors on a further axis."""
         members = torch.arange(self.n_members, device=rows.device).view(-1, 1, 1)
         vectors: Tensor = self.layer(rows * self.n_members + members)
-        return vectors.transpose(2, 3).flatten(1, 2)
+        return vectors
+
+
+class ShrunkCodes(Codes):
+    """For columns of many levels. As with a random effect, few rows give a short vector."""
+
+    gains: Tensor  # of each row of the table
+
+    def __init__(self, members: Members, embedded_codes: list[int], **spec: Any) -> None:
+        super().__init__(members, embedded_codes=embedded_codes, **spec)
+        self.register_buffer("gains", torch.zeros(len(embedded_codes), dtype=DTYPE))
+
+    def count_rows(self, level_counts: Tensor) -> None:
+        """Set the gains. A vector that was learnt under an earlier gain keeps its length."""
+        is_embedded, counts = self.code_rows >= 0, torch.zeros_like(self.gains)
+        counts[self.code_rows[is_embedded]] = level_counts[is_embedded].to(DTYPE)
+        gains = (counts / (counts + recipe.PRIOR_ROWS)).index_fill(0, self.unknown_rows[:, 0], 1)
+        factors = torch.where(self.gains > 0, self.gains / gains, 1)
+        self.layer.weight.mul_(factors.repeat_interleave(self.n_members)[:, None])
+        self.gains.copy_(gains)
+
+    def look_up(self, rows: Tensor) -> Tensor:
+        return super().look_up(rows) * self.gains[rows][..., None]

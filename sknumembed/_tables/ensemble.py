@@ -77,12 +77,21 @@ class TableEnsemble(Ensemble):
                 derived.append(block.read(token_ids(bags[block.bag])[None]).flatten(0, 1).T)
         return torch.cat([features, *derived], dim=1) if derived else features
 
-    def embed(self, features: Tensor, bags: Sequence[Bag]) -> Tensor:
-        """Return the inputs of the first network's backbone in its first member, (rows, inputs)."""
-        sums = [linear(features, bags) for linear in self.linears]
+    def embed(self, features: Tensor, bags: Sequence[Bag], hashes: Tensor) -> Tensor:
+        """Return the inputs of the first member's first backbone, (rows, inputs).
+
+        Their scores come from the copy of the sparse path that has not learnt the row.
+        """
+        sums = [linear.out_of_fold(features, bags, hashes) for linear in self.linears]
         inputs = self.with_derived(features, sums, bags)
         embedded: Tensor = self.networks[0].embed(self.networks[0].prepare(inputs)[None])
         return embedded[0].T
+
+    def first_layers(self, features: Tensor, bags: Sequence[Bag]) -> Tensor:
+        """Join the first layers of all networks and members, (rows, units)."""
+        inputs = self.with_derived(features, [own(features, bags) for own in self.linears], bags)
+        layers = (n.first_layer(n.embed(n.prepare(inputs)[None])) for n in self.networks)
+        return torch.cat([layer.flatten(0, 1) for layer in layers]).T
 
     def run_network(self, network: int, *inputs: Tensor) -> Tensor:
         prepared, *ids = (part.unflatten(0, (self.n_members, -1)) for part in inputs)
@@ -96,7 +105,7 @@ class TableEnsemble(Ensemble):
         return groups
 
     def by_member(self, name: str, weight: Tensor) -> tuple[Tensor, slice]:
-        if ".codes." in name:  # a lookup table grows at its end, so its members are interleaved
+        if "codes." in name:  # a lookup table grows at its end, so its members are interleaved
             return weight.unflatten(0, (-1, self.n_members)).transpose(0, 1), slice(None)
         if own := re.search(r"\.(?:tables|lstms)\.(\d+)\.", name):
             return weight[None], slice(int(own[1]), int(own[1]) + 1)

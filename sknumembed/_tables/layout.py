@@ -49,14 +49,13 @@ def grown_spec(spec: Spec, params: TableParameters, job: Job, profile: Profile) 
             term["n_codes"] = len(profile.level_counts)
         if "bag" in term:
             term["n_ids"] = profile.bag_sizes[term["bag"]]
-    is_scored = any(linear["inputs"] for linear in spec["linears"])
     chosen = [recipe.Variant(**variant) for variant in spec["variants"]]
     spec["training"] = [training_spec(params, variant, job.plan.auto) for variant in chosen]
     for network, variant in zip(spec["networks"], chosen, strict=True):
         blocks, network["dropout"] = network["blocks"], float(under(params, variant).dropout)
-        if codes := blocks.get("codes"):
-            new = np.setdiff1d(_common_codes(profile, is_scored), codes["embedded_codes"])
-            codes["embedded_codes"] += new.tolist()
+        for codes in (block for block in blocks.values() if "embedded_codes" in block):
+            wanted = [c for f in codes["features"] for c in _embedded_codes(profile, f)]
+            codes["embedded_codes"] += np.setdiff1d(wanted, codes["embedded_codes"]).tolist()
             codes["n_codes"] = len(profile.level_counts)
         for bag, size in profile.vocab_sizes.items():
             blocks[f"tokens{bag}"]["vocab_size"] = size
@@ -66,15 +65,12 @@ def grown_spec(spec: Spec, params: TableParameters, job: Job, profile: Profile) 
     return spec
 
 
-def _common_codes(profile: Profile, is_scored: bool) -> np.ndarray:
-    """List the levels that have enough rows for an embedding of their own."""
-    counts, needed = profile.level_counts, np.zeros(len(profile.level_counts))
-    for column in profile.categories.values():
-        if len(column.codes) > MANY_LEVELS:
-            ranked = np.array(column.codes)[np.argsort(-counts[column.codes], kind="stable")]
-            needed[ranked] = recipe.MIN_EMBEDDED_ROWS if is_scored else 2
-            needed[ranked[:MANY_LEVELS]] = min(needed[ranked[0]], recipe.MIN_COMMONEST_ROWS)
-    return np.flatnonzero(counts >= needed)
+def _embedded_codes(profile: Profile, feature: int) -> list[int]:
+    """List a column's unknown code, and its levels that have enough rows for a vector."""
+    column = profile.categories[feature]
+    needed = recipe.MIN_EMBEDDED_ROWS * (len(column.codes) > MANY_LEVELS)
+    codes = np.array(column.codes, np.int64)
+    return [column.unknown_code, *codes[profile.level_counts[codes] >= needed].tolist()]
 
 
 def _network(
@@ -101,6 +97,13 @@ def _network(
         bin_edges = [edges[index].tolist() for index in features]
         return {"kind": kind, "features": features, "embed_dim": embed_dim, "bin_edges": bin_edges}
 
+    def coded(kind: str, features: list[int], size: int) -> Spec:
+        unknown = [profile.categories[feature].unknown_code for feature in features]
+        spec = {"kind": kind, "features": features, "embed_dim": size}
+        return spec | {"unknown_codes": unknown, "embedded_codes": []}
+
+    many = [f for f, column in profile.categories.items() if len(column.codes) > MANY_LEVELS]
+    many_dim = max(embed_dim, recipe.MANY_LEVELS_DIM) if params.embed_dim == "auto" else embed_dim
     numeric: Spec = {"kind": embedding, "features": embedded, "embed_dim": embed_dim}
     if embedding == "piecewise_linear":
         numeric = binned(embedding, embedded)
@@ -121,13 +124,8 @@ def _network(
         "numeric": numeric,
         "rising": binned("rising", rising),
         "time": binned("piecewise_linear", timed),
-        "codes": {
-            "kind": "codes",
-            "features": list(profile.categories),
-            "embed_dim": embed_dim,
-            "unknown_codes": [column.unknown_code for column in profile.categories.values()],
-            "embedded_codes": [],
-        },
+        "codes": coded("codes", [f for f in profile.categories if f not in many], embed_dim),
+        "many_codes": coded("shrunk_codes", many, many_dim),
         "vectors": {
             "kind": "vectors",
             "features": [feature for dims in profile.vectors for feature in dims],

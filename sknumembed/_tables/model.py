@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from itertools import islice
 from typing import Any
@@ -31,6 +31,7 @@ from sknumembed._linear.terms import Bag, path_outputs, total
 from sknumembed._tables import recipe
 from sknumembed._tables.baseline import Baseline, baseline_inputs
 from sknumembed._tables.batches import TableSource, prediction_blocks, scaled_features
+from sknumembed._tables.blocks import ShrunkCodes
 from sknumembed._tables.ensemble import TableEnsemble, derived_features
 from sknumembed._tables.features import FeatureSelection
 from sknumembed._tables.ids import warn_of_identifiers
@@ -42,12 +43,14 @@ from sknumembed._tables.roles import Roles
 from sknumembed._tables.series import find_series
 from sknumembed._tables.step_scales import set_step_scales
 from sknumembed._tables.summary import Summary, summarise
+from sknumembed._tables.transform import LevelOutputs
 from sknumembed._tables.trend import learn_baseline
 from sknumembed._tables.variants import under, variants
 from sknumembed._targets.base import Target
 from sknumembed._targets.correction import output_units
 from sknumembed._training.batches import Rows, Task, stack_paths
 from sknumembed.encoding import TableEncoder
+from sknumembed.encoding._categories import Categories
 from sknumembed.encoding._containers import Table
 from sknumembed.encoding._drift import warn_of_other_scale
 from sknumembed.encoding._hashing import hash_rows
@@ -55,6 +58,7 @@ from sknumembed.encoding._ragged import Ragged
 from sknumembed.encoding._scaling import Scaler, dense_columns
 from sknumembed.encoding._selection import Choice, column_mask
 from sknumembed.encoding._table import EncodedTable
+from sknumembed.encoding._texts import Text
 
 
 class TableModel(Model[TableParameters, Table, EncodedTable]):
@@ -199,6 +203,8 @@ class TableModel(Model[TableParameters, Table, EncodedTable]):
         spec = grown_spec(spec, params, job, profile)
         pairs = shared_pairs(spec, features, job.sample.sources.take(order)) if is_new else None
         self.use_ensemble(TableEnsemble, spec, job)
+        for block in (m for m in self.network.modules() if isinstance(m, ShrunkCodes)):
+            block.count_rows(torch.from_numpy(self.level_counts))
         if self.baseline:
             self.baseline = replace(self.baseline, units=output_units(job.target))
         learn_without_target(self.network, bags, self.scaler, pairs)
@@ -308,7 +314,11 @@ class TableModel(Model[TableParameters, Table, EncodedTable]):
         derived = derived_features(self.network.spec)
         owners = self.owners() + [(bag_owners[bag], name) for bag, name in derived]
         entries = []
-        for place, (feature, part) in enumerate(self.network.networks[0].inputs):
+        inputs, n_outputs = self.network.networks[0].inputs, self.network.spec["n_outputs"]
+        scores = [
+            (c.feature, f"effect{i}") for c in self._level_outputs() for i in range(n_outputs)
+        ]
+        for place, (feature, part) in enumerate(inputs + scores):
             column, name = owners[feature]
             is_of_date = bool(name and part)  # such parts follow all that the column itself gives
             entries.append((column, is_of_date * feature, place, f"{name}_{part}".strip("_")))
@@ -323,13 +333,33 @@ class TableModel(Model[TableParameters, Table, EncodedTable]):
         )
 
     def outputs(self, chunk: Table) -> np.ndarray:
-        outputs = self._apply(self.network, self.encode(chunk))
+        blocks = prediction_blocks(self.encode(chunk), self.scaler, self.network)
+        outputs = np.concatenate([self.network(x, bags)[:n].numpy() for n, x, bags in blocks])
         if self.baseline:
             outputs += self.baseline.outputs(self.baseline_inputs(chunk, to_predict=True)).numpy()
         return outputs
 
     def embeddings(self, chunk: Table) -> np.ndarray:
-        return self._embed(self.encode(chunk))
+        cells = self.encoder.encode_cells(chunk)
+        hashes, encoded = (
+            self.encoder.hash_inputs(chunk, cells),
+            self.encoder._with_bags(cells, Text.encode),
+        )
+        places, parts = [place for _, _, place in self.embedding_layout()], []
+        many = [(column, column.slopes()) for column in self._level_outputs()]
+        for n, x, bags in prediction_blocks(
+            self.selection.apply(encoded), self.scaler, self.network
+        ):
+            own, hashes = torch.from_numpy(np.resize(hashes[:n], len(x))), hashes[n:]
+            embedded = self.network.embed(x, bags, own)
+            scores = [column.complete(embedded, x, own, slopes) for column, slopes in many]
+            parts.append(torch.cat([embedded, *scores], dim=1)[:n, places].double().numpy())
+        return np.concatenate(parts)
+
+    def _level_outputs(self) -> list[LevelOutputs]:
+        columns = (self.encoder.columns[column] for column, _ in self.owners())
+        codes = {f: c.codes for f, c in enumerate(columns) if isinstance(c, Categories)}
+        return LevelOutputs.all_of(self.network, codes)
 
     def with_one_column(self, index: int, values: ArrayLike) -> EncodedTable:
         """Return features and bags for rows that have these encoded values, and else only zeros."""
@@ -342,20 +372,3 @@ class TableModel(Model[TableParameters, Table, EncodedTable]):
             self.encoder.sequence_texts(),
         )
         return self.selection.apply(EncodedTable(matrix, bags, [empty] * len(sequences)))
-
-    def column_vectors(self, index: int, values: ArrayLike) -> np.ndarray:
-        """Embed encoded values of one column. Without an embedding, give the scaled value."""
-        parts = [part if column == index else "" for column, part, _ in self.embedding_layout()]
-        wanted = np.char.startswith(parts, "embed" if "embed0" in parts else "value")
-        with torch.no_grad():
-            return self._embed(self.with_one_column(index, values))[:, wanted]
-
-    def _embed(self, encoded: EncodedTable) -> np.ndarray:
-        places = [place for _, _, place in self.embedding_layout()]
-        return self._apply(lambda *x: self.network.embed(*x)[:, places].double(), encoded)
-
-    def _apply(
-        self, function: Callable[[Tensor, list[Bag]], Tensor], encoded: EncodedTable
-    ) -> np.ndarray:
-        blocks = prediction_blocks(encoded, self.scaler, self.network)
-        return np.concatenate([function(x, bags)[:n_rows].numpy() for n_rows, x, bags in blocks])

@@ -20,6 +20,7 @@ from sknumembed._tables.blocks import (
     Piecewise,
     Rising,
     Scaled,
+    ShrunkCodes,
     Values,
     Vectors,
 )
@@ -38,6 +39,7 @@ BLOCKS: dict[str, type[Block]] = {
     "linear": Scaled,
     "periodic": Periodic,
     "codes": Codes,
+    "shrunk_codes": ShrunkCodes,
     "vectors": Vectors,
     "tokens": Tokens,
 }
@@ -103,6 +105,10 @@ class TableNetwork(nn.Module):
         """Return (members, outputs, rows)."""
         raise NotImplementedError
 
+    def first_layer(self, embedded: Tensor) -> Tensor:
+        """Return the inputs as the backbone weighs them, (members, units, rows)."""
+        return embedded
+
     def outputs(self, embedded: Tensor) -> Tensor:
         """Run the backbone. Constrained features bypass it, through an MLP that sees all inputs."""
         if self.monotone is None:
@@ -160,10 +166,13 @@ class TableMLP(TableNetwork):
         }
         return recipe.first_layer_decay(len(columns)) if layer == 0 else 1.0
 
+    def first_layer(self, embedded: Tensor) -> Tensor:
+        units: Tensor = self.layers[0](embedded)
+        return units
+
     def backbone(self, embedded: Tensor) -> Tensor:
-        first, *later = self.layers
-        x: Tensor = first(embedded)
-        for layer in later:
+        x = self.first_layer(embedded)
+        for layer in list(self.layers)[1:]:
             x = layer(self.activate(x))
         return x
 

@@ -26,9 +26,10 @@ ID_REACH = 0.05  # of the usual gap between ids, so that a tiny change of a numb
 # This share of the training cells is shown as new: as an unknown level, or with a faint share of
 # the scores of another row. Without that, a new level could get any answer, however extreme.
 UNKNOWN_RATE, FAINT_SHARE = 0.02, 0.25
-# A rarer level's embedding only memorises, and its linear score serves better. The commonest few
-# need less, so that there is a map of them to look at.
-MIN_EMBEDDED_ROWS, MIN_COMMONEST_ROWS = 50, 10
+# Among many levels, a rarer one's vector would only memorise, and its linear score serves better.
+MIN_EMBEDDED_ROWS = 5
+MANY_LEVELS_DIM = 16  # a level may have a taste or a curve of its own, unlike a number
+PRIOR_ROWS = 10  # a level with so many rows gets half of its vector
 DENSE_CODES = 4096  # with more, updating only the rows in use is the quicker way
 # Past this many columns, if mostly zeros, the network takes only the fullest as columns.
 WIDE_COLUMNS, WIDE_DENSITY, KEPT_COLUMNS = 512, 0.1, 64
@@ -37,10 +38,7 @@ WIDE_COLUMNS, WIDE_DENSITY, KEPT_COLUMNS = 512, 0.1, 64
 MAX_PAIRED_COLUMNS = 10  # those with the most levels: pairs tell ids apart in their context
 # Pieces carry a misspelt word to its kin.
 WEIGHTING = Weighting(piece=0.8, idf_power=1.2, length=0.1)
-# Topics let a text interact with other columns. They are many and invite overfitting, so are small.
-TOPICS_PER_DIMENSION, TOPIC_GAIN, TOPIC_ROWS = 3, 0.2, 20_000
-MIN_TOPIC_ROWS = 5  # that an n-gram needs to have a say in the topics
-
+TOPICS_PER_DIMENSION = 3  # they let a text interact with other columns
 
 # Vectors. Hundreds of dimensions together weigh only as much as this many columns.
 VECTOR_WEIGHT, VECTOR_DROPOUT = 16, 0.2

@@ -45,12 +45,12 @@ class Roles:
         """The series are left to the caller, as finding them takes the rows."""
         roles = cls(_signs(params.monotonic_cst, encoder))
         if params.offset_feature is not None:
-            roles.offset = _position("offset_feature", params.offset_feature, encoder)
+            roles.offset = position_of("offset_feature", params.offset_feature, encoder)
             _check_kind("offset_feature", encoder.columns[roles.offset], ("numeric", "empty"))
             if roles.constrained.get(roles.offset) == -1:
                 raise ValueError("The prediction rises with offset_feature, so -1 cannot hold.")
         if params.time_feature is not None:
-            roles.time = _position("time_feature", params.time_feature, encoder)
+            roles.time = position_of("time_feature", params.time_feature, encoder)
             _check_kind("time_feature", encoder.columns[roles.time], _ORDERED, " or dates")
             if roles.time == roles.offset:
                 raise ValueError("offset_feature and time_feature name the same column.")
@@ -74,7 +74,7 @@ def _signs(given: Any, encoder: TableEncoder) -> list[int]:
     signs = [0] * len(encoder.columns)
     if isinstance(given, Mapping):
         for column, sign in given.items():
-            signs[_position("monotonic_cst", column, encoder)] = int(sign)
+            signs[position_of("monotonic_cst", column, encoder)] = int(sign)
     elif given is not None:
         if len(given) != len(signs):
             raise ValueError(
@@ -87,7 +87,7 @@ def _signs(given: Any, encoder: TableEncoder) -> list[int]:
     return signs if any(signs) else []
 
 
-def _position(parameter: str, column: Any, encoder: TableEncoder) -> int:
+def position_of(parameter: str, column: Any, encoder: TableEncoder) -> int:
     names = [known.name for known in encoder.columns]
     if not isinstance(column, str) and column in range(len(names)):
         return int(column)

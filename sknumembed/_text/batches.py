@@ -38,14 +38,15 @@ class SequenceSource:
     def gather(self, rows: np.ndarray, network: int) -> tuple[Tensor, ...]:
         return (self.vectors[rows] if network else self.token_ids(rows),)
 
-    def apply(self, function: Callable[[Tensor, Tensor, list[Bag]], Tensor]) -> np.ndarray:
-        """Run a function of an ensemble's three inputs on all the documents."""
+    def apply(self, function: Callable[..., Tensor], *others: np.ndarray) -> np.ndarray:
+        """Run a function of an ensemble's three inputs, and of `others`, on all the documents."""
         blocks = [block[0] for block in self.in_blocks(np.arange(len(self.lengths))[None])]
         results = []
         for rows in blocks:
             # The LSTM kernel rounds a lone row differently, so that one is run twice.
             run = np.resize(rows, max(2, len(rows)))
-            outputs = function(self.token_ids(run), self.vectors[run], self.bags(run))
+            inputs = self.token_ids(run), self.vectors[run], self.bags(run)
+            outputs = function(*inputs, *(torch.from_numpy(other[run]) for other in others))
             results.append(outputs[: len(rows)].numpy())
         return np.concatenate(results)[np.argsort(np.concatenate(blocks))]
 

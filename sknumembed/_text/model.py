@@ -25,6 +25,7 @@ from sknumembed._fit.rows import TrainingSet, chance_of_a_tie
 from sknumembed._linear.paths import LinearPath
 from sknumembed._linear.recipe import count_folds
 from sknumembed._linear.terms import total
+from sknumembed._linear.topics import learn_topics
 from sknumembed._targets.base import Target
 from sknumembed._targets.calibration import fit_shift
 from sknumembed._text import recipe
@@ -91,9 +92,7 @@ class SequenceModel(Model[SequenceParameters, Corpus, Documents]):
         if is_first and self.encoder.nested_text and _are_strings(documents):
             self.encoder.analyzer = "char"
             documents = self.encoder.read(data)
-        codes = documents.codes
-        tokens = hash_texts(documents.symbols)[codes.values] + codes.positions().astype(np.uint64)
-        return documents, [sum_rows(scramble(tokens), codes.offsets)]
+        return documents, [_hash_documents(documents)]
 
     def coincidence(self, encoded: Documents) -> float:
         return float(chance_of_a_tie(encoded.codes.values) ** encoded.codes.lengths.mean())
@@ -135,10 +134,15 @@ class SequenceModel(Model[SequenceParameters, Corpus, Documents]):
             len(job.targets), job.target.n_outputs, job.target.is_discrete
         )
         spec = self._first_spec(params, job, is_few_shot) if is_new else self.network.spec
-        self.use_ensemble(SequenceEnsemble, self._grown_spec(spec, params, job), job)
+        kind = SequenceEnsemble if is_new else type(self.network)
+        self.use_ensemble(kind, self._grown_spec(spec, params, job), job)
         source, folds = self._source(sequences), job.plan.split.folds
         folds = np.full_like(folds, -1) if is_few_shot else folds
         bags = [] if sequences.ngrams is None else [sequences.ngrams]
+        if is_new and self.network.topics:
+            learn_topics(
+                self.network.topics.terms[0], bags[0][:: 1 + len(folds) // recipe.TOPIC_ROWS]
+            )
         return SequenceInputs(self._features(source), bags, folds, [], source, is_few_shot)
 
     def solved_paths(self, inputs: Any, job: Job) -> Iterator[SolvedPath]:
@@ -200,6 +204,7 @@ class SequenceModel(Model[SequenceParameters, Corpus, Documents]):
         if is_few_shot:  # a hidden layer has too much freedom then
             terms = [{"kind": "constant"}, {"kind": "vector", "features": [*range(vector_size)]}]
             linears += [sparse | {"terms": terms}]
+        topics = {"width": recipe.N_TOPICS, "terms": [{"kind": "ngrams", "bag": 0}], "solver": None}
         return {
             "n_outputs": width,
             "lstm": {
@@ -212,7 +217,8 @@ class SequenceModel(Model[SequenceParameters, Corpus, Documents]):
             "vector_size": vector_size,
             "linears": linears,
             "order": None,
-            "embeds_all_paths": True,
+            "topics": topics if encoder.ngrams else None,
+            "lstm_leads": False,
         }
 
     def _grown_spec(self, spec: Spec, params: SequenceParameters, job: Job) -> Spec:
@@ -221,7 +227,9 @@ class SequenceModel(Model[SequenceParameters, Corpus, Documents]):
         spec["dropout"] = float(job.plan.auto["dropout"])
         spec["lstm"]["token_dropout"] = float(params.token_dropout)
         if self.encoder.ngrams:
-            spec["linears"][0]["terms"][1]["n_ids"] = len(self.encoder.ngrams.keys) + 1
+            spec["linears"][0]["terms"][1]["n_ids"] = n_ids = len(self.encoder.ngrams.keys) + 1
+            if spec["topics"]:
+                spec["topics"]["terms"][0]["n_ids"] = n_ids
         return spec
 
     def _initialize(self, source: SequenceSource, job: Job, is_few_shot: bool) -> None:
@@ -261,6 +269,13 @@ class SequenceModel(Model[SequenceParameters, Corpus, Documents]):
         else:
             yield tasks, job.plan.auto["max_epochs"]
 
+    def finish(self, inputs: Any, job: Job) -> None:
+        if job.plan.is_first:
+            weights = self.network.mix[0]
+            self.network.spec["lstm_leads"] = bool(
+                weights[0] > recipe.LEADING_SHARE * weights.sum()
+            )
+
     def wrap(self, X: Any) -> Corpus:
         return Corpus.read(X)
 
@@ -274,10 +289,18 @@ class SequenceModel(Model[SequenceParameters, Corpus, Documents]):
         return self._source(sequences).apply(self.network)
 
     def embeddings(self, chunk: Corpus) -> np.ndarray:
-        return self._source(self.encoder.encode(chunk)).apply(self.network.embed)
+        documents = self.encoder.read(chunk)
+        source = self._source(self.encoder.encode_documents(documents))
+        return source.apply(self.network.embed, _hash_documents(documents))
 
     def _source(self, sequences: Sequences) -> SequenceSource:
         return SequenceSource(sequences, self.network.lstm.values_per_token)
+
+
+def _hash_documents(documents: Documents) -> np.ndarray:
+    codes = documents.codes
+    tokens = hash_texts(documents.symbols)[codes.values] + codes.positions().astype(np.uint64)
+    return sum_rows(scramble(tokens), codes.offsets)
 
 
 def _are_strings(documents: Documents) -> bool:

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from sknumembed._linear.terms import Bag, Linear, path_outputs
+from sknumembed._linear.terms import Bag, Linear, path_outputs, total
 from sknumembed._text import recipe
 from sknumembed._text.order import OrderFeatures
 from sknumembed._text.recurrent import PooledLSTM
@@ -68,6 +68,7 @@ class SequenceEnsemble(Ensemble):
         self.order = spec["order"] and OrderFeatures(**spec["order"])
         self.linears: Any = nn.ModuleList(Linear(**own) for own in spec["linears"])
         self.register_buffer("empty_outputs", torch.zeros(n_outputs, dtype=torch.float64))
+        self.topics = spec["topics"] and Linear(**spec["topics"])  # for `embed` alone
 
     def forward(self, token_ids: Tensor, vectors: Tensor, bags: list[Bag]) -> Tensor:
         """Without a pretrained encoder, `vectors` has no columns."""
@@ -87,22 +88,30 @@ class SequenceEnsemble(Ensemble):
     def linear_paths(self, features: Tensor, bags: list[Bag]) -> list[Tensor]:
         return path_outputs(self.linears, [own(features, bags) for own in self.linears])
 
-    def embed(self, token_ids: Tensor, vectors: Tensor, bags: list[Bag]) -> Tensor:
-        """Join the LSTM's vector, the encoder's, and the linear paths' outputs.
+    def embed(self, token_ids: Tensor, vectors: Tensor, bags: list[Bag], hashes: Tensor) -> Tensor:
+        """Join the scores, the topics, and the vectors of the LSTM and of the encoder.
 
-        Each learnt part is scaled by its weight in the mix, lest an idle one drown the rest.
+        The n-grams are scored by the copy that has not learnt the document. The LSTM has no such
+        copy and knows its documents by heart, so it is left out unless it leads the blend.
         """
-        pooled, weights = self.pool(token_ids).double(), self.mix[0]
-        if not self.spec["embeds_all_paths"]:
-            return pooled
-        paths = self.linear_paths(self.features(token_ids, vectors), bags)
-        scores = (w * p.double() for w, p in zip(weights[self.n_networks :], paths, strict=True))
-        return torch.cat([weights[0] * pooled, vectors.double(), *scores], dim=1)
+        features, weights = self.features(token_ids, vectors), self.mix[0]
+        scores, pooled = self.offsets.repeat(len(token_ids), 1), []
+        for weight, own in zip(weights[self.n_networks :], self.linears, strict=True):
+            scores += weight * total(own.out_of_fold(features, bags, hashes))
+        if self.spec["lstm_leads"]:
+            scores += weights[0] * self.run_network(0, token_ids)
+            pooled = [self.pool(token_ids)]
+        topics = self.topics(features, bags) if self.topics else []
+        return torch.cat([scores, *topics, *pooled, vectors], dim=1)
 
-    @property
-    def embedding_size(self) -> int:
-        others = self.spec["vector_size"] + len(self.linears) * self.spec["n_outputs"]
-        return int(self.lstm.width + others * self.spec["embeds_all_paths"])
+    def embedding_names(self, estimator: str) -> list[str]:
+        sizes = {
+            "score": self.spec["n_outputs"],
+            "topic": self.topics.width if self.topics else 0,
+            "lstm": self.lstm.width * self.spec["lstm_leads"],
+            "pretrained": self.spec["vector_size"],
+        }
+        return [f"{name}{number}" for name, size in sizes.items() for number in range(size)]
 
     def pool(self, token_ids: Tensor) -> Tensor:
         pooled: Tensor = self.lstm(token_ids, self.embedding)

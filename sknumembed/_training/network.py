@@ -50,7 +50,7 @@ class Ensemble(nn.Module):
         """Yield what an epoch changes, and the members that its first axis runs over."""
         yield from [(self.mix, slice(None)), (self.offsets, slice(None))]
         for name, parameter in self.named_parameters():
-            if not name.startswith(("linears.", "kernel.")):
+            if not name.startswith(("linears.", "kernel.", "topics.")):
                 yield self.by_member(name, parameter.data)
 
     def by_member(self, name: str, weight: Tensor) -> tuple[Tensor, slice]:

@@ -161,7 +161,9 @@ class SequenceEncoder:
         return Sequences(ids, self.ngrams.weigh(counts), documents.vectors)
 
     def encode(self, corpus: Corpus) -> Sequences:
-        documents = self.read(corpus)
+        return self.encode_documents(self.read(corpus))
+
+    def encode_documents(self, documents: Documents) -> Sequences:
         ids = self.ids(documents)
         if self.ngrams is None:
             return Sequences(ids, None, documents.vectors)

@@ -1,7 +1,6 @@
 """A numeric column's effect along its values, or a map of categories or tokens."""
 
 from collections.abc import Mapping, Sequence
-from itertools import islice
 from numbers import Integral
 from typing import Any, Self
 
@@ -10,13 +9,13 @@ from numpy.typing import ArrayLike
 
 from sknumembed._estimators.pipelines import column_names, last_step
 from sknumembed._explaining.effects import column_effects
-from sknumembed._tables.model import TableModel
-from sknumembed.encoding._categories import Categories
+from sknumembed._explaining.embeddings import Embeddings
+from sknumembed._explaining.vectors import points_across
+from sknumembed.encoding._quantities import Quantity
 from sknumembed.plot._axes import LITERAL, get_axes
 from sknumembed.plot._labels import label_points
 from sknumembed.plot._outputs import output_names, output_unit
 
-_N_POINTS = 500
 _MAX_CURVES = 10  # as many as there are colours
 
 
@@ -76,6 +75,7 @@ class EmbeddingDisplay:
         estimator: Any,
         feature: str | int | None = None,
         *,
+        keys: Sequence[Any] | None = None,
         tokens: Sequence[Any] | None = None,
         max_labels: int = 40,
         ax: Any = None,
@@ -83,7 +83,7 @@ class EmbeddingDisplay:
         """Draw what a fitted estimator has learnt.
 
         A numeric column gives the model's output along its values; a date, its trend without
-        the calendar parts. A map shows the embeddings in the ensemble's first network.
+        the calendar parts. A map shows the vectors of ``get_embeddings``.
 
         Parameters
         ----------
@@ -91,10 +91,12 @@ class EmbeddingDisplay:
             Any fitted estimator of this package, or a Pipeline that ends in one.
         feature : str or int, default=None
             For a table, the name or position of a column; the first by default.
+        keys : sequence, default=None
+            The levels or tokens to show; the commonest by default.
         tokens : sequence, default=None
-            For sequences, the keys of `vocabulary_` to show; the most frequent by default.
+            For sequences, another name for `keys`.
         max_labels : int, default=40
-            Most categories or tokens to show, the commonest first, unless `tokens` names them.
+            Most categories or tokens to show, the commonest first, unless `keys` names them.
         ax : matplotlib Axes, default=None
             Where to draw; a new figure by default.
 
@@ -102,12 +104,21 @@ class EmbeddingDisplay:
         -------
         EmbeddingDisplay
         """
-        is_sequence = hasattr(last_step(estimator), "vocabulary_")
+        last = last_step(estimator)
+        is_sequence = hasattr(last, "vocabulary_")
         if (feature if is_sequence else tokens) is not None:
             raise ValueError("Give feature for a table model, and tokens for a sequence model.")
         if is_sequence:
-            return cls(**_token_points(last_step(estimator), tokens, max_labels)).plot(ax)
-        return cls(**_column_points(estimator, feature or 0, max_labels)).plot(ax)
+            points = _map_points(
+                last.get_embeddings(), tokens if keys is None else keys, max_labels
+            )
+            return cls(**points, name="Tokens").plot(ax)
+        names = column_names(estimator)
+        index = _column_index(feature or 0, names)
+        if keys is None and isinstance(last.encoder_.columns[index], Quantity):
+            return cls(**_curve_points(last, index, names[index])).plot(ax)
+        points = _map_points(last.get_embeddings(index), keys, max_labels)
+        return cls(**points, name=names[index]).plot(ax)
 
     def plot(self, ax: Any = None) -> Self:
         """Draw on `ax`, or in a new figure."""
@@ -144,64 +155,32 @@ class EmbeddingDisplay:
                 line.set_label(name)
 
 
-def _token_points(estimator: Any, tokens: Sequence[Any] | None, limit: int) -> dict[str, Any]:
-    vocabulary = estimator.vocabulary_
-    tokens = list(islice(vocabulary, limit) if tokens is None else tokens)
-    unknown = [token for token in tokens if token not in vocabulary]
-    if unknown or not tokens:
-        raise ValueError(f"tokens must be one or more keys of vocabulary_, got {unknown}.")
-    table = estimator.module_.embedding.weight.detach().numpy()
-    vectors = table[[vocabulary[token] for token in tokens]]
-    return {"vectors": vectors, "labels": [str(token) for token in tokens], "name": "Tokens"}
+def _map_points(embeddings: Embeddings, keys: Sequence[Any] | None, limit: int) -> dict[str, Any]:
+    keys = embeddings.keys[:limit] if keys is None else list(keys)
+    unknown = [key for key in keys if key not in embeddings]
+    if unknown or not keys:
+        raise ValueError(f"keys must be one or more keys of get_embeddings, got {unknown}.")
+    labels = ["(missing)" if key is None else str(key) for key in keys]
+    return {"vectors": np.array([embeddings[key] for key in keys]), "labels": labels}
 
 
-def _column_points(estimator: Any, feature: Any, limit: int) -> dict[str, Any]:
-    names, estimator = column_names(estimator), last_step(estimator)
+def _column_index(feature: Any, names: list[str]) -> int:
     if isinstance(feature, Integral) and 0 <= int(feature) < len(names):
-        index = int(feature)
-    elif feature in names:
-        index = names.index(feature)
-    else:
+        return int(feature)
+    if feature not in names:
         raise ValueError(f"feature={feature!r} is not a column. The columns are {names!r:.300}.")
-    column, name = estimator.encoder_.columns[index], names[index]
-    if index in estimator.model_.selection.ranked_columns:
-        labels = [level for level in column.order if level in column.levels]
-        codes = [column.codes[column.levels.index(level)] for level in labels]
-        vectors = estimator.model_.column_vectors(index, codes)
-        return {"vectors": vectors, "labels": labels, "name": name}
-    if isinstance(column, Categories):
-        labels, codes = _commonest_levels(column, estimator.model_, limit)
-        vectors = estimator.model_.column_vectors(index, codes)
-        return {"vectors": vectors, "labels": labels, "name": name}
-    model = estimator.model_
-    if (index, "") not in model.owners():
-        raise ValueError(
-            f"Column {column.name!r} is mostly zero, so only the linear path reads it."
-        )
-    place = model.owners().index((index, ""))
-    low, high = model.scaler.low[place], model.scaler.high[place]
-    if index == model.roles.offset:
-        raise ValueError(f"Column {column.name!r} is the offset, so it has no embedding.")
-    if low > high:
-        raise ValueError(f"Column {column.name!r} had no values at fit, so it has no embedding.")
-    values = np.linspace(low, high, _N_POINTS)
-    vectors = estimator.model_.column_vectors(index, values)
+    return names.index(feature)
+
+
+def _curve_points(estimator: Any, index: int, name: str) -> dict[str, Any]:
+    model, kind = estimator.model_, estimator.encoder_.columns[index].kind
+    values = points_across(model, index)
+    is_embedded = any(part[:2] == (index, "embed0") for part in model.embedding_layout())
+    vectors = estimator.get_embeddings(index).vectors if is_embedded else values[:, None]
     curves = column_effects(model, estimator.target_, index, values).T
     effects = dict(zip(output_names(estimator), curves, strict=True))
-    if column.kind == "datetime":
+    if kind == "datetime":
         values = (values * 1e3).astype("datetime64[ms]")
-    name += " (seconds)" if column.kind == "timedelta" else ""
+    name += " (seconds)" if kind == "timedelta" else ""
     unit = output_unit(estimator, next(iter(effects)) if len(effects) == 1 else None)
     return {"vectors": vectors, "values": values, "name": name, "effects": effects, "unit": unit}
-
-
-def _commonest_levels(
-    column: Categories, model: TableModel, limit: int
-) -> tuple[list[str], list[int]]:
-    """Return labels and codes. Levels without a vector of their own are the last point."""
-    embedded = set(model.network.spec["networks"][0]["blocks"]["codes"]["embedded_codes"])
-    own = [pair for pair in zip(column.levels, column.codes, strict=True) if pair[1] in embedded]
-    own.sort(key=lambda pair: -model.level_counts[pair[1]])
-    labels = ["(missing)" if level is None else level for level, _ in own[:limit]]
-    last = "(unknown)" if len(own) == len(column.codes) else "(rare or unknown)"
-    return [*labels, last], [*(code for _, code in own[:limit]), column.unknown_code]
