@@ -3,7 +3,7 @@
 MAX_COLUMNS = 200_000
 MAX_LEVELS = 200_000
 MAX_VOCABULARY = 5_000_000
-MAX_LENGTH = 100_000
+MAX_LENGTH, MAX_DOCUMENT = 100_000, 1_000_000  # tokens for the LSTM, and for the n-grams
 MAX_CELL_LENGTH, MAX_TEXT_CHARACTERS = 1_000_000, 200_000_000
 TEXT_TOKENS = 2000  # of a cell are read
 MAX_VECTOR_LENGTH = 8192
@@ -23,6 +23,7 @@ PREDICTION_VALUES = 2_000_000  # activations in a block of table rows
 VALIDATION_VALUES = 1_000_000  # fewer, as all the training data is in memory too
 SEQUENCE_VALUES, SEQUENCE_ROWS = 8_000_000, 256  # the same for a block of documents
 SAMPLE_ROWS, SAMPLE_VALUES = 100_000, 8_000_000  # that statistics are taken from
+SPLIT_ROWS = 20_000  # a larger table of totals is split into fewer parts
 HELD_OUT_VALUES = 8_000_000  # outputs for held-out rows; with many classes, fewer are held out
 CALIBRATION_VALUES = 400_000
 MUON_VALUES = 1_000_000  # larger layers are updated a few members at a time

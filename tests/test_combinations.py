@@ -85,7 +85,7 @@ KNOWN_FAULTS = {
 
 # By the number of rows: the least skill, and how much of it may be lost against a like model.
 LEAST_SKILL = {60: 0.2, 250: 0.5, 1000: 0.65}
-MARGIN = {60: 0.25, 250: 0.12, 1000: 0.08}
+MARGIN = {60: 0.25, 250: 0.12, 1000: 0.06}
 POWERS = {"squared_error": 0, "poisson": 1, "tweedie": 1.5, "gamma": 2}
 MEDIAN_TASKS = {"absolute_error": [0.5], "quantile": QUANTILES}
 
@@ -225,9 +225,7 @@ def assert_not_spoilt(case, model):
 
 
 def near_a_linear_model(case, _):
-    # Counts of single words are the very truth of these documents. We also weigh pairs and pieces.
-    margin = MARGIN[case.size] + 0.1 * case.mix["documents"]
-    assert case.skill(case.predicted) > case.skill(linear_predictions(case)) - margin
+    assert case.skill(case.predicted) > case.skill(linear_predictions(case)) - MARGIN[case.size]
 
 
 def far_better_than_a_constant(case, _):
@@ -240,8 +238,7 @@ def totals_add_up(case, _):
     gap = np.average(case.predict(case.model, train) - y, 0, train.weights)
     # Words and rare levels are summed as if each row were new, and a forecast aims at the future.
     loose = ["documents", "ids", "text", "tags", "events", "groups", "time"]
-    if not (case.mix["documents"] and case.task in LOG_TASKS):  # their exponentials run far over
-        assert np.abs(gap / scale).max() < (0.1 if any(case.mix[name] for name in loose) else 0.02)
+    assert np.abs(gap / scale).max() < (0.1 if any(case.mix[name] for name in loose) else 0.02)
     gap = (case.predicted - case.fresh.truth).mean(0)
     luck = 3 * y.std(0) / case.size**0.5 * (2 if case.mix["time"] else 1)
     assert (np.abs(gap) < 0.1 * scale + luck).all(), f"off by {gap / scale} on fresh rows"
@@ -319,7 +316,7 @@ def with_marks(position, demand):
     is_quick = position in (QUICK_EXPORTS if demand is onnx_agrees else QUICK)
     marks = [pytest.mark.slow if is_quick else pytest.mark.exhaustive]
     if cause := KNOWN_FAULTS.get(key := (name_of(MIXES[position]), demand.__name__)):
-        marks.append(known_fault(cause, raises=Exception))
+        marks.append(known_fault(cause))
     return pytest.param(position, demand, marks=marks, id=":".join(key))
 
 

@@ -168,7 +168,7 @@ _RULES: dict[str, list[Rule]] = {
     "sequence_features": [_COLUMNS, _NONE],
     "text_features": [_COLUMNS, _option("auto", None)],
     "token_dropout": [_RATE],
-    "validation_fraction": [_SHARE],
+    "validation_fraction": [_SHARE, _AUTO],
     "verbose": [_BOOL, ("an integer that is not negative", lambda value: _is_int(value, 0))],
     "warm_start": [_BOOL],
     "weight_decay": [("a number that is not negative", _is_number), _AUTO],

@@ -5,8 +5,9 @@ TRAINING_DOC = """lr_schedule : {"cosine", "constant"}, default="cosine"
     early_stopping : bool or "auto", default="auto"
         Score validation rows after each epoch and restore the best weights. They are `X_val` if
         given, and otherwise held out; "auto" holds rows out if there are at least 10.
-    validation_fraction : float, default=0.1
-        Share of the rows that each member holds out.
+    validation_fraction : float or "auto", default="auto"
+        Share of the rows that each member holds out. "auto" is 0.1, and for fewer than 1,000
+        documents up to 0.5, since the n-grams learn from the held-out ones too.
     n_iter_no_change : int or "auto", default="auto"
         Stop after this many epochs without a better validation score. "auto" is half of
         `max_epochs`, and at least 5.

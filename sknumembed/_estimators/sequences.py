@@ -53,9 +53,10 @@ _PARAMETERS_DOC = f"""embed_dim : int or "auto", default="auto"
     max_features : int or None, default=1_000_000
         Keep at most this many tokens, those in the most documents.
     max_length : int, default=2000
-        At most this many tokens of a document are read, also by a `pretrained` encoder.
+        The LSTM and a `pretrained` encoder read at most this many tokens of a document. The
+        n-grams are taken from all of it.
     truncation_side : {{"right", "left"}}, default="right"
-        The end of a longer document that is cut off. "left" keeps the latest events.
+        The end of a longer document that is cut off for those. "left" keeps the latest events.
     padding_idx : int or None, default=0
         The id that is padding. It is dropped wherever it stands, with a warning if that is
         between other ids.

@@ -37,9 +37,11 @@ def explain_documents(model: SequenceModel, target: Target, corpus: Corpus) -> E
         sequences, of_ngrams = _ngram_values(model, documents)
         outputs = finite(_outputs(model, sequences))
         totals = in_units(target, outputs) - base
-        permuted = _permuted_values(model, sequences, words)
+        places = np.split(model.encoder.cut(_places(documents)).values, sequences.ids.offsets[1:-1])
+        read = [[row[place] for place in own] for row, own in zip(words, places, strict=True)]
+        permuted = _permuted_values(model, sequences, read)
         for row, (part, rest) in enumerate(zip(np.split(of_ngrams, ends), permuted, strict=True)):
-            part = part + rest
+            part[places[row]] += rest
             if len(part):
                 # What any document has over an empty one is no token's doing, so all share it.
                 part += (outputs[row] - raw_base - part.sum(0)) / len(part)
@@ -49,6 +51,10 @@ def explain_documents(model: SequenceModel, target: Target, corpus: Corpus) -> E
             values.append(part.reshape(len(part), *base.shape[1:]))
         tokens += words
     return Explanation(values, np.array(bases), tokens=tokens)
+
+
+def _places(documents: Documents) -> Ragged:
+    return Ragged(documents.codes.positions(), documents.codes.offsets)
 
 
 def _base(model: SequenceModel, target: Target) -> np.ndarray:
@@ -102,7 +108,7 @@ def _ngram_values(model: SequenceModel, documents: Documents) -> tuple[Sequences
         values += found.astype(np.float32).tocsr() @ term.table.weight.numpy() * weight
         if isinstance(term, Ngrams):
             values *= term.row_scales(Bag.of_rows(weights)).numpy()[ids.row_of_values()]
-    return Sequences(ids, weights, documents.vectors), values
+    return Sequences(model.encoder.cut(ids), weights, documents.vectors), values
 
 
 def _permuted_values(

@@ -57,7 +57,9 @@ class Plan:
         n_earlier = call.count_earlier_rows(len(data.y))
         params, earlier, n_rows = call.params, call.earlier, len(data.targets)
         holds_out = call.validation is None and _may_hold_out(call)
-        wants = bool(call.validation) or (holds_out and n_rows >= recipe.MIN_ROWS_TO_HOLD_OUT)
+        # An interval that is fitted to its own rows covers too few new ones, however few they are.
+        fewest = 0 if call.target.has_tails else recipe.MIN_ROWS_TO_HOLD_OUT
+        wants = bool(call.validation) or (holds_out and n_rows >= fewest)
         summary = DataSummary(n_rows, call.target, data.n_events, wants)
         defaults = call.model.defaults(params, data, summary)
         auto = _resolve(params, defaults, summary, call.is_streaming)
@@ -66,12 +68,12 @@ class Plan:
         seed = check_random_state(params.random_state).randint(2**31)
         n_members, holdout = auto.get("n_estimators", 1), None
         if auto["early_stopping"] and not call.validation:
-            holdout = _choose_holdout(call, data, n_members, seed)
+            holdout = _choose_holdout(call, data, auto, seed)
             auto["early_stopping"] = holdout is not None
         is_validated = bool(holdout or call.validation)
         return cls(
             auto=auto,
-            split=Split.of(data, holdout, n_members, seed, is_validated),
+            split=Split.of(data, holdout, n_members, seed),
             is_validated=is_validated,
             covers_range=not call.is_streaming,
             is_first=earlier is None,
@@ -114,7 +116,11 @@ def _resolve(
         given = given.item() if isinstance(given, np.generic) else given
         return value if isinstance(given, str) and given == "auto" else given
 
-    values = {"early_stopping": data.is_validated} | defaults.values
+    values = {
+        "early_stopping": data.is_validated,
+        "validation_fraction": recipe.VALIDATION_FRACTION,
+    }
+    values |= defaults.values
     if is_streaming:
         values |= defaults.for_one_pass
     if params.optimizer in ("adam", "sgd"):
@@ -150,19 +156,15 @@ def _may_hold_out(call: Call) -> bool:
     return True
 
 
-def _choose_holdout(call: Call, data: TrainingSet, n_members: int, seed: int) -> Holdout | None:
+def _choose_holdout(call: Call, data: TrainingSet, auto: AutoParams, seed: int) -> Holdout | None:
     """Keep the earlier hold-out, or choose one. Return None if a member would lack either side."""
     sample, holdout = data.sample, call.earlier.holdout if call.earlier else None
     if holdout is None or holdout.is_grouped != sample.is_grouped:
-        holdout = Holdout.for_rows(data, call.params.validation_fraction, n_members, seed)
+        holdout = Holdout.for_rows(
+            data, auto["validation_fraction"], auto.get("n_estimators", 1), seed
+        )
     is_held = holdout.held_rows(data)
     if is_held.any(1).all() and not is_held.all(1).any():
-        if sample.is_totals:
-            warn(
-                "The rows look like totals: for each input, one weighted row for each class. "
-                "Whole inputs are held out, so the model is chosen for inputs that it has not "
-                "seen. To learn each input's own rate, set early_stopping=False."
-            )
         return holdout
     if call.params.early_stopping != "auto" and not call.earlier:
         raise ValueError(

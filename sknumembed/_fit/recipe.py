@@ -8,5 +8,8 @@ PEER_WEIGHT = 2  # one member's few rows are noisy, so the others have a say in 
 ANNEALING = 30  # a finished fit has settled like a stream that is this many times as long
 # Inputs are distinctive if fewer than this share of the rows would have a twin by chance.
 RARE_COINCIDENCE = 0.05
-COPIED_SHARE = 0.25  # of the rows, past which copies are told; a bootstrap has 0.37
+CONFLICTS = 10  # inputs with several classes and no equal rows, which chance would hardly give
+PARTS_OF_TOTALS = 10  # so that a member holds out about one part of each input
+VALIDATION_FRACTION = 0.1
 MANY_REPEATS = 10  # of each of a few inputs make them levels, and no copies
+HEAVY_ROWS = 200  # where fewer carry the weight, held-out rows set the totals

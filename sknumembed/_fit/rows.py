@@ -1,7 +1,7 @@
 """Put the training rows in an order that depends on nothing but their content.
 
-A row is one observation, and its weight says how much it counts. `docs/weights.md` has the two
-cases in which equal rows are merged instead.
+A row is one observation, and its weight says how much it counts. Copies of a row are merged
+into one, and a row of totals is split into several; `docs/weights.md` says when.
 """
 
 from dataclasses import dataclass
@@ -10,9 +10,9 @@ from typing import Generic, TypeVar
 import numpy as np
 from torch import Tensor
 
+from sknumembed import _limits
 from sknumembed._fit import recipe
 from sknumembed._targets.base import Target
-from sknumembed._warnings import warn
 from sknumembed.encoding._sources import Sources
 
 Encoded = TypeVar("Encoded")
@@ -27,11 +27,13 @@ class Sample:
     units: np.ndarray  # rows with the same number stay on one side of every split
     fingerprints: np.ndarray  # of each row or its group, which a later fit finds again
     input_hashes: np.ndarray  # of each row's input alone, which `transform` finds again
-    is_lone: np.ndarray  # whether no other row has that input, copies aside
+    is_lone: np.ndarray  # whether no other row has that input
     sources: Sources  # of the user's rows, in their own order
     n_inputs: int  # that are distinct
     is_grouped: bool
-    is_totals: bool  # whether each input has one weighted row for each of its classes
+    is_totals: (
+        bool  # whether the rows are parts of counts, of which each input had one for each class
+    )
 
 
 @dataclass
@@ -76,45 +78,60 @@ def arrange_rows(
     differs = np.array([np.r_[True, key[order][1:] != key[order][:-1]] for key in keys])
     is_first, inputs = np.asarray(differs.any(0)), differs[: len(input_keys)].any(0).cumsum() - 1
 
+    is_distinct, n_inputs = np.asarray(differs[: len(input_keys) + 1].any(0)), int(inputs[-1]) + 1
     is_kept: np.ndarray = np.ones(len(order), bool)
-    if len(order) < recipe.FEW_ROWS:  # one copy among so few validation rows would decide too much
+    if coincidence * len(order) < recipe.RARE_COINCIDENCE and _are_copies(inputs, is_distinct):
+        is_kept = is_distinct
+    elif (
+        len(order) < recipe.FEW_ROWS
+    ):  # one copy among so few validation rows would decide too much
         is_kept = is_first
     elif has_classes:
         is_kept = is_first | ~_is_oversampled(target_key[order], is_first)
     starts = np.flatnonzero(is_kept)
+    rows, inputs, totals = order[starts], inputs[starts], np.add.reduceat(weights[order], starts)
+    units = (
+        np.arange(len(rows)) if groups is None else np.unique(groups[rows], return_inverse=True)[1]
+    )
+    of_rows = np.empty_like(order)
+    of_rows[order] = units[is_kept.cumsum() - 1]
+    sources = Sources(of_rows, min_sources, len(rows) < recipe.FEW_ROWS)
 
     # Observations that share an input would agree about as often as they differ.
-    n_conflicts = len(order) - inputs[-1] - 1
-    is_totals = has_classes and is_first.all() and n_conflicts >= 10 and np.ptp(weights) > 0
-    units = inputs if is_totals else np.arange(len(starts))
-    if groups is not None:
-        units = np.unique(groups[order[starts]], return_inverse=True)[1]
-    totals = np.add.reduceat(weights[order], starts)
-    fingerprints = (input_keys[0] if groups is None else groups)[order[starts]]
-    is_distinctive = coincidence * len(order) < recipe.RARE_COINCIDENCE
-    n_inputs = int(inputs[-1]) + 1
-    if is_distinctive and groups is None:
-        _warn_of_copies(len(starts), int(is_first.sum()), n_inputs)
-    is_original = np.asarray(differs[: len(input_keys) + 1].any(0))
-    if not (is_distinctive and _are_copies(inputs, is_original)):
-        is_original = is_kept
-    originals = is_original.cumsum() - 1
-    sources = np.empty_like(order)
-    sources[order] = (
-        originals if groups is None else units[is_kept.cumsum() - 1][is_original][originals]
-    )
+    is_totals = has_classes and groups is None and np.ptp(totals) > 0
+    is_totals &= is_first.all() or len(order) < recipe.FEW_ROWS
+    if is_totals := bool(is_totals and len(rows) - n_inputs >= min(recipe.CONFLICTS, n_inputs / 2)):
+        wholes, parts, totals = _split_counts(totals)
+        rows, inputs = rows[wholes], inputs[wholes]
+        units = np.unique(inputs * (parts.max() + 1) + parts, return_inverse=True)[1]
+        by_unit = np.argsort(units, kind="stable")
+        rows, inputs, totals, units = (x[by_unit] for x in (rows, inputs, totals, units))
     return Sample(
-        order[starts],
-        totals,
-        units,
-        fingerprints,
-        input_keys[0][order[starts]],
-        np.bincount(inputs[is_original], minlength=n_inputs)[inputs[starts]] <= 1,
-        Sources(sources, min_sources, bool(originals[-1] + 1 < recipe.FEW_ROWS)),
-        n_inputs,
-        groups is not None,
-        bool(is_totals),
+        order=rows,
+        weights=totals,
+        units=units,
+        fingerprints=(input_keys[0] if groups is None else groups)[rows],
+        input_hashes=input_keys[0][rows],
+        is_lone=np.bincount(inputs)[inputs] == 1,
+        sources=sources,
+        n_inputs=n_inputs,
+        is_grouped=groups is not None,
+        is_totals=is_totals,
     )
+
+
+def _split_counts(weights: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Deal the observations that each weight counts into parts, so that some can be held out.
+
+    Return each part's row, its number and its weight. One observation is the smallest step
+    between two weights, so that a common factor changes nothing.
+    """
+    steps = np.diff(np.unique(weights), prepend=0) / weights.max()
+    counts = np.rint(weights / weights.max() / steps[steps > 1e-9].min()).astype(np.int64).clip(1)
+    n_parts = int(np.clip(_limits.SPLIT_ROWS // len(weights), 2, recipe.PARTS_OF_TOTALS))
+    dealt = np.random.default_rng(0).multinomial(counts, np.full(n_parts, 1 / n_parts))
+    rows, parts = dealt.nonzero()
+    return rows, parts, dealt[rows, parts] * (weights / counts)[rows]
 
 
 def _are_copies(inputs: np.ndarray, is_distinct: np.ndarray) -> bool:
@@ -126,18 +143,6 @@ def _are_copies(inputs: np.ndarray, is_distinct: np.ndarray) -> bool:
     n_targets = np.bincount(inputs[is_distinct])
     is_lookup = len(n_targets) < min(recipe.FEW_ROWS, len(inputs) / recipe.MANY_REPEATS)
     return not is_lookup and bool(np.mean(n_targets > 1) < recipe.RARE_COINCIDENCE)
-
-
-def _warn_of_copies(n_rows: int, n_distinct: int, n_inputs: int) -> None:
-    """Equal inputs whose targets differ are new observations. Copies never differ."""
-    n_copies, n_conflicts = n_rows - n_distinct, n_distinct - n_inputs
-    is_common = n_copies > recipe.COPIED_SHARE * n_rows and n_distinct >= recipe.FEW_ROWS
-    if is_common and n_conflicts < recipe.RARE_COINCIDENCE * n_copies:
-        warn(
-            f"{n_copies:,} of the {n_rows:,} rows are exact copies of others. If resampling or a "
-            "join made them, the model is validated on rows that it has trained on, and will be "
-            "too sure of itself. Drop the copies, or pass groups that keep them together."
-        )
 
 
 def _is_oversampled(classes: np.ndarray, is_first: np.ndarray) -> np.ndarray:

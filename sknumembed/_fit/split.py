@@ -1,7 +1,7 @@
 """Split the rows once: those that each member holds out, and the folds of the solved paths.
 
-Rows are held out by their content, so that a later fit finds them again. A *unit* is a row, or the
-rows of one group, and always stays on one side.
+Rows are held out by their content, so that a later fit finds them again. A *unit* is a row, the
+rows of one group or one part of an input's totals, and always stays on one side.
 """
 
 from dataclasses import dataclass
@@ -87,13 +87,12 @@ class Split:
         holdout: Holdout | None,
         n_members: int,
         seed: int,
-        is_validated: bool,
     ) -> "Split":
         n_rows = len(data.y)
         is_held = holdout.held_rows(data) if holdout else np.zeros((n_members, n_rows), bool)
-        has_folds = n_rows >= recipe.MIN_ROWS_TO_HOLD_OUT and bool(data.sample.units.any())
-        # Totals without validation ask for each input's own rate, which no other input shows.
-        has_folds &= is_validated or not data.sample.is_totals
+        has_folds = (
+            bool(holdout) or n_rows >= recipe.MIN_ROWS_TO_HOLD_OUT
+        ) and data.sample.units.any()
         return cls(holdout, is_held, _deal_folds(data, seed) if has_folds else np.full(n_rows, -1))
 
 

@@ -4,6 +4,7 @@ Members that each add up do not do so together: their mean is taken before the i
 the exponential of a mean is below the mean of the exponentials.
 """
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -19,9 +20,11 @@ def can_match_totals(rows: Rows) -> bool:
     """Tell whether these training rows know the totals better than validation rows would."""
     # Quantiles that cover their training rows cover too few new ones.
     is_honest = rows.is_cross_fitted and not isinstance(rows.target, Quantiles)
-    # If a few rows outweigh the rest, their errors decide the shift. An exposure earns that say.
+    # If a few rows outweigh the rest, the networks know them by heart and they decide the shift.
+    # Under a log link, large weights are valid exposures.
     n_effective = rows.weights.sum() ** 2 / (rows.weights @ rows.weights + 1e-30)
-    return is_honest and (rows.target.link == "log" or n_effective >= recipe.MIN_ROWS_TO_HOLD_OUT)
+    needed = np.clip(len(rows.weights) / 2, recipe.MIN_ROWS_TO_HOLD_OUT, recipe.HEAVY_ROWS)
+    return is_honest and (rows.target.link == "log" or n_effective >= needed)
 
 
 def match_totals(net: EmbeddingNet, rows: Rows, held_out: Rows | None, n_earlier: int) -> None:

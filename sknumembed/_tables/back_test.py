@@ -33,7 +33,7 @@ class Lessons:
 
 def back_test(call: Call, times: np.ndarray, series: list[int]) -> Lessons:
     """Fit a model without the latest rows, and see how it would best have forecast them."""
-    share = max(recipe.LATEST_SHARE, call.params.validation_fraction)
+    share = recipe.LATEST_SHARE
     cut = np.quantile(times, 1 - share, method="lower")
     cut = min(cut, np.max(times, where=times < times.max(), initial=-np.inf))
     if np.count_nonzero(times <= cut) < MIN_ROWS_TO_HOLD_OUT:

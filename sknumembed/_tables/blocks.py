@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from sknumembed._tables import recipe
 from sknumembed._training.network import DTYPE, dropout, random_mask
@@ -17,7 +18,7 @@ from sknumembed.layers import (
     PiecewiseLinearEmbedding,
     TokenEmbedding,
 )
-from sknumembed.layers._piecewise import interpolate, positions_among
+from sknumembed.layers._piecewise import interpolate, positions_among, stack_edges
 
 
 class Members(NamedTuple):
@@ -136,6 +137,22 @@ class Piecewise(Embedded):
 
     def prepare(self, columns: Tensor) -> Tensor:
         return positions_among(self.layer.edges, super().prepare(columns))
+
+    def extend(self, bin_edges: list[list[float]]) -> None:
+        """Take edges that go on beyond the present ones. The vectors stay as they are."""
+        layer, edges = self.layer, stack_edges(bin_edges, DTYPE)
+        is_step = functional.pad(edges.diff() > 0, (1, 0))[:, None]
+        scale = (is_step * is_step.sum(-1, keepdim=True) ** -0.5).repeat(self.n_members, 1, 1, 1)
+        # At 0 exactly, a rising step would have no gradient.
+        weight = torch.full_like(scale, 1e-6).repeat(1, 1, layer.embed_dim, 1)
+        share = torch.zeros_like(scale[0])
+        for column, (old, new) in enumerate(zip(layer.edges, edges, strict=True)):
+            start, size = int((new < old[0]).sum()), len(old.unique())
+            weight[:, column, :, start + 1 : start + size] = layer.weight[:, column, :, 1:size]
+            scale[:, column, :, start + 1 : start + size] = self.step_scale[:, column, :, 1:size]
+            share[column, :, start : start + size] = self.edge_share[column, :, :size]
+        layer.edges, layer.weight = edges, nn.Parameter(weight, layer.weight.requires_grad)
+        self.step_scale, self.edge_share = scale, share
 
     def steps(self) -> Tensor:
         steps: Tensor = self.layer.weight * self.step_scale

@@ -39,6 +39,7 @@ from sknumembed._tables.layout import first_spec, grown_spec
 from sknumembed._tables.linears import learn_without_target, shared_pairs
 from sknumembed._tables.parameters import TableParameters
 from sknumembed._tables.profile import Profile, coded_features, profile_features
+from sknumembed._tables.ranges import with_wider_ranges
 from sknumembed._tables.roles import Roles
 from sknumembed._tables.series import find_series
 from sknumembed._tables.step_scales import set_step_scales
@@ -78,7 +79,6 @@ class TableModel(Model[TableParameters, Table, EncodedTable]):
         "frequency_scale",
         "embed_dim",
         "hidden_layer_sizes",
-        "n_bins",
         "n_estimators",
         "n_landmarks",
     )
@@ -199,6 +199,8 @@ class TableModel(Model[TableParameters, Table, EncodedTable]):
         encoded, profile = self._profile(params, job, is_new)
         features = scaled_features(encoded.matrix, order, self.scaler)
         bags = [bag[order] for bag in encoded.bags]
+        if not is_new and not job.plan.is_update:
+            self.network = with_wider_ranges(self.network, profile.edges)
         spec = first_spec(params, job, profile) if is_new else self.network.spec
         spec = grown_spec(spec, params, job, profile)
         pairs = shared_pairs(spec, features, job.sample.sources.take(order)) if is_new else None

@@ -111,6 +111,7 @@ N_FREQUENCIES = 6  # more cost time and gain nothing
 KERNEL_SHARE, LANDMARKS = 0.4, {"standard": 2048, "thorough": 4096}
 # A level with fewer rows, or past so many in its column, would only name its rows.
 MIN_KERNEL_LEVEL_ROWS, MAX_KERNEL_LEVELS = 3, 48
+MIN_KERNEL_EVENTS = 30
 
 
 def defaults(
@@ -149,6 +150,8 @@ def defaults(
         chunk_batch = READER_BATCH
     # On many rows the networks no longer need a kernel, and among many columns all rows are far.
     pays = n_rows < MANY_ROWS and n_columns <= WIDE_COLUMNS
+    # Its scales would learn a handful of events by heart.
+    pays &= data.n_events >= min(MIN_KERNEL_EVENTS, n_rows / ROWS_PER_EVENT)
     pays &= data.is_validated and not isinstance(data.target, Quantiles)
     values = {
         "n_landmarks": LANDMARKS[params.effort] if pays else 0,
@@ -196,7 +199,7 @@ EVEN_ROWS = 150  # below which the dense path leads: so few rows could not corre
 
 def default_mix(spec: Spec, job: Job) -> np.ndarray:
     """Weigh the paths, until validation knows better."""
-    n_rows = len(job.y)
+    n_rows = telling_rows(len(job.y), job.n_events)
     dense = DENSE_SHARE + spec["n_features"] / n_rows + (EVEN_ROWS / n_rows) ** 2
     solvers = [linear["solver"] for linear in spec["linears"] if linear["solver"]]
     linear = [dense if solver == "dense" else SPARSE_SHARE for solver in solvers]
@@ -205,5 +208,5 @@ def default_mix(spec: Spec, job: Job) -> np.ndarray:
     if spec["kernel"]:
         shares = np.append(shares * (1 - KERNEL_SHARE), KERNEL_SHARE)
     if job.plan.is_validated and job.target.link != "identity":
-        shares /= 1 + TEMPERING_ROWS / telling_rows(n_rows, job.n_events)
+        shares /= 1 + TEMPERING_ROWS / n_rows
     return shares

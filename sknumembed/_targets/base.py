@@ -21,6 +21,11 @@ class Target(ABC):
     link: Link = "identity"  # of the scale on which the outputs add up
 
     @property
+    def has_tails(self) -> bool:
+        """Whether some output is a quantile other than the median."""
+        return False
+
+    @property
     @abstractmethod
     def n_outputs(self) -> int: ...
 

@@ -9,6 +9,11 @@ from torch import Tensor
 
 from sknumembed._targets.numbers import Numbers
 
+_REACH = 3  # times the usual range of the targets, past which one does not stretch their scale
+_MAX_SPREADS = 100  # from the centre, at which targets are clipped
+_TAIL_ROWS = 10  # beyond a quantile show that it lies within the range of the targets
+_FITTED_VALUES = 4  # about so many, the blend's weights and the epoch, are chosen on the same rows
+
 
 @dataclass
 class Quantiles(Numbers):
@@ -22,18 +27,35 @@ class Quantiles(Numbers):
     def n_outputs(self) -> int:
         return self.width * np.size(self.levels)
 
+    @property
+    def has_tails(self) -> bool:
+        return bool(np.any(np.not_equal(self.levels, 0.5)))
+
     def learn(self, y: np.ndarray, weights: np.ndarray) -> None:
         if isinstance(self.levels, list) and y.size > len(y):
             raise ValueError(
                 f"y has {y.shape[1]} targets, but several quantiles need a single one. Fit one "
                 "model for each target, or pass a single quantile."
             )
-        # Quantiles stay between the lowest and the highest value of each target so far.
         low, high = self.limits if self.width else (np.inf, -np.inf)
-        super().learn(y, weights)
         targets = y.reshape(len(y), -1)
-        self.limits = np.array(
-            [np.fmin(low, np.fmin.reduce(targets)), np.fmax(high, np.fmax.reduce(targets))]
+        lowest, highest = np.fmin.reduce(targets), np.fmax.reduce(targets)
+        # Quantiles stay within the targets so far, unless too few rows show where the tails end.
+        n_in_tail = len(y) * (0.5 - np.abs(np.subtract(self.levels, 0.5)).max())
+        slack = (
+            (highest - lowest)
+            * max(0, 1 - n_in_tail / _TAIL_ROWS)
+            * (self.has_tails and not self.width)
+        )
+        lowest = np.maximum(lowest - slack, np.where(lowest >= 0, 0, -np.inf))
+        super().learn(np.column_stack(list(map(_winsorize, targets.T))).reshape(y.shape), weights)
+        self.limits = np.array([np.fmin(low, lowest), np.fmax(high, highest + slack)])
+
+    def encode(self, y: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """A quantile does not depend on how far off an outlier lies, but the loss's size would."""
+        reach = _MAX_SPREADS * self.spread
+        return super().encode(
+            y.reshape(len(y), -1).clip(self.center - reach, self.center + reach), weights
         )
 
     def _levels(self, like: Tensor) -> Tensor:
@@ -48,7 +70,7 @@ class Quantiles(Numbers):
     def cell_derivatives(self, outputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
         """The curvature is the errors' density, taken to be that of a Laplace distribution."""
         errors = targets - outputs
-        density = 0.5 / (errors.abs().nanmean(-2, keepdim=True) + 1e-9)
+        density = 0.5 / (errors.abs().clamp(max=_REACH).nanmean(-2, keepdim=True) + 1e-9)
         return (errors < 0).to(errors.dtype) - self._levels(outputs), density.expand_as(outputs)
 
     def shifts_for_coverage(self, outputs: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
@@ -94,13 +116,34 @@ class Quantiles(Numbers):
         )
 
 
+def _winsorize(values: np.ndarray) -> np.ndarray:
+    """Pull outliers in. Each distinct value counts once, so that many zeros leave a range."""
+    if not len(distinct := np.unique(values[~np.isnan(values)])):
+        return values
+    low, high = (
+        np.quantile(distinct, 0.1, method="higher"),
+        np.quantile(distinct, 0.9, method="lower"),
+    )
+    return (
+        values.clip(low - _REACH * (high - low), high + _REACH * (high - low))
+        if low < high
+        else values
+    )
+
+
 def new_row_quantile(values: np.ndarray, weights: np.ndarray, level: float) -> float:
     """Return the value below which a new row falls with probability `level`; 0 without rows."""
     used = np.flatnonzero((weights > 0) & ~np.isnan(values))
     if not len(used):
         return 0.0
     order = used[np.argsort(values[used])]
-    shares = weights[order]
+    values, shares = values[order], weights[order]
     # A new row is as likely to fall beyond the ends as between two neighbours.
-    below = shares.cumsum() - (shares - shares.mean()) / 2
-    return float(np.interp(level, below / (shares.sum() + shares.mean()), values[order]))
+    below = (shares.cumsum() - (shares - shares.mean()) / 2) / (shares.sum() + shares.mean())
+    found, median = np.interp([level, 0.5], below, values)
+    # Past the outermost rows, the tails are taken to fall off exponentially.
+    beyond = np.log(max(1, (1 - below[-1]) / (1 - level))) - np.log(max(1, below[0] / level))
+    found += beyond * np.abs(values - median).mean()
+    # Rows lie closer to what was fitted to them than new rows will.
+    n_rows = shares.sum() ** 2 / (shares @ shares)
+    return float(median + (found - median) * (1 + _FITTED_VALUES / n_rows))

@@ -41,6 +41,7 @@ from sknumembed.encoding import SequenceEncoder
 from sknumembed.encoding._documents import Corpus, Documents
 from sknumembed.encoding._drift import warn_of_unlike
 from sknumembed.encoding._hashing import hash_texts, scramble, sum_rows
+from sknumembed.encoding._ngrams import NgramIndex
 from sknumembed.encoding._pretrained import PretrainedEncoder
 from sknumembed.encoding._sequence import FIRST_TOKEN, UNKNOWN, Sequences
 from sknumembed.encoding._sources import MIN_SOURCES
@@ -79,6 +80,7 @@ class SequenceModel(Model[SequenceParameters, Corpus, Documents]):
                 None if params.padding_idx is None else int(params.padding_idx),
                 data.has_single_cells(),
                 {},
+                ngrams=None if params.ngram_range is None else NgramIndex((1, 1), (), ()),
                 truncation_side=params.truncation_side,
             )
         if params.pretrained is not None:
@@ -123,7 +125,7 @@ class SequenceModel(Model[SequenceParameters, Corpus, Documents]):
                 f"X gives an empty vocabulary: no token is in min_df={sources.minimum} or more "
                 "documents. Check that X is not empty or all padding, or lower min_df."
             )
-        if is_new and params.ngram_range is not None:
+        if is_new and params.ngram_range is not None:  # the documents decide the kinds of n-gram
             has_words = encoder.kind == "text" and encoder.analyzer != "char"
             n_tokens = len(documents.codes.values)
             encoder.ngrams = recipe.ngram_index(params.ngram_range, has_words, n_tokens)

@@ -3,6 +3,7 @@
 import numpy as np
 
 from sknumembed._fit.plan import DataSummary, Defaults
+from sknumembed._fit.recipe import VALIDATION_FRACTION
 from sknumembed._text.parameters import SequenceParameters
 from sknumembed._training.network import Spec
 from sknumembed.encoding._ngrams import NgramIndex, Weighting
@@ -11,6 +12,7 @@ from sknumembed.encoding._sources import MIN_SOURCES
 
 MANY_TOKENS = 1_000_000  # past this, the LSTM would memorise documents by their rare tokens
 PRIOR_DOCUMENTS = 50  # empty documents follow the prior until about this many were seen
+JUDGED_DOCUMENTS = 100  # fewer set the blend and the quantiles by chance
 POOL_BATCHES = 200  # lengths are sorted within pools, so that batches differ between epochs
 BLOCK_PADDING = 400  # tokens: about what starting another block costs in prediction
 
@@ -58,6 +60,9 @@ def defaults(
         "weight_decay": 0.1,
         "batch_size": 32,
     }
+    if params.ngram_range is not None:  # only the LSTM goes without the held-out documents
+        share = JUDGED_DOCUMENTS / len(codes)
+        values["validation_fraction"] = float(np.clip(share, VALIDATION_FRACTION, 0.5))
     if data.is_validated and is_adaptive(params):  # the rounds end by their own rule
         values |= {"max_epochs": ROUND_EPOCHS, "n_iter_no_change": 100}
         values["batch_size"] = 96 if len(codes) > 2000 else 32  # small steps are mostly overhead

@@ -30,7 +30,7 @@ class TrainingParameters:
     batch_size: int | Auto = "auto"
     max_epochs: int | Auto = "auto"
     early_stopping: bool | Auto = "auto"
-    validation_fraction: float = 0.1
+    validation_fraction: float | Auto = "auto"
     n_iter_no_change: int | Auto = "auto"
     scoring: str | Callable[..., float] | None = "loss"
     max_time: float | None = None

@@ -1,12 +1,12 @@
 """Turn the user's documents into token ids and weighted n-grams."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from sknumembed._limits import MAX_VOCABULARY, check_limit
+from sknumembed._limits import MAX_DOCUMENT, MAX_VOCABULARY, check_limit
 from sknumembed._schema import encoder_migrations, fields
 from sknumembed.encoding._documents import Analyzer, Corpus, Documents, Reading, Side, Symbol
 from sknumembed.encoding._list_documents import delimiter_of, with_lists
@@ -22,7 +22,7 @@ _UNDECIDED = "auto"
 
 @dataclass
 class Sequences:
-    """Encoded documents: their token ids, and their weights for the rows of the n-gram table."""
+    """Encoded documents: the token ids for the LSTM, and the weights of the n-grams."""
 
     ids: Ragged
     ngrams: sparse.csr_array | None
@@ -63,7 +63,7 @@ class SequenceEncoder:
     pretrained : object or None
         The ``name`` of the sentence encoder, and the ``probe`` vector by which it is recognised.
     truncation_side : {"right", "left"}
-        The end of a long document that `max_length` cuts off.
+        The end of a long document that `max_length` cuts off for the LSTM.
     delimiter : str or None
         None if the documents at fit were text. Otherwise a string that spells a list is read as
         that list, and this is the mark between its tokens, or "" if fit saw only lists.
@@ -91,6 +91,17 @@ class SequenceEncoder:
     truncation_side: Side = "right"
     delimiter: str | None = _UNDECIDED  # the first documents that are read decide
 
+    @property
+    def _reads_whole(self) -> bool:
+        """Only the LSTM needs a cut. Up to version 4 the n-grams had the same one."""
+        return self.ngrams is not None and self.rules >= 5
+
+    def cut(self, ids: Ragged) -> Ragged:
+        """Keep the tokens that the LSTM reads."""
+        if self.truncation_side == "right" or ids.lengths.max(initial=0) <= self.max_length:
+            return ids.head(self.max_length)
+        return ids.reversed().head(self.max_length).reversed()
+
     def read(self, corpus: Corpus, verbose: bool = False) -> Documents:
         if self.delimiter == _UNDECIDED:
             may_be_lists = self.analyzer == "word" and self.kind is None
@@ -106,7 +117,13 @@ class SequenceEncoder:
             RULES[self.rules],
             self.truncation_side,
         )
-        documents = corpus.documents(reading, self.nested_text, self.kind == "text")
+        whole = replace(reading, max_length=MAX_DOCUMENT + 1) if self._reads_whole else reading
+        documents = corpus.documents(whole, self.nested_text, self.kind == "text")
+        if (lengths := documents.codes.lengths).max() > MAX_DOCUMENT:
+            raise ValueError(
+                f"Row {corpus.row_numbers[lengths.argmax()]} of X has more than {MAX_DOCUMENT:,} "
+                "tokens. Shorten that document, or split it."
+            )
         if self.kind and documents.kind and documents.kind != self.kind:
             raise ValueError(
                 f"The model was fitted on {self.kind}, but X holds {documents.kind}, such as "
@@ -158,7 +175,7 @@ class SequenceEncoder:
         pieces = self.ngrams.pieces_of(documents.symbols)
         sources = sources.for_combinations()
         counts = self.ngrams.learn(ids, pieces, documents.codes, sources, max_rows, how)
-        return Sequences(ids, self.ngrams.weigh(counts), documents.vectors)
+        return Sequences(self.cut(ids), self.ngrams.weigh(counts), documents.vectors)
 
     def encode(self, corpus: Corpus) -> Sequences:
         return self.encode_documents(self.read(corpus))
@@ -169,7 +186,7 @@ class SequenceEncoder:
             return Sequences(ids, None, documents.vectors)
         pieces = self.ngrams.pieces_of(documents.symbols if documents.kind else [])
         counts = self.ngrams.count(ids, pieces, documents.codes)
-        return Sequences(ids, self.ngrams.weigh(counts), documents.vectors)
+        return Sequences(self.cut(ids), self.ngrams.weigh(counts), documents.vectors)
 
     def transform(self, X: Any) -> dict[str, np.ndarray]:
         """Encode documents as the inputs of the network.
