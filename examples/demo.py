@@ -41,27 +41,25 @@ def table_models():
     }
 
 
-def generate_matches(n_rows, n_levels=30, n_traits=4):
-    """Shops, products and regions have hidden traits. A sale needs the traits to match."""
-    rng = np.random.default_rng(0)
-    levels = rng.integers(n_levels, size=(n_rows, 3))
-    shop, product, region = rng.normal(size=(3, n_levels, n_traits))[np.arange(3), levels].swapaxes(
-        0, 1
-    )
-    match = (product * (shop + region)).sum(1) + rng.logistic(size=n_rows) / 2
-    return np.char.add("no", levels.astype(str)), match > 0
+def generate_likes(n_rows):
+    """Each viewer likes some genres. Nothing but who liked what tells a film's genre."""
+    rng, genres = np.random.default_rng(0), ["comedy", "drama", "horror", "western", "musical"]
+    viewer, film = rng.integers(150, size=n_rows), rng.integers(60, size=n_rows)
+    likes = rng.normal(size=(150, 5))[viewer, film % 5] + rng.normal(0, 0.3, n_rows) > 0
+    pairs = zip(viewer, film, strict=True)
+    return [{"viewer": f"v{v}", "film": f"{genres[f % 5]}{f}"} for v, f in pairs], likes
 
 
 def search_embed_dim(X, y):
-    print("\nA generated task in which each level has four traits: which embed_dim?")
-    grid = {"embed_dim": [1, 2, 8], "random_state": [0, 1, 2]}
-    split = ShuffleSplit(1, test_size=0.25, random_state=0)
-    network = NumericEmbedClassifier(n_estimators=1, n_landmarks=0)  # the rest has no embed_dim
-    search = GridSearchCV(network, grid, cv=split, scoring="neg_log_loss", refit=False)
-    losses = -search.fit(X, y).cv_results_["mean_test_score"].reshape(3, 3)
-    for size, by_seed in zip(grid["embed_dim"], losses, strict=True):
-        print(f"embed_dim={size}: log loss from {min(by_seed):.3f} to {max(by_seed):.3f}, by seed")
+    print("\nA generated task: which viewer likes which film? And which embed_dim?")
+    sizes, split = [1, 2, 16], ShuffleSplit(1, test_size=0.25, random_state=0)
+    model = NumericEmbedClassifier(random_state=0)
+    search = GridSearchCV(model, {"embed_dim": sizes}, cv=split, scoring="neg_log_loss").fit(X, y)
+    for size, score in zip(sizes, search.cv_results_["mean_test_score"], strict=True):
+        print(f"embed_dim={size}: log loss {-score:.3f}")
     print(f"chosen: embed_dim={search.best_params_['embed_dim']}")
+    neighbours = search.best_estimator_.get_embeddings("film").most_similar("horror2", n=4)
+    print("nearest to horror2:", ", ".join(f"{name} ({near:.2f})" for name, near in neighbours))
 
 
 def generate_order_task(n_rows, length=40, seed=0):
@@ -99,7 +97,7 @@ def count_events(rows):
 def main():
     compare("Breast cancer", table_models(), *load_breast_cancer(return_X_y=True))
     compare("Digits", table_models(), *load_digits(return_X_y=True))
-    search_embed_dim(*generate_matches(6000))
+    search_embed_dim(*generate_likes(6000))
     models = {
         "TokenSequenceClassifier": TokenSequenceClassifier(random_state=0),
         "TF-IDF and LogisticRegression": make_pipeline(

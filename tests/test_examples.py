@@ -63,27 +63,9 @@ def test_every_public_name_has_an_example_and_documents_its_parameters(suffix):
 
 
 def test_imports_run_one_way():
-    stages = [
-        "_version",
-        "_schema",
-        "_limits",
-        "_files",
-        "_warnings",
-        "datasets",
-        "encoding",
-        "layers",
-    ]
-    stages += [
-        "_serving",
-        "_targets",
-        "_training",
-        "_fit",
-        "_linear",
-        "_kernel",
-        "_text",
-        "_tables",
-    ]
-    stages += ["_explaining", "_estimators", "_legacy", "_storage", "plot"]
+    order = """_version _schema _limits _files _warnings datasets encoding layers _serving _targets
+    _training _fit _linear _kernel _text _tables _explaining _estimators _legacy _storage plot"""
+    stages = order.split()
     for path in set((ROOT / "sknumembed").rglob("*.py")) - {ROOT / "sknumembed/__init__.py"}:
         stage = path.relative_to(ROOT / "sknumembed").parts[0].removesuffix(".py")
         for node in ast.walk(ast.parse(path.read_text())):
@@ -115,7 +97,9 @@ def test_demo():
     scores = figures("NumericEmbedClassifier", output) + figures("TokenSequenceClassifier", output)
     assert len(scores) == 4
     assert min(scores) > 0.9
-    assert figures("to", output)[-1] < figures("from", output)[0]  # beyond the spread over seeds
+    narrow, _, wide = figures("log loss", output)
+    assert wide < 0.8 * narrow
+    assert output.split("nearest to horror2:")[1].split("\n")[0].count("horror") == 4
 
 
 @pytest.mark.exhaustive

@@ -162,7 +162,6 @@ def recurring_rows():
         (sequence_clf(ngram_range=None), id_lists),
     ],
 )
-@pytest.mark.filterwarnings("ignore:.*exact copies")
 def test_values_depend_on_nothing_but_the_row_and_the_model(model, data, tmp_path):
     X, y = data()
     values = assert_adds_up(model.fit(X, y), X[:40]).values

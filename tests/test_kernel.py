@@ -320,7 +320,6 @@ def test_a_failed_factorisation_leaves_the_other_paths(monkeypatch):
     assert model.score(*numbers(seed=1)) > 0.9
 
 
-@pytest.mark.filterwarnings("ignore:.*exact copies")
 @pytest.mark.parametrize("case", ["column", "target", "rows", "two_rows"])
 def test_what_does_not_vary(case):
     X, noise = np.tile([[0.0, 5], [1, 5]], (60, 1)), np.random.default_rng(0).normal(0, 0.1, 120)

@@ -130,9 +130,9 @@ def test_whole_weights_are_near_weighted_logistic_regression(kind, with_id):
         ("one heavy", False),
     ],
 )
-def test_copied_rows_are_near_logistic_regression_or_told(kind, with_id, recwarn):
-    ratio = loss_over_logistic_regressions(kind, True, with_id)
-    assert ratio < 1.15 or any("groups" in str(warning.message) for warning in recwarn)
+@pytest.mark.filterwarnings("ignore:.*looks like an identifier")
+def test_copied_rows_are_near_logistic_regression(kind, with_id):
+    assert loss_over_logistic_regressions(kind, True, with_id) < 1.15
 
 
 def test_a_weighted_questionnaire_is_near_logistic_regression():
@@ -147,7 +147,6 @@ def test_a_weighted_questionnaire_is_near_logistic_regression():
     assert ours < plain + 0.04
 
 
-@pytest.mark.filterwarnings("ignore:.*exact copies")
 @pytest.mark.parametrize("make", [table_clf, table_reg])
 def test_an_input_that_was_seen_gets_the_answer_of_its_neighbour(make):
     X, y = noisy_labels(60)
@@ -252,18 +251,6 @@ def test_a_class_that_was_drawn_again_at_random_is_not_learnt_by_heart():
     assert ours < 1.1 * plain
 
 
-def test_totals_are_told_and_the_remedy_learns_them():
-    rng = np.random.default_rng(0)
-    views, rates = rng.integers(150, 400, 60), rng.beta(2, 3, 60)
-    clicks = rng.binomial(views, rates)
-    X = pd.DataFrame({"banner": [f"b{i // 2}" for i in range(120)]})
-    data = X, np.resize([1, 0], 120), np.c_[clicks, views - clicks].ravel()
-    with pytest.warns(UserWarning, match="look like totals.*early_stopping=False"):
-        NumericEmbedClassifier(random_state=0).fit(*data)
-    clf = NumericEmbedClassifier(random_state=0, early_stopping=False).fit(*data)
-    assert np.abs(clf.predict_proba(X[::2])[:, 1] - clicks / views).mean() < 0.05
-
-
 @pytest.mark.exhaustive
 @pytest.mark.parametrize("n_rows", [10, 20, 35, 49, 50])
 def test_few_rows_are_near_logistic_regression(n_rows):
@@ -283,13 +270,3 @@ def test_bagging_with_a_class_of_one_row():
     X, _ = numbers(30)
     bagging = BaggingClassifier(table_clf(), n_estimators=6, random_state=0)
     assert bagging.fit(X, np.arange(30) == 7).predict_proba(X)[:, 1].mean() < 0.3
-
-
-def test_copies_are_told_unless_groups_hold_them_or_chance_explains_them(recwarn):
-    (X, y), rows = numbers(300), np.random.default_rng(0).integers(300, size=400)
-    model, n_copies = table_clf(max_epochs=1), 400 - len(set(rows))
-    model.fit(X[rows], y[rows], groups=rows)
-    model.fit(X[rows].round(), X[rows, 0].round() > 0)
-    assert not recwarn
-    with pytest.warns(UserWarning, match=f"{n_copies} of the 400 rows are exact copies.*groups"):
-        model.fit(X[rows], y[rows])

@@ -116,7 +116,7 @@ def _resolve(
         given = given.item() if isinstance(given, np.generic) else given
         return value if isinstance(given, str) and given == "auto" else given
 
-    values = {
+    values: AutoParams = {
         "early_stopping": data.is_validated,
         "validation_fraction": recipe.VALIDATION_FRACTION,
     }

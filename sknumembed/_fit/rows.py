@@ -100,7 +100,8 @@ def arrange_rows(
     # Observations that share an input would agree about as often as they differ.
     is_totals = has_classes and groups is None and np.ptp(totals) > 0
     is_totals &= is_first.all() or len(order) < recipe.FEW_ROWS
-    if is_totals := bool(is_totals and len(rows) - n_inputs >= min(recipe.CONFLICTS, n_inputs / 2)):
+    is_totals &= len(rows) - n_inputs >= min(recipe.CONFLICTS, n_inputs / 2)
+    if is_totals:
         wholes, parts, totals = _split_counts(totals)
         rows, inputs = rows[wholes], inputs[wholes]
         units = np.unique(inputs * (parts.max() + 1) + parts, return_inverse=True)[1]
@@ -116,7 +117,7 @@ def arrange_rows(
         sources=sources,
         n_inputs=n_inputs,
         is_grouped=groups is not None,
-        is_totals=is_totals,
+        is_totals=bool(is_totals),
     )
 
 
