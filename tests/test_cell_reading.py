@@ -11,6 +11,7 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
+from encoders import learn_texts, trained
 from helpers import assert_same, frame, table_clf
 from hypothesis import given
 from hypothesis import strategies as st
@@ -18,7 +19,6 @@ from scipy import sparse
 
 from sknumembed.encoding import TableEncoder
 from sknumembed.encoding._containers import Table
-from sknumembed.encoding._ngrams import Weighting
 
 DAY = 86400.0
 SIZES = ["XS", "S", "M", "L", "XL", "XXL"]
@@ -58,7 +58,7 @@ def read(encoder, X):
 @pytest.mark.parametrize(
     ("at_fit", "later", "shown"),
     [
-        (["yes", "no", "?"], [True], "True"),
+        (["up", "down", "?"], [True], "True"),
         (["Paris", "Rome"], [3, 4, None], "3"),
         (["Paris", "Rome"], ["2020-01-01"], "2020-01-01"),
         (["yes", "no"], ["oui", "non"] * 10, "oui"),
@@ -91,19 +91,24 @@ def test_an_identifier_is_reported_only_at_fit():
     assert set(read(encoder, one([f"v{i}" for i in range(99)]))) == {0}
 
 
-def test_other_numbers_among_bools_warn(column):
+def test_other_numbers_among_bools_are_refused(column):
     encoder = learn(column([True, False]))
     np.testing.assert_equal(read(encoder, column([1, 0, None])), [1, 0, np.nan])
     for cells in [1, 2], [None, 2.0], ["true", "2"]:
-        with pytest.warns(UserWarning, match="holds '?2.*only true and false"):
-            assert read(encoder, column(cells))[1] == 2
+        with pytest.raises(ValueError, match="holds '?2.*only true and false"):
+            read(encoder, column(cells))
 
 
 @pytest.mark.parametrize("convert", [np.array, sparse.csr_array])
-def test_other_numbers_in_a_matrix_of_bools_warn(convert):
+def test_other_numbers_in_a_matrix_of_bools_are_refused(convert):
     encoder = learn(convert(np.eye(2, dtype=bool)))
-    with pytest.warns(UserWarning, match="Column 1 holds 5"):
-        assert read(encoder, convert(np.array([[1, 5]]))) == [1, 5]
+    with pytest.raises(ValueError, match="Column 1 holds 5"):
+        read(encoder, convert(np.array([[1, 5]])))
+
+
+def test_a_plain_number_among_percentages_is_refused(column):
+    with pytest.raises(ValueError, match="holds 12 .* 12% or 1200%. Write the percent sign"):
+        read(learn(column(["12%", "50%"])), column([12]))
 
 
 @pytest.mark.parametrize(("level", "code"), [("-", 0), ("none", 0), ("?", 0), ("NA", 1)])
@@ -129,9 +134,6 @@ def test_marks_first_met_at_predict_are_missing(column, cell, value):
         ),
         (["1/31/68", "1/31/70"], "'1/31/68', whose two-digit year is read as 2068", 35824 * DAY),
         (["20:00", "1:05:00"], "'20:00', and has times with both two and three parts", 72000),
-        (["02134", "90210"], "'02134', which is read as the number 2134", 2134),
-        ([str(2**53 + 1), "5"], "'9007199254740993', which is read as the number", 2**53),
-        (["3.1", "3.10"], "'3.10', which is read like '3.1'", 3.1),
     ],
 )
 def test_text_with_two_meanings_warns(column, cells, message, first):
@@ -143,7 +145,6 @@ def test_text_with_two_meanings_warns(column, cells, message, first):
 @pytest.mark.parametrize(
     ("at_fit", "cell", "message", "value"),
     [
-        (["12%", "50%"], 12, "read as 1200%. Write the percent sign", 12),
         (["1:05:00"], "20:00", "hours and minutes", 72000),
         (["20:00"], "1:05:00", "hours and minutes", 3900),
         (["13/01/1970"], "14/01/70", "read as 1970. Write four digits", 13 * DAY),
@@ -259,13 +260,6 @@ def test_dicts_are_matched_by_key():
         learn([{}])
 
 
-def trained(X):
-    table = Table.read(X)
-    encoder = TableEncoder.from_table(table, np.ones(table.n_rows), "from_dtype")
-    encoder.learn_texts(table, 99, Weighting(1, 1, 1))
-    return TableEncoder.from_dict(json.loads(json.dumps(encoder.to_dict())))
-
-
 @pytest.mark.parametrize("cells", [[1.5, 2], ["a", "b"], [["a"], ["b"]], [[0.5, 1], [1.5, 2]]])
 def test_an_absent_key_is_told_if_it_was_never_missing(cells):
     rows = [{"c": cell, "x": 1} for cell in cells]
@@ -275,7 +269,7 @@ def test_an_absent_key_is_told_if_it_was_never_missing(cells):
             encoder.transform(X)
     encoder.transform(later := {"c": None, "x": 1})
     extend(encoder, [later])
-    encoder.learn_texts(Table.read(later), 99, Weighting(1, 1, 1))
+    learn_texts(encoder, Table.read(later))
     np.testing.assert_equal(encoder.transform({"x": 1}), encoder.transform(later))
     trained([*rows, {"x": 1}]).transform({"x": 1})
 

@@ -227,11 +227,11 @@ def test_the_same_instant_in_another_zone_predicts_the_same(office, zone):
     np.testing.assert_array_equal(clf.predict_proba(moved), clf.predict_proba(X))
 
 
-def test_times_that_lost_their_zone_give_a_warning(office):
+def test_times_that_lost_their_zone_are_refused(office):
     clf, X = office
     naive = X.assign(when=X["when"].dt.tz_localize(None))
     for table in naive, naive.astype(object), naive.astype(str):
-        with pytest.warns(UserWarning, match="'when' had the time zone 'America/New_York'"):
+        with pytest.raises(ValueError, match="'when' had the time zone 'America/New_York'"):
             clf.predict(table)
 
 

@@ -6,12 +6,12 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
+from encoders import learn_texts, learn_tokens
 
 from sknumembed._schema.encoder_migrations import migrate
 from sknumembed.encoding import SequenceEncoder, TableEncoder
 from sknumembed.encoding._containers import Table
 from sknumembed.encoding._documents import Corpus
-from sknumembed.encoding._ngrams import Weighting
 
 
 def quantity(name, kind):
@@ -53,7 +53,7 @@ SEQUENCE = {
 
 def stored_again(encoder):
     state = json.loads(json.dumps(encoder.to_dict()))
-    assert state["version"] == 4
+    assert state["version"] == 5
     return type(encoder).from_dict(state)
 
 
@@ -62,16 +62,18 @@ def test_a_table_keeps_its_rules_through_training_and_saving():
     chunk = pd.DataFrame({"c": pd.Categorical(["-"], ["-", "x"], True), "flag": 1, "late": 2.5})
     encoder.extend(Table.read(chunk), np.ones(1))
     cells = [None, pd.Period("2020Q1"), "izmir", "İz\u200dmir", "x"]
-    X = pd.DataFrame({"c": cells, "flag": 2, "late": 3})
+    X = pd.DataFrame({"c": cells, "flag": 1, "late": 3})
     for version_1 in encoder, stored_again(encoder):
-        assert version_1.transform(X).tolist() == [[code, 2, 3] for code in (1, 2, 0, 0, 0)]
+        assert version_1.transform(X).tolist() == [[code, 1, 3] for code in (1, 2, 0, 0, 0)]
+        with pytest.warns(UserWarning, match="only true and false"):
+            assert version_1.transform(X.assign(flag=2))[0, 1] == 2
         with pytest.raises(ValueError, match="Column 'late' holds 'NA'"):
             version_1.transform(X.assign(late="NA"))
 
 
 def test_text_keeps_its_rules_through_training_and_saving():
     encoder = SequenceEncoder.from_dict(SEQUENCE)
-    encoder.learn_tokens(encoder.read(Corpus.read(["Maße"])), 1, None)
+    learn_tokens(encoder, Corpus.read(["Maße"]))
     for version_1 in encoder, stored_again(encoder):
         ids = version_1.transform(["İyi Straße STRASSE a\u200ba ស្រ maße"])["token_ids"]
         assert ids.tolist() == [[1, 3, 1, 4, 4, 5, 7]]
@@ -130,7 +132,7 @@ TABLE_3 = {
 
 def test_version_3_splits_only_at_its_delimiter_and_keeps_the_first_tokens():
     encoder = TableEncoder.from_dict(TABLE_3)
-    encoder.learn_texts(Table.read([{"c": "a"}]), 9, Weighting(1, 1, 1))
+    learn_texts(encoder, Table.read([{"c": "a"}]))
     X = [{"c": cell} for cell in ("['a'|'b']", '["a", "b"]', [], ["a"] * 2000 + ["b"])]
     expected = [[0, 2, 1, 3, 1], [0] * 5, [0] * 5, [0, 2, 2000, 0, 0], [1, 0, 0, 0, 0]]
     for version_3 in encoder, stored_again(encoder):
@@ -142,6 +144,20 @@ def test_version_3_reads_a_printed_list_as_text():
     assert encoder.transform(['["a"]'])["token_ids"].tolist() == [[1, 1, 4, 1, 1]]
 
 
+def test_version_4_reads_no_new_spelling_and_goes_on_where_version_5_refuses():
+    kinds = {"share": "numeric", "size": "numeric", "at": "datetime"}
+    columns = [quantity(*pair) | {"layouts": [], "rules": 4} for pair in kinds.items()]
+    columns[0] |= {"decimal": ".", "unit": "%"}
+    calendars = [{"column": 2, "zone": "Asia/Tokyo", "parts": ["hour"]}]
+    state = {"version": 4, "columns": columns, "calendars": calendars, "had_missing": []}
+    encoder = stored_again(TableEncoder.from_dict(TABLE_3 | state | {"texts": [], "n_codes": 0}))
+    with pytest.warns(UserWarning, match="percentages|time zone"):
+        assert encoder.transform([[12, 1, "1970-01-01"]]).tolist() == [[12, 1, 0, 9]]
+    for row in ["1%", "<5", None], ["1%", "#DIV/0!", None], ["1%", 1, 20240320]:
+        with pytest.raises(ValueError, match="in row 20"):
+            encoder.transform([["1%", 1, "1970-01-01T00:00Z"]] * 20 + [row])
+
+
 @pytest.mark.parametrize("state", [TABLE, SEQUENCE, TABLE_2, SEQUENCE_2, TABLE_3, SEQUENCE_3])
 def test_migration_is_pure_and_done_once(state):
     before = copy.deepcopy(state)
@@ -151,7 +167,7 @@ def test_migration_is_pure_and_done_once(state):
 
 
 @pytest.mark.parametrize(("encoder", "state"), [(TableEncoder, TABLE), (SequenceEncoder, SEQUENCE)])
-@pytest.mark.parametrize(("version", "message"), [(5, "newer .* 5.*Upgrade"), ("2", "not valid")])
+@pytest.mark.parametrize(("version", "message"), [(6, "newer .* 6.*Upgrade"), ("2", "not valid")])
 def test_other_versions_are_refused(encoder, state, version, message):
     with pytest.raises(ValueError, match=message):
         encoder.from_dict(state | {"version": version})

@@ -8,25 +8,19 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+from encoders import learn_tokens
+from encoders import trained as learn
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sknumembed.encoding import SequenceEncoder, TableEncoder
+from sknumembed.encoding import SequenceEncoder
 from sknumembed.encoding._containers import Table
 from sknumembed.encoding._documents import Corpus
-from sknumembed.encoding._ngrams import Weighting
 from sknumembed.encoding._spelling import printed_list
 
 
 def frame(cells):
     return pd.DataFrame({"c": pd.Series(cells, dtype=object), "x": 1.0})
-
-
-def learn(X, **choices):
-    table = Table.read(X)
-    encoder = TableEncoder.from_table(table, np.ones(table.n_rows), "from_dtype", "auto", **choices)
-    encoder.learn_texts(table, 9999, Weighting(1, 1, 1))
-    return TableEncoder.from_dict(json.loads(json.dumps(encoder.to_dict())))
 
 
 def kind(cells):
@@ -115,7 +109,7 @@ def test_so_it_is_for_the_sequence_estimators(name, column, take):
     def fitted(X):
         corpus = Corpus.read(X)
         encoder = SequenceEncoder("word", True, 99, 0, corpus.has_single_cells(), {})
-        encoder.learn_tokens(encoder.read(corpus), 1, None)
+        learn_tokens(encoder, corpus)
         return SequenceEncoder.from_dict(json.loads(json.dumps(encoder.to_dict())))
 
     cells = COLUMNS[column][1]
@@ -135,7 +129,7 @@ def test_so_it_is_for_the_sequence_estimators(name, column, take):
 )
 def test_other_documents_are_no_lists(at_fit, later, tokens):
     encoder = SequenceEncoder("word", True, 9, 0, Corpus.read(at_fit).has_single_cells(), {})
-    encoder.learn_tokens(encoder.read(Corpus.read(at_fit)), 1, None)
+    learn_tokens(encoder, Corpus.read(at_fit))
     documents = encoder.read(Corpus.read([later]))
     assert [documents.symbols[code] for code in documents.codes.values] == tokens
 

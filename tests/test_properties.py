@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 import sknumembed
 
-pytestmark = pytest.mark.filterwarnings("ignore:(Column|Row) :UserWarning")
+pytestmark = pytest.mark.filterwarnings("ignore:(Column|Row|No row) :UserWarning")
 
 N_ROWS = 8
 Y = np.arange(N_ROWS) % 2

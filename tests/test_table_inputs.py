@@ -164,7 +164,7 @@ def test_other_spellings_match(fitted, respell):
 
 def test_an_ambiguous_spelling_is_unknown():
     with pytest.warns(UserWarning, match="Column 0 holds both 'MM' and 'mm'"):
-        clf = table_clf().fit([["mm"], ["MM"]], [0, 1])
+        clf = table_clf(min_frequency=1).fit([["mm"], ["MM"]], [0, 1])
     assert clf.encoder_.transform([["MM"], ["mm"], ["Mm"], ["?"]]).ravel().tolist() == [1, 2, 0, 0]
 
 
@@ -272,7 +272,7 @@ def test_changed_columns_are_refused_at_predict(fitted):
             clf.predict(changed)
         with pytest.raises(ValueError, match="but fit saw"):
             clf.encoder_.transform(changed)
-    changes = [("visits", "many"), ("visits", "1,5"), ("visits", X["joined"]), ("joined", 2020)]
+    changes = [("visits", "many"), ("visits", "1,500"), ("visits", X["joined"]), ("joined", 2020)]
     for name, value in [*changes, ("joined", "01/02/2020")]:
         with pytest.raises(
             ValueError, match=f"Column '{name}' holds .* in row \\d+: fit takes the column as"

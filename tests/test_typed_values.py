@@ -14,7 +14,7 @@ DAY = 86400.0
 
 def read_column(cells):
     X = pd.DataFrame({"c": cells})
-    clf = table_clf(max_epochs=1).fit(X, np.arange(len(X)) % 2)
+    clf = table_clf(max_epochs=1, min_frequency=1).fit(X, np.arange(len(X)) % 2)
     return clf.column_kinds_["c"], clf.encoder_.transform(X)[:, 0]
 
 
@@ -39,6 +39,7 @@ def read_column(cells):
         (["$5", "€5"], "categorical", [1, 2]),
         (["1.2.10", "1.2.11"], "categorical", [1, 2]),
         (["2", "4", "more"], "categorical", [1, 2, 3]),
+        (["1", "2"] * 20 + ["more"], "categorical", [1, 2] * 20 + [3]),
         (["12", "12%"], "categorical", [1, 2]),
         (["1:02:00", "59:30"], "categorical", [1, 2]),
     ],
@@ -52,9 +53,8 @@ def test_text_is_read_right(cells, kind, values):
     [
         (["1,200", "3,400"], "'1,200', which can be read in two ways", "numeric"),
         (["01/02/2024", "03/04/2024"], "'01/02/2024', which can be read in two ways", "datetime"),
-        ([*map(str, range(40)), ">100"], "nearly all numeric but holds '>100'", "numeric"),
-        (["1", "2"] * 20 + ["3+"], "holds '3\\+', so it is read as categories", "categorical"),
-        ([f"{i} kg" for i in range(50)] * 2, "such as '0 kg' look like numbers", "categorical"),
+        ([*map(str, range(40)), "many"], "nearly all numeric but holds 'many'", "numeric"),
+        ([f"{i}-{i + 9}" for i in range(50)] * 2, "such as '0-9' look like numbers", "categorical"),
     ],
 )
 def test_doubtful_text_warns(cells, message, kind):

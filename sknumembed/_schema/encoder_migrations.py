@@ -65,10 +65,14 @@ def _from_version_3(state: State) -> State:
 
 
 def _from_version_4(state: State) -> State:
-    """Among quantities, only the odd cells that fit saw are missing. It has listed them."""
+    """Among quantities, only the odd cells that fit saw are missing. It has listed them.
+
+    The graph of version 4 takes every series as a code.
+    """
     if "columns" not in state:
         return state
-    return state | {"columns": [column | {"skips_text": False} for column in state["columns"]]}
+    added = {"skips_text": False, "is_numbered": False}
+    return state | {"columns": [column | added for column in state["columns"]]}
 
 
 _STEPS: dict[int, Callable[[State], State]] = {

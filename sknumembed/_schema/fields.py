@@ -29,6 +29,7 @@ CATEGORIES = {
     "forms": "forms",
     "is_open": "is_open",
     "order": "order",
+    "is_numbered": "is_numbered",
     "rules": "rules",
 }
 SEQUENCE_ENCODER = {

@@ -1,5 +1,6 @@
 """Check and encode class labels and regression targets."""
 
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,8 @@ from sklearn.exceptions import DataConversionWarning
 
 from sknumembed._warnings import warn
 from sknumembed.encoding._cells import clean_text, is_missing
-from sknumembed.encoding._containers import as_array
+from sknumembed.encoding._containers import Table, as_array
+from sknumembed.encoding._inference import check_no_totals, read_numbers
 
 
 def _as_array(y: Any, name: str) -> np.ndarray:
@@ -46,6 +48,7 @@ def _read(y: Any, n_rows: int, name: str) -> np.ndarray:
         raise ValueError(
             f"{name} has a missing (NaN) or infinite value, {values[place]}, in row {place[0]}. "
             "Drop such rows, or fill them in."
+            + (" A last row may be one of totals." if 0 < place[0] == n_rows - 1 else "")
             + (" A row of several targets needs at least one." if values.size > n_rows else "")
         )
     return np.where(missing, np.nan, values) if missing.any() else values
@@ -54,6 +57,8 @@ def _read(y: Any, n_rows: int, name: str) -> np.ndarray:
 def check_columns_are_filled(y: np.ndarray, name: str) -> None:
     if (is_empty := np.isnan(y.reshape(len(y), -1)).all(0)).any():
         raise ValueError(f"Column {is_empty.argmax()} of {name} holds only NaN. Drop that column.")
+    for column in y.reshape(len(y), -1).T:
+        check_no_totals(name, column)
 
 
 def read_labels(y: ArrayLike, n_rows: int, name: str = "y") -> np.ndarray:
@@ -70,6 +75,8 @@ def read_labels(y: ArrayLike, n_rows: int, name: str = "y") -> np.ndarray:
             DataConversionWarning,
         )
         labels = labels[:, 0]
+    if labels.dtype.kind == "O" and all(isinstance(label, bytes) for label in labels):
+        return labels.astype(bytes)
     if labels.dtype.kind == "O" and not all(isinstance(label, str) for label in labels):
         examples = {type(label): label for label in labels}
         if not all(isinstance(label, int | float | np.number | np.bool_) for label in labels):
@@ -159,12 +166,22 @@ def encode_labels(labels: np.ndarray, classes: np.ndarray, name: str = "y") -> n
     return codes
 
 
+def _as_numbers(values: np.ndarray, name: str) -> np.ndarray:
+    """Convert at once if that works, and else read each column as one of `X` is read."""
+    with suppress(TypeError, ValueError):
+        return values.astype(np.float64)
+    columns = values.reshape(len(values), -1)
+    table = Table(columns, keys=[name] if columns.shape[1] == 1 else None)
+    numbers = [read_numbers(table.column(index)) for index in range(table.n_columns)]
+    return np.column_stack(numbers).reshape(values.shape)
+
+
 def read_targets(y: ArrayLike, n_rows: int, name: str = "y") -> np.ndarray:
     """Return float64 regression targets, in the shape they came in."""
     values = _read(y, n_rows, name)
     try:
         if values.dtype.kind in "Mm":
             raise TypeError("dates and durations have no fixed unit")
-        return _read(values.astype(np.float64), n_rows, name)
+        return _read(_as_numbers(values, name), n_rows, name)
     except (TypeError, ValueError) as error:
         raise ValueError(f"{name} must hold finite numbers: {error}") from None

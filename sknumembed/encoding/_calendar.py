@@ -1,12 +1,12 @@
 """What a date says beside its instant: its place in the day, the week, the month and the year."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
-from sknumembed._warnings import warn
 from sknumembed.encoding._containers import Column
+from sknumembed.encoding._rules import Rules, refuse
 from sknumembed.encoding._zones import Zone, offset_of, offsets_in, zone_of
 
 # Only encoders of version 2 have "yearday". It jumps at New Year, and so did their predictions.
@@ -74,20 +74,24 @@ class Calendar:
 
     def _offsets(self, column: Column, seconds: np.ndarray) -> np.ndarray | int:
         if self.zone != AS_WRITTEN:
-            if self.has_zone and not np.isnan(seconds).all():
-                self._warn_of_lost_zone(column)
             return offsets_in(self.zone, seconds)
         if column.cells is None:
             return offsets_in(column.zone, seconds)
         return np.array([offset_of(cell) or 0 for cell in column.cells])[column.values]
 
-    def _warn_of_lost_zone(self, column: Column) -> None:
-        zones = [column.zone] if column.cells is None else map(zone_of, column.cells)
-        if all(zone is None for zone in zones):
-            warn(
-                f"Column {column.name!r} had the time zone {self.zone!r} at fit and now has "
-                "none, so its times are taken as UTC. If they are local, give them that zone."
+    def check_zone(self, column: Column, seconds: np.ndarray, rules: Rules) -> None:
+        """A time that has lost the zone of fit may be local, or UTC."""
+        if not self.has_zone:
+            return
+        is_naive: Any = column.zone is None
+        if column.cells is not None:
+            is_naive = np.array([zone_of(cell) is None for cell in column.cells])[column.values]
+        if (is_naive & ~np.isnan(seconds)).any():
+            message = (
+                f"Column {column.name!r} had the time zone {self.zone!r} at fit and now has times "
+                "without one, which may be local or UTC. Give them their zone, as tz_localize does."
             )
+            refuse(message, rules)
 
 
 def column_zone(column: Column) -> Zone:

@@ -1,6 +1,5 @@
 """Columns that hold categories, matched by value and numbered as rows of one shared table."""
 
-import re
 from bisect import bisect
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -13,6 +12,8 @@ from sknumembed._warnings import warn
 from sknumembed.encoding._cells import (
     INTEGER_TYPES,
     MANY_LEVELS,
+    TRUTHS,
+    YES_AND_NO,
     Form,
     form_of,
     level_key,
@@ -20,18 +21,16 @@ from sknumembed.encoding._cells import (
 )
 from sknumembed.encoding._containers import Column
 from sknumembed.encoding._hashing import hash_texts
-from sknumembed.encoding._parsing import MISSING_MARKS
-from sknumembed.encoding._rules import CURRENT, RULES, Version
+from sknumembed.encoding._parsing import MISSING_MARKS, parse_number
+from sknumembed.encoding._rules import CURRENT, RULES, Version, refuse
 from sknumembed.encoding._sources import SLOTS, Sources, slot_of
 from sknumembed.encoding._spelling import printed_list
 
 # In fewer rows than this, as in a small fold, all the values may be new by chance.
 _MANY_ROWS = 20
 _NEARLY_ALL = 0.9
+_YES_NO_LEVELS = 4  # with a missing value, and one such as "maybe"
 _TEXT: set[Form] = {"code", "name"}
-_LOOKS_MEASURED = re.compile(
-    r"\W{0,2}\d|.*\b(19|20)\d\d\b|(Jan|Feb|Ma[ry]|Apr|Ju[nl]|Aug|Sep|Oct|Nov|Dec)\W+\d"
-)
 
 
 @dataclass
@@ -47,6 +46,7 @@ class Categories:
     is_open: bool = False  # whether there were so many values that new ones are to be expected
     order: list[str | None] = field(default_factory=list)  # all the levels of an ordered dtype
     rules: Version = CURRENT
+    is_numbered: bool = False  # whether these are series that came as numbers, and are served so
 
     def learn(self, column: Column, next_code: int, declared: bool) -> int:
         """Add the column's new levels from `next_code` on, and return the next free code."""
@@ -100,6 +100,21 @@ class Categories:
         rows, cells = column.factorized()
         return hash_texts(self._fold(level_key(cell)) for cell in cells)[rows]
 
+    @cached_property
+    def numbers(self) -> dict[float, int]:
+        """The code of each numbered series, unless some have been given other names."""
+        if not self.is_numbered:
+            return {}
+        pairs = zip(self.levels, self._folded, self.codes, strict=True)
+        found = {_as_number(key): code for level, key, code in pairs if level is not None}
+        are_whole = all(abs(number) < 2**53 and number.is_integer() for number in found)
+        is_exact = are_whole and len(found) == len(self.levels) - (None in self.levels)
+        return dict(sorted(found.items())) if is_exact else {}
+
+    def as_numbers(self, column: Column) -> np.ndarray:
+        rows, cells = column.factorized()
+        return np.array([_as_number(self._fold(level_key(cell))) for cell in cells])[rows]
+
     def _stored_name(self, key: str | None) -> str | None:
         return key if key in SLOTS or self._find(key) is not None else slot_of(self._fold(key))
 
@@ -113,7 +128,7 @@ class Categories:
 
     def _set(self, levels: list[str | None], codes: list[int]) -> None:
         self.levels, self.codes = levels, codes
-        for cache in "_lookups", "_fallback_codes", "_slot_codes":
+        for cache in "_lookups", "_fallback_codes", "_slot_codes", "numbers":
             vars(self).pop(cache, None)
 
     def _update_profile(self, column: Column, seen: list[str | None]) -> None:
@@ -132,6 +147,7 @@ class Categories:
         rows, cells = column.factorized()
         keys = [level_key(cell) for cell in cells]
         found = [self._find(key) for key in keys]
+        self._check_digits(column, cells)
         if None in found:
             fallback_codes = self._fallback_codes
             if self.order:  # the column's own dtype may declare levels that fit's did not
@@ -142,6 +158,17 @@ class Categories:
             self._check_kind(rows, keys, found, self.is_open)
             self._check_lists([k for k, c in zip(keys, found, strict=True) if k and c is None])
         return np.array([self.unknown_code if code is None else code for code in found])[rows]
+
+    def _check_digits(self, column: Column, cells: list[Any]) -> None:
+        """One missing value turns long ids into floats, which would be taken for other ids."""
+        rounded = (cell for cell in cells if type(cell) is float and abs(cell) >= 2**53)
+        if RULES[self.rules].reads_by_meaning and (cell := next(rounded, None)):
+            ids = (int(key) for key in self.levels if key and key.isdecimal() and len(key) < 300)
+            if any(float(number) != number for number in ids):
+                raise ValueError(
+                    f"Column {self.name!r} holds the float {cell!r}, but fit saw ids that lose "
+                    "digits as floats. Keep them integers or text, as the dtype Int64 does."
+                )
 
     def _stand_in(self, key: str | None, fallback_codes: dict[str | None, int]) -> int | None:
         """Return the code for a value that is no level: its slot's, or else a fallback."""
@@ -163,8 +190,8 @@ class Categories:
     def _check_kind(
         self, rows: np.ndarray, keys: list[str | None], found: list[int | None], is_open: bool
     ) -> None:
-        """Warn if nearly all filled rows are unseen levels of a form that is not expected."""
-        if not (RULES[self.rules].warns_of_ambiguity and self.forms and any(self.levels)):
+        """Tell if nearly all filled rows are unseen levels of a form that is not expected."""
+        if not (self.forms and any(self.levels)):
             return
         counts = np.bincount(rows, minlength=len(keys)).tolist()
         filled = [
@@ -182,11 +209,17 @@ class Categories:
             (key, n) for key, n, code in filled if code is None and form_of(key) not in expected
         ]
         if sum(n for _, n in strange) > _NEARLY_ALL * n_filled:
-            self._warn(
+            problem = (
                 f"holds values such as {strange[0][0]!r:.60}, but its categories so far are like "
                 f"{next(filter(None, self.levels))!r:.60}, and hardly any row matches one. Write "
                 "the values as they were at fit, or fit afresh on rows like these."
             )
+            # New names may be new levels. Many rows of another type are a changed column.
+            forms, known = {form_of(key) for key, _ in strange}, set(self.forms)
+            is_other_type = not (forms & known or (forms & _TEXT and known & _TEXT))
+            if is_other_type and len(strange) > 1 and n_filled >= _MANY_ROWS:
+                return refuse(f"Column {self.name!r} {problem}", RULES[self.rules])
+            self._warn(problem)
 
     def _check_lists(self, unseen: list[str]) -> None:
         """Warn of a printed list in a column whose cells fit did not take for lists."""
@@ -215,6 +248,12 @@ class Categories:
         loose: dict[str | None, list[int]] = {}
         for key, code in zip(self._folded, self.codes, strict=True):
             loose.setdefault(key, []).append(code)
+        # In a column of yes and no, every spelling of true and false has one meaning.
+        pairs = [pair for pair in YES_AND_NO if all(word in loose for word in pair)]
+        if len(pairs) == 1 and self.kind == "categorical" and RULES[self.rules].reads_by_meaning:
+            codes = [loose[word] for word in pairs[0]]
+            others = {word: codes[not truth] for word, truth in TRUTHS.items()}
+            loose = others | loose if len(loose) <= _YES_NO_LEVELS else loose
         return exact, loose
 
     @cached_property
@@ -242,13 +281,8 @@ class Categories:
         return nearest
 
     def _warn_about_spelling(self, keys: list[str]) -> None:
-        measured = [key for key in keys if _LOOKS_MEASURED.match(key)]
-        if len(measured) > max(MANY_LEVELS, len(keys) / 2):
-            self._warn(
-                f"is read as {len(keys):,} categories, though values such as {measured[0]!r} look "
-                "like numbers or dates. Convert the column, or give it a category dtype."
-            )
-            return
+        if all(parse_number(key) is not None or _is_mark(key) for key in keys):
+            return  # codes such as 3.1 and 3.10 are levels for the sake of their spelling
         spellings: dict[str | None, str] = {}
         for key in keys:
             other = spellings.setdefault(self._fold(key), key)
@@ -285,6 +319,12 @@ def keep_shared_levels(
         matrix[:, index] = new_codes[matrix[:, index].astype(np.int64)]
         column.renumber(new_codes)
     return len(used)
+
+
+def _as_number(key: str | None) -> float:
+    """Missing is NaN, and a name that is no number is infinity, which no series has."""
+    number = np.nan if key is None else parse_number(key)
+    return np.inf if number is None else number
 
 
 def _is_mark(key: str) -> bool:

@@ -22,6 +22,8 @@ MANY_LEVELS = 30
 # Exact types, because numpy's durations are a subclass of its integers.
 INTEGER_TYPES = frozenset([int, np.int64, np.int32])
 NUMBER_TYPES = INTEGER_TYPES | {float, np.float64, np.float32, bool, np.bool_}
+YES_AND_NO = ("1", "0"), ("true", "false"), ("t", "f"), ("yes", "no"), ("y", "n")
+TRUTHS = {word: word == pair[0] for pair in YES_AND_NO for word in pair}
 
 _WHOLE_BOUND = re.compile(r"\.0(?=[,)\]])")
 

@@ -2,6 +2,7 @@
 
 import datetime as dt
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import chain
@@ -39,6 +40,7 @@ class Column:
     # Lists the cells of an ordered dtype. It is a function because it is seldom needed.
     declared_order: Callable[[], list[Any]] = list
     zone: Zone = None
+    quarters: str = ""  # as pandas names those of its periods, such as "Q-MAR"
 
     def error_message(self, row: int, value: Any, problem: str) -> str:
         """Word an error so that it names the column, the row and the value."""
@@ -141,17 +143,27 @@ class Table:
 
     def as_cells(self) -> "Table":
         """Return a frame as an array of Python values, which is quicker to read if it is short."""
-        frame = self._source if self._is_pandas else self.native()
-        if _is_pandas(frame):
+        frame, cells = self._source if self._is_pandas else self.native(), None
+        with suppress(ValueError, NotImplementedError):  # of Arrow's long integers and its views
             # Taking the row is quicker, but right only if no type was changed.
-            if self.n_rows > 1 or (cells := frame.iloc[0].to_numpy()).dtype != object:
+            if _is_pandas(frame) and (
+                self.n_rows > 1 or (cells := frame.iloc[0].to_numpy()).dtype != object
+            ):
                 cells = frame.to_numpy(dtype=object)
-        else:
+        if cells is None or cells.dtype != object:
             cells = np.fromiter(chain.from_iterable(self.data.rows()), object)
         return Table(cells.reshape(self.n_rows, -1), self.row_numbers, self.names)
 
     def take(self, rows: np.ndarray) -> "Table":
-        return Table(self.data[rows], rows, self.keys)
+        try:
+            return Table(self.data[rows], rows, self.keys)
+        except NotImplementedError:  # Arrow cannot take rows of its views of strings
+            copies = (
+                nw.new_series(name, self.data[name].to_list(), backend=self.data.implementation)
+                for name, dtype in self.data.schema.items()
+                if dtype in (nw.String, nw.Binary, nw.List, nw.Unknown)
+            )
+            return Table(self.data.with_columns(*copies)[rows], rows, self.keys)
 
     def chunks(self, size: int) -> Iterator["Table"]:
         if self.n_rows <= size:
@@ -342,6 +354,8 @@ def _read_series(
 def _declared_order(series: nw.Series, clean: Cleaner) -> list[Any]:
     if isinstance(series.dtype, nw.Enum):
         return [clean(level) for level in series.dtype.categories]
+    if hasattr(getattr(native := series.to_native(), "dtype", None), "pyarrow_dtype"):
+        series = nw.from_native(native.array.__arrow_array__(), series_only=True)
     # Some releases of polars call a Categorical ordered, by first appearance.
     if series.implementation.is_polars() or not nw.is_ordered_categorical(series):
         return []
@@ -371,6 +385,8 @@ def _read_cells(
 ) -> Column:
     cells: list[Any] = []
     column = Column(name, row_numbers, codes, cells=cells)
+    for period in (value for value in distinct[:2] if type(value).__name__ == "Period"):
+        column.quarters = period.freqstr if period.freqstr.startswith("Q-") else ""
     for code, value in enumerate(distinct):
         try:
             cells.append(clean(value))

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from sknumembed._limits import TEXT_TOKENS
+from sknumembed._warnings import warn
 from sknumembed.encoding import _spelling
-from sknumembed.encoding._ambiguity import warn_of_cell
 from sknumembed.encoding._cells import (
     MANY_LEVELS,
     NUMBER_TYPES,
@@ -90,7 +90,8 @@ def holds_vectors(column: Column) -> bool:
 
 def _warn_of_whole_floats(column: Column, problem: str) -> None:
     example = next(cell for cell in column.cells or [] if not is_missing(cell))
-    warn_of_cell(column.name, example, f"and only such lists of whole numbers as floats, {problem}")
+    cause = "and only such lists of whole numbers as floats"
+    warn(f"Column {column.name!r} holds {example!r:.60}, {cause}, {problem}.")
 
 
 def join_tokens(

@@ -1,4 +1,4 @@
-"""Numbers, dates and durations as people type them."""
+"""Plain numbers, and dates and durations as people type them."""
 
 import datetime as dt
 import re
@@ -12,12 +12,6 @@ MISSING_MARKS = frozenset(
 )
 
 _PLAIN = re.compile(r"[+-]?(?:(?:\d+(?:\.\d*)?|\.\d+)(?:e[+-]?\d+)?|inf|infinity)", re.I | re.A)
-_CURRENCY = r"[$€£¥₹₩₽]"
-_DECORATED = re.compile(rf"([+-]?)({_CURRENCY}?) ?(.*?) ?({_CURRENCY}|%)?")
-_GROUPED = {
-    ".": re.compile(r"[+-]?[1-9]\d{0,2}(?:(?:,\d\d)*[, ']\d{3})+(?:\.\d*)?"),
-    ",": re.compile(r"[+-]?[1-9]\d{0,2}(?:[. ']\d{3})+(?:,\d*)?"),
-}
 
 _MONTHS = "january february march april may june july august september october november december"
 _MONTH_NUMBERS = {
@@ -39,20 +33,26 @@ _ASCTIME = re.compile(
 )  # the year follows the time
 # The hours behind UTC that RFC 5322 gives these names.
 _MAIL_ZONES = {"edt": 4, "est": 5, "cdt": 5, "cst": 6, "mdt": 6, "mst": 7, "pdt": 7, "pst": 8}
-_DURATION = re.compile(rf"(?:(-?\d+) days?,? \+?)?{_CLOCK}")
+_DURATION = re.compile(rf"(?=.)(?:(-?\d+) days?(?:,? \+?|$))?(?:{_CLOCK})?")
 # Months and years are left out, as they have no fixed length. pandas gives the days a sign.
 _ISO_CLOCK = r"T(?=.)(?:(\d+)H)?(?:(\d+)M)?(?:(\d+(?:\.\d+)?)S)?"
 _ISO_DURATION = re.compile(rf"(-?)P(?=.)(?:(\d+)W)?(?:(-?\d+)D)?(?:{_ISO_CLOCK})?", re.A)
 _YEAR, _PART = r"(?P<y>[12]\d{3})", r"(?P<part>[a-z]{3,9}|q[1-4]|[mw]\d\d?)"
+# "FY24", "FY2024" and "2023/24" all name the fiscal year that ends in 2024.
+_FISCAL_YEAR = r"(?:fy ?(?:(?:\d\d){1,2}[/-])?|\d{4}[/-])(?P<y>(?:19|20)?\d\d)"
 _PERIODS = [
     re.compile(pattern, re.A)
     for pattern in (
         rf"{_YEAR}[ /-]?{_PART}",
         rf"{_PART}[., /-]{{0,3}}{_YEAR}",
         rf"(?P<part>\d\d?)/{_YEAR}",
+        rf"{_FISCAL_YEAR}[ /-]?(?P<part>q[1-4])",
+        rf"(?P<part>q[1-4])[ /-]?{_FISCAL_YEAR}",
     )
 ]
 _DATE_RANGE = re.compile(rf"({_ISO_DATE.pattern})/{_ISO_DATE.pattern}")  # a week, in pandas
+_COMPACT = re.compile(r"((?:19|20)\d{6})(?:[T ]?(\d{4}(?:\d\d)?Z?))?(?:\.0)?", re.A)
+_SERIAL_1970, _SERIAL_2100 = 25_569, 73_051  # days, as a spreadsheet counts them
 _EPOCH = dt.datetime(1970, 1, 1, tzinfo=dt.UTC)
 
 
@@ -61,40 +61,46 @@ def parse_number(text: str) -> float | None:
     return float(text) if _PLAIN.fullmatch(text) else None
 
 
-def parse_amount(text: str, decimal: str) -> tuple[float, str] | None:
-    """Read a number that may have digit groups, a currency or a percent sign, and that unit."""
-    match = _DECORATED.fullmatch(text.replace("\u2212", "-"))
-    if match is None:
-        return None
-    sign, before, digits, after = match.groups(default="")
-    if _GROUPED[decimal].fullmatch(digits):
-        digits = re.sub(rf"[^-+\d{decimal}]", "", digits)
-    elif decimal == "," and "." in digits:
-        return None
-    number = parse_number(sign + digits.replace(decimal, "."))
-    if number is None:
-        return None
-    return (number / 100 if after == "%" else number), before + after
-
-
 def parse_date(text: str, day_first: bool) -> float | None:
     """Read a date as seconds since 1970 UTC."""
     date = parse_datetime(text, day_first)
     return None if date is None else to_seconds(date)
 
 
-def parse_period(text: str) -> float | None:
-    """Read a month, a quarter or a week, such as "Jan 2015" or "2015Q1", as its first instant."""
+def parse_compact_date(text: str) -> float | None:
+    """Read 20240320, or 20240320143000 with its time."""
+    if match := _COMPACT.fullmatch(text):
+        with suppress(ValueError):
+            return to_seconds(dt.datetime.fromisoformat(f"{match[1]}T{match[2] or '00'}"))
+    return None
+
+
+def parse_day_number(number: float, is_serial: bool) -> float | None:
+    """Read a number among dates. Other programs' counts of days are lower than a spreadsheet's."""
+    if (0 if is_serial else _SERIAL_1970) < number < _SERIAL_2100:
+        return float(round((number - _SERIAL_1970) * 86400))
+    return parse_compact_date(str(number)) if number else np.nan  # databases write 0 for no date
+
+
+def parse_period(text: str, quarters: str) -> float | None:
+    """Read a month, a quarter or a week, such as "Jan 2015" or "2015Q1", as its first instant.
+
+    `quarters` may name the last month of a fiscal year as pandas does, such as "Q-MAR".
+    """
     if match := _DATE_RANGE.fullmatch(text):
         return parse_date(match[1], day_first=False)
     if not (match := next(filter(None, (p.fullmatch(text.lower()) for p in _PERIODS)), None)):
         return None
-    year, part = int(match["y"]), match["part"]
+    year, part = _with_century(int(match["y"])), match["part"]
     with suppress(ValueError):
         number = _MONTH_NUMBERS.get(part) or int(part.lstrip("qmw"))
         if part[0] == "w":
             return to_seconds(dt.date.fromisocalendar(year, number, 1))
-        return to_seconds(dt.date(year, 3 * number - 2 if part[0] == "q" else number, 1))
+        if part[0] == "q":
+            last_month = _MONTH_NUMBERS.get(quarters[2:].lower(), 12)
+            year, month = divmod(12 * (year - 1) + last_month + 3 * (number - 1), 12)
+            number = month + 1
+        return to_seconds(dt.date(year, number, 1))
     return None
 
 
@@ -107,8 +113,6 @@ def parse_datetime(text: str, day_first: bool) -> dt.datetime | None:
     if (fields := _calendar_fields(date, day_first)) is None:
         return None
     year, month, day = fields
-    if year < 100:
-        year += 1900 if year >= 69 else 2000  # the POSIX pivot
     hour, minute, second, half, name, zone_hour, zone_minute, _ = clock or [""] * 8
     hours = int(hour) % 12 + 12 * (half == "pm") if half else int(hour or 0)
     offset = _MAIL_ZONES.get(name, 0) * -60
@@ -117,13 +121,17 @@ def parse_datetime(text: str, day_first: bool) -> dt.datetime | None:
     with suppress(ValueError, OverflowError):
         zone = dt.timezone(dt.timedelta(minutes=offset)) if name or zone_hour else None
         time = dt.timedelta(hours=hours, minutes=int(minute or 0), seconds=float(second or 0))
-        return dt.datetime(year, month, day, tzinfo=zone) + time
+        return dt.datetime(_with_century(year), month, day, tzinfo=zone) + time
     return None
+
+
+def _with_century(year: int) -> int:
+    return year if year >= 100 else year + (1900 if year >= 69 else 2000)  # the POSIX pivot
 
 
 def has_short_year(date: str) -> bool:
     """Tell whether text that `parse_date` reads leaves out the century."""
-    return not date[:4].isdigit() and not re.search(r"\d{3}", _TIME_OF_DAY.sub("", date.lower()))
+    return not date[:4].isdigit() and not re.search(r"\d{3}|fy", _TIME_OF_DAY.sub("", date.lower()))
 
 
 def _calendar_fields(text: str, day_first: bool) -> tuple[int, int, int] | None:

@@ -1,33 +1,24 @@
 """Columns that hold quantities: numbers, bools, dates and durations, also when typed as text."""
 
 import datetime as dt
-from collections import Counter
-from dataclasses import dataclass, field, replace
-from typing import Any
+import time
+from dataclasses import dataclass, field
+from typing import Any, Literal
 
 import numpy as np
 
 from sknumembed._warnings import warn
-from sknumembed.encoding import _ambiguity
-from sknumembed.encoding._cells import NUMBER_TYPES
+from sknumembed.encoding import _parsing
+from sknumembed.encoding._amounts import SYMBOL, parse_amount
+from sknumembed.encoding._cells import NUMBER_TYPES, TRUTHS
 from sknumembed.encoding._containers import Column
-from sknumembed.encoding._parsing import (
-    MISSING_MARKS,
-    parse_amount,
-    parse_date,
-    parse_duration,
-    parse_number,
-    parse_period,
-    to_seconds,
-)
-from sknumembed.encoding._rules import CURRENT, RULES, Version
+from sknumembed.encoding._rules import CURRENT, RULES, Version, refuse
+from sknumembed.encoding._unicode import ascii_digits
 
-# A text column holds quantities when this share of its filled rows reads as such.
-_NEARLY_ALL = 0.9
-# Numbers mixed with other text become categories if they have at most this many distinct values.
-# That loses nothing, whereas a numeric column would read the text as missing.
-_FEW_LEVELS = 10
-_SAMPLE_SIZE = 200
+# Ambiguous spellings: "01/02/23" lacks a century, and "20:00" beside "1:05:00" may be minutes.
+Layout = Literal["short year", "h:m", "h:m:s"]
+SERIAL_DAYS = "serial days"  # the unit of dates that fit was given as a spreadsheet's numbers
+_MULTIPLIERS = "%", "k", "m"  # among "5%" or "5k", a bare 12 has two meanings
 
 
 @dataclass
@@ -36,41 +27,40 @@ class Quantity:
 
     name: str | int
     kind: str  # "numeric", "boolean", "datetime", "timedelta", or "empty" if never filled
-    decimal: str | None = None  # None admits only numbers as programs write them
-    unit: str = ""
+    decimal: str | None = None  # None admits only numbers that read the same with either mark
+    unit: str = ""  # the text around numbers; for dates `SERIAL_DAYS`, or quarters such as "Q-MAR"
     day_first: bool | None = None  # None admits only dates that read the same both ways
     missing_marks: list[str] = field(default_factory=list)
-    layouts: list[_ambiguity.Layout] = field(default_factory=list)  # those of the text at fit
+    layouts: list[Layout] = field(default_factory=list)  # those of the text at fit
     rules: Version = CURRENT
-    skips_text: bool = False  # whether fit met other text too, so that any such is missing
+    skips_text: bool = False  # whether fit met odd cells, so that more of them are no news
 
     def encode(self, column: Column) -> np.ndarray:
         if self.kind == "empty":
             return np.full(len(column.values), np.nan)
-        if column.kind == self.kind or {column.kind, self.kind} == {"boolean", "numeric"}:
-            if self.unit == "%" or (self.kind, column.kind) == ("boolean", "numeric"):
-                numbers = np.unique(column.values[~np.isnan(column.values)]).tolist()
-                self._check([(number, number) for number in numbers])
+        is_alike = column.kind == self.kind or (column.kind, self.kind) == ("boolean", "numeric")
+        if is_alike and self.unit != "%":
             return column.values
+        if column.quarters and self.unit.startswith("Q-") and column.quarters != self.unit:
+            raise ValueError(
+                f"Column {self.name!r} holds the quarters {column.quarters}, but fit saw "
+                f"{self.unit}, whose years end in another month. Write them as they were at fit."
+            )
         codes, cells = column.factorized()
-        values = np.full(len(cells), np.nan)
+        values, odd = np.full(len(cells), np.nan), []
         marks = RULES[self.rules].missing_marks.union(self.missing_marks)
-        readings = []
         for code, cell in enumerate(cells):
-            if cell is None or (isinstance(cell, str) and cell.casefold() in marks):
-                continue
-            value = self.read(cell)
-            if value is None and self.skips_text and isinstance(cell, str):
-                continue
-            if value is None or np.isinf(value):
-                problem = (
-                    f"fit takes the column as {self.kind}, and this is not such a finite value. "
-                    "Correct it, make it missing, or fit with the column in categorical_features"
-                )
-                raise ValueError(column.error_message(int(np.argmax(codes == code)), cell, problem))
-            values[code] = value
-            readings.append((cell, value))
-        self._check(readings)
+            if cell is not None and not (isinstance(cell, str) and cell.casefold() in marks):
+                if (value := self.read(cell)) is None or abs(value) == np.inf:
+                    odd.append(code)
+                else:
+                    values[code] = value
+        if odd:
+            self._check_odd(column, codes, cells, odd)
+        if self.kind == "boolean" or self.unit == "%":
+            self._check_scale(column, codes, cells, values)
+        elif self.kind != "numeric":
+            self._check_layouts(cells, values)
         return values[codes]
 
     def look_up(self, cell: Any) -> float | None:
@@ -84,148 +74,102 @@ class Quantity:
         is_usual = cell in (0, 1) if self.kind == "boolean" else -1e38 < cell < 1e38
         return float(cell) if is_usual or cell != cell else None
 
-    def _check(self, readings: _ambiguity.Readings) -> None:
-        """Warn of the first cell that can be read, but is unlike those at fit."""
-        if not RULES[self.rules].warns_of_ambiguity:
-            return
-        if self.kind == "boolean":
-            _ambiguity.check_bools(self.name, readings)
-        elif self.unit == "%":
-            _ambiguity.check_percentages(self.name, readings)
-        elif self.kind != "numeric":
-            _ambiguity.check_layouts(self.name, self.kind, readings, self.layouts)
+    def _check_odd(
+        self, column: Column, codes: np.ndarray, cells: list[Any], odd: list[int]
+    ) -> None:
+        """A few odd cells are missing, as they are at fit. Many mean that the column changed."""
+        rows = np.flatnonzero(np.isin(codes, odd))
+        allowed = len(codes) / 2 + 10 if self.skips_text else len(codes) / 10
+        cell, unit = cells[codes[rows[0]]], f" in {self.unit!r}" * bool(self.unit)
+        problem = f"fit takes the column as {self.kind}{unit}, and this is not such a finite value"
+        if self.kind == "datetime" and not isinstance(cell, str):
+            problem += ". A number may count days or seconds, from more than one start"
+        elif self.kind in ("numeric", "datetime"):
+            problem += ", or can be read in two ways"
+        remedy = "Correct it, make it missing, or fit with the column in categorical_features"
+        is_infinite = any(self.read(cells[code]) is not None for code in odd)
+        if len(rows) > allowed or is_infinite or not RULES[self.rules].reads_by_meaning:
+            raise ValueError(column.error_message(rows[0], cell, f"{problem}. {remedy}"))
+        if not self.skips_text:
+            warn(column.error_message(rows[0], cell, f"{problem}. It is read as missing. {remedy}"))
+
+    def _check_scale(
+        self, column: Column, codes: np.ndarray, cells: list[Any], values: np.ndarray
+    ) -> None:
+        """Name the first number that has two meanings among bools or percentages."""
+        for code in np.flatnonzero(np.nan_to_num(values)).tolist():
+            if self.kind == "boolean" and values[code] != 1:
+                problem = "fit saw only true and false. Pass bools, or fit again on numbers"
+            elif self.unit == "%" and not isinstance(cells[code], str):
+                problem = f"among percentages, this may be {values[code]:g}% or {values[code]:.0%}"
+                problem += ". Write the percent sign, or convert the column before fitting"
+            else:
+                continue
+            message = column.error_message(int(np.argmax(codes == code)), cells[code], problem)
+            return refuse(message, RULES[self.rules])
+
+    def _check_layouts(self, cells: list[Any], values: np.ndarray) -> None:
+        """Warn of a date or a duration that is ambiguous beside the layouts of fit."""
+        for cell, value in zip(cells, values.tolist(), strict=True):
+            layout = self.layout_of(cell) if value == value else None
+            if layout == "short year" and (layout not in self.layouts or value > time.time()):
+                year = np.datetime64(int(value), "s").astype("datetime64[Y]")
+                problem = f"whose two-digit year is read as {year}. Write four digits"
+            elif layout and {layout, *self.layouts} == {"h:m", "h:m:s"}:
+                problem = (
+                    "and has times with both two and three parts. Two parts are read as hours and "
+                    "minutes, never as minutes and seconds. Write all three parts everywhere"
+                )
+            else:
+                continue
+            return warn(f"Column {self.name!r} holds {cell!r:.60}, {problem}.")
+
+    def layout_of(self, cell: Any) -> Layout | None:
+        if not isinstance(cell, str):
+            return None
+        if self.kind == "datetime" and _parsing.has_short_year(cell):
+            return "short year"
+        if self.kind == "timedelta" and ":" in cell and "day" not in cell:
+            return "h:m" if cell.count(":") == 1 else "h:m:s"
+        return None
 
     def read(self, cell: Any) -> float | None:
         """Return the value of a clean cell, or None if it is not of this column's kind."""
         if isinstance(cell, str):
-            return self._read_text(cell)
+            return self._read_text(ascii_digits(cell))
         if isinstance(cell, dt.date | np.datetime64):
-            return to_seconds(cell) if self.kind == "datetime" else None
+            return _parsing.to_seconds(cell) if self.kind == "datetime" else None
         if isinstance(cell, dt.time | dt.timedelta | np.timedelta64):
-            return to_seconds(cell) if self.kind == "timedelta" else None
-        if self.kind not in ("numeric", "boolean"):
-            return None
-        return float(cell) if abs(cell) <= 1e308 or isinstance(cell, float) else np.inf
+            return _parsing.to_seconds(cell) if self.kind == "timedelta" else None
+        number = float(cell) if abs(cell) <= 1e308 or isinstance(cell, float) else np.inf
+        if self.kind == "datetime" and RULES[self.rules].reads_by_meaning:
+            return _parsing.parse_day_number(number, self.unit == SERIAL_DAYS)
+        return number if self.kind in ("numeric", "boolean") else None
 
     def _read_text(self, text: str) -> float | None:
-        if self.kind == "datetime":
-            value = parse_date(text, bool(self.day_first))
-            if self.day_first is None and value != parse_date(text, True):
-                return None
-            return parse_period(text) if value is None else value
         if self.kind == "timedelta":
-            return parse_duration(text)
-        if self.kind == "boolean" and text.lower() in ("true", "false"):
-            return float(text.lower() == "true")
-        if self.decimal is None:
-            return parse_number(text)
-        amount = parse_amount(text, self.decimal)
-        if amount is None:
-            return None
-        # Among percentages, a bare 12 could mean 12% or 1200%.
-        is_bare = not amount[1] and (self.unit != "%" or amount[0] == 0)
-        return amount[0] if is_bare or amount[1] == self.unit else None
+            return _parsing.parse_duration(text)
+        if self.kind == "boolean" and text.lower() in TRUTHS:
+            return float(TRUTHS[text.lower()])
+        number = None if self.decimal == "," else _parsing.parse_number(text)
+        if self.kind == "datetime":
+            return self._read_date(text) if number is None else self.read(number)
+        is_open = self.decimal is None and RULES[self.rules].reads_by_meaning
+        if number is None and (self.decimal or is_open):
+            amounts = {parse_amount(text, mark) for mark in self.decimal or ".,"}
+            number, unit = found[0] if len(found := list(filter(None, amounts))) == 1 else (0, None)
+            if unit != "":
+                # If fit saw plain numbers, a currency's sign adds nothing to them.
+                is_sign = is_open and SYMBOL.fullmatch(unit or "")
+                return number if unit == self.unit or is_sign else None
+        return None if number and self.unit in _MULTIPLIERS else number
 
-
-def infer_quantity(column: Column, counts: np.ndarray, rules: Version = CURRENT) -> Quantity | None:
-    """Decide how to read a column whose rows count `counts` times; None means categories."""
-    if column.cells is None:
-        is_empty = column.values.dtype.kind == "f" and np.isnan(column.values).all()
-        return Quantity(column.name, "empty" if is_empty else column.kind, rules=rules)
-    filled, marked = _tally(column.cells, np.bincount(column.values, counts, len(column.cells)))
-    if not filled:
-        return None if marked else Quantity(column.name, "empty", rules=rules)
-    cells = sorted(filled, key=str)
-    marks = sorted(MISSING_MARKS) if marked else []
-    if all(str(cell).lower() in ("true", "false") for cell in cells):
-        return Quantity(column.name, "boolean", missing_marks=marks, rules=rules)
-
-    readings = _plausible_readings(column.name, cells, filled)
-    if not readings:
-        return None
-    values = [[reading.read(cell) for cell in cells] for reading in readings]
-    shares = [_share(cells, read, filled) for read in values]
-    best = int(np.argmax(shares))  # a tie goes to the first, which is the strictest reading
-    if shares[best] < _NEARLY_ALL:
-        return None
-    reading = readings[best]
-    odd = [cell for cell, value in zip(cells, values[best], strict=True) if value is None]
-    if odd:
-        if not all(isinstance(cell, str) for cell in odd):
-            return None
-        few = len(cells) <= _FEW_LEVELS
-        outcome = "it is read as categories" if few else "such values are read as missing"
-        warn(
-            f"Column {column.name!r} is nearly all {reading.kind} but holds {odd[0]!r:.60}, so "
-            f"{outcome}. Correct the values, or name the column in categorical_features."
-        )
-        if few:
-            return None
-    read = [(c, v) for c, v in zip(cells, values[best], strict=True) if v is not None]
-    rivals = [rival for rival, share in zip(values, shares, strict=True) if share == shares[best]]
-    if reading.kind == "numeric":
-        _ambiguity.check_numbers(column.name, read)
-    elif reading.kind == "datetime":
-        _ambiguity.check_year_first(column.name, read)
-    if reading.decimal is not None or reading.day_first is not None:
-        _warn_if_ambiguous(reading, cells, rivals)
-    return replace(
-        reading,
-        missing_marks=marks,
-        skips_text=bool(odd),
-        layouts=sorted(
-            filter(None, {_ambiguity.layout_of(cell, reading.kind) for cell, _ in read})
-        ),
-        rules=rules,
-    )
-
-
-def is_blank(column: Column) -> bool:
-    """Tell whether a column of cells holds only missing values and marks for them."""
-    return column.cells is not None and not _tally(column.cells, np.ones(len(column.cells)))[0]
-
-
-def _tally(cells: list[Any], counts: np.ndarray) -> tuple[dict[Any, float], bool]:
-    """Count the filled cells, and tell whether any text only marks a missing value."""
-    filled: dict[Any, float] = {}
-    marked = False
-    for cell, count in zip(cells, counts.tolist(), strict=True):
-        if isinstance(cell, str) and cell.casefold() in MISSING_MARKS:
-            marked = True
-        elif cell is not None:
-            filled[cell] = filled.get(cell, 0) + count
-    return filled, marked
-
-
-def _share(cells: list[Any], values: list[float | None], filled: dict[Any, float]) -> float:
-    weights = np.array([filled[cell] for cell in cells])
-    return float(weights[[value is not None for value in values]].sum() / weights.sum())
-
-
-def _plausible_readings(name: Any, cells: list[Any], filled: dict[Any, float]) -> list[Quantity]:
-    """List the readings that suit a sample of the cells, strictest first."""
-    sample = cells[:: max(1, len(cells) // _SAMPLE_SIZE)]
-    amounts = (parse_amount(c, mark) for c in sample if isinstance(c, str) for mark in ".,")
-    units = Counter(amount[1] for amount in amounts if amount and amount[1])
-    unit = units.most_common(1)[0][0] if units else ""
-    readings = [
-        Quantity(name, "numeric"),
-        Quantity(name, "numeric", decimal=".", unit=unit),
-        Quantity(name, "numeric", decimal=",", unit=unit),
-        Quantity(name, "datetime"),
-        Quantity(name, "datetime", day_first=False),
-        Quantity(name, "datetime", day_first=True),
-        Quantity(name, "timedelta"),
-    ]
-    return [r for r in readings if _share(sample, [r.read(c) for c in sample], filled) >= 0.5]
-
-
-def _warn_if_ambiguous(reading: Quantity, cells: list[Any], rivals: list[list[Any]]) -> None:
-    for cell, *values in zip(cells, *rivals, strict=True):
-        if len(set(values)) > 1:
-            choice = "month first" if reading.kind == "datetime" else "with a decimal point"
-            warn(
-                f"Column {reading.name!r} holds {cell!r:.60}, which can be read in two ways. It is "
-                f"read {choice}; if that is wrong, convert the column before fitting."
-            )
-            return
+    def _read_date(self, text: str) -> float | None:
+        if (value := _parsing.parse_compact_date(text)) is None:
+            value = _parsing.parse_date(text, bool(self.day_first))
+        if self.day_first is None and not text[:4].isdigit():
+            other = _parsing.parse_date(text, day_first=True)
+            if None not in (value, other) and value != other:
+                return None
+            value = other if value is None else value
+        return _parsing.parse_period(text, self.unit) if value is None else value

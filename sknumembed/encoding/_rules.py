@@ -9,6 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
+from sknumembed._warnings import warn
 from sknumembed.encoding._cells import clean_cell, fold_level, plain_cell
 from sknumembed.encoding._parsing import MISSING_MARKS
 from sknumembed.encoding._tokenizer import FLAG, LINKER, STRAIGHT_QUOTES, TOKENIZER, Tokenizer
@@ -28,7 +29,6 @@ class Rules:
     # Text that is missing among quantities, even if fit saw none of it.
     missing_marks: frozenset[str]
     follows_declared_order: bool
-    warns_of_ambiguity: bool
     tokenizer: Tokenizer
     reads_each_document_alone: bool
     warns_of_inner_padding: bool = False
@@ -38,10 +38,22 @@ class Rules:
     reads_spelt_lists: bool = False
     keeps_latest_events: bool = False  # of a list that has more tokens than are read
     records_missing: bool = False  # which columns had missing values in training
+    # Whether a cell unlike those at fit is read if it has one meaning, and refused if it has two.
+    reads_by_meaning: bool = False
+
+
+def refuse(message: str, rules: Rules) -> None:
+    """Refuse input that has two meanings. Earlier versions go on with the one they always took."""
+    if rules.reads_by_meaning:
+        raise ValueError(message)
+    warn(message)
 
 
 # pandas' CSV reader turns exactly these spellings into missing values.
 _LOST_IN_CSV = frozenset(["#N/A", "<NA>", "N/A", "n/a", "NA", "NULL", "null", "NaN", "None"])
+_SHEET_MARKS = frozenset(
+    ["#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!", "#error!", "\u2013", "\u2014"]
+)
 
 
 def _fold_level_1(key: str) -> str:
@@ -79,7 +91,6 @@ RULES: dict[Version, Rules] = {
         stands_for_missing=lambda level: _fold_level_1(level) in MISSING_MARKS,
         missing_marks=frozenset(),
         follows_declared_order=False,
-        warns_of_ambiguity=False,
         tokenizer=Tokenizer.build(_normalize_1, _CHARACTER_1),
         reads_each_document_alone=False,
     ),
@@ -89,11 +100,10 @@ RULES: dict[Version, Rules] = {
         stands_for_missing=lambda level: level in _LOST_IN_CSV,
         missing_marks=MISSING_MARKS,
         follows_declared_order=True,
-        warns_of_ambiguity=True,
         tokenizer=TOKENIZER,
         reads_each_document_alone=True,
     ),
 }
 RULES[3] = replace(RULES[2], warns_of_inner_padding=True, truncates_for_pretrained=True)
 RULES[4] = replace(RULES[3], reads_spelt_lists=True, keeps_latest_events=True, records_missing=True)
-RULES[5] = RULES[4]
+RULES[5] = replace(RULES[4], missing_marks=MISSING_MARKS | _SHEET_MARKS, reads_by_meaning=True)

@@ -1,5 +1,6 @@
 """Strings that spell lists: as JSON, as Python or numpy print them, or with a delimiter."""
 
+import ast
 import json
 import re
 from collections import Counter, defaultdict
@@ -30,13 +31,15 @@ _ITEMS = re.compile(rf"\s*+(?:(?:(?:np\.\w+|Decimal)\()?(?:{_VALUE})\)?(?:[,\s]+
 _CALL = re.compile(r"(?:array|tensor|frozenset)\((.*[]}])(?:,\s+\w+=[^]]*)?\)", re.S)
 _BARE_LIST = re.compile(r"\[[^][]*\]|\{[^{}]*\}")
 _BROKEN_LIST = re.compile(r"""\[(?:\s*['"[{]|[^]]*$)""")
-_ESCAPE = re.compile(r"\\(x[\da-f]{2}|u[\da-f]{4}|U00(?:0[\da-f]|10)[\da-f]{4}|.)")
+_DECIMAL = re.compile(r"Decimal\('([^']*)'\)")
+_IDLE_BACKSLASH = re.compile(r"""(\\[\\'"ntrxuU])|\\""")  # Python warns of one, as in \/
 _IS_QUOTED, _IS_NUMBER = re.compile(_QUOTED).fullmatch, re.compile(_NUMBER, re.A).fullmatch
 
 
 def printed_list(text: str) -> list[Any] | None:
     """Read a flat list in brackets whose strings are quoted. A gap such as "..." is Ellipsis."""
-    text = text.strip()
+    if not (text := text.strip()).endswith(("]", ")", "}")):
+        return None
     if call := _CALL.fullmatch(text):
         text = call[1]
     ends = text[:1] + text[-1:]
@@ -53,7 +56,7 @@ def printed_list(text: str) -> list[Any] | None:
 
 def printed_numbers(text: str) -> list[Any] | None:
     """Read a list as `printed_list` does, or numbers with any delimiter and no brackets."""
-    items = printed_list(text)
+    items = printed_list(text := _DECIMAL.sub(r"\1", text))
     return printed_list(f"[{re.sub('[|;]', ',', text)}]") if items is None else items
 
 
@@ -120,10 +123,19 @@ def find_delimiter(cells: list[str], is_declared: bool = False) -> str | None:
         if any(c.count(delimiter) + (delimiter == "|" or c[0] in "[{") > 1 for c in cells):
             if is_declared and delimiter == "|":
                 return delimiter
+            if _are_clauses(sample_of(cells), delimiter):
+                continue
             lists = [printed_list(cell) or _parts(cell, delimiter) for cell in cells]
             if (is_declared or _do_recur(lists)) and not _are_phrases(lists):
                 return delimiter
     return None
+
+
+def _are_clauses(sample: list[str], delimiter: str) -> bool:
+    """Tell plain prose early: its parts are long, and hardly any comes again."""
+    parts = Counter(chain.from_iterable(cell.split(delimiter) for cell in sample))
+    lone = sum(part.count(" ") for part, count in parts.items() if count == 1)
+    return lone > max(4 * parts.total(), 0.95 * sum(cell.count(" ") for cell in sample))
 
 
 def _do_recur(lists: list[list[Any]]) -> bool:
@@ -149,7 +161,7 @@ def _are_phrases(lists: list[list[Any]]) -> bool:
 
 def _parts(text: str, delimiter: str) -> list[str]:
     """Split "a|b", or a list without quotes such as "[a, b]" or PostgreSQL's '{a,"b, c"}'."""
-    if _BARE_LIST.fullmatch(text):
+    if text[:1] in "[{" and _BARE_LIST.fullmatch(text):
         quoted = rf'"(?:[^"\\]|\\.)*+"(?![^{delimiter}])'
         parts = re.findall(rf" ?({quoted}|[^{delimiter}]+)", text[1:-1])
     else:
@@ -175,10 +187,9 @@ def _value(text: str) -> Any:
     if text in _CONSTANTS:
         return _CONSTANTS[text]
     if text[-1] in "'\"":
-        return _ESCAPE.sub(_unescape, text.removeprefix("b")[1:-1])
+        text = text.removeprefix("b")
+        with suppress(SyntaxError, ValueError):
+            if "\\" in text:
+                return ast.literal_eval(_IDLE_BACKSLASH.sub(r"\1", text))
+        return text[1:-1]
     return int(text) if text.lstrip("-").isdigit() else float(text)
-
-
-def _unescape(match: re.Match[str]) -> str:
-    code = match[1]
-    return chr(int(code[1:], 16)) if code[1:] else {"n": "\n", "t": "\t", "r": "\r"}.get(code, code)

@@ -18,10 +18,16 @@ from sknumembed.encoding._categories import Categories, keep_shared_levels
 from sknumembed.encoding._cells import is_list
 from sknumembed.encoding._containers import Column, Table, check_not_empty
 from sknumembed.encoding._hashing import hash_rows
+from sknumembed.encoding._inference import (
+    LIKELY_SERIALS,
+    filled_cells,
+    infer_quantity,
+    warn_of_lost_quantities,
+)
 from sknumembed.encoding._lists import are_delimited_floats, are_ids_like_amounts, holds_vectors
 from sknumembed.encoding._ngrams import Weighting
 from sknumembed.encoding._pretrained import PretrainedEncoder
-from sknumembed.encoding._quantities import Quantity, infer_quantity, is_blank
+from sknumembed.encoding._quantities import Quantity
 from sknumembed.encoding._ragged import Ragged
 from sknumembed.encoding._rules import RULES
 from sknumembed.encoding._scaling import Matrix
@@ -132,13 +138,7 @@ class TableEncoder:
                     f"Column {name!r} is in both categorical_features and {parameter}."
                 )
         as_bag = text.named | in_order
-        if (kind := table.plain_kind()) and not (levels.named | as_bag | dates.named).any():
-            is_empty = np.zeros(table.n_columns, dtype=bool)
-            if not table.is_sparse:
-                is_empty = np.isnan(np.fmax.reduce(table.data, axis=0))
-            return cls(
-                [Quantity(i, "empty" if empty else kind) for i, empty in enumerate(is_empty)]
-            )
+        is_plain = _plain_columns(table) & ~(levels.named | as_bag | dates.named)
         if table.is_sparse and (levels.named | as_bag).any():
             raise ValueError(
                 "sequence_features, categorical_features and text_features need dense input. "
@@ -146,11 +146,15 @@ class TableEncoder:
             )
         encoder, dated = cls([]), []
         for index in range(table.n_columns):
+            if is_plain[index]:
+                encoder.columns.append(Quantity(index, table.plain_kind() or "numeric"))
+                continue
             if table.holds_lists(index) and not levels.named[index]:
                 encoder._add_lists(table, "", bool(as_bag[index]), bool(in_order[index]))
             else:
                 column = table.column(index)
-                encoder._add_cells(table, column, counts, levels, text, bool(in_order[index]))
+                choices = levels, text, bool(in_order[index]), bool(dates.named[index])
+                encoder._add_cells(table, column, counts, *choices)
             known = encoder.columns[index]
             if dates.named[index] and known.kind not in ("datetime", "empty"):
                 raise ValueError(
@@ -180,6 +184,7 @@ class TableEncoder:
         levels: Choice,
         text: Choice,
         is_sequence: bool,
+        has_dates: bool,
     ) -> None:
         """Take a column for the first of these that fits: lists, quantities, text, categories."""
         index = len(self.columns)
@@ -192,7 +197,7 @@ class TableEncoder:
         if are_printed(cells):
             return self._add_lists(table, stray_delimiter(cells), is_text, is_sequence)
         may_be_quantity &= not (may_be_tags and are_ids_like_amounts(cells))
-        if may_be_quantity and (quantity := infer_quantity(column, counts)):
+        if may_be_quantity and (quantity := infer_quantity(column, counts, has_dates=has_dates)):
             return self.columns.append(quantity)
         if not is_text and are_delimited_floats(cells) and holds_vectors(table.raw_column(index)):
             return self.columns.append(Vector.learn(table.raw_column(index)))
@@ -201,6 +206,8 @@ class TableEncoder:
         strings = "text" if is_text else kind_of_strings(column) if is_detected else None
         if strings:
             self.texts.append(Text.empty(index, None, is_sequence))
+        if strings != "text" and not is_declared:
+            warn_of_lost_quantities(column.name, cells, has_words=bool(strings))
         # Word pieces bring the spellings of a level together, so they need no warning.
         allows_variants = is_declared or bool(strings)
         self._add_levels(column, "text" if strings == "text" else "categorical", allows_variants)
@@ -287,8 +294,9 @@ class TableEncoder:
                     f"Column {known.name!r} was empty when training began and now holds lists. "
                     "Start again with a chunk in which it has a list or a vector."
                 )
-            elif known.kind == "empty" and not is_blank(column := table.column(index, known.rules)):
-                quantity = infer_quantity(column, counts, known.rules)
+            elif known.kind == "empty" and filled_cells(column := table.column(index, known.rules)):
+                has_dates = any(calendar.column == index for calendar in self.calendars)
+                quantity = infer_quantity(column, counts, known.rules, has_dates)
                 if quantity is None:
                     raise ValueError(
                         f"Column {known.name!r} was empty when training began and now holds "
@@ -329,17 +337,30 @@ class TableEncoder:
                 )
 
     def _warn_of_absent_keys(self, table: Table) -> None:
-        if self.had_missing is None:
-            return
-        present = {
-            n for k, n in zip(table.labels, table.names, strict=True) if k in table.common_keys
-        }
-        present.update(self.columns[index].name for index in self.had_missing)
-        if absent := [column.name for column in self.columns if column.name not in present]:
+        pairs = zip(table.labels, table.names, strict=True)
+        present = {name for key, name in pairs if key in table.common_keys}
+        absent = [index for index, column in enumerate(self.columns) if column.name not in present]
+        remedy = "Give every row the key, with None if the value really is unknown"
+        self._warn_of_missing(absent, "A row of X has no key for", remedy)
+
+    def _warn_of_empty_columns(self, table: Table, encoded: EncodedTable) -> None:
+        matrix, texts = encoded.matrix, [text.column for text in self.texts]
+        if table.n_rows <= _FEW_ROWS or not isinstance(matrix, np.ndarray):
+            return  # a few rows may all lack a value by chance
+        suspects = np.flatnonzero(np.isnan(matrix[0, : len(self.columns)])).tolist()
+        empty = [index for index in suspects if np.isnan(matrix[:, index]).all()]
+        for index, known in enumerate(self.columns if self.n_codes else ()):
+            if isinstance(known, Categories) and (matrix[:, index] == known.unknown_code).all():
+                is_text = index in texts
+                column = encoded.cells[texts.index(index)] if is_text else table.column(index)
+                empty += [] if filled_cells(column) else [index]
+        self._warn_of_missing(empty, "No row of X has a value for", "Check where it was lost")
+
+    def _warn_of_missing(self, indices: list[int], symptom: str, remedy: str) -> None:
+        if self.had_missing is not None and (new := sorted({*indices} - {*self.had_missing})):
             warn(
-                f"A row of X has no key for {absent!r:.200}. That is read as a missing value, but "
-                "training saw none there, so the prediction is a guess. Give every row the key, "
-                "with None if the value really is unknown."
+                f"{symptom} {[self.columns[index].name for index in new]!r:.200}. Training saw no "
+                f"missing value there, so the prediction is a guess. {remedy}."
             )
 
     def check_order(self, table: Table) -> None:
@@ -353,7 +374,9 @@ class TableEncoder:
 
     def encode(self, table: Table) -> EncodedTable:
         """Encode a table. A plain array, dense or sparse, becomes the matrix without a copy."""
-        return self._with_bags(self.encode_cells(table), Text.encode)
+        encoded = self.encode_cells(table := self.align(table))
+        self._warn_of_empty_columns(table, encoded)
+        return self._with_bags(encoded, Text.encode)
 
     def _with_bags(
         self, encoded: EncodedTable, read: Callable[[Text, Column], tuple[np.ndarray, Sequences]]
@@ -405,6 +428,7 @@ class TableEncoder:
                     matrix[:, vectors[index]] = text.vectors(column, self.pretrained)
             matrix[:, index] = known.encode(column)
             if calendar := calendars.get(index):
+                calendar.check_zone(column, matrix[:, index], RULES[known.rules])
                 for part in calendar.encode(column, matrix[:, index]):
                     matrix[:, n_filled], n_filled = part, n_filled + 1
         for place, (first, second) in enumerate(self.gaps, n_filled):
@@ -449,12 +473,23 @@ class TableEncoder:
             start += len(vector.center)
         return slices
 
+    def mark_numbered_series(self, before: "TableEncoder") -> None:
+        """Note the columns that were numbers `before` they were found to name series."""
+        for old, new in zip(before.columns, self.columns, strict=True):
+            if isinstance(new, Categories):
+                new.is_numbered = old.kind in ("numeric", "boolean")
+
+    def numbered_series(self) -> dict[int, Categories]:
+        """Return the columns that an ONNX graph takes as numbers, and itself turns into codes."""
+        columns = enumerate(self.columns if self.n_codes else ())
+        return {i: c for i, c in columns if isinstance(c, Categories) and c.numbers}
+
     def sequence_texts(self) -> list[Text]:
         """Return the `texts` of the columns that `sequence_features` names."""
         return [text for text in self.texts if text.is_sequence]
 
     def _check_bools(self, table: Table, plain: Any) -> None:
-        """Let the first boolean column that holds other numbers give its warning."""
+        """Let the first boolean column that holds other numbers name them."""
         values = plain.data if table.is_sparse else plain
         is_other = (values != 0) & (values != 1) & ~np.isnan(values)
         suspects = plain.indices[is_other] if table.is_sparse else is_other.any(0).nonzero()[0]
@@ -474,10 +509,11 @@ class TableEncoder:
         Returns
         -------
         ndarray of shape (n_samples, n_features or more), float64
-            Numbers as they are, dates and durations in seconds, categories as codes, and NaN
-            for a missing number. The calendar parts of dates follow, the gaps between dates, and
-            the dimensions of vectors. Last come the n-grams of any text or tokens, as pairs of an
-            id and a weight that are filled up with zeros. A sequence adds a pair for each token.
+            Numbers and numbered series as they are, dates and durations in seconds, categories
+            as codes, and NaN for a missing number. The calendar parts of dates follow, the gaps
+            between dates, and the dimensions of vectors. Last come the n-grams of any text or
+            tokens, as pairs of an id and a weight that are filled up with zeros. A sequence adds
+            a pair for each token.
         """
         return self.as_matrix(self.checked(Table.read(X)))
 
@@ -486,6 +522,8 @@ class TableEncoder:
         encoded = self.encode(table)
         matrix = encoded.matrix
         matrix = matrix.toarray() if isinstance(matrix, sparse.csr_array) else matrix
+        for index, series in self.numbered_series().items():
+            matrix[:, index] = series.as_numbers(table.column(index))
         if parts := encoded.all_bags():  # column c of bag b has the id c * bags + b
             rows = np.concatenate([Ragged(p.data, p.indptr).row_of_values() for p in parts])
             ids = [part.indices.astype(np.int64) * len(parts) + b for b, part in enumerate(parts)]
@@ -538,6 +576,15 @@ class TableEncoder:
         )
         n_codes, gaps, had_missing = state["n_codes"], state["gaps"], state["had_missing"]
         return cls(columns, n_codes, calendars, texts, gaps, pretrained, had_missing)
+
+
+def _plain_columns(table: Table) -> np.ndarray:
+    """Mark the columns of an array that can hold no dates, ids or totals, without reading each."""
+    if table.is_sparse or not table.plain_kind():
+        return np.full(table.n_columns, table.is_sparse)
+    highest = np.fmax.reduce(table.data, axis=0).astype(np.float64)
+    is_ordinary = (highest < LIKELY_SERIALS[0]) & (highest > -(2**53))
+    return np.asarray(is_ordinary & (table.data[-1] < np.fmax(highest, 2)))
 
 
 def _record_of(kind: str) -> tuple[type, fields.Fields]:

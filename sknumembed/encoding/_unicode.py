@@ -18,6 +18,18 @@ _DROPPED = regex.compile(rf"(?={_INVISIBLE})(?:({_INSIDE_EMOJI})|.)")
 # Python normalises a run of marks in quadratic time. No language stacks 30 on one letter.
 _EXCESS_MARKS = regex.compile(r"([\p{M}\uff9e\uff9f]{30})[\p{M}\uff9e\uff9f]+")
 _DOT_ON_I = regex.compile(r"\u0307(?<=i\p{M}+)")
+# Not NFKC, which would turn 10² into 102.
+_NARROW = {code + 0xFEE0: code for code in range(0x21, 0x7F)} | str.maketrans(
+    "\u2212\u2013\u2019\u066b\uffe5", "--'.¥"
+)
+_DIGIT = regex.compile(r"\d")
+
+
+def ascii_digits(text: str) -> str:
+    """Write the digits of any script, and full-width signs, as ASCII does."""
+    if text.isascii():
+        return text
+    return _DIGIT.sub(lambda m: str(unicodedata.decimal(m[0], m[0])), text.translate(_NARROW))
 
 
 def drop_invisible(text: str) -> str:

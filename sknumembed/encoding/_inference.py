@@ -1,0 +1,252 @@
+"""Decide whether a column holds quantities, and how they are spelt."""
+
+import re
+from collections import Counter
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from sknumembed._warnings import warn
+from sknumembed.encoding._amounts import SYMBOL, is_numbered_name, parse_amount
+from sknumembed.encoding._cells import MANY_LEVELS
+from sknumembed.encoding._containers import Column
+from sknumembed.encoding._parsing import MISSING_MARKS, parse_compact_date, parse_date
+from sknumembed.encoding._quantities import SERIAL_DAYS, Quantity
+from sknumembed.encoding._rules import CURRENT, RULES, Version
+from sknumembed.encoding._spelling import sample_of
+from sknumembed.encoding._unicode import ascii_digits
+
+LIKELY_SERIALS = 32_874, 51_136  # a spreadsheet's numbers for the years 1990 to 2039
+_NEARLY_ALL = 0.9  # of its filled rows must read as quantities, for a column to hold them
+_FEW_LEVELS = 10  # so few values lose nothing as categories
+_FEW_UNITS = 5  # more are the streets of addresses, or the letters of seats
+_SAMPLE_SIZE = 100
+_ZERO_FIRST, _ZERO_IN_FRACTION = re.compile(r"0\d+"), re.compile(r"\.0\d")
+_TRAILING_ZEROS = re.compile(r"(\d+\.\d*[1-9])0+")
+_LOOKS_MEASURED = re.compile(
+    r"\W{0,2}\d|[A-Z]{3} \d+[.,]\d|.*\b(19|20)\d\d\b"
+    r"|(Jan|Feb|Ma[ry]|Apr|Ju[nl]|Aug|Sep|Oct|Nov|Dec)\W+\d"
+)
+Counts = dict[Any, float]  # the rows of each distinct, filled cell
+
+
+def infer_quantity(
+    column: Column, counts: np.ndarray, rules: Version = CURRENT, has_dates: bool = False
+) -> Quantity | None:
+    """Decide how to read a column whose rows count `counts` times; None means categories."""
+    plain = Quantity(column.name, column.kind, rules=rules)
+    if column.cells is None:
+        if np.isnan(np.fmax.reduce(column.values)):
+            return replace(plain, kind="empty")
+        if column.kind != "numeric" or not (has_dates or _may_be_dates_or_ids(column.values)):
+            return _checked(plain, column, column.values)
+    filled = filled_cells(column, counts, rules)
+    if any(isinstance(c, str) and c.casefold() in MISSING_MARKS for c in column.cells or ()):
+        plain.missing_marks = sorted(MISSING_MARKS)
+    if not filled:
+        return None if any(column.cells or ()) else replace(plain, kind="empty")
+    if all(str(cell).lower() in ("true", "false") for cell in filled):
+        return replace(plain, kind="boolean")
+    sample = _sample(filled)
+    readings = _readings(plain, sample, column.quarters, has_dates)
+    if column.cells is None and readings[0].kind == "numeric":
+        return None if _lose_digits(filled, column) else _checked(plain, column, column.values)
+    reading, values = _best(readings, filled, sample)
+    if reading is None or (reading.kind == "numeric" and _are_codes(filled, values, column)):
+        return None
+    if odd := [cell for cell in filled if cell not in values]:
+        if len(filled) <= _FEW_LEVELS:
+            return None
+        unit = f" in {reading.unit!r}" * bool(reading.unit)
+        warn(
+            f"Column {column.name!r} is nearly all {reading.kind}{unit} but holds {odd[0]!r:.60}, "
+            "so such values are read as missing. Correct the values, or name the column in "
+            "categorical_features."
+        )
+    short = [cell for cell in values if reading.layout_of(cell) == "short year"]
+    if short and all(parse_date(f"20{cell}", day_first=False) is not None for cell in short):
+        warn(
+            f"Column {column.name!r} holds {short[0]!r:.60}, whose two-digit year could stand "
+            "first or last. It is read as the last; to be sure, write four digits."
+        )
+    layouts = sorted(filter(None, set(map(reading.layout_of, values))))
+    codes, cells = column.factorized()
+    rows = np.array([values.get(cell, np.nan) for cell in cells])[codes]
+    return _checked(replace(reading, skips_text=bool(odd), layouts=layouts), column, rows)
+
+
+def read_numbers(column: Column) -> np.ndarray:
+    """Read a column that must hold numbers, such as a regressor's target."""
+    plain, filled = Quantity(column.name, "numeric"), filled_cells(column)
+    sample = _sample(filled) if filled else []
+    readings = _number_readings(plain, sample)
+    reading, values = _best(readings, filled, sample, share=0)
+    for cell in (cell for cell in filled if cell not in values):
+        row = column.first_row_of((column.cells or []).index(cell))
+        problem = "every row needs a number, with one decimal mark and one unit. Correct or drop it"
+        raise ValueError(column.error_message(row, cell, problem))
+    return (reading or plain).encode(column)
+
+
+def filled_cells(column: Column, counts: Any = None, rules: Version = CURRENT) -> Counts:
+    """Count the rows of each cell that is neither missing nor a mark for that."""
+    (codes, cells), marks = column.factorized(), RULES[rules].missing_marks or MISSING_MARKS
+    filled: Counts = {}
+    for cell, count in zip(cells, np.bincount(codes, counts, len(cells)).tolist(), strict=True):
+        if cell is not None and not (isinstance(cell, str) and cell.casefold() in marks):
+            filled[cell] = filled.get(cell, 0) + count
+    return {cell: filled[cell] for cell in sorted(filled, key=str)}
+
+
+def warn_of_lost_quantities(name: str | int, cells: list[str], has_words: bool) -> None:
+    """Tell of many levels that look like numbers or dates, unless they are plain codes."""
+    measured = [cell for cell in cells if _LOOKS_MEASURED.match(cell)]
+    if len(measured) <= max(MANY_LEVELS, len(cells) / 2):
+        return
+    amounts = {cell: _any_amount(cell) for cell in sample_of(measured)}
+    units = {amount[1]: cell for cell, amount in amounts.items() if amount}
+    is_code = [amount is not None and not amount[1] for amount in amounts.values()]
+    if 1 < len(units) <= _FEW_UNITS and np.mean(list(map(bool, amounts.values()))) >= _NEARLY_ALL:
+        cause = "as its numbers differ in unit, like {!r} and {!r}".format(*units.values())
+    elif has_words or all(is_code):
+        return
+    else:
+        cause = f"though values such as {measured[0]!r} look like numbers or dates"
+    warn(
+        f"Column {name!r} is read as {len(cells):,} categories, {cause}. Convert the column, or "
+        "give it a category dtype."
+    )
+
+
+def check_no_totals(name: str, values: np.ndarray) -> None:
+    """Refuse a last row that is the sum of many others, which no single one comes near."""
+    rest, last = values[:-1], float(values[-1])
+    if len(rest) > _FEW_LEVELS and 0 < 3 * float(np.fmax.reduce(rest)) < last:
+        is_sum = np.isclose(np.nansum(rest / last), 1, rtol=1e-9, atol=0)
+        if is_sum and len(np.unique(rest)) > _FEW_LEVELS:
+            raise ValueError(
+                f"{name} ends in {last:.12g}, the sum of all its other rows, so the last row is a "
+                "row of totals. Drop it from X and y."
+            )
+
+
+def _checked(quantity: Quantity, column: Column, values: np.ndarray) -> Quantity:
+    """Look for what a spreadsheet leaves among numbers: a row of totals, and its own dates."""
+    if quantity.kind == "numeric":
+        check_no_totals(f"Column {column.name!r}", values)
+        low, high = LIKELY_SERIALS
+        least, most = float(np.fmin.reduce(values)), float(np.fmax.reduce(values))
+        if not quantity.unit and low <= least <= most < high:
+            days = np.unique(values[~np.isnan(values)])
+            if len(days) > _FEW_LEVELS and not (days % 1).any():
+                warn(
+                    f"Column {column.name!r} holds only numbers such as {days[0]:.0f}, which may "
+                    "be a spreadsheet's serial dates. They are read as numbers. If they are dates, "
+                    "name the column in calendar_features."
+                )
+    return quantity
+
+
+def _may_be_dates_or_ids(values: np.ndarray) -> bool:
+    """Spare most columns of numbers the reading of each value."""
+    large = values[np.abs(values.astype(np.float64)) > 1e7]
+    if values.dtype.kind in "iu" and (np.abs(large.astype(np.float64)) >= 2**53).any():
+        return True
+    return any(parse_compact_date(str(n)) for n in large[:: 1 + len(large) // 50].tolist())
+
+
+def _sample(filled: Counts) -> list[Any]:
+    """Take the cells of evenly spaced rows, so that shares do not depend on the number of rows."""
+    cells, ends = list(filled), np.cumsum(list(filled.values()))
+    places = np.searchsorted(ends, (np.arange(_SAMPLE_SIZE) + 0.5) / _SAMPLE_SIZE * ends[-1])
+    return [cells[place] for place in places.tolist()]
+
+
+def _readings(plain: Quantity, sample: list[Any], quarters: str, has_dates: bool) -> list[Quantity]:
+    """List the ways in which a column may be read, strictest first."""
+    days = [parse_compact_date(ascii_digits(str(c))) is not None for c in set(sample) - {0, "0"}]
+    is_compact = len(days) > 1 and np.mean(days) >= _NEARLY_ALL
+    if all("q" in str(cell).lower() for cell in sample):
+        quarters = quarters or "Q-DEC"
+    texts = (ascii_digits(cell) for cell in set(sample) if isinstance(cell, str))
+    has_order = any(parse_date(text, False) != parse_date(text, True) for text in texts)
+    orders = [False, True] if has_order else [None, False, True]
+    dates = [replace(plain, kind="datetime", unit=quarters, day_first=order) for order in orders]
+    if is_compact:
+        return dates[:1]
+    numbers = _number_readings(replace(plain, kind="numeric"), sample)
+    if has_dates and all(10_000 < (numbers[0].read(cell) or 0) < 80_000 for cell in sample):
+        return [replace(dates[0], unit=SERIAL_DAYS)]
+    others = [*dates, replace(plain, kind="timedelta")]
+    # "1 Mar 2024" beside "2 Mar 2024" is a date, and no number with the unit "Mar 2024".
+    return others + numbers if numbers[0].unit else numbers + others
+
+
+def _number_readings(plain: Quantity, sample: list[Any]) -> list[Quantity]:
+    """The unit is the commonest currency sign, or else the text that most numbers have."""
+    texts = [ascii_digits(cell) for cell in sample if isinstance(cell, str)]
+    amounts = {text: _any_amount(text) for text in set(texts)}
+    units = Counter(amount[1] for text in texts if (amount := amounts[text]) and amount[0])
+    unit = next((unit for unit, _ in units.most_common() if unit), "")
+    if unit and not SYMBOL.fullmatch(unit):
+        own = [text for text, amount in amounts.items() if amount and amount[1] == unit]
+        is_usual = units[unit] >= max(_NEARLY_ALL * (units.total() - units[""]), units[""])
+        is_shared = len(own) > 1 or unit == "%"  # no text of a single row may be stored
+        unit = unit if is_usual and is_shared and not all(map(is_numbered_name, own)) else ""
+    marks = [".", ","] if unit else ["", ".", ","]  # "" admits only what programs write
+    return [replace(plain, decimal=mark, unit=unit) for mark in marks]
+
+
+def _any_amount(text: str) -> tuple[float, str] | None:
+    return parse_amount(text, ".") or parse_amount(text, ",")
+
+
+def _best(
+    readings: list[Quantity], filled: Counts, sample: list[Any], share: float = _NEARLY_ALL
+) -> tuple[Quantity | None, dict[Any, float]]:
+    """Return the first reading that suits most rows, and its values, if they reach `share`."""
+    best, values, most = None, {}, 0.0
+    drawn = Counter(sample)
+    for reading in readings:
+        suited = {cell: value for cell in drawn if (value := reading.read(cell)) is not None}
+        if sum(drawn[cell] for cell in suited) < 0.8 * share * len(sample):
+            continue
+        read = {cell: value for cell in filled if (value := reading.read(cell)) is not None}
+        if (n_rows := sum(filled[cell] for cell in read)) > most:
+            best, values, most = reading, read, n_rows
+        elif n_rows == most and best and best.kind == reading.kind:
+            for cell in [cell for cell in read if read[cell] != values.get(cell, read[cell])][:1]:
+                choice = "month first" if best.kind == "datetime" else "with a decimal point"
+                warn(
+                    f"Column {best.name!r} holds {cell!r:.60}, which can be read in two ways. It "
+                    f"is read {choice}; if that is wrong, convert the column before fitting."
+                )
+        if len(values) == len(filled) and best and not best.decimal and best.day_first is None:
+            break  # no cell has a second meaning
+    if best is None or most < share * sum(filled.values()):
+        return None, {}
+    return replace(best, decimal=best.decimal or None), values
+
+
+def _are_codes(filled: Counts, values: dict[Any, float], column: Column) -> bool:
+    """Tell whether a float would lose what tells the cells apart."""
+    texts = {cell for cell in values if isinstance(cell, str)}
+    if _lose_digits(filled, column) or any(map(_ZERO_FIRST.fullmatch, texts)):
+        return True
+    if any(match[1] in texts for match in map(_TRAILING_ZEROS.fullmatch, texts) if match):
+        return not any(map(_ZERO_IN_FRACTION.search, texts))  # 3.05 is an amount, and no version
+    if len(values) > MANY_LEVELS:
+        return False
+    # A few bands or grades: "<5" beside ">5" would merge, and "24-" is no negative number.
+    has_bounds = any(text[0] in "<>≤≥" or "+" in text[1:] for text in texts)
+    has_dash = any(text[-1] == "-" and text[:-1].isdigit() for text in texts)
+    return has_dash or (has_bounds and len(set(values.values())) < len(values))
+
+
+def _lose_digits(filled: Counts, column: Column) -> bool:
+    """Long integers that seldom repeat even as floats are measurements, such as nanoseconds."""
+    digits = (str(cell).removeprefix("-") for cell in filled if not isinstance(cell, float))
+    long = [int(text) for text in digits if 15 < len(text) < 300 and text.isdecimal()]
+    n_floats = len(filled) - len(long) + len(set(map(float, long)))
+    return any(float(n) != n for n in long) and n_floats <= _NEARLY_ALL * len(column.values)
