@@ -48,11 +48,20 @@ _SUBMODULES = ("datasets", "encoding", "layers", "plot")
 
 
 def __getattr__(name: str) -> Any:
-    if name in _SUBMODULES:
-        return import_module(f"{__name__}.{name}")
-    if name in _HOMES:
-        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    if name not in _HOMES and name not in _SUBMODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    try:
+        module = import_module(f"{__name__}.{_HOMES.get(name, name)}")
+    except ModuleNotFoundError as error:
+        if name == "plot":  # it names its own extra
+            raise
+        raise ModuleNotFoundError(
+            f"sknumembed.{name} needs a package that is not installed ({error}). Install "
+            "sknumembed with its dependencies. Without torch, use load_onnx on a file from "
+            "export_onnx.",
+            name=error.name,
+        ) from error
+    return getattr(module, name) if name in _HOMES else module
 
 
 def __dir__() -> list[str]:

@@ -9,12 +9,14 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from sknumembed import _limits
+from sknumembed import _checksum, _limits
 from sknumembed.encoding import SequenceEncoder, TableEncoder
 from sknumembed.encoding._containers import Table
 from sknumembed.encoding._documents import Corpus
 from sknumembed.encoding._ragged import Ragged
 from sknumembed.encoding._scaling import Matrix, dense_columns
+
+_UNSEALED_VERSIONS = 1, 2, 3, 4  # files of these formats have no checksum
 
 
 def load_onnx(path: str | os.PathLike[str]) -> "OnnxRegressor | OnnxClassifier":
@@ -33,6 +35,11 @@ def load_onnx(path: str | os.PathLike[str]) -> "OnnxRegressor | OnnxClassifier":
         An object with ``predict``, and for a classifier also ``predict_proba`` and ``classes_``.
         A call uses one core, and several threads may call at once.
 
+    Raises
+    ------
+    ValueError
+        If the file is truncated, altered, or was not written by `export_onnx`.
+
     Examples
     --------
     >>> import tempfile
@@ -49,6 +56,8 @@ def load_onnx(path: str | os.PathLike[str]) -> "OnnxRegressor | OnnxClassifier":
     except ImportError as error:
         raise ImportError("load_onnx needs onnxruntime: pip install onnxruntime") from error
     content, options = Path(path).read_bytes(), onnxruntime.SessionOptions()
+    if is_sealed := _checksum.IN_ONNX in content:
+        _checksum.check(content, _checksum.IN_ONNX, path)
     options.intra_op_num_threads = 1  # waking others takes longer than a row does
     options.log_severity_level = 3  # errors only: the runtime warns of any optional input
     try:
@@ -63,6 +72,8 @@ def load_onnx(path: str | os.PathLike[str]) -> "OnnxRegressor | OnnxClassifier":
         raise ValueError(f"{path} was not written by sknumembed.export_onnx.")
     keys = {"encoder", "classes", "labels", "ranges"} & stored.keys()
     metadata = {key: json.loads(stored[key]) for key in keys}
+    if not is_sealed and metadata["encoder"].get("version", 1) not in _UNSEALED_VERSIONS:
+        raise ValueError(f"{path} is altered or corrupt: its checksum is gone.")
     return (OnnxClassifier if "classes" in metadata else OnnxRegressor)(session, metadata)
 
 
@@ -88,9 +99,10 @@ class _OnnxModel:
                     yield sequences.padded(np.arange(start, min(start + size, chunk.n_rows)))
             return
         size = _limits.SERVED_DOCUMENTS if self.encoder_.texts else _limits.SERVED_ROWS
+        is_numeric = not self.encoder_.n_codes  # and so has no text either
         for table in self.encoder_.checked(Table.read(X)).chunks(size):
             matrix: Matrix
-            if self._n_wide_columns and table.is_sparse and not self.encoder_.texts:
+            if self._n_wide_columns and table.is_sparse and is_numeric:
                 matrix = self.encoder_.encode(table).matrix
             else:
                 matrix = self.encoder_.as_matrix(table)

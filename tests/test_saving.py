@@ -13,6 +13,7 @@ from sklearn.pipeline import make_pipeline
 from skorch.callbacks import EarlyStopping
 
 from sknumembed import load_model, save_model
+from sknumembed._legacy.migrations import FORMAT_VERSION
 from sknumembed._schema import records
 
 
@@ -110,8 +111,9 @@ def test_every_truncation_and_every_changed_byte_is_noticed(saved):
 
 
 def test_newer_and_foreign_files(saved):
-    saved.write_bytes(saved.read_bytes().replace(b'"format_version":"4"', b'"format_version":"5"'))
-    with pytest.raises(ValueError, match="newer format version 5.*Upgrade"):
+    own, newer = (b'"format_version":"%d"' % n for n in (FORMAT_VERSION, FORMAT_VERSION + 1))
+    saved.write_bytes(saved.read_bytes().replace(own, newer))
+    with pytest.raises(ValueError, match=f"newer format version {FORMAT_VERSION + 1}.*Upgrade"):
         load_model(saved)
     writers = [
         lambda: joblib.dump(table_clf(), saved),

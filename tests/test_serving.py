@@ -6,7 +6,7 @@ import re
 import numpy as np
 import onnxruntime
 import pytest
-from helpers import ROOT, frame, run_code, sequence_clf, table_clf, texts
+from helpers import ROOT, frame, run_code, sequence_clf, table_clf, table_reg, texts
 from scipy import sparse
 
 from sknumembed import _limits, export_onnx, load_onnx, save_model
@@ -82,6 +82,38 @@ def test_another_file_is_named(table, tmp_path):
     save_model(table[0], tmp_path / "model")
     with pytest.raises(ValueError, match="load_model"):
         load_onnx(tmp_path / "model")
+
+
+def test_a_file_with_flipped_bits_is_refused(table, tmp_path):
+    content = table[1].read_bytes()
+    in_the_key = content.index(b"sha256")
+    for place in *np.random.default_rng(0).integers(len(content), size=30), in_the_key:
+        altered = bytearray(content)
+        altered[place] ^= 1
+        (tmp_path / "model.onnx").write_bytes(altered)
+        with pytest.raises(ValueError, match="altered or corrupt"):
+            load_onnx(tmp_path / "model.onnx")
+
+
+def test_a_server_without_torch_names_the_remedy():
+    code = """
+        try:
+            from sknumembed import load_model
+        except ImportError as error:
+            print(json.dumps(str(error)))
+    """
+    assert "Without torch, use load_onnx" in run_on_a_server(code)
+
+
+def test_numbered_series_go_into_the_graph_as_they_are(tmp_path_factory):
+    day, shop = np.divmod(np.arange(160), 4)
+    X = np.c_[np.array([2, 10, 1, -7])[shop], day].astype(float)
+    model = table_reg(time_feature=1, embedding=None, n_estimators=1, max_epochs=1)
+    _, path = exported(model.fit(X, shop + day / 50), tmp_path_factory)
+    rows = np.vstack([X[-4:], [[3, 41], [10.5, 41], [99, 41], [np.nan, 41]]])
+    np.testing.assert_array_equal(model.encoder_.transform(rows), rows)
+    assert_close(onnxruntime.InferenceSession(path).run(None, {"X": rows})[0], model.predict(rows))
+    assert_close(load_onnx(path).predict(rows), model.predict(rows))
 
 
 def test_wide_rows_are_taken_sparse_or_dense(wide, capfd):

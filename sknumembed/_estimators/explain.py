@@ -20,8 +20,8 @@ def explain(estimator: Any, X: Any) -> Explanation:
     Parameters
     ----------
     estimator : estimator
-        Any fitted estimator of this package, or a Pipeline that ends in one. The contributions are
-        then those of the columns that reach the last step.
+        Any fitted estimator of this package, also inside a Pipeline, a search or a threshold
+        classifier. The contributions are those of the columns that reach the last step.
     X : table or documents
         Input in the form used at fit.
 

@@ -1,6 +1,5 @@
 """One-file storage for fitted estimators. `SPECIFICATION.md` describes the format."""
 
-import hashlib
 import json
 import os
 from pathlib import Path
@@ -9,6 +8,7 @@ from typing import Any
 import numpy as np
 import safetensors.numpy
 
+from sknumembed import _checksum
 from sknumembed._estimators.base import EmbedEstimator
 from sknumembed._files import write_atomically
 from sknumembed._legacy.migrations import FORMAT_VERSION, upgrade
@@ -18,8 +18,6 @@ from sknumembed._version import __version__
 
 _FORMAT = "sknumembed"
 _OPENING = b'{"__metadata__":'
-_BLANK_CHECKSUM = b"0" * 64
-_CHECKSUM_KEY = b'"sha256":"'
 
 
 def save_model(estimator: EmbedEstimator, path: str | os.PathLike[str]) -> None:
@@ -64,14 +62,13 @@ def save_model(estimator: EmbedEstimator, path: str | os.PathLike[str]) -> None:
         "format": _FORMAT,
         "format_version": str(FORMAT_VERSION),
         "written_by": __version__,
-        "sha256": _BLANK_CHECKSUM.decode(),
+        "sha256": _checksum.BLANK,
     }
     # As a tensor, since safetensors refuses a header of 100 MB.
     text = json.dumps(state, default=set_aside, separators=(",", ":"))
     arrays["estimator"] = np.frombuffer(text.encode(), np.uint8)
-    content = bytearray(safetensors.numpy.save(arrays | weights, metadata))
-    content[_checksum_place(content)] = _checksum(content)
-    write_atomically(path, content)
+    content = safetensors.numpy.save(arrays | weights, metadata)
+    write_atomically(path, _checksum.sealed(content, _checksum.IN_SAFETENSORS))
 
 
 def load_model(path: str | os.PathLike[str]) -> Any:
@@ -119,14 +116,14 @@ def load_model(path: str | os.PathLike[str]) -> Any:
 
 
 def _read_checked(path: Path) -> tuple[dict[str, str], dict[str, np.ndarray]]:
-    content = path.read_bytes()
+    content = path.read_bytes()  # only once, as another process may replace the file
     foreign = f"{path} is not a sknumembed model: it was not written by save_model."
     if not _OPENING.startswith(content[8 : 8 + len(_OPENING)]):
         raise ValueError(foreign)
     try:
-        with safetensors.safe_open(path, "numpy") as file:
-            metadata = file.metadata() or {}
         arrays = safetensors.numpy.load(content)
+        header = content[8 : 8 + int.from_bytes(content[:8], "little")]
+        metadata = json.loads(header)["__metadata__"] or {}
     except (safetensors.SafetensorError, LookupError) as error:
         raise ValueError(f"{path} is truncated or altered: {error}.") from None
     if metadata.get("format") != _FORMAT:
@@ -137,21 +134,5 @@ def _read_checked(path: Path) -> tuple[dict[str, str], dict[str, np.ndarray]]:
             f"{path} is in the newer format version {version}, and sknumembed {__version__} reads "
             f"up to version {FORMAT_VERSION}. Upgrade sknumembed."
         )
-    if metadata.get("sha256") != _checksum(content).decode():
-        raise ValueError(f"{path} is altered or corrupt: it does not match its checksum.")
+    _checksum.check(content, _checksum.IN_SAFETENSORS, path)
     return metadata, arrays
-
-
-def _checksum_place(content: bytes | bytearray) -> slice:
-    # Inside the metadata's strings quotes are escaped, so only the key itself can match.
-    start = content.find(_CHECKSUM_KEY) + len(_CHECKSUM_KEY)
-    return slice(start, start + len(_BLANK_CHECKSUM))
-
-
-def _checksum(content: bytes | bytearray) -> bytes:
-    """Hash the whole file, with zeros in place of the checksum."""
-    place, view = _checksum_place(content), memoryview(content)
-    digest = hashlib.sha256(view[: place.start])
-    digest.update(_BLANK_CHECKSUM)
-    digest.update(view[place.stop :])
-    return digest.hexdigest().encode()

@@ -14,6 +14,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from sknumembed import _checksum
 from sknumembed._estimators.base import EmbedEstimator
 from sknumembed._files import write_atomically
 from sknumembed._linear.terms import Bag
@@ -25,7 +26,9 @@ from sknumembed._targets.base import Target
 from sknumembed._targets.labels import Labels
 from sknumembed._text.model import SequenceModel
 from sknumembed._training.device import on_cpu
+from sknumembed.encoding._categories import Categories
 from sknumembed.encoding._scaling import MAX_DISTANCE
+from sknumembed.layers._piecewise import find_bins
 
 _IR_VERSION = 8  # the opset's own IR version, so that older runtimes load the file
 
@@ -93,7 +96,7 @@ def _export(model: Any, path: str | os.PathLike[str]) -> None:
             verbose=False,
         )
     assert program is not None
-    program.model.metadata_props.update(_metadata(model))
+    program.model.metadata_props.update(_metadata(model), sha256=_checksum.BLANK)
     proto = program.model_proto
     proto.ir_version, body = _IR_VERSION, proto.graph
     if isinstance(graph, _TableGraph) and "columns" in inputs:
@@ -103,7 +106,7 @@ def _export(model: Any, path: str | os.PathLike[str]) -> None:
     # Newer than that version, and full of stack traces with this machine's paths.
     for part in body, *body.node, *body.input, *body.output, *body.value_info, *body.initializer:
         part.ClearField("metadata_props")
-    write_atomically(path, proto.SerializeToString())
+    write_atomically(path, _checksum.sealed(proto.SerializeToString(), _checksum.IN_ONNX))
 
 
 def _metadata(model: Any) -> dict[str, str]:
@@ -133,6 +136,7 @@ class _TableGraph(nn.Module):
         self.n_texts = len(model.encoder.texts + model.encoder.sequence_texts())
         kept, roles = self.selection.kept or range(self.n_columns), model.roles
         self.baseline_columns = [c if c is None else kept.index(c) for c in roles.baseline_columns]
+        self.series = {kept.index(i): c for i, c in model.encoder.numbered_series().items()}
         use_onnx_lstms(self.network)
 
         is_wide = self.selection.is_wide
@@ -164,6 +168,9 @@ class _TableGraph(nn.Module):
     def forward(self, X: Tensor, columns: Tensor | None = None) -> Tensor:
         scaler = self.scaler
         X, bags = self._split(X, columns)
+        for place, series in self.series.items():
+            codes = _series_codes(X[:, place], series)[:, None]
+            X = torch.cat([X[:, :place], codes, X[:, place + 1 :]], dim=1)
         first = torch.zeros_like(X[:, :1])
         if self.baseline:
             inputs = [first if c is None else X[:, c : c + 1] for c in self.baseline_columns]
@@ -174,6 +181,16 @@ class _TableGraph(nn.Module):
         is_raw = X.isnan() | ~scaler["scaled"]  # a runtime's Clip need not keep NaN
         outputs = self.network(torch.where(is_raw, X.float(), scaled), bags)
         return self.target.inverse_link(outputs + first if self.baseline else outputs)
+
+
+def _series_codes(numbers: Tensor, series: Categories) -> Tensor:
+    """Look up each row's series by its number, as `Categories.encode` does."""
+    known, codes = (numbers.new_tensor(part) for part in zip(*series.numbers.items(), strict=True))
+    edges = numbers.new_tensor([-np.inf, *list(series.numbers)[1:], np.inf]) - 0.5
+    place = find_bins(edges[None], numbers[None])[0]
+    missing = dict(zip(series.levels, series.codes, strict=True)).get(None, series.unknown_code)
+    others = torch.where(numbers.isnan(), missing, series.unknown_code).double()
+    return torch.where(known[place] == numbers, codes[place], others)
 
 
 class _SequenceGraph(nn.Module):

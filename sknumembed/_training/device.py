@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager
 
 import torch
 
@@ -10,9 +10,16 @@ _lock = threading.Lock()
 _settings: list[int] = []  # to go back to, for each call that is now on one thread
 
 
-def on_cpu() -> AbstractContextManager[object]:
-    # A device context slows every operation down, so it is entered only where it changes something.
-    return nullcontext() if torch.get_default_device().type == "cpu" else torch.device("cpu")
+@contextmanager
+def on_cpu() -> Iterator[None]:
+    """Set aside the caller's default device, and any autocast, which the solvers cannot bear."""
+    # These contexts slow every operation down, so each is entered only where it changes something.
+    with ExitStack() as stack:
+        if torch.get_default_device().type != "cpu":
+            stack.enter_context(torch.device("cpu"))
+        for device in filter(torch.is_autocast_enabled, ("cpu", "cuda")):
+            stack.enter_context(torch.autocast(device, enabled=False))
+        yield
 
 
 @contextmanager

@@ -93,7 +93,7 @@ class ExplanationDisplay:
         Parameters
         ----------
         estimator : estimator
-            Any fitted estimator of this package, or a Pipeline that ends in one.
+            Any fitted estimator of this package, also inside a Pipeline, a search or a threshold.
         X : table or documents
             Input in the form used at fit.
         row : int, default=None
