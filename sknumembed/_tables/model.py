@@ -130,7 +130,8 @@ class TableModel(Model[TableParameters, Table, EncodedTable]):
         if roles.series:  # a numbered series is a category
             levels = Choice.of("categorical_features", params.categorical_features, data)
             levels.named[roles.series] = True
-            self.encoder = encoder_with(levels)
+            before, self.encoder = self.encoder, encoder_with(levels)
+            self.encoder.mark_numbered_series(before)
 
     def settle(
         self,
