@@ -10,6 +10,7 @@ from sklearn.utils.validation import check_is_fitted
 from skorch.history import History
 
 from sknumembed._estimators.base import EmbedEstimator
+from sknumembed._estimators.pipelines import advice_on
 from sknumembed._estimators.sequences import TokenSequenceClassifier, TokenSequenceRegressor
 from sknumembed._estimators.tables import NumericEmbedClassifier, NumericEmbedRegressor
 from sknumembed._fit.call import Fitted
@@ -61,8 +62,8 @@ _TARGETS: dict[str, type[Target]] = {
 def check_own_estimator(estimator: object) -> None:
     if not isinstance(estimator, tuple(_ESTIMATORS.values())):
         raise TypeError(
-            f"Expected a fitted {', '.join(_ESTIMATORS)}; got {type(estimator).__name__}. From a "
-            "Pipeline pass the last step, and from a search its best_estimator_."
+            f"Expected a fitted {', '.join(_ESTIMATORS)}; got {type(estimator).__name__}. "
+            f"{advice_on(estimator)} To keep a wrapper whole, use pickle or joblib."
         )
     check_is_fitted(estimator)
 
