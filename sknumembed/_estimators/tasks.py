@@ -105,6 +105,8 @@ class EmbedClassifier(ClassifierMixin, EmbedEstimator, ClassifierParameters):
         if isinstance(self.target_, Labels):
             known = self.target_.read(y, np.ones(len(predictions)), "y")
             y = np.where(np.isnan(known), predictions, known)
+        elif predictions.dtype.kind == "S":  # scikit-learn's metrics refuse bytes
+            y, predictions = (np.char.decode(np.asarray(v, "S"), "cp437") for v in (y, predictions))
         return float(accuracy_score(y, predictions, sample_weight=sample_weight))
 
     def __sklearn_tags__(self) -> Tags:
