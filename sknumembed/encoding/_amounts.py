@@ -13,10 +13,11 @@ _PRINTED = re.compile(r"(?:decimal|np\.\w+)\('?([^']*)'?\)")
 _BRACKETS = re.compile(r"([^\d(]*+)\(([^()]*+)\)(\D*)")  # an accountant's minus sign
 _NOTHING = re.compile(rf"({SYMBOL.pattern}) ?-|- ?({SYMBOL.pattern})")  # and an accountant's zero
 # A bound, a sign, a currency or a word, the digits, a minus sign behind them, and a unit.
+# In "12,-" the dash stands for no cents, and "12.jpg" and "12@example.org" have no unit.
 _AMOUNT = re.compile(
     rf"(?:[<>]=?|[≤≥~≈])? ?([+-]?)(?:({_CURRENCY})\.? ?|([a-z]{{2,12}})[.:]? )?"
-    r"([+-]?[.,]?\d(?:[\d.,']|\ (?=\d))*+(?:e[+-]?\d+)?)(-(?!\S))?\+? ?"
-    rf"((?:[^\W\d_]|[%‰°\"]|{SYMBOL.pattern}|/(?=\D|5$|100?$)).{{0,24}})?"
+    r"([+-]?[.,]?\d(?:[\d.,']|\ (?=\d))*+(?:e[+-]?\d+)?)(?:(?<=[.,])--?|(-)(?!\S))?\+? ?"
+    rf"((?<!\.)(?:[^\W\d_]|[%‰°\"]|{SYMBOL.pattern}|/(?=\D|5$|100?$))[^@]{{0,24}})?"
 )
 _GROUPED = {
     ".": re.compile(r"[+-]?[1-9]\d{0,2}(?:(?:,\d\d)*[, ']\d{3})+(?:\.\d*)?"),

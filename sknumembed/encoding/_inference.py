@@ -166,7 +166,8 @@ def _sample(filled: Counts) -> list[Any]:
 def _readings(plain: Quantity, sample: list[Any], quarters: str, has_dates: bool) -> list[Quantity]:
     """List the ways in which a column may be read, strictest first."""
     days = [parse_compact_date(ascii_digits(str(c))) is not None for c in set(sample) - {0, "0"}]
-    is_compact = len(days) > 1 and np.mean(days) >= _NEARLY_ALL
+    # Beside zeros, one number that could be a date is more likely an amount.
+    is_compact = len(days) > (len(days) < len(set(sample))) and np.mean(days) >= _NEARLY_ALL
     if all("q" in str(cell).lower() for cell in sample):
         quarters = quarters or "Q-DEC"
     texts = (ascii_digits(cell) for cell in set(sample) if isinstance(cell, str))
