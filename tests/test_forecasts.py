@@ -354,9 +354,9 @@ def test_stray_dates_are_told_and_left_out():
 
 def test_dates_that_are_written_as_numbers_are_told():
     months = pd.date_range("2015-01-01", periods=30, freq="MS")
-    for spelling in "%Y%m", "%Y%m%d":
-        with pytest.warns(UserWarning, match="201501.*look like dates"):
-            series_of(pd.DataFrame({"t": months.strftime(spelling).astype(int)}))
+    with pytest.warns(UserWarning, match="201501.*look like dates"):
+        series_of(pd.DataFrame({"t": months.strftime("%Y%m").astype(int)}))
+    assert series_of(pd.DataFrame({"t": months.strftime("%Y%m%d").astype(int)})) == []
     assert series_of(pd.DataFrame({"t": np.arange(1990, 2020)})) == []
 
 

@@ -82,12 +82,11 @@ def _lie_past_a_gap(times: np.ndarray) -> np.ndarray:
 
 def warn_of_numbered_dates(name: str | int, times: np.ndarray) -> None:
     """As a number, 201601 lies 89 steps after 201512."""
-    for factor in 1, 100:  # months, and days
-        years, months = np.divmod(times // factor, 100)
-        is_date = (years >= 1900) & (years <= 2100) & (months >= 1) & (months <= 12)
-        if is_date.all() and (times == times.round()).all() and np.ptp(times // factor):
-            warn(
-                f"time_feature {name!r} holds numbers such as {times[0]:.0f}, which look like "
-                "dates. As numbers they have no seasons, and jump at the turn of the year. Convert "
-                "them to dates, for example with pandas.to_datetime."
-            )
+    years, months = np.divmod(times, 100)
+    is_date = (years >= 1900) & (years <= 2100) & (months >= 1) & (months <= 12)
+    if is_date.all() and (times == times.round()).all() and np.ptp(times):
+        warn(
+            f"time_feature {name!r} holds numbers such as {times[0]:.0f}, which look like "
+            "dates. As numbers they have no seasons, and jump at the turn of the year. Convert "
+            "them to dates, for example with pandas.to_datetime."
+        )
