@@ -109,7 +109,10 @@ def parse_datetime(text: str, day_first: bool) -> dt.datetime | None:
     if _ISO_DATE.match(text):
         with suppress(ValueError):
             return dt.datetime.fromisoformat(text)
-    date, *clock = _TIME_OF_DAY.split(_ASCTIME.sub(r"\1 \3 \2", _WEEKDAY.sub("", text.lower())))
+    clock: list[Any] = []
+    date = _WEEKDAY.sub("", text.lower())
+    if ":" in date:
+        date, *clock = _TIME_OF_DAY.split(_ASCTIME.sub(r"\1 \3 \2", date))
     if (fields := _calendar_fields(date, day_first)) is None:
         return None
     year, month, day = fields
@@ -131,7 +134,9 @@ def _with_century(year: int) -> int:
 
 def has_short_year(date: str) -> bool:
     """Tell whether text that `parse_date` reads leaves out the century."""
-    return not date[:4].isdigit() and not re.search(r"\d{3}|fy", _TIME_OF_DAY.sub("", date.lower()))
+    if date[:4].isdigit() or (date[-4:].isdigit() and ":" not in date):
+        return False
+    return not re.search(r"\d{3}|fy", _TIME_OF_DAY.sub("", date.lower()))
 
 
 def _calendar_fields(text: str, day_first: bool) -> tuple[int, int, int] | None:
