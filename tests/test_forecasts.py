@@ -1,5 +1,7 @@
 """Forecasts: series, their leads, the trend, and how new rows move them on."""
 
+import copy
+
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
@@ -14,13 +16,15 @@ from helpers import (
     table_clf,
     table_reg,
 )
-from scipy.special import expit, logit
+from scipy.special import expit, logit, softmax
 from sklearn.metrics import log_loss
 from test_released_files import FOLDER, read_record
 
 from sknumembed import NumericEmbedRegressor, explain, load_model, load_onnx
 from sknumembed._tables import recipe
 from sknumembed._tables.leads import Residuals
+from sknumembed._tables.series import find_strays
+from sknumembed._tables.spikes import find_spikes
 from sknumembed._targets.classes import Classes
 from sknumembed._targets.numbers import Numbers
 from sknumembed.plot import EmbeddingDisplay, ExplanationDisplay, LossCurveDisplay
@@ -145,9 +149,10 @@ def test_every_container_gives_the_same_forecast(container):
 
 
 @pytest.mark.parametrize("link", ["identity", "logit"])
-def test_a_lead_is_a_mean_of_residuals_that_forgets_with_age(link):
+def test_a_lead_is_a_mean_of_residuals_that_forgets_with_age(link, monkeypatch):
     rng, (times, series) = np.random.default_rng(0), np.divmod(np.arange(28.0), 3)
     outputs, weights, y = rng.normal(size=28), rng.uniform(1, 3, 28), rng.integers(2, size=28)
+    monkeypatch.setattr(recipe, "ODD_ROWS", 0)  # so that no residual is winsorised
     target, targets = Numbers(np.zeros(1), np.ones(1)), torch.tensor(y)[:, None]
     if link == "logit":
         target, targets = table_clf(max_epochs=1).fit(y[:, None], y).target_, torch.tensor(y)
@@ -157,11 +162,11 @@ def test_a_lead_is_a_mean_of_residuals_that_forgets_with_age(link):
     expected = np.zeros(4)  # the last series has no rows
     for number in range(3):
         own = series == number
-        says = weights[own] * np.exp((times[own] - times[own].max()) / 2.5)
-        expected[number] = np.average((y - outputs)[own], weights=says)
+        shares = weights[own] * np.exp((times[own] - times[own].max()) / 2.5)
+        expected[number] = np.average((y - outputs)[own], weights=shares)
         if link == "logit":
-            says, chances = np.append(says, recipe.LEAD_PRIOR), expit(outputs)
-            means = [np.average([*v[own], chances.mean()], weights=says) for v in (y, chances)]
+            shares, chances = np.append(shares, recipe.LEAD_PRIOR), expit(outputs)
+            means = [np.average([*v[own], chances.mean()], weights=shares) for v in (y, chances)]
             expected[number] = logit(means[0]) - logit(means[1])
     assert_same(rows.leads(series.astype(int), 4, 2.5)[:, 0], expected)
 
@@ -286,6 +291,163 @@ def test_a_holiday_neither_widens_the_band_of_all_days_nor_tilts_it():
     assert np.mean((low < y[390:]) & (y[390:] < high)) >= 0.7  # 0.62 under least squares
 
 
+@pytest.mark.parametrize("kind", ["classes", "labels"])
+def test_the_trends_of_several_classes_go_on(kind, tmp_path):
+    rng, t = np.random.default_rng(0), np.arange(1500)
+    logits = np.outer(t / 500 - 1, [-1, 0, 1])
+    truth, y = softmax(logits, 1), (logits + rng.gumbel(size=logits.shape)).argmax(1)
+    if kind == "labels":
+        truth, y = expit(logits), (rng.logistic(logits) > 0).astype(int)
+    X = pd.DataFrame({"t": t})
+    model = forecaster(table_clf).fit(X[:1000], y[:1000])
+    np.testing.assert_allclose(model.predict_proba(X[-1:])[0], truth[-1], atol=0.08)
+    assert_adds_up(model, X[-3:])
+    assert_survives_saving(model, X, tmp_path).partial_fit(X[1000:1050], y[1000:1050])
+
+
+# Spikes, and changes of level
+
+
+@pytest.mark.parametrize(
+    ("loss", "days", "value"),
+    [
+        ("squared_error", [239], 1000),
+        ("squared_error", [0, 100, 101, 238], -1e6),
+        ("absolute_error", [239], 1e6),
+        ("poisson", [239], 0),
+        ("gamma", [200], 1000),
+    ],
+    ids=str,
+)
+def test_spikes_do_not_move_a_forecast(loss, days, value):
+    X, y = sales(270)
+    y[days] = value
+    assert error(forecaster(loss=loss).fit(X[:240], y[:240]), X[240:], y[240:]) < 2.5
+
+
+def test_a_spike_in_one_of_several_series_moves_none(walks):
+    _, X, y = walks
+    model = forecaster().fit(X[:PAST], y[:PAST] + 60 * (np.arange(PAST) == PAST - 1))
+    assert abs(model.predict(X[PAST + 11 :][:1])[0] - y[PAST - 13]) < 1.5
+    assert error(model, X[PAST:], y[PAST:]) < 1.2 * naive_error(y, PAST)
+
+
+@pytest.mark.parametrize("loss", ["squared_error", "poisson"])
+@pytest.mark.parametrize("size", [1, 10])
+def test_updates_ignore_a_spike_and_follow_a_new_level(loss, size):
+    X, y = sales(300, lambda t: 100 * (t >= 260))
+    y[249] = 2000
+    model = forecaster(loss=loss).fit(X[:240], y[:240])
+    for start in range(240, 280, size):
+        model.partial_fit(X[start : start + size], y[start : start + size])
+        if start + size == 250:
+            assert error(model, X[250:260], y[250:260]) < 3
+    assert error(model, X[280:], y[280:]) < 15
+
+
+@pytest.mark.parametrize("loss", ["squared_error", "absolute_error", "poisson"])
+@pytest.mark.parametrize("day", [120, 236])
+def test_a_new_level_is_followed_and_is_no_trend(loss, day):
+    X, y = sales(270, lambda t: 100 * (t >= day))
+    model = forecaster(loss=loss, max_epochs=20).fit(X[:240], y[:240])
+    assert error(model, X[240:], y[240:]) < 8
+
+
+def test_a_new_level_that_a_column_explains_ends_with_it():
+    X, y = sales(270, lambda t: -60 * ((t >= 200) & (t < 240)))
+    X["works"] = y < 75
+    assert error(forecaster(max_epochs=20).fit(X[:240], y[:240]), X[240:], y[240:]) < 10
+
+
+def test_peaks_that_a_column_explains_are_learnt():
+    X, y = sales(300)
+    X["sale"] = X.index % 70 == 5
+    y += 400 * X["sale"]
+    model = forecaster(max_epochs="auto").fit(X[:280], y[:280])
+    assert model.predict(X[285:286])[0] == pytest.approx(y[285], rel=0.2)
+
+
+def test_rare_events_long_tails_and_steep_rises_are_no_spikes():
+    rng, t = np.random.default_rng(0), np.arange(500.0)
+    for y in 1.0 * (t == 77), rng.poisson(0.01, 500), rng.lognormal(0, 1, 500), 1.05**t, t:
+        assert not find_spikes(1.0 * y, np.zeros(500), t).any()
+
+
+# Series of very different sizes
+
+
+def shops(n_steps=60):
+    """Ten shops from 10 to 100,000, whose effects and noise are in proportion."""
+    rng, (t, shop) = np.random.default_rng(0), np.divmod(np.arange(n_steps * 10), 10)
+    X = pd.DataFrame({"t": t, "shop": [f"s{i}" for i in shop], "x": rng.normal(size=len(t))})
+    mean = np.geomspace(10, 1e5, 10)[shop] * (1 + 0.1 * X["x"].to_numpy() + 0.004 * t)
+    return X, rng.normal(mean, 0.03 * mean), mean
+
+
+def worst_shop(model, X, mean):
+    return np.abs(model.predict(X) / mean - 1).reshape(-1, 10).mean(0).max()
+
+
+@pytest.fixture(scope="module")
+def sized():
+    X, y, mean = shops()
+    return forecaster(max_epochs=20, monotonic_cst={"x": 1}).fit(X[:500], y[:500]), X, y, mean
+
+
+def test_each_series_is_forecast_at_its_own_scale(sized, tmp_path):
+    model, X, _, mean = sized
+    assert worst_shop(model, X[500:], mean[500:]) < 0.04
+    assert np.diff(model.predict(X.assign(t=55, shop="s0", x=np.sort(X["x"])))).min() > -1e-5
+    assert 500 < model.predict(X[-1:].assign(shop="new"))[0] < 2000
+    effects = assert_adds_up(model, X[-10:].assign(x=1.0)).values[:, 2]
+    np.testing.assert_allclose(effects / np.geomspace(10, 1e5, 10), 0.11, rtol=0.4)
+    assert_survives_saving(model, X, tmp_path)
+
+
+@pytest.mark.parametrize("way", ["partial_fit", "fit"])
+def test_new_rows_give_a_new_series_its_scale(sized, way):
+    model, X, y, mean = copy.deepcopy(sized)
+    is_new = (X["shop"] == "s1") & (X["t"] >= 50)
+    X.loc[is_new, "shop"], y[is_new], mean[is_new] = "new", y[is_new] / 10, mean[is_new] / 10
+    rows = slice(500 if way == "partial_fit" else 0, 560)
+    getattr(model.set_params(warm_start=True), way)(X[rows], y[rows])
+    assert worst_shop(model, X[560:], mean[560:]) < 0.07
+
+
+def test_each_series_has_an_interval_of_its_own_size():
+    X, y, mean = shops(90)
+    model = forecaster(loss="quantile", quantile=[0.05, 0.95], max_epochs=20)
+    low, high = model.fit(X[:700], y[:700]).predict(X[700:]).T
+    widths = ((high - low) / mean[700:]).reshape(-1, 10).mean(0)
+    assert 0.07 < widths.min() < widths.max() < 0.2
+    assert np.mean((low < y[700:]) & (y[700:] < high)) > 0.8
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("case", ["poisson", "gamma", "offset", "targets", "X_val"])
+def test_sizes_hold_however_the_model_is_fitted(case):
+    X, y, mean = shops()
+    params, arguments = {"loss": case} if case in ("poisson", "gamma") else {}, {}
+    if case == "offset":
+        X["plan"], params = 0.9 * mean, {"offset_feature": "plan"}
+    elif case == "targets":
+        y = np.c_[y, np.where(X.index % 7, X["x"], np.nan)]
+    elif case == "X_val":
+        params, arguments = {"scoring": "r2"}, {"X_val": X[500:], "y_val": y[500:]}
+    model = forecaster(max_epochs=20, **params).fit(X[:500], y[:500], **arguments)
+    errors = np.abs(model.predict(X[500:]).reshape(100, -1)[:, 0] / mean[500:] - 1)
+    assert errors.reshape(-1, 10).mean(0).max() < 0.05
+    if case == "X_val":
+        assert max(model.validation_scores_) > 0.99
+
+
+@pytest.mark.slow
+def test_onnx_and_plots_know_each_series_size(sized, tmp_path):
+    model, X, _, _ = sized
+    assert_onnx_agrees(model, [X[-1:], X[-30:], X[-2:].assign(shop="new")], tmp_path)
+    plt.close(EmbeddingDisplay.from_estimator(model, "x").figure_)
+
+
 # What the earlier rows of the back-test lack
 
 
@@ -350,6 +512,41 @@ def test_stray_dates_are_told_and_left_out():
         model = forecaster().fit(typed, y)
     expected = forecaster().fit(X.drop([40, 90]), np.delete(y, [40, 90]))
     assert_same(model.predict(X), expected.predict(X))
+
+
+def days(*parts):
+    return pd.DataFrame({"t": pd.Timestamp("2021") + pd.to_timedelta(np.r_[parts], "D")})
+
+
+def test_the_rows_after_a_pause_set_the_level():
+    X = days(np.arange(400), np.arange(490, 500))
+    y = np.random.default_rng(0).normal(np.where(X.index < 400, 50, 80))
+    assert error(forecaster().fit(X[:405], y[:405]), X[405:], y[405:]) < 5
+
+
+@pytest.mark.parametrize(
+    ("times", "n_strays"),
+    [
+        (np.r_[:500, 590], 0),
+        (np.r_[:500, 590].repeat(8), 0),
+        (np.r_[:200, 1200:1204], 0),
+        (np.r_[np.arange(500) ** 1.2 // 1, 2500, 2502, 2505], 0),
+        (np.r_[:499, 499 + 365], 1),
+        (np.r_[:300, 304:500, 665:669], 4),
+        (np.r_[:300, 301:500, 590:594, 300 + 730], 1),
+        (np.r_[np.arange(500).repeat(8)[:-1], 499 + 365], 1),
+        (np.r_[np.arange(500) ** 1.2 // 1, 2500], 1),
+    ],
+)
+def test_a_pause_is_no_mistyped_year(times, n_strays, recwarn):
+    seconds = pd.Timestamp("2021").timestamp() + 86_400.0 * times
+    assert find_strays("t", seconds, True, np.inf).sum() == n_strays
+    assert len(recwarn) == bool(n_strays)
+
+
+def test_noise_does_not_halve_a_trend():
+    X, y = sales(700, lambda t: 0.005 * t)
+    assert forecaster().fit(X, y).model_.baseline.trend_share > 0.85
 
 
 def test_dates_that_are_written_as_numbers_are_told():

@@ -120,7 +120,10 @@ def _cell_effects(model: TableModel, of_cells: Tensor) -> tuple[Tensor, Tensor, 
 
 def explain_table(model: TableModel, target: Target, table: Table) -> Explanation:
     explainer = TableExplainer(model, recipe.TABLE_PASSES)
-    base = in_units(target, explainer.base)
+    raw_base, baseline = explainer.base, model.baseline
+    if baseline:  # that of an unknown series
+        raw_base = raw_base * baseline.scales[0] + baseline.levels[0] / baseline.units
+    base = in_units(target, raw_base)
     values, start = np.zeros((table.n_rows, table.n_columns, base.size)), 0
     size = max(1, _limits.EXPLAINED_VALUES // values[0].size)
     for chunk in model.chunks(table):
@@ -131,8 +134,12 @@ def explain_table(model: TableModel, target: Target, table: Table) -> Explanatio
             explainer.fill(values[start : start + n_rows], features, bags)
             start += n_rows
         block = values[first:start]
-        if baseline := model.baseline:
-            parts = baseline.parts(model.baseline_inputs(chunk)).numpy() / baseline.units
+        if baseline:
+            inputs = model.baseline_inputs(chunk)
+            scales = baseline.scales_of(inputs).numpy()[:, None]
+            parts = baseline.parts(inputs).numpy() / baseline.units * scales
+            parts = parts + np.eye(3)[:, 2:] * (explainer.base * scales - raw_base)
+            block *= scales
             for column, part in zip(model.roles.baseline_owners, parts.swapaxes(0, 1), strict=True):
                 if column is not None:
                     block[:, column] += part
@@ -165,7 +172,7 @@ def importances(model: TableModel) -> np.ndarray:
             effects = (explainer.cell_table @ torch.cat(slopes).mean(0)).abs().mean(1).numpy()
             sizes += (effects * model.summary.cell_sizes)[: len(sizes)]
     if baseline := model.baseline:
-        roles = model.roles.offset, model.roles.time
+        roles = model.roles.baseline_owners
         for column, size in zip(roles, baseline.sizes / baseline.units, strict=True):
             if column is not None:
                 sizes[column] += size.mean()

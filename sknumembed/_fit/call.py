@@ -64,10 +64,13 @@ class Call:
         coincidence = model.coincidence(encoded) * chance_of_a_tie(target_key)
         sample = arrange_rows(*by_row, has_classes, coincidence, self.params.min_sources)
         encoded = model.settle(examples, encoded, sample, y, target)
-        baseline = model.baseline_of(examples.data)
-        y, baseline = y[sample.order], None if baseline is None else baseline[sample.order]
-        trained = learn_target(target, y, sample.weights, baseline)
-        targets, weights = encode_targets(target, y, sample.weights, baseline)
+        baseline, scales = (
+            None if values is None else values[sample.order]
+            for values in (model.baseline_of(examples.data), model.scales_of(examples.data))
+        )
+        y = y[sample.order]
+        trained = learn_target(target, y, sample.weights, baseline, scales)
+        targets, weights = encode_targets(target, y, sample.weights, baseline, scales)
 
         # The chunks of a stream share one scale of weights, so that a heavy chunk counts for more.
         n_earlier = self.count_earlier_rows(len(y))

@@ -116,6 +116,10 @@ class Model(ABC, Generic[Params, DataT, Encoded]):
         """Return any first prediction that the ensemble is to correct, on the scale of the link."""
         return None
 
+    def scales_of(self, data: DataT) -> np.ndarray | None:
+        """Return any unit of each row's own, in which the baseline and the ensemble answer."""
+        return None
+
     @abstractmethod
     def chunks(self, data: DataT) -> Iterator[DataT]: ...
 

@@ -36,7 +36,8 @@ def _given_rows(call: Call, given: Examples, job: Job, training: Rows) -> Rows:
         pairs = zip(job.y.reshape(len(job.y), -1).T, y.reshape(len(y), -1).T, strict=True)
         warn_of_other_scale("y_val", (("the target", *pair) for pair in pairs))
     shares, baseline = given.weights / given.weights.max(), call.model.baseline_of(given.data)
-    targets, weights = encode_targets(call.target, y, shares, baseline)
+    scales = call.model.scales_of(given.data)
+    targets, weights = encode_targets(call.target, y, shares, baseline, scales)
     weights = np.asarray(weights / (weights.mean() or 1), np.float32)
     source = call.model.source(given.data, job)
     baseline = None if baseline is None else baseline / output_units(call.target)
@@ -46,10 +47,11 @@ def _given_rows(call: Call, given: Examples, job: Job, training: Rows) -> Rows:
 def _score(call: Call, examples: Examples, validation: Rows) -> Score | None:
     if not (scorer := call.scorer):
         return None
+    scales = call.model.scales_of(examples.data)
 
     def score(rows: np.ndarray, outputs: np.ndarray) -> float:
         if validation.baseline is not None:
             outputs = outputs + validation.baseline[rows]
-        return scorer(examples.take(rows), outputs)
+        return scorer(examples.take(rows), outputs if scales is None else outputs * scales[rows])
 
     return score

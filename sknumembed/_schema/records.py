@@ -29,4 +29,5 @@ SELECTION = same("kept cell_scales id_columns id_values id_reach ranked_columns 
 ROLES = same("signs offset time series")
 BASELINE = same("link slopes end means sizes units middle trend_share lead_share memory")
 BASELINE |= same("keys own_slopes leads last_times")
+BASELINE |= same("powers reach jumps jump_times levels scales last_spikes")
 SUMMARY = same("quantiles cell_sizes n_rows")

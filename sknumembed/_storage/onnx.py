@@ -174,13 +174,14 @@ class _TableGraph(nn.Module):
         first = torch.zeros_like(X[:, :1])
         if self.baseline:
             inputs = [first if c is None else X[:, c : c + 1] for c in self.baseline_columns]
-            first = self.baseline.outputs(torch.cat(inputs, dim=1))
+            first = torch.cat(inputs, dim=1)
         X = self.selection.apply_in_graph(X)
         distance = ((X - scaler["center"]) / scaler["spread"]).clamp(-MAX_DISTANCE, MAX_DISTANCE)
         scaled = distance.float().asinh() * scaler["gain"].float() + scaler["offset"].float()
         is_raw = X.isnan() | ~scaler["scaled"]  # a runtime's Clip need not keep NaN
         outputs = self.network(torch.where(is_raw, X.float(), scaled), bags)
-        return self.target.inverse_link(outputs + first if self.baseline else outputs)
+        outputs = self.baseline.complete(outputs, first) if self.baseline else outputs
+        return self.target.inverse_link(outputs)
 
 
 def _series_codes(numbers: Tensor, series: Categories) -> Tensor:

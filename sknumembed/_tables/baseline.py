@@ -1,11 +1,12 @@
 """What is added to the ensemble's outputs: an offset column, a trend, and each series' lead."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from sknumembed._tables import recipe
 from sknumembed._tables.roles import Roles
 from sknumembed._targets.base import Link
 from sknumembed.encoding import TableEncoder
@@ -18,6 +19,16 @@ _RANGES = {
     "logit": (0, 1, "a probability above 0 and below 1"),
 }
 _LOG_OF_ZERO = -1e4  # finite, and its exponential is 0
+_BY_SERIES = (
+    "own_slopes",
+    "jumps",
+    "jump_times",
+    "levels",
+    "scales",
+    "leads",
+    "last_spikes",
+    "last_times",
+)
 _KEY_BASE, _KEY_MODULUS = 1_000_003, 2**42 - 11  # primes, whose product fits in 63 bits
 
 
@@ -25,24 +36,35 @@ _KEY_BASE, _KEY_MODULUS = 1_000_003, 2**42 - 11  # primes, whose product fits in
 class Baseline:
     """Maps `baseline_inputs` to the parts of the answer that are no path's, on the link's scale.
 
-    The ensemble is trained to correct the offset and the trend. A series' *lead* is how far its
-    latest rows lay above all that; a share of it is carried over to that series' later rows.
+    The ensemble is trained to correct the offset, the trend and each series' level. A series'
+    *lead* is how far its latest rows lay above all that; a share of it is added to its later rows.
+    The parts and the ensemble's outputs are in units of the series' *scale*.
     """
 
     link: Link  # of the offset; "identity" where there is none
     slopes: np.ndarray  # of the trend, for each target
     end: float  # the latest time when the slopes were fitted
     means: np.ndarray  # (2, targets): of the offset and the trend, which are centred
-    sizes: np.ndarray  # the mean size of those two parts
+    sizes: np.ndarray  # the mean size of each of the three parts
     units: np.ndarray  # what a step of 1 in a raw output is worth
     middle: float = 0.0  # the mean time then, at which a series' own slope adds nothing
     trend_share: float = 0.0  # the share of the slope that goes on after `end`
-    lead_share: float = 0.0  # the share of a lead that is carried over
-    memory: float = 0.0  # the time in which a row's say in a lead falls to 1 / e
+    lead_share: float = 0.0  # the share of a lead that is carried over; all of one far past `reach`
+    memory: float = 0.0  # the time in which a row's weight in a lead falls to 1 / e
+    # A series' scale is its mean size to this power. With 0 for all targets, it has no level.
+    powers: np.ndarray = field(default_factory=lambda: np.zeros(1))
+    # The furthest that a row's residual has been from its neighbours', spikes aside.
+    reach: np.ndarray = field(default_factory=lambda: np.zeros(1))
     # One entry for each series, sorted by key. The first stands for all that are unknown.
     keys: np.ndarray = field(default_factory=lambda: -np.ones(1))
     own_slopes: np.ndarray = field(default_factory=lambda: np.zeros((1, 1)))  # added to `slopes`
+    jumps: np.ndarray = field(default_factory=lambda: np.zeros((1, 1)))  # of the trend
+    jump_times: np.ndarray = field(default_factory=lambda: np.full(1, np.inf))
+    levels: np.ndarray = field(default_factory=lambda: np.zeros((1, 1)))  # not divided by `scales`
+    scales: np.ndarray = field(default_factory=lambda: np.ones((1, 1)))
     leads: np.ndarray = field(default_factory=lambda: np.zeros((1, 1)))
+    # 1 or -1 where an update ended on a spike, which the next row may show to be a new level.
+    last_spikes: np.ndarray = field(default_factory=lambda: np.zeros((1, 1)))
     last_times: np.ndarray = field(default_factory=lambda: np.full(1, -np.inf))
 
     def find_series(self, inputs: Tensor) -> Tensor:
@@ -51,8 +73,20 @@ class Baseline:
         places = find_bins(edges[None], keys[None] + 0.5)[0]
         return places * (edges[places] == keys)
 
+    def with_series(self, inputs: Tensor) -> "Baseline":
+        """Give each new series an entry, which begins as that of the unknown ones."""
+        keys = np.union1d(self.keys, series_keys(inputs).numpy())
+        old = np.searchsorted(self.keys, keys) * np.isin(keys, self.keys)
+        return replace(self, keys=keys, **{name: getattr(self, name)[old] for name in _BY_SERIES})
+
+    def without_leads(self) -> "Baseline":
+        return replace(self, leads=np.zeros_like(self.leads))
+
+    def scales_of(self, inputs: Tensor) -> Tensor:
+        return torch.tensor(self.scales)[self.find_series(inputs)]
+
     def parts(self, inputs: Tensor) -> Tensor:
-        """Return the offset, the trend and the lead: (rows, 3, targets)."""
+        """Return the offset, the trend, and the level with the lead: (rows, 3, targets)."""
         offsets, times, series = inputs[:, :1], inputs[:, 1:2], self.find_series(inputs)
         if self.link == "log":
             offsets = offsets.log().clamp(min=_LOG_OF_ZERO)
@@ -64,13 +98,23 @@ class Baseline:
             series
         ]
         trend = since * torch.tensor(self.slopes) + own - torch.tensor(self.means[1])
+        has_jumped = times >= torch.tensor(self.jump_times)[series][:, None]
+        trend = trend + torch.tensor(self.jumps)[series] * has_jumped
         is_later = times > torch.tensor(self.last_times)[series][:, None]
-        lead = torch.tensor(self.lead_share * self.leads)[series] * is_later
-        return torch.stack([offsets - torch.tensor(self.means[0]), trend, lead.expand_as(trend)], 1)
+        is_sure = (np.abs(self.leads / self.units) > recipe.OUTLIER * self.reach) & (self.reach > 0)
+        lead = torch.tensor(np.where(is_sure, 1, self.lead_share) * self.leads)[series] * is_later
+        scales = torch.tensor(self.scales)[series]
+        level = torch.tensor(self.levels)[series] / scales
+        parts = (offsets - torch.tensor(self.means[0])) / scales, trend, level + lead
+        return torch.stack([part.expand_as(trend) for part in parts], 1)
 
     def outputs(self, inputs: Tensor) -> Tensor:
         """Return what is added to the ensemble's raw outputs."""
         return self.parts(inputs).sum(1) / torch.tensor(self.units)
+
+    def complete(self, outputs: Tensor, inputs: Tensor) -> Tensor:
+        """Turn the ensemble's raw outputs into the model's."""
+        return (outputs + self.outputs(inputs)) * self.scales_of(inputs)
 
 
 def series_keys(inputs: Tensor) -> Tensor:
@@ -84,7 +128,7 @@ def series_keys(inputs: Tensor) -> Tensor:
 def required_ranges(
     roles: Roles, link: Link, to_predict: bool
 ) -> list[tuple[int, float, float, str]]:
-    """List the offset's and the time's column, the open range of its values, and what to say."""
+    """List the offset's and the time's column, the open range of its values, and the message."""
     cases = ("offset_feature", roles.offset, link), ("time_feature", roles.time, "identity")
     ranges = []
     for parameter, index, scale in cases:

@@ -6,25 +6,31 @@ chooses how the trend and each series' lead go on, and how much less sure of lat
 
 import copy
 from dataclasses import replace
+from itertools import islice
 from typing import cast
 
 import numpy as np
 import torch
 from scipy.special import ndtri
+from torch import Tensor
 
+from sknumembed import _limits
 from sknumembed._fit.call import Call, Fitted
 from sknumembed._fit.verbs import train
 from sknumembed._tables import recipe
-from sknumembed._tables.back_test import Lessons, back_test
-from sknumembed._tables.baseline import Baseline, baseline_inputs
-from sknumembed._tables.leads import Residuals, with_leads
+from sknumembed._tables.back_test import Findings, back_test
+from sknumembed._tables.baseline import Baseline, baseline_inputs, series_keys
+from sknumembed._tables.leads import Residuals, later_spikes, with_leads
 from sknumembed._tables.model import TableModel
 from sknumembed._tables.parameters import TableParameters
 from sknumembed._tables.series import find_strays, warn_of_numbered_dates
+from sknumembed._tables.spikes import deviations_of, find_spikes, unexplained
+from sknumembed._tables.trend import size_power
 from sknumembed._targets.calibration import dispersion, fit_shift
 from sknumembed._targets.numbers import Numbers
 from sknumembed._targets.quantiles import Quantiles
 from sknumembed._warnings import warn
+from sknumembed.encoding._scaling import dense_columns
 from sknumembed.encoding._selection import column_mask
 
 
@@ -32,47 +38,106 @@ def train_in_time(call: Call) -> Fitted:
     """Fit or update `call.model`, and leave each series where its latest rows stand."""
     model, target = call.model, call.target
     is_update = call.count_earlier_rows(call.examples.data.n_rows) > 0
-    call, times, series = _with_credible_times(call)
-    _check_series(call, series)
+    reader = model if is_update else _reader(call)
+    _check_series(call, reader.roles.series)
+    call = _without_spikes(_with_credible_times(call, reader), reader, is_update)
+    if call.earlier and not call.examples.data.n_rows:  # a small update may be all spikes
+        return call.earlier
     lowest = _lowest_target(call)
     if is_update:
-        model.baseline = model.baseline and _learn_from_later_rows(call)
+        model.baseline = _learn_from_later_rows(call)
         fitted = train(call)
     else:
-        if not np.ptp(times):
-            _tell_of_a_single_time(call)
+        inputs = _inputs(call, reader)
+        if not np.ptp(times := inputs[:, 1].numpy()):
+            _check_single_time(call)
         elif call.earlier:
             _spread_time_bins(model, times)
-        lessons = back_test(call, times, series)
-        model.baseline, model.choices = None, lessons.choices
+        findings = back_test(call, times, reader.roles.series, _size_powers(call, inputs))
+        model.baseline, model.choices = None, findings.choices
         fitted = train(call)
         if not call.validation:  # the user's own later rows have calibrated the model already
-            _temper(call, lessons)
-    if model.baseline:
-        rows = Residuals.of(model, target, call.examples)
-        model.baseline = with_leads(model.baseline, rows, model)
+            _temper(call, findings)
+    rows = Residuals.of(model, target, call.examples)
+    if not target.is_discrete:
+        deviations = deviations_of(rows.misses(), series_keys(rows.inputs).numpy(), rows.times)
+        reach = np.abs(deviations).max(0).clip(model.baseline.reach)
+        model.baseline = replace(model.baseline, reach=reach)
+    model.baseline = with_leads(model.baseline, rows, model)
     if isinstance(target, Numbers) and target.link == "identity":
         target.limits = np.array([lowest, np.full_like(lowest, np.inf)])
     return fitted
 
 
-def _with_credible_times(call: Call) -> tuple[Call, np.ndarray, list[int]]:
-    """Leave out rows with stray times. Also return the others' times, and the series' columns."""
-    model, examples = call.model, call.examples
-    if not call.earlier:  # the fit chooses its encoder again, without the stray rows
-        model, params = TableModel(), cast(TableParameters, call.params)
-        model.choose_encoder(params, examples.data, examples.weights, is_chunk=False)
-    roles = replace(model.roles, offset=None, series=[])
-    times = baseline_inputs(examples.data, model.encoder, roles, "identity")[:, 1].numpy()
-    if (column := model.encoder.columns[roles.time]).kind == "numeric":
+def _reader(call: Call) -> TableModel:
+    """Return a model that can read the times and series. The fit learns its own from clean rows."""
+    reader, data, weights = copy.copy(call.model), call.examples.data, call.examples.weights
+    if call.earlier:
+        reader.encoder = reader.encoder.copy()
+        reader.encoder.extend(data, weights)
+    else:
+        reader.choose_encoder(cast(TableParameters, call.params), data, weights, is_chunk=False)
+    return reader
+
+
+def _inputs(call: Call, reader: TableModel) -> Tensor:
+    """Return the rows' `baseline_inputs`, also before there is a baseline."""
+    link = "identity" if reader.roles.offset is None else call.target.link
+    return baseline_inputs(call.examples.data, reader.encoder, reader.roles, link)
+
+
+def _without(call: Call, is_left_out: np.ndarray) -> Call:
+    kept = np.flatnonzero(~is_left_out)
+    return replace(call, examples=call.examples.take(kept)) if is_left_out.any() else call
+
+
+def _with_credible_times(call: Call, reader: TableModel) -> Call:
+    roles = replace(reader.roles, offset=None, series=[])
+    times = baseline_inputs(call.examples.data, reader.encoder, roles, "identity")[:, 1].numpy()
+    assert roles.time is not None
+    if (column := reader.encoder.columns[roles.time]).kind == "numeric":
         warn_of_numbered_dates(column.name, times)
-    span, known = np.inf, model.baseline
+    span, known = np.inf, reader.baseline
     if known and known.slopes.any():  # it has then seen more than one time
         span = 2 * abs(max(known.end, known.last_times.max()) - known.middle)
-    kept = np.flatnonzero(~find_strays(examples.data, roles.time, times, span))
-    if len(kept) < len(times):
-        call = replace(call, examples=examples.take(kept))
-    return call, times[kept], model.roles.series
+    return _without(call, find_strays(column.name, times, column.kind == "datetime", span))
+
+
+def _without_spikes(call: Call, reader: TableModel, is_update: bool) -> Call:
+    """Under most losses one wild target would move every part of the model."""
+    examples, target, roles = call.examples, call.target, reader.roles
+    if target.is_discrete:
+        return call
+    inputs, y = _inputs(call, reader), target.as_numbers(examples.y, "y")
+    times, series = inputs[:, 1].numpy(), series_keys(inputs).numpy()
+    if is_update:
+        assert reader.baseline
+        rows = Residuals.of(reader, target, examples)
+        is_spike, reader.baseline = later_spikes(reader.baseline, rows)
+    else:
+        y, offsets = y.reshape(len(y), -1), inputs[:, :1].numpy()
+        y = y / offsets if target.link == "log" and roles.offset is not None else y - offsets
+        is_spike = np.any([find_spikes(column, series, times) for column in y.T], 0)
+    if is_spike.sum() > 1:
+        columns = dense_columns(reader.encoder.encode(examples.data).matrix)
+        # Any day is set apart by its own date, so only a recurring one counts.
+        places, owners = np.arange(len(times)), reader.encoder.sources()
+        occasions = (times if index == roles.time else places for index, _ in owners)
+        pairs = zip(columns, occasions, strict=True)
+        is_spike = unexplained(is_spike, islice(pairs, _limits.COMPARED_COLUMNS))
+    return _without(call, is_spike)
+
+
+def _size_powers(call: Call, inputs: Tensor) -> list[np.ndarray]:
+    """List the `powers` that the baseline may have. A fitted ensemble is bound to its own."""
+    if known := call.model.baseline:
+        return [known.powers]
+    if call.target.is_discrete:
+        return [np.zeros(1)]
+    series, times = series_keys(inputs).numpy(), inputs[:, 1].numpy()
+    y = call.examples.y.reshape(len(times), -1)
+    powers = np.array([size_power(column, series, times) for column in y.T])
+    return [powers, 0 * powers] if powers.any() else [powers]
 
 
 def _check_series(call: Call, series: list[int]) -> None:
@@ -82,7 +147,7 @@ def _check_series(call: Call, series: list[int]) -> None:
         raise ValueError("series_features cannot change while a model is trained on. Fit afresh.")
 
 
-def _tell_of_a_single_time(call: Call) -> None:
+def _check_single_time(call: Call) -> None:
     """Only a stream may begin so, and it then cannot tell a series' name from a row's."""
     if not call.is_streaming:
         raise ValueError("time_feature has the same value in every row, so it gives no order.")
@@ -116,15 +181,15 @@ def _lowest_target(call: Call) -> np.ndarray:
     return np.where(lowest >= 0, 0, -np.inf)
 
 
-def _temper(call: Call, lessons: Lessons) -> None:
+def _temper(call: Call, findings: Findings) -> None:
     """Be as much less sure of later rows as the back-test had to be."""
     network, target = call.model.network, call.target
     if isinstance(target, Quantiles):
         target.widening = 1.0  # only files of format 3 have another
-        deviates = lessons.margin * ndtri(target.levels) / target.spread.mean()
+        deviates = findings.margin * ndtri(target.levels) / target.spread.mean()
         network.offsets += torch.tensor(deviates)
-    elif lessons.trust < 1:
-        network.mix *= lessons.trust
+    elif findings.trust < 1:
+        network.mix *= findings.trust
         rows = Residuals.of(call.model, target, call.examples)
         network.offsets += fit_shift(target, rows.outputs, rows.targets, torch.tensor(rows.weights))
 
@@ -133,9 +198,12 @@ def _learn_from_later_rows(call: Call) -> Baseline:
     """Before new rows are learnt, let them correct the shares of the trend and of the leads."""
     baseline, rows = call.model.baseline, Residuals.of(call.model, call.target, call.examples)
     shares = {"trend_share": baseline.trend_share, "lead_share": baseline.lead_share}
-    outputs = rows.outputs + baseline.parts(rows.inputs)[:, 2] / torch.tensor(baseline.units)
+    outputs = rows.outputs + baseline.outputs(rows.inputs)
+    outputs -= baseline.without_leads().outputs(rows.inputs)
     first, second = call.target.derivatives(outputs, rows.targets)
     weights, now = torch.from_numpy(rows.weights)[:, None], baseline.outputs(rows.inputs)
+    if baseline.powers.any():  # a new series has no scale yet
+        weights = weights * (baseline.find_series(rows.inputs) > 0)[:, None]
     raised = (replace(baseline, **{name: share + 1}) for name, share in shares.items())
     moves = torch.stack([(own.outputs(rows.inputs) - now).expand_as(first) for own in raised])
     # One Newton step, against a prior that a few rows cannot overcome.

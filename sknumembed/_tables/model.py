@@ -45,7 +45,7 @@ from sknumembed._tables.series import find_series
 from sknumembed._tables.step_scales import set_step_scales
 from sknumembed._tables.summary import Summary, summarise
 from sknumembed._tables.transform import LevelOutputs
-from sknumembed._tables.trend import learn_baseline
+from sknumembed._tables.trend import learn_baseline, with_sizes
 from sknumembed._tables.variants import under, variants
 from sknumembed._targets.base import Target
 from sknumembed._targets.correction import output_units
@@ -59,7 +59,6 @@ from sknumembed.encoding._ragged import Ragged
 from sknumembed.encoding._scaling import Scaler, dense_columns
 from sknumembed.encoding._selection import Choice, column_mask
 from sknumembed.encoding._table import EncodedTable
-from sknumembed.encoding._texts import Text
 
 
 class TableModel(Model[TableParameters, Table, EncodedTable]):
@@ -71,7 +70,7 @@ class TableModel(Model[TableParameters, Table, EncodedTable]):
     network: TableEnsemble
     roles: Roles
     baseline: Baseline | None = None
-    choices: Mapping[str, float] = {}  # that a back-test has made for the next baseline
+    choices: Mapping[str, Any] = {}  # that a back-test has made for the next baseline
     summary: Summary
     level_counts = np.zeros(0, np.int64)  # the training rows of each code
     architecture = (
@@ -150,15 +149,15 @@ class TableModel(Model[TableParameters, Table, EncodedTable]):
         encoded = self.encoder.learn_shared(
             encoded, sample.sources, first_new, roles.series, *ngrams
         )
-        # Several classes or labels get no trend.
-        if self.baseline or (target.is_discrete and target.n_outputs > 1):
-            return encoded
         if (roles.offset, roles.time) != (None, None):
             link = "identity" if roles.offset is None else target.link
             inputs = baseline_inputs(examples.data, self.encoder, roles, link)[sample.order]
-            rows = y[sample.order], sample.weights / sample.weights.max()
-            found = learn_baseline(inputs, matrix[sample.order], self.encoder, roles, *rows, target)
-            self.baseline = replace(found, **self.choices)  # type: ignore[arg-type]
+            rows = y[sample.order], sample.weights / sample.weights.max(), target
+            if self.baseline:
+                self.baseline = with_sizes(self.baseline, inputs, *rows)
+            else:
+                columns = matrix[sample.order], self.encoder, roles
+                self.baseline = learn_baseline(inputs, *columns, *rows, self.choices)
         return encoded
 
     def baseline_inputs(self, data: Table, to_predict: bool = False) -> Tensor:
@@ -168,7 +167,12 @@ class TableModel(Model[TableParameters, Table, EncodedTable]):
     def baseline_of(self, data: Table) -> np.ndarray | None:
         if not self.baseline:
             return None
-        return self.baseline.parts(self.baseline_inputs(data))[:, :2].sum(1).numpy()
+        return self.baseline.without_leads().parts(self.baseline_inputs(data)).sum(1).numpy()
+
+    def scales_of(self, data: Table) -> np.ndarray | None:
+        if not self.baseline or not self.baseline.powers.any():
+            return None
+        return self.baseline.scales_of(self.baseline_inputs(data)).numpy()
 
     def coincidence(self, encoded: EncodedTable) -> float:
         if any(column.kind in ("text", "tokens") for column in self.encoder.columns):
@@ -335,19 +339,21 @@ class TableModel(Model[TableParameters, Table, EncodedTable]):
             max(256, _limits.CHUNK_CELLS // (n_cells + 100 * len(self.encoder.texts)))
         )
 
-    def outputs(self, chunk: Table) -> np.ndarray:
+    def ensemble_outputs(self, chunk: Table) -> np.ndarray:
         blocks = prediction_blocks(self.encode(chunk), self.scaler, self.network)
-        outputs = np.concatenate([self.network(x, bags)[:n].numpy() for n, x, bags in blocks])
-        if self.baseline:
-            outputs += self.baseline.outputs(self.baseline_inputs(chunk, to_predict=True)).numpy()
-        return outputs
+        return np.concatenate([self.network(x, bags)[:n].numpy() for n, x, bags in blocks])
+
+    def outputs(self, chunk: Table) -> np.ndarray:
+        outputs = self.ensemble_outputs(chunk)
+        if not self.baseline:
+            return outputs
+        inputs = self.baseline_inputs(chunk, to_predict=True)
+        return self.baseline.complete(torch.from_numpy(outputs), inputs).numpy()
 
     def embeddings(self, chunk: Table) -> np.ndarray:
-        cells = self.encoder.encode_cells(chunk)
-        hashes, encoded = (
-            self.encoder.hash_inputs(chunk, cells),
-            self.encoder._with_bags(cells, Text.encode),
-        )
+        cells = self.encoder.encode_cells(chunk := self.encoder.align(chunk))
+        hashes = self.encoder.hash_inputs(chunk, cells)
+        encoded = self.encoder.complete(chunk, cells)
         places, parts = [place for _, _, place in self.embedding_layout()], []
         many = [(column, column.slopes()) for column in self._level_outputs()]
         for n, x, bags in prediction_blocks(

@@ -60,10 +60,13 @@ MEMORIES = [2**-7, 2**-5, 2**-3]  # that it tries for the leads, as shares of al
 JUDGED_LEADS = 8  # at least, over all series and times
 MERIT_POWER = 2  # a share of the trend with twice the loss counts a quarter
 TREND_ITERATIONS = 6
-OUTLIER = 2  # median errors, past which a row has less say in the slopes
+OUTLIER = 2  # times an ordinary error, past which a residual is no noise
 COVARIATE_PENALTY = 0.01  # for each row, on the standardised columns beside which a trend is fitted
 LEAD_PRIOR = 0.5  # rows
 SHARE_PRECISION = 16  # of the prior on how far one update moves the back-test's shares
+SPIKE_GAP = 3  # a spike lies this many times further from its neighbours than any other row
+ROWS_FOR_A_JUMP = 20  # among fewer steps, one may dwarf the others by chance
+SIZE_RATIO = 3  # between the largest and the smallest scale, from which series get their own
 ODD_ROWS = 0.02  # of the rows may repeat a series' time, or lie apart in time at either end
 STRAY_GAP = 10  # such a gap is this many times the largest among the others, and 1 / this of all
 

@@ -13,6 +13,7 @@ from sknumembed.encoding._containers import Table
 from sknumembed.encoding._hashing import hash_rows
 
 _MAX_CANDIDATES, _MAX_COLUMNS, _MAX_ROWS = 10, 3, 50_000  # bound the search
+_YEAR = 365 * 86_400  # seconds
 
 
 def find_series(table: Table, encoder: TableEncoder, roles: Roles) -> list[int]:
@@ -51,7 +52,7 @@ def _are_series(series: np.ndarray, steps: np.ndarray) -> bool:
     return bool(is_apart and 2 * len(pairs) > spans.sum() and len(pairs) >= 2 * len(sizes))
 
 
-def find_strays(table: Table, index: int, times: np.ndarray, span: float) -> np.ndarray:
+def find_strays(name: str | int, times: np.ndarray, are_dates: bool, span: float) -> np.ndarray:
     """Mark, and warn of, a few rows that lie far from all the others in time.
 
     A small update has too few times to judge by, so the `span` of the earlier rows judges too.
@@ -59,13 +60,39 @@ def find_strays(table: Table, index: int, times: np.ndarray, span: float) -> np.
     distances = np.abs(times - np.median(times))
     reach = recipe.STRAY_GAP * max(span, np.quantile(distances, 0.75))
     is_stray = _lie_past_a_gap(times) | (distances > reach)
+    others = times[~is_stray]
+    is_late = (times > others.max()) & (distances <= min(reach, recipe.STRAY_GAP * np.ptp(others)))
+    if is_late.any():
+        is_stray[is_late] = _look_mistyped(times[is_late], others, are_dates)
     if is_stray.any():
         warn(
-            f"time_feature {table.names[index]!r} lies far from all other times in "
+            f"time_feature {name!r} lies far from all other times in "
             f"{is_stray.sum()} rows, first in row {is_stray.argmax()}. They are left out, as they "
             "would bend the trend. Correct those times, or drop the rows."
         )
     return np.asarray(is_stray)
+
+
+def _look_mistyped(late: np.ndarray, others: np.ndarray, are_dates: bool) -> np.ndarray:
+    """Tell mistyped times from those at which the rows go on after a pause.
+
+    A date in the wrong year is missing from the right one. Where times have no regular steps to
+    show that, a pause is followed by several times in close succession.
+    """
+    distinct, counts = np.unique(others, return_counts=True)
+    gaps, own = np.diff(distinct), np.unique(late)
+    step, near = np.median(gaps), 2 * gaps.max()
+    before, after = np.searchsorted(own, [late - near, late + near])
+    is_lone = after - before < 2
+    if not are_dates or step > 1.2 * gaps.min():
+        return np.asarray(is_lone)
+    months = late.astype("M8[s]").astype("M8[M]")
+    years = np.arange(1, 2 + (late.max() - distinct[0]) // _YEAR, dtype=int)[:, None]
+    moved = late + ((months - 12 * years).astype("M8[s]") - months).astype(float)
+    starts, stops = (np.searchsorted(np.sort(others), moved + x) for x in (-step / 2, step / 2))
+    is_within = (distinct[0] <= moved) & (moved <= distinct[-1] + gaps.max() + step / 2)
+    is_missed = (is_within & (stops - starts < np.median(counts))).any(0)
+    return np.asarray(is_missed & (is_lone | is_missed[~is_lone].all()))
 
 
 def _lie_past_a_gap(times: np.ndarray) -> np.ndarray:

@@ -2,7 +2,7 @@
 
 Under the identity link the ensemble learns the difference to the baseline. Under the log link it
 learns the ratio, with the weights that give the same deviance; for counts those are the exposures.
-Only the logit needs a loss of its own.
+Only the logit needs a loss of its own. Where series have `scales`, `y` is divided by them first.
 """
 
 from dataclasses import dataclass
@@ -12,53 +12,84 @@ from torch import Tensor
 
 from sknumembed._targets.base import Target
 from sknumembed._targets.classes import Classes
+from sknumembed._targets.labels import Labels
 from sknumembed._targets.numbers import NO_SPREAD, UNLIMITED, Numbers
 from sknumembed._targets.positives import Positives
 
 
 @dataclass
 class ShiftedClasses(Classes):
-    """Two classes whose targets have two columns: the class, and the baseline's log-odds."""
+    """Classes whose targets have further columns after the class: the baseline's logits."""
 
     def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
-        return super().loss(outputs + targets[:, 1:], targets[:, 0])
+        return super().loss(outputs + targets[:, 1:], targets[:, 0].long())
 
     def derivatives(self, outputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
-        return super().derivatives(outputs + targets[:, 1:], targets[:, 0])
+        return super().derivatives(outputs + targets[:, 1:], targets[:, 0].long())
+
+    def hessian_times(self, outputs: Tensor, targets: Tensor, directions: Tensor) -> Tensor:
+        shift = targets[:, 1:] if self.n_outputs > 1 else 0  # one logit goes by `derivatives`
+        return super().hessian_times(outputs + shift, targets, directions)
+
+
+@dataclass
+class ShiftedLabels(Labels):
+    """Labels whose targets have as many columns again: the baseline's logits."""
+
+    def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        return super().loss(outputs + targets[:, self.n_outputs :], targets[:, : self.n_outputs])
+
+    def derivatives(self, outputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+        labels, logits = targets.chunk(2, 1)
+        return super().derivatives(outputs + logits, labels)
 
 
 def learn_target(
-    target: Target, y: np.ndarray, weights: np.ndarray, baseline: np.ndarray | None
+    target: Target,
+    y: np.ndarray,
+    weights: np.ndarray,
+    baseline: np.ndarray | None,
+    scales: np.ndarray | None,
 ) -> Target:
     """Let `target` learn its scale, and return the target that the ensemble trains on."""
     if baseline is None:
         target.learn(y, weights)
         return target
-    if isinstance(target, Classes):
+    if not isinstance(target, Numbers):
         target.learn(y, weights)
-        return ShiftedClasses(**vars(target))
-    assert isinstance(target, Numbers)
-    target.learn(*_corrections(target, y, weights, baseline))
+        return (ShiftedClasses if isinstance(target, Classes) else ShiftedLabels)(**vars(target))
+    target.learn(*_corrections(target, y, weights, baseline, scales))
+    if scales is not None:  # the centre is added after the scales, so it would swamp small series
+        target.center = np.zeros_like(target.center)
     target.spread = target.spread.clip(NO_SPREAD)  # the baseline is added in this unit
     target.limits = UNLIMITED  # a baseline may lead out of the range of training
     return target
 
 
 def encode_targets(
-    target: Target, y: np.ndarray, weights: np.ndarray, baseline: np.ndarray | None
+    target: Target,
+    y: np.ndarray,
+    weights: np.ndarray,
+    baseline: np.ndarray | None,
+    scales: np.ndarray | None,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return the targets and weights for the loss of what `learn_target` returned."""
     if baseline is None:
         return target.encode(y, weights)
-    if isinstance(target, Classes):
+    if target.is_discrete:
         classes, weights = target.encode(y, weights)
         return np.column_stack([classes, baseline]).astype(np.float32), weights
-    return target.encode(*_corrections(target, y, weights, baseline))
+    return target.encode(*_corrections(target, y, weights, baseline, scales))
 
 
 def _corrections(
-    target: Target, y: np.ndarray, weights: np.ndarray, baseline: np.ndarray
+    target: Target,
+    y: np.ndarray,
+    weights: np.ndarray,
+    baseline: np.ndarray,
+    scales: np.ndarray | None,
 ) -> tuple[np.ndarray, np.ndarray]:
+    y = y if scales is None else y / scales.reshape(y.shape)
     if isinstance(target, Positives):
         factors = np.exp(baseline)
         return y / factors.reshape(y.shape), weights * factors.mean(1) ** (2 - target.power)
@@ -76,6 +107,8 @@ def with_baseline(target: Target, targets: Tensor, baseline: Tensor) -> Tensor:
     """Put a baseline, in the units of the raw outputs, back into encoded targets."""
     if isinstance(target, ShiftedClasses):
         return targets[:, 0].long()
+    if isinstance(target, ShiftedLabels):
+        return targets[:, : target.n_outputs]
     return targets * baseline.exp() if target.link == "log" else targets + baseline
 
 

@@ -374,7 +374,11 @@ class TableEncoder:
 
     def encode(self, table: Table) -> EncodedTable:
         """Encode a table. A plain array, dense or sparse, becomes the matrix without a copy."""
-        encoded = self.encode_cells(table := self.align(table))
+        table = self.align(table)
+        return self.complete(table, self.encode_cells(table))
+
+    def complete(self, table: Table, encoded: EncodedTable) -> EncodedTable:
+        """Add the bags to what `encode_cells` made of the table."""
         self._warn_of_empty_columns(table, encoded)
         return self._with_bags(encoded, Text.encode)
 
