@@ -88,7 +88,7 @@ class EmbeddingDisplay:
         Parameters
         ----------
         estimator : estimator
-            Any fitted estimator of this package, or a Pipeline that ends in one.
+            Any fitted estimator of this package, also inside a Pipeline, a search or a threshold.
         feature : str or int, default=None
             For a table, the name or position of a column; the first by default.
         keys : sequence, default=None
