@@ -1,6 +1,7 @@
 """The vectors of levels, numbers and tokens: that they are learnt, handed out and safe to reuse."""
 
 import pickle
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -185,6 +186,7 @@ def test_a_next_step_is_not_misled(kind):
         make = TokenSequenceClassifier
     elif kind == "text":
         X = X.map(lambda text: f"the parcel came with {text} in it").to_frame("note")
+        make = partial(make, text_features=["note"])
     else:
         rng = np.random.default_rng(0)
         shop, x = rng.integers(200, size=3000), rng.normal(size=3000)

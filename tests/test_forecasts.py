@@ -376,9 +376,9 @@ def test_rare_events_long_tails_and_steep_rises_are_no_spikes():
 # Series of very different sizes
 
 
-def shops(n_steps=60):
+def shops(n_steps=60, seed=0):
     """Ten shops from 10 to 100,000, whose effects and noise are in proportion."""
-    rng, (t, shop) = np.random.default_rng(0), np.divmod(np.arange(n_steps * 10), 10)
+    rng, (t, shop) = np.random.default_rng(seed), np.divmod(np.arange(n_steps * 10), 10)
     X = pd.DataFrame({"t": t, "shop": [f"s{i}" for i in shop], "x": rng.normal(size=len(t))})
     mean = np.geomspace(10, 1e5, 10)[shop] * (1 + 0.1 * X["x"].to_numpy() + 0.004 * t)
     return X, rng.normal(mean, 0.03 * mean), mean
@@ -415,12 +415,15 @@ def test_new_rows_give_a_new_series_its_scale(sized, way):
 
 
 def test_each_series_has_an_interval_of_its_own_size():
-    X, y, mean = shops(90)
-    model = forecaster(loss="quantile", quantile=[0.05, 0.95], max_epochs=20)
-    low, high = model.fit(X[:700], y[:700]).predict(X[700:]).T
-    widths = ((high - low) / mean[700:]).reshape(-1, 10).mean(0)
-    assert 0.07 < widths.min() < widths.max() < 0.2
-    assert np.mean((low < y[700:]) & (y[700:] < high)) > 0.8
+    covered = []
+    for seed in range(3):
+        X, y, mean = shops(90, seed)
+        model = forecaster(loss="quantile", quantile=[0.05, 0.95], max_epochs=20)
+        low, high = model.fit(X[:700], y[:700]).predict(X[700:]).T
+        widths = ((high - low) / mean[700:]).reshape(-1, 10).mean(0)
+        assert 0.07 < widths.min() < widths.max() < 0.2
+        covered.append((low < y[700:]) & (y[700:] < high))
+    assert np.mean(covered) > 0.83
 
 
 @pytest.mark.slow

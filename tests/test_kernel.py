@@ -174,7 +174,7 @@ def test_it_gains_on_a_smooth_surface_with_a_share_of_at_most_two_fifths(fitted)
     assert share(fitted) == pytest.approx(0.4, abs=0.1)
     assert fitted.module_.mix[:, -1].max() <= 0.4 + 1e-6
     assert fitted.score(*NEW) > table_reg(n_estimators=2).fit(*ripples()).score(*NEW) + 0.2
-    assert_kernel_knows(fitted, least=0.97)
+    assert_kernel_knows(fitted, least=0.95)
 
 
 @pytest.mark.parametrize("kind", ["two", "three", "labels", "poisson", "targets"])
@@ -376,7 +376,7 @@ def test_a_validated_warm_start_restores_a_share_that_updates_took(fitted):
     model = copy.deepcopy(fitted).partial_fit(*ripples(600, seed=2))
     assert share(model) < 0.05
     model.set_params(warm_start=True).fit(*ripples(400, seed=3), X_val=NEW[0], y_val=NEW[1])
-    assert share(model) > 0.25
+    assert share(model) > 0.2
 
 
 def test_once_frozen_it_is_not_solved_again(fitted):

@@ -111,7 +111,7 @@ def test_a_bag_has_no_order_and_takes_unseen_tokens():
 
 
 def test_ids_are_tokens_and_zero_is_one_of_them():
-    encoder = quick([[0, 5], [5], np.array([2**60, 2**60 + 1]), []]).encoder_
+    encoder = quick([[0, 5], [5], np.array([2**60, 2**60 + 1]), []], min_frequency=1).encoder_
     assert set(encoder.texts[0].reader.vocabulary) == {"0", "5", str(2**60), str(2**60 + 1)}
 
 
@@ -202,4 +202,4 @@ def test_bad_cells_are_refused_with_their_row(make, cell, message):
 def test_limits():
     with pytest.raises(ValueError, match="vectors in column 'c' is 8,193, above the limit"):
         quick([np.ones(8193)] * 2)
-    assert quick([list(range(3000)), [1]]).encoder_.texts[0].vocab_size == 2003
+    assert quick([list(range(3000)), [1]], min_frequency=1).encoder_.texts[0].vocab_size == 2003

@@ -18,7 +18,8 @@ from sknumembed._training.batches import Task
 @pytest.mark.parametrize(("n_layers", "bidirectional"), [(1, False), (1, True), (2, True)])
 def test_pooled_vector_matches_a_stock_lstm_on_each_row(pooling, n_layers, bidirectional):
     X, y = id_lists(30)
-    clf = sequence_clf(pooling=pooling, n_layers=n_layers, bidirectional=bidirectional).fit(X, y)
+    shape = {"pooling": pooling, "n_layers": n_layers, "bidirectional": bidirectional}
+    clf = sequence_clf(ngram_range=None, min_df=1, **shape).fit(X, y)
     stock = torch.nn.LSTM(8, 8, n_layers, bidirectional=bidirectional).requires_grad_(False)
     ours = [
         part.all_weights[0] for part in clf.module_.modules() if isinstance(part, torch.nn.LSTM)
@@ -26,12 +27,12 @@ def test_pooled_vector_matches_a_stock_lstm_on_each_row(pooling, n_layers, bidir
     for targets, sources in zip(stock.all_weights, ours, strict=True):
         for target, source in zip(targets, sources, strict=True):
             target.copy_(source.detach())
-    for row, actual in zip(X, clf.transform(X) / clf.module_.mix[0, 0].item(), strict=True):
+    for row, actual in zip(X, clf.transform(X), strict=True):
         states, (last, _) = stock(
             clf.module_.embedding.weight.detach()[[clf.vocabulary_[i] for i in row]]
         )
         pooled = {"max": states.amax(0), "mean": states.mean(0), "last": last[-1 - bidirectional :]}
-        assert_same(actual[: clf.module_.lstm.width], pooled[pooling].flatten())
+        assert_same(actual[1:], pooled[pooling].flatten())
 
 
 def test_a_network_matches_a_numpy_formula():
@@ -128,7 +129,9 @@ def test_the_lstm_gets_more_rounds_only_where_they_may_pay(quick, mixed, steps, 
 
 
 def test_explicit_epochs_and_batches_are_obeyed():
-    clf = TokenSequenceClassifier(max_epochs=2, batch_size=50, random_state=0).fit(*id_lists(1500))
+    X, y = id_lists(1500)
+    X = [[*row, 30 + number] for number, row in enumerate(X)]  # equal rows would be merged
+    clf = TokenSequenceClassifier(max_epochs=2, batch_size=50, random_state=0).fit(X, y)
     assert clf.net_.history[:, "train_batch_count"] == [0.9 * 1500 / 50] * 2
 
 
@@ -136,7 +139,7 @@ def test_held_out_documents_are_learnt_too():
     """One group is held out, and each has words of its own."""
     groups, y = np.arange(400) // 40, np.arange(400) % 2
     X = [[1 + label, 10 + 2 * group + label] for group, label in zip(groups, y, strict=True)]
-    clf = sequence_clf(early_stopping=True).fit(X, y, groups=groups)
+    clf = sequence_clf(early_stopping=True, min_df=1).fit(X, y, groups=groups)
     scores = clf.decision_function([[token] for token in range(10, 30)])
     differences = scores[1::2] - scores[::2]
     assert differences.min() > 0.1 * differences.max() > 0

@@ -78,12 +78,12 @@ def test_a_motif_at_a_fixed_place_is_found_in_raw_strings():
 
 
 def test_a_bag_of_words_gets_no_order_path_and_transform_holds_its_ngrams():
-    X, y = texts(600)
+    X, y = texts(600, seed=1)
     model = TokenSequenceClassifier(random_state=0).fit(X[:400], y[:400])
     assert model.module_.order is None
     features = model.transform(X)
-    assert features.shape[1] == len(model.get_feature_names_out()) == model.module_.lstm.width + 1
-    assert held_out_score(LogisticRegression(), features[:, -1:], y, 400) > 0.98
+    assert features.shape[1] == len(model.get_feature_names_out()) == 1 + 16
+    assert held_out_score(LogisticRegression(), features[:, :1], y, 400) > 0.98
 
 
 def customers(n):

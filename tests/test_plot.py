@@ -34,11 +34,11 @@ def test_loss_curves():
 
 def test_a_numeric_column_is_drawn_in_its_own_units():
     X, y = frame()
-    clf = table_clf().fit(X, y).set_output(transform="pandas")
+    clf = table_clf().fit(X, y)
     display = EmbeddingDisplay.from_estimator(clf, "amount")
-    values, curve = display.ax_.lines[0].get_xdata(), display.vectors[:, 2]
+    values = display.ax_.lines[0].get_xdata()
     assert (values[0], values[-1]) == (X["amount"].min(), X["amount"].max())
-    assert_same(curve[::5], clf.transform(X[:100].assign(amount=values[::5]))["amount_embed2"])
+    assert_same(display.vectors, clf.get_embeddings("amount").vectors)
     assert EmbeddingDisplay.from_estimator(clf, 4).values[0] == X["joined"].min()
     assert len(EmbeddingDisplay.from_estimator(clf, "member").ax_.lines) == 1
     with pytest.raises(ValueError, match="'nope' is not a column"):
@@ -48,12 +48,12 @@ def test_a_numeric_column_is_drawn_in_its_own_units():
 def test_a_map_of_categories_keeps_distances_in_two_dimensions():
     display = EmbeddingDisplay.from_estimator(table_clf(embed_dim=2).fit(*frame()), "job")
     labels = [text.get_text() for text in display.ax_.texts]
-    assert labels == [*frame()[0]["job"].value_counts().index, "(unknown)"]
+    assert labels == list(frame()[0]["job"].value_counts().index)
     assert_same(pdist(display.ax_.collections[0].get_offsets()), pdist(display.vectors))
 
 
 def test_tokens_are_drawn_as_typed():
-    clf = sequence_clf().fit([["$x$", "a"], [r"$\nope$", "a"]], [0, 1])
+    clf = sequence_clf(min_df=1).fit([["$x$", "a"], [r"$\nope$", "a"]], [0, 1])
     display = EmbeddingDisplay.from_estimator(clf)
     display.figure_.canvas.draw()  # would raise on the broken formula
     assert [text.get_text() for text in display.ax_.texts] == ["a", r"$\nope$", "$x$"]
@@ -79,10 +79,10 @@ def test_forty_crowded_labels_stay_apart_and_inside():
     assert all(display.ax_.bbox.padded(2).contains(*p) for box in boxes for p in box.corners())
 
 
-def test_rare_levels_are_one_point():
+def test_levels_without_a_vector_are_not_drawn():
     X = [[f"K{i}"] for i in [*range(40), *range(40), *[39] * 40, *[7] * 30]]
     display = EmbeddingDisplay.from_estimator(table_clf().fit(X, np.arange(150) % 2))
-    assert display.labels == ["K39", "K7", "(rare or unknown)"]
+    assert display.labels == ["K39", "K7"]
 
 
 def test_a_curve_is_the_partial_dependence():

@@ -34,6 +34,7 @@ from sknumembed.encoding import TableEncoder, _pretrained
 from sknumembed.encoding._containers import Table
 from sknumembed.encoding._ngrams import Weighting
 from sknumembed.encoding._pretrained import PretrainedEncoder
+from sknumembed.encoding._sources import Sources
 
 pytestmark = pytest.mark.slow  # the library takes long to import
 WORDS = [f"{kind}{i}" for kind in "ab" for i in range(200)]
@@ -115,7 +116,8 @@ def table_encoder(rows, source, text_features=(0,)):
     table = Table.read(rows)
     columns = TableEncoder.from_table(table, np.ones(len(rows)), None, list(text_features))
     columns.use_pretrained(source, table)
-    columns.learn_texts(table, 1000, Weighting(1, 1, 1))
+    sources = Sources(np.arange(len(rows)), 1, False)
+    columns.learn_shared(columns.encode_cells(table), sources, 0, [], 1000, Weighting(1, 1, 1))
     return columns
 
 
@@ -300,7 +302,7 @@ def test_a_table_learns_unseen_words_through_the_encoder(encoder, tmp_path):
 def test_one_example_of_each_class_is_enough(encoder):
     clf = TokenSequenceClassifier(pretrained=encoder, random_state=0).fit(["a1", "b2"], [0, 1])
     assert clf.score(X, Y) > 0.85
-    assert clf.transform(X).shape[1] == clf.module_.lstm.width + 6 + 2  # two linear paths
+    assert clf.transform(X).shape[1] == 1 + 16 + 6  # the score, the topics and the encoder's vector
 
 
 def test_a_few_examples_do_as_well_as_logistic_regression_on_the_vectors(encoder, tmp_path):

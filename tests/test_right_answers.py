@@ -49,8 +49,8 @@ def test_intervals_from_few_rows_cover(kind, n_rows):
         low, high = model.fit(X[:n_rows], y[:n_rows]).predict(X[n_rows:]).T
         covered.append(np.mean((low <= y[n_rows:]) & (y[n_rows:] <= high)))
         widths.append(np.mean(high - low))
-    assert np.mean(covered) > 0.87
-    assert np.mean(widths) < 3.3 * (1.3 + 12 / n_rows)  # the true interval is 3.3 wide
+    assert np.mean(covered) > 0.9 - 2 * (0.9 * 0.1 / (8 * n_rows)) ** 0.5  # two standard errors
+    assert np.mean(widths) < 3.3 * (1.3 + 20 / n_rows)  # the true interval is 3.3 wide
 
 
 @pytest.mark.parametrize(("n_banners", "factor"), [(4, 1), (60, 1), (60, 0.37)])

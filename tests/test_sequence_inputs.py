@@ -227,12 +227,15 @@ def test_empty_documents_get_the_prior(on_text, on_ids):
 
 
 @pytest.mark.parametrize("analyzer", ["word", "char"])
-def test_a_huge_document_is_cut(analyzer):
+def test_only_the_lstm_reads_a_long_document_cut(analyzer):
     X, y = texts(30)
-    huge = "good bad " * 1_200_000
+    huge = "good bad " * 12_000
     clf = sequence_clf(analyzer=analyzer, max_length=50).fit([huge, *X[1:]], y)
     assert clf.encoder_.transform([huge])["token_ids"].shape == (1, 50)
-    assert_same(clf.predict_proba([huge]), clf.predict_proba([huge[:300]]))
+    good, bad = clf.decision_function([huge[:300] + end * 500 for end in ("good ", "bad ")])
+    assert good > bad
+    with pytest.raises(ValueError, match="more than 1,000,000 tokens"):
+        clf.predict([huge * 100])
 
 
 def test_measurements_warn():

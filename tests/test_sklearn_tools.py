@@ -73,7 +73,8 @@ def test_inside_a_column_transformer():
     features = both.set_output(transform="pandas").fit_transform(X, y)
     embed = [f"embed{i}" for i in range(4)]
     assert [name.split("__")[1] for name in features] == [
-        *(f"tokensequenceclassifier{i}" for i in range(17)),
+        "score0",
+        *(f"topic{i}" for i in range(16)),
         *(f"job_{part}" for part in embed),
         *(f"amount_{part}" for part in ["value", *embed, "missing"]),
     ]

@@ -206,7 +206,8 @@ def test_transform_names_each_column_of_a_text(fitted):
     assert len(set(names)) == vectors.shape[1]
     assert list(dict.fromkeys(name.split("_")[0] for name in names)) == list(X)
     changed = (clf.transform(X.assign(remark="lovely box")) != vectors).any(0)
-    assert {name.split("_")[0] for name in names[changed]} == {"remark"}
+    # Scores come from the copy of the linear path that the whole row chooses.
+    assert {name.split("_")[0] for name in names[changed] if "_score" not in name} == {"remark"}
 
 
 def test_a_row_does_not_depend_on_its_neighbours(fitted):

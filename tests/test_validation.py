@@ -44,6 +44,7 @@ def tags(n):
 @each_estimator
 def test_no_group_is_on_both_sides(make, data):
     X, y = data(200)
+    X = X if X.ndim > 1 else [f"{text} n{row}" for row, text in enumerate(X)]  # no copies
     groups, spy = np.random.default_rng(0).geometric(0.08, 200), Sides()
     model = make(callbacks=[spy]).fit(X, y, tags(200), groups=[f"g{g}" for g in groups])
     for sides in zip(*spy.rows(model), strict=True):

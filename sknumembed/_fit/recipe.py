@@ -11,5 +11,6 @@ RARE_COINCIDENCE = 0.05
 CONFLICTS = 10  # inputs with several classes and no equal rows, which chance would hardly give
 PARTS_OF_TOTALS = 10  # so that a member holds out about one part of each input
 VALIDATION_FRACTION = 0.1
-MANY_REPEATS = 10  # of each of a few inputs make them levels, and no copies
+# Inputs that come more often than this, and than their number over this, are levels and no copies.
+MANY_REPEATS = 10
 HEAVY_ROWS = 200  # where fewer carry the weight, held-out rows set the totals

@@ -142,7 +142,8 @@ def _are_copies(inputs: np.ndarray, is_distinct: np.ndarray) -> bool:
     table of a few distinct inputs that each come many times.
     """
     n_targets = np.bincount(inputs[is_distinct])
-    is_lookup = len(n_targets) < min(recipe.FEW_ROWS, len(inputs) / recipe.MANY_REPEATS)
+    n_repeats = len(inputs) / len(n_targets)
+    is_lookup = n_repeats > max(recipe.MANY_REPEATS, len(n_targets) / recipe.MANY_REPEATS)
     return not is_lookup and bool(np.mean(n_targets > 1) < recipe.RARE_COINCIDENCE)
 
 

@@ -13,9 +13,10 @@ from sknumembed._fit.model import PathInputs, SolvedPath
 from sknumembed._fit.plan import Job
 from sknumembed._linear import recipe
 from sknumembed._linear.dense import fit_dense
-from sknumembed._linear.folds import CrossFit
+from sknumembed._linear.folds import CrossFit, recalibrate
 from sknumembed._linear.sparse import fit_sparse, update_sparse
-from sknumembed._linear.terms import Bag, Linear, Vector
+from sknumembed._linear.terms import Bag, Linear, Vector, total
+from sknumembed._targets.calibration import Mix
 
 
 @dataclass
@@ -48,7 +49,11 @@ class LinearPath(SolvedPath):
         matrices, intercept = self._matrices(inputs), self.linear.terms[0]
         if not intercept.evidence.any() and not intercept.table.weight.any():
             intercept.set_copies(job.constant.expand_as(intercept.copies()))
-        return update_sparse(self.linear, matrices, self._by_input(job, True), update_rate(job))
+        rows, rate = self._by_input(job, True), update_rate(job)
+        sums = update_sparse(self.linear, matrices, rows, rate)
+        if rows.n_folds and job.plan.n_earlier:
+            _temper(self.linear, sums, rows, rate * min(1, recipe.TEMPERING * job.share_of_rows))
+        return sums
 
     def _fit_sparse(
         self, matrices: list[sparse.csr_array], folds: np.ndarray, job: Job
@@ -88,6 +93,16 @@ class LinearPath(SolvedPath):
                 term.standardize(inputs.features)
         features, bags = inputs.features, list(map(Bag.of_rows, inputs.bags))
         return [t.lookup(features, bags).as_matrix(len(t.evidence)) for t in self.linear.terms]
+
+
+def _temper(linear: Linear, sums: list[Tensor], rows: CrossFit, share: float) -> None:
+    """Scale the path down, by this share of what its out-of-fold `sums` ask for.
+
+    Each pass over the same rows fits them more closely, and would leave the path too sure.
+    """
+    found = rows.calibrate(total(sums), np.arange(len(rows.folds)))[1]
+    if found.weights < 1:
+        recalibrate(linear, sums, Mix(1 + share * (found.weights - 1), share * found.offsets))
 
 
 def update_rate(job: Job) -> float:

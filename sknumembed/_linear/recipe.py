@@ -18,6 +18,7 @@ TOPIC_GAIN = 0.2  # topics are many and invite overfitting, so they are small
 TOPIC_ROWS, MIN_TOPIC_ROWS = 20_000, 5  # that they are found from, and that an n-gram needs
 
 STREAM_STEP = 4.0  # for a feature's first row, where no fit has chosen it
+TEMPERING = 2  # times its share of the rows, by which a chunk may scale the path down
 MEMORY = 1000.0  # caps the evidence for a weight, so that it can still follow a drift
 
 

@@ -14,7 +14,7 @@ def naive_bayes_ratios(matrix: sparse.csr_array, rows: CrossFit) -> Tensor:
 
     The ratio grows with how unevenly the n-gram falls over the classes.
     """
-    classes = _classes(rows)
+    classes = sparse.diags_array(rows.weights.numpy()) @ _classes(rows)
     present = sparse.csr_array(
         (np.ones_like(matrix.data), matrix.indices, matrix.indptr), matrix.shape
     )

@@ -15,6 +15,7 @@ from sknumembed._targets.classes import Classes
 from sknumembed._targets.labels import Labels
 from sknumembed._targets.numbers import NO_SPREAD, UNLIMITED, Numbers
 from sknumembed._targets.positives import Positives
+from sknumembed._targets.quantiles import Quantiles
 
 
 @dataclass
@@ -74,12 +75,12 @@ def encode_targets(
     scales: np.ndarray | None,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return the targets and weights for the loss of what `learn_target` returned."""
-    if baseline is None:
-        return target.encode(y, weights)
-    if target.is_discrete:
+    if baseline is not None and target.is_discrete:
         classes, weights = target.encode(y, weights)
         return np.column_stack([classes, baseline]).astype(np.float32), weights
-    return target.encode(*_corrections(target, y, weights, baseline, scales))
+    if baseline is not None:
+        y, weights = _corrections(target, y, weights, baseline, scales)
+    return target.encode(target.clipped(y) if isinstance(target, Quantiles) else y, weights)
 
 
 def _corrections(

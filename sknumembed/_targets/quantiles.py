@@ -51,12 +51,10 @@ class Quantiles(Numbers):
         super().learn(np.column_stack(list(map(_winsorize, targets.T))).reshape(y.shape), weights)
         self.limits = np.array([np.fmin(low, lowest), np.fmax(high, highest + slack)])
 
-    def encode(self, y: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def clipped(self, y: np.ndarray) -> np.ndarray:
         """A quantile does not depend on how far off an outlier lies, but the loss's size would."""
         reach = _MAX_SPREADS * self.spread
-        return super().encode(
-            y.reshape(len(y), -1).clip(self.center - reach, self.center + reach), weights
-        )
+        return np.asarray(y.reshape(len(y), -1).clip(self.center - reach, self.center + reach))
 
     def _levels(self, like: Tensor) -> Tensor:
         return like.new_tensor(self.levels).expand(self.n_outputs)
@@ -145,5 +143,5 @@ def new_row_quantile(values: np.ndarray, weights: np.ndarray, level: float) -> f
     beyond = np.log(max(1, (1 - below[-1]) / (1 - level))) - np.log(max(1, below[0] / level))
     found += beyond * np.abs(values - median).mean()
     # Rows lie closer to what was fitted to them than new rows will.
-    n_rows = shares.sum() ** 2 / (shares @ shares)
-    return float(median + (found - median) * (1 + _FITTED_VALUES / n_rows))
+    n_free = max(2, shares.sum() ** 2 / (shares @ shares) - _FITTED_VALUES)
+    return float(median + (found - median) * (1 + _FITTED_VALUES / n_free))
