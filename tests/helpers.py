@@ -20,7 +20,7 @@ from sknumembed import (
     load_model,
     save_model,
 )
-from sknumembed._explaining.units import close_gap
+from sknumembed._explaining.explanation import close_gap
 
 ROOT = Path(__file__).parents[1]
 DATA = Path(os.environ.get("SKNUMEMBED_DATA", ROOT.parent / "shared" / "data"))

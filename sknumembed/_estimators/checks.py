@@ -1,16 +1,18 @@
-"""The values that each constructor parameter accepts."""
+"""Check an estimator's parameters, and the number and names of its columns."""
 
 import math
 import os
 from collections.abc import Callable, Mapping
-from dataclasses import fields
+from dataclasses import dataclass, fields
 from numbers import Integral, Real
-from typing import Any, Literal, get_args, get_origin
+from typing import Any, Literal, Self, get_args, get_origin
 
 import numpy as np
 import torch
+from narwhals.dependencies import is_polars_dataframe
 from sklearn.base import BaseEstimator
 from sklearn.metrics import get_scorer_names
+from sklearn.utils.validation import validate_data
 from skorch.callbacks import Callback
 
 from sknumembed._limits import MAX_BINS, MAX_LANDMARKS, MAX_LAYERS, MAX_LENGTH, MAX_MEMBERS
@@ -186,3 +188,30 @@ def check_parameters(estimator: BaseEstimator) -> None:
                 f"The {name!r} parameter of {type(estimator).__name__} must be "
                 f"{', or '.join(text for text, _ in rules)}. Got {value!r:.200}."
             )
+
+
+def check_columns(estimator: BaseEstimator, X: Any, reset: bool) -> None:
+    """Record the columns of `X` on `estimator`, or compare them with those recorded."""
+    if is_polars_dataframe(X) and not _names_are_seen(X):
+        X = _NamedColumns(X.columns, X.shape)
+    validate_data(estimator, X, reset=reset, skip_check_array=True)
+
+
+def _names_are_seen(X: Any) -> bool:
+    probe = BaseEstimator()
+    validate_data(probe, X, skip_check_array=True)
+    return hasattr(probe, "feature_names_in_")
+
+
+@dataclass
+class _NamedColumns:
+    """Older scikit-learn reads names through the interchange protocol, which polars has dropped."""
+
+    names: list[str]
+    shape: tuple[int, int]
+
+    def __dataframe__(self) -> Self:
+        return self
+
+    def column_names(self) -> list[str]:
+        return self.names

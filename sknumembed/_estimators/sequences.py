@@ -9,8 +9,8 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from sknumembed._estimators.base import EmbedEstimator
+from sknumembed._estimators.checks import check_columns
 from sknumembed._estimators.docs import ATTRIBUTES_DOC, CLASS_WEIGHT_DOC, LOSS_DOC, TRAINING_DOC
-from sknumembed._estimators.feature_names import check_columns
 from sknumembed._estimators.tasks import EmbedClassifier, EmbedRegressor
 from sknumembed._explaining.embeddings import Embeddings
 from sknumembed._explaining.vectors import token_embeddings

@@ -9,15 +9,15 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from sknumembed._estimators.base import EmbedEstimator
+from sknumembed._estimators.checks import check_columns
 from sknumembed._estimators.docs import ATTRIBUTES_DOC, CLASS_WEIGHT_DOC, LOSS_DOC, TRAINING_DOC
-from sknumembed._estimators.feature_names import check_columns
 from sknumembed._estimators.tasks import EmbedClassifier, EmbedRegressor
 from sknumembed._explaining.embeddings import Embeddings
 from sknumembed._explaining.tables import importances
 from sknumembed._explaining.vectors import column_embeddings
 from sknumembed._fit.call import Call, Fitted
 from sknumembed._fit.verbs import train
-from sknumembed._tables.forecast import train_in_time
+from sknumembed._forecast.fit import train_in_time
 from sknumembed._tables.model import TableModel
 from sknumembed._tables.parameters import TableParameters
 from sknumembed._tables.roles import position_of

@@ -12,10 +12,8 @@ from sklearn.metrics import accuracy_score
 from sklearn.utils import Tags
 
 from sknumembed._estimators.base import EmbedEstimator
-from sknumembed._targets.classes import Classes, ClassWeight
-from sknumembed._targets.labels import Labels
-from sknumembed._targets.numbers import Numbers
-from sknumembed._targets.positives import Positives
+from sknumembed._targets.classes import Classes, ClassWeight, Labels
+from sknumembed._targets.numbers import Numbers, Positives
 from sknumembed._targets.quantiles import Quantiles
 from sknumembed._targets.reading import has_label_columns, read_targets
 

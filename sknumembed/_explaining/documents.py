@@ -13,11 +13,15 @@ from scipy import sparse
 
 from sknumembed import _limits
 from sknumembed._explaining import recipe
-from sknumembed._explaining.explanation import Explanation
-from sknumembed._explaining.permutations import coalitions, mean_gains, permutations
-from sknumembed._explaining.units import close_gap, contributions_in_units, in_units
+from sknumembed._explaining.explanation import (
+    Explanation,
+    close_gap,
+    contributions_in_units,
+    in_units,
+)
+from sknumembed._explaining.solvers import coalitions, mean_gains, permutations
 from sknumembed._fit.model import finite
-from sknumembed._linear.terms import Bag, Ngrams
+from sknumembed._paths.linear.terms import Bag, Ngrams
 from sknumembed._targets.base import Target
 from sknumembed._targets.classes import Classes
 from sknumembed._text.model import SequenceModel

@@ -9,13 +9,17 @@ from torch import Tensor
 
 from sknumembed import _limits
 from sknumembed._explaining import recipe
-from sknumembed._explaining.explanation import Explanation
+from sknumembed._explaining.explanation import (
+    Explanation,
+    close_gap,
+    contributions_in_units,
+    in_units,
+)
 from sknumembed._explaining.solvers import Solver, choose_solver
 from sknumembed._explaining.typical import quantiles, slice_means, typical_rows
-from sknumembed._explaining.units import close_gap, contributions_in_units, in_units
 from sknumembed._explaining.value_function import KERNEL, NetworkValue, Players, linear_values
 from sknumembed._fit.model import finite
-from sknumembed._linear.terms import Bag
+from sknumembed._paths.linear.terms import Bag
 from sknumembed._tables.batches import prediction_blocks
 from sknumembed._tables.model import TableModel
 from sknumembed._tables.summary import described

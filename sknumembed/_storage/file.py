@@ -11,7 +11,7 @@ import safetensors.numpy
 from sknumembed import _checksum
 from sknumembed._estimators.base import EmbedEstimator
 from sknumembed._files import write_atomically
-from sknumembed._legacy.migrations import FORMAT_VERSION, upgrade
+from sknumembed._storage.legacy.migrations import FORMAT_VERSION, upgrade
 from sknumembed._storage.state import from_state, to_state
 from sknumembed._training.device import on_cpu
 from sknumembed._version import __version__

@@ -17,13 +17,13 @@ from torch import Tensor, nn
 from sknumembed import _checksum
 from sknumembed._estimators.base import EmbedEstimator
 from sknumembed._files import write_atomically
-from sknumembed._linear.terms import Bag
+from sknumembed._paths.linear.terms import Bag
 from sknumembed._storage.onnx_operators import OPSET, TRANSLATIONS, use_onnx_lstms
 from sknumembed._storage.state import check_own_estimator
 from sknumembed._tables.baseline import required_ranges
 from sknumembed._tables.model import TableModel
 from sknumembed._targets.base import Target
-from sknumembed._targets.labels import Labels
+from sknumembed._targets.classes import Labels
 from sknumembed._text.model import SequenceModel
 from sknumembed._training.device import on_cpu
 from sknumembed.encoding._categories import Categories

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from sknumembed._text.recurrent import PooledLSTM
+from sknumembed._paths.lstm.network import PooledLSTM
 
 OPSET = 18
 

@@ -16,12 +16,10 @@ from sknumembed._estimators.tables import NumericEmbedClassifier, NumericEmbedRe
 from sknumembed._fit.call import Fitted
 from sknumembed._fit.epochs import make_net
 from sknumembed._fit.split import Holdout
-from sknumembed._legacy.migrations import State
-from sknumembed._legacy.recall import RecallingEnsemble
-from sknumembed._legacy.sequences import NumberedEnsemble
-from sknumembed._legacy.summary import estimated_summary
-from sknumembed._schema import records as names
-from sknumembed._schema.fields import read, write
+from sknumembed._schema import read, write
+from sknumembed._storage import names
+from sknumembed._storage.legacy.migrations import State
+from sknumembed._storage.legacy.models import NumberedEnsemble, RecallingEnsemble, estimated_summary
 from sknumembed._tables.baseline import Baseline
 from sknumembed._tables.ensemble import TableEnsemble
 from sknumembed._tables.features import FeatureSelection
@@ -29,13 +27,11 @@ from sknumembed._tables.model import TableModel
 from sknumembed._tables.roles import Roles
 from sknumembed._tables.summary import Summary
 from sknumembed._targets.base import Target
-from sknumembed._targets.classes import Classes
-from sknumembed._targets.labels import Labels
-from sknumembed._targets.numbers import Numbers
-from sknumembed._targets.positives import Positives
+from sknumembed._targets.classes import Classes, Labels
+from sknumembed._targets.numbers import Numbers, Positives
 from sknumembed._targets.quantiles import Quantiles
+from sknumembed._text.ensemble import SequenceEnsemble
 from sknumembed._text.model import SequenceModel
-from sknumembed._text.network import SequenceEnsemble
 from sknumembed._training.net import EmbeddingNet
 from sknumembed._training.parameters import OptimizerSettings
 from sknumembed.encoding import SequenceEncoder, TableEncoder

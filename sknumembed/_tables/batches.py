@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from sknumembed import _limits
-from sknumembed._linear.terms import Bag
+from sknumembed._paths.linear.terms import Bag
 from sknumembed._tables.ensemble import TableEnsemble
 from sknumembed._text.batches import batches_by_length
 from sknumembed._training.batches import split_evenly, stack_paths

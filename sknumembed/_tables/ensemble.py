@@ -7,12 +7,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from sknumembed._kernel.network import KernelNetwork
-from sknumembed._linear.terms import Bag, Linear, path_outputs
+from sknumembed._paths.kernel.network import KernelNetwork
+from sknumembed._paths.linear.terms import Bag, Linear, path_outputs
+from sknumembed._paths.network.backbones import BACKBONES
+from sknumembed._paths.network.blocks import Members, token_ids
 from sknumembed._tables import recipe
-from sknumembed._tables.blocks import Members
-from sknumembed._tables.network import BACKBONES
-from sknumembed._tables.tokens import token_ids
 from sknumembed._training.network import Ensemble, Spec, build
 from sknumembed._training.parameters import OptimizerSettings
 

@@ -1,21 +1,21 @@
 """Decide which blocks and terms read each feature, and write that down as an ensemble's spec."""
 
 import copy
-from dataclasses import asdict
+from dataclasses import asdict, fields, replace
 from itertools import combinations
 
 import numpy as np
 
 from sknumembed import _limits
 from sknumembed._fit.plan import Job
-from sknumembed._kernel.recipe import LANDMARK_SOURCES
-from sknumembed._linear.recipe import count_folds
+from sknumembed._paths.kernel.recipe import LANDMARK_SOURCES
+from sknumembed._paths.linear.recipe import count_folds
 from sknumembed._tables import recipe
 from sknumembed._tables.ensemble import derived_features
 from sknumembed._tables.parameters import TableParameters
 from sknumembed._tables.profile import Profile
-from sknumembed._tables.variants import training_spec, under, variants
 from sknumembed._training.network import Spec
+from sknumembed._training.parameters import AutoParams
 from sknumembed.encoding._categories import MANY_LEVELS
 
 
@@ -243,3 +243,34 @@ def _pairs(sizes: dict[int, int]) -> list[list[int]]:
     largest = sorted(sizes, key=lambda feature: -sizes[feature])[: recipe.MAX_PAIRED_COLUMNS]
     pairs = [[a, b] for a, b in combinations(largest, 2) if sizes[a] > MANY_LEVELS and sizes[b] > 1]
     return sorted(pairs, key=lambda pair: -sizes[pair[0]] * sizes[pair[1]])
+
+
+def variants(params: TableParameters, n_rows: int, n_outputs: int) -> list[recipe.Variant]:
+    """List the networks to train. Those that explicit parameters make alike are trained once."""
+    found: dict[recipe.Variant, recipe.Variant] = {}
+    for variant in recipe.variants(params.effort, n_rows, n_outputs):
+        own = under(params, variant)
+        waves = own.frequency_scale if own.embedding == "periodic" else 0
+        found.setdefault(replace(own, frequency_scale=waves), variant)
+    return list(found.values())
+
+
+def under(params: TableParameters, variant: recipe.Variant) -> recipe.Variant:
+    """Let the explicit parameters replace the variant's values."""
+    given = {field.name: getattr(params, field.name, "auto") for field in fields(variant)}
+    explicit: Spec = {n: v for n, v in given.items() if not (isinstance(v, str) and v == "auto")}
+    if "hidden_layer_sizes" in explicit:
+        explicit["hidden_layer_sizes"] = tuple(np.atleast_1d(params.hidden_layer_sizes).tolist())
+    if params.backbone == "transformer":
+        explicit.setdefault("embed_dim", recipe.TOKEN_SIZE)
+    return replace(variant, **explicit)
+
+
+def training_spec(params: TableParameters, variant: recipe.Variant, auto: AutoParams) -> Spec:
+    """Say how a network is trained, with a factor on the first network's learning rate."""
+    own = under(params, variant)
+    rate = recipe.LEARNING_RATES[own.optimizer] / auto["learning_rate"]
+    return {
+        "optimizer": own.optimizer,
+        "rate": rate if params.learning_rate == "auto" else 1.0,
+    }

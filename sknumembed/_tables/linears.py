@@ -5,8 +5,8 @@ import torch
 from scipy import sparse
 from torch import Tensor
 
-from sknumembed._linear.terms import Cells, Numbers, Pairs
-from sknumembed._linear.topics import learn_topics
+from sknumembed._paths.linear.paths import learn_topics
+from sknumembed._paths.linear.terms import Cells, Numbers, Pairs
 from sknumembed._tables.ensemble import TableEnsemble
 from sknumembed._training.network import Spec
 from sknumembed.encoding._scaling import Scaler

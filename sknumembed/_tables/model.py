@@ -25,28 +25,26 @@ from sknumembed._fit.model import (
 )
 from sknumembed._fit.plan import DataSummary, Defaults, Job
 from sknumembed._fit.rows import Sample, TrainingSet, chance_of_a_tie
-from sknumembed._kernel.path import KernelPath
-from sknumembed._linear.paths import LinearPath
-from sknumembed._linear.terms import Bag, path_outputs, total
+from sknumembed._paths.kernel.path import KernelPath
+from sknumembed._paths.linear.paths import LinearPath
+from sknumembed._paths.linear.terms import Bag, path_outputs, total
+from sknumembed._paths.network.blocks import ShrunkCodes
+from sknumembed._paths.network.step_scales import set_step_scales
 from sknumembed._tables import recipe
 from sknumembed._tables.baseline import Baseline, baseline_inputs
 from sknumembed._tables.batches import TableSource, prediction_blocks, scaled_features
-from sknumembed._tables.blocks import ShrunkCodes
 from sknumembed._tables.ensemble import TableEnsemble, derived_features
-from sknumembed._tables.features import FeatureSelection
-from sknumembed._tables.ids import warn_of_identifiers
-from sknumembed._tables.layout import first_spec, grown_spec
+from sknumembed._tables.features import FeatureSelection, warn_of_identifiers
+from sknumembed._tables.layout import first_spec, grown_spec, under, variants
 from sknumembed._tables.linears import learn_without_target, shared_pairs
 from sknumembed._tables.parameters import TableParameters
 from sknumembed._tables.profile import Profile, coded_features, profile_features
 from sknumembed._tables.ranges import with_wider_ranges
 from sknumembed._tables.roles import Roles
 from sknumembed._tables.series import find_series
-from sknumembed._tables.step_scales import set_step_scales
 from sknumembed._tables.summary import Summary, summarise
 from sknumembed._tables.transform import LevelOutputs
 from sknumembed._tables.trend import learn_baseline, with_sizes
-from sknumembed._tables.variants import under, variants
 from sknumembed._targets.base import Target
 from sknumembed._targets.correction import output_units
 from sknumembed._training.batches import Rows, Task, stack_paths

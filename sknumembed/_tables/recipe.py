@@ -5,32 +5,24 @@ from dataclasses import dataclass
 import numpy as np
 
 from sknumembed._fit.plan import DataSummary, Defaults, Job
-from sknumembed._linear.recipe import is_small
+from sknumembed._paths.linear.recipe import is_small
+from sknumembed._paths.network.recipe import LEARNING_RATES
 from sknumembed._tables.parameters import Effort, Embedding, TableParameters
 from sknumembed._targets.quantiles import Quantiles
 from sknumembed._text.recipe import full_budget
 from sknumembed._training.network import Spec
 from sknumembed._training.parameters import Optimizer
-from sknumembed._training.recipe import SGD_RATE
 from sknumembed.encoding import TableEncoder
 from sknumembed.encoding._ngrams import Weighting
 
 # Columns.
 SOFT_RANGE = 0.7  # interquartile ranges from the median, past which tails are compressed
-# A piecewise-linear step is stiff, which keeps the curve smooth. It starts to gain freedom at this
-# chi-squared of the target's jump there, and has all of JUMP_SCALE at twice this.
-JUMP_CHI_SQUARED, JUMP_SCALE = 4.0, 0.8
 MAX_AUTO_BINS = 192  # more only slow the step down
 SCATTER = 4  # ids have gaps of this many times their smallest; a rounded amount has few such gaps
 ID_REACH = 0.05  # of the usual gap between ids, so that a tiny change of a number is no new id
-# This share of the training cells is shown as new: as an unknown level, or with a faint share of
-# the scores of another row. Without that, a new level could get any answer, however extreme.
-UNKNOWN_RATE, FAINT_SHARE = 0.02, 0.25
 # Among many levels, a rarer one's vector would only memorise, and its linear score serves better.
 MIN_EMBEDDED_ROWS = 5
 MANY_LEVELS_DIM = 16  # a level may have a taste or a curve of its own, unlike a number
-PRIOR_ROWS = 10  # a level with so many rows gets half of its vector
-DENSE_CODES = 4096  # with more, updating only the rows in use is the quicker way
 # Past this many columns, if mostly zeros, the network takes only the fullest as columns.
 WIDE_COLUMNS, WIDE_DENSITY, KEPT_COLUMNS = 512, 0.1, 64
 
@@ -41,7 +33,7 @@ WEIGHTING = Weighting(piece=0.8, idf_power=1.2, length=0.1)
 TOPICS_PER_DIMENSION = 3  # they let a text interact with other columns
 
 # Vectors. Hundreds of dimensions together weigh only as much as this many columns.
-VECTOR_WEIGHT, VECTOR_DROPOUT = 16, 0.2
+VECTOR_WEIGHT = 16
 
 # Sequences. Token dropout is slight, since a single event may decide.
 READER: Spec = {
@@ -52,29 +44,18 @@ READER: Spec = {
     "pooling": "max",
     "token_dropout": 0.02,
 }
-READER_RATE, READER_BATCH = 0.02, 64
+READER_BATCH = 64
 
 # Time.
-LATEST_SHARE = 0.25  # of the rows are forecast by the back-test; fewer gave erratic intervals
-MEMORIES = [2**-7, 2**-5, 2**-3]  # that it tries for the leads, as shares of all the time
-JUDGED_LEADS = 8  # at least, over all series and times
-MERIT_POWER = 2  # a share of the trend with twice the loss counts a quarter
 TREND_ITERATIONS = 6
 OUTLIER = 2  # times an ordinary error, past which a residual is no noise
 COVARIATE_PENALTY = 0.01  # for each row, on the standardised columns beside which a trend is fitted
-LEAD_PRIOR = 0.5  # rows
-SHARE_PRECISION = 16  # of the prior on how far one update moves the back-test's shares
 SPIKE_GAP = 3  # a spike lies this many times further from its neighbours than any other row
 ROWS_FOR_A_JUMP = 20  # among fewer steps, one may dwarf the others by chance
 SIZE_RATIO = 3  # between the largest and the smallest scale, from which series get their own
 ODD_ROWS = 0.02  # of the rows may repeat a series' time, or lie apart in time at either end
 STRAY_GAP = 10  # such a gap is this many times the largest among the others, and 1 / this of all
 
-# The MLP for constrained columns. Its one-signed weights have this gain over 1 / their number.
-MONOTONE_LAYERS, MONOTONE_GAIN = (32, 32), 2.0
-
-
-LEARNING_RATES = {"muon": 0.09, "adamw": 0.025, "adam": 0.025, "sgd": SGD_RATE}
 ROWS_PER_EVENT = 5  # further rows of the commonest class tell little more
 TOKEN_SIZE = 16  # a token is also the Transformer's whole width
 
@@ -188,11 +169,6 @@ def is_short(n_rows: int, n_columns: int, n_outputs: int) -> bool:
 
 def vector_gain(n_dimensions: int) -> float:
     return float(min(1, VECTOR_WEIGHT / n_dimensions) ** 0.5)
-
-
-def first_layer_decay(n_columns: int) -> float:
-    """Return a factor on the weight decay: the more columns, the more ways to overfit."""
-    return min(max(n_columns, 10), 60) / 10
 
 
 SPARSE_SHARE, DENSE_SHARE = 0.2, 0.1  # of a linear path beside the networks, before validation

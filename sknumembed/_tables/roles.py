@@ -8,7 +8,7 @@ import numpy as np
 
 from sknumembed._tables.parameters import TableParameters
 from sknumembed._targets.base import Target
-from sknumembed._targets.labels import Labels
+from sknumembed._targets.classes import Labels
 from sknumembed.encoding import TableEncoder
 
 _ORDERED = "numeric", "boolean", "datetime", "timedelta", "empty"

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from sknumembed import _limits
 from sknumembed._fit.model import PathInputs
-from sknumembed._linear.terms import Bag
+from sknumembed._paths.linear.terms import Bag
 from sknumembed._tables.ensemble import TableEnsemble, derived_features
 from sknumembed._training.batches import split_evenly
 

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from sknumembed._linear.recipe import LEVEL_SIZE
-from sknumembed._linear.terms import Levels, Linear
-from sknumembed._tables.blocks import ShrunkCodes
+from sknumembed._paths.linear.recipe import LEVEL_SIZE
+from sknumembed._paths.linear.terms import Levels, Linear
+from sknumembed._paths.network.blocks import ShrunkCodes
 from sknumembed._tables.ensemble import TableEnsemble
 
 

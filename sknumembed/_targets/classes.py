@@ -1,4 +1,4 @@
-"""One class label for each row."""
+"""Classes: one for each row, or several labels."""
 
 from collections.abc import Collection, Hashable, Mapping
 from dataclasses import dataclass, field
@@ -11,8 +11,14 @@ from scipy.special import log_expit, log_softmax
 from torch import Tensor
 from torch.nn import functional
 
-from sknumembed._targets.base import Target
-from sknumembed._targets.reading import encode_labels, find_classes, read_labels
+from sknumembed._targets.base import PerOutput, Target
+from sknumembed._targets.reading import (
+    check_columns_are_filled,
+    encode_labels,
+    find_classes,
+    read_indicators,
+    read_labels,
+)
 
 ClassWeight = Mapping[Hashable, float] | Literal["balanced"] | None
 
@@ -104,3 +110,48 @@ class Classes(Target):
 def _softmax(outputs: Tensor) -> Tensor:
     """In torch it is several times quicker along an axis that has many rows behind it."""
     return outputs.mT.softmax(-2).mT
+
+
+@dataclass
+class Labels(PerOutput):
+    """`y` is a 0/1 matrix, with NaN for an unknown label. Each label has a logit."""
+
+    classes: np.ndarray = field(default_factory=lambda: np.empty(0))
+    dtype: str = "<i8"  # of `y`, and so of predictions
+    is_discrete, link = True, "logit"
+
+    @property
+    def n_outputs(self) -> int:
+        return len(self.classes)
+
+    def read(self, y: ArrayLike, weights: np.ndarray, name: str) -> np.ndarray:
+        indicators, dtype = read_indicators(y, len(weights), name)
+        if not self.n_outputs:
+            check_columns_are_filled(indicators[weights > 0], name)
+            self.classes, self.dtype = np.arange(indicators.shape[1]), dtype.str
+        if indicators.shape[1] != self.n_outputs:
+            raise ValueError(
+                f"{name} has {indicators.shape[1]} label columns, but the model {self.n_outputs}."
+            )
+        return indicators
+
+    def cell_losses(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        return functional.binary_cross_entropy_with_logits(
+            outputs, targets.to(outputs.dtype), reduction="none"
+        )
+
+    def cell_derivatives(self, outputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+        proba = outputs.sigmoid()
+        return proba - targets, proba * (1 - proba)
+
+    def predictions(self, outputs: Tensor) -> Tensor:
+        return outputs.sigmoid()
+
+    def log_proba(self, outputs: np.ndarray) -> np.ndarray:
+        return np.asarray(log_expit(outputs))
+
+    def decide(self, predictions: np.ndarray) -> np.ndarray:
+        return np.asarray(predictions > 0.5, self.dtype)
+
+    def predict(self, outputs: np.ndarray) -> np.ndarray:
+        return np.asarray(outputs > 0, self.dtype)

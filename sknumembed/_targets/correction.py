@@ -11,10 +11,8 @@ import numpy as np
 from torch import Tensor
 
 from sknumembed._targets.base import Target
-from sknumembed._targets.classes import Classes
-from sknumembed._targets.labels import Labels
-from sknumembed._targets.numbers import NO_SPREAD, UNLIMITED, Numbers
-from sknumembed._targets.positives import Positives
+from sknumembed._targets.classes import Classes, Labels
+from sknumembed._targets.numbers import NO_SPREAD, UNLIMITED, Numbers, Positives
 from sknumembed._targets.quantiles import Quantiles
 
 

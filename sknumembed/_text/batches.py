@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from sknumembed import _limits
-from sknumembed._linear.terms import Bag
+from sknumembed._paths.linear.terms import Bag
 from sknumembed._text import recipe
 from sknumembed._training.batches import split_evenly
 from sknumembed.encoding._sequence import Sequences

@@ -22,19 +22,17 @@ from sknumembed._fit.model import (
 )
 from sknumembed._fit.plan import DataSummary, Defaults, Job
 from sknumembed._fit.rows import TrainingSet, chance_of_a_tie
-from sknumembed._linear.paths import LinearPath
-from sknumembed._linear.recipe import count_folds
-from sknumembed._linear.terms import total
-from sknumembed._linear.topics import learn_topics
+from sknumembed._paths.linear.paths import LinearPath, learn_topics
+from sknumembed._paths.linear.recipe import count_folds
+from sknumembed._paths.linear.terms import total
 from sknumembed._targets.base import Target
 from sknumembed._targets.calibration import fit_shift
 from sknumembed._text import recipe
 from sknumembed._text.batches import SequenceSource
-from sknumembed._text.network import SequenceEnsemble
+from sknumembed._text.ensemble import SequenceEnsemble
+from sknumembed._text.lstm_training import adaptive_rounds, seed_tokens
 from sknumembed._text.order import find_order
 from sknumembed._text.parameters import SequenceParameters
-from sknumembed._text.rounds import adaptive_rounds
-from sknumembed._text.seeding import seed_tokens
 from sknumembed._training.batches import Rows, Task, stack_paths
 from sknumembed._training.network import Spec
 from sknumembed.encoding import SequenceEncoder

@@ -67,6 +67,8 @@ class AtTrainEnd(RunCallback):
 class Progress(RunCallback):
     """A progress bar over the batches, with the losses and the time left."""
 
+    bar: Any = None  # only while training is shown
+
     def on_train_begin(self, net: EmbeddingNet, **kwargs: Any) -> None:
         self.bar = tqdm(total=0, unit="batch")
 
@@ -84,9 +86,9 @@ class Progress(RunCallback):
         self.bar.set_postfix_str(status, refresh=False)
 
     def expect(self, n_steps: int) -> None:
-        if hasattr(self, "bar"):
+        if self.bar is not None:
             self.bar.total += n_steps
 
     def close(self) -> None:
-        if hasattr(self, "bar"):
+        if self.bar is not None:
             self.bar.close()

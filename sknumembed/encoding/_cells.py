@@ -12,7 +12,7 @@ from typing import Any, Literal
 import numpy as np
 
 from sknumembed.encoding._parsing import parse_date, parse_number, to_seconds
-from sknumembed.encoding._unicode import drop_invisible, fold_case
+from sknumembed.encoding._tokenizer import drop_invisible, fold_case
 
 # "code" is text in capitals, such as FR or S001; "name" is any other text.
 Form = Literal["bool", "number", "date", "code", "name"]

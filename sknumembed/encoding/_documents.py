@@ -235,7 +235,7 @@ class Corpus:
                 "for measurements, use NumericEmbedClassifier"
             )
             warn(error_message(examples[float], problem))
-        if reading.rules.warns_of_inner_padding and reading.padding_idx is not None:
+        if reading.padding_idx is not None:
             is_padding = np.array([_is_id(token, reading.padding_idx) for token in distinct], bool)
             if (row := _row_with_inner(codes, is_padding, parts)) is not None:
                 warn(

@@ -15,7 +15,7 @@ from sknumembed.encoding._parsing import MISSING_MARKS, parse_compact_date, pars
 from sknumembed.encoding._quantities import SERIAL_DAYS, Quantity
 from sknumembed.encoding._rules import CURRENT, RULES, Version
 from sknumembed.encoding._spelling import sample_of
-from sknumembed.encoding._unicode import ascii_digits
+from sknumembed.encoding._tokenizer import ascii_digits
 
 LIKELY_SERIALS = 32_874, 51_136  # a spreadsheet's numbers for the years 1990 to 2039
 _NEARLY_ALL = 0.9  # of its filled rows must read as quantities, for a column to hold them

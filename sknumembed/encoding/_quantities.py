@@ -13,7 +13,7 @@ from sknumembed.encoding._amounts import SYMBOL, parse_amount
 from sknumembed.encoding._cells import NUMBER_TYPES, TRUTHS
 from sknumembed.encoding._containers import Column
 from sknumembed.encoding._rules import CURRENT, RULES, Version, refuse
-from sknumembed.encoding._unicode import ascii_digits
+from sknumembed.encoding._tokenizer import ascii_digits
 
 # Ambiguous spellings: "01/02/23" lacks a century, and "20:00" beside "1:05:00" may be minutes.
 Layout = Literal["short year", "h:m", "h:m:s"]

@@ -31,7 +31,6 @@ class Rules:
     follows_declared_order: bool
     tokenizer: Tokenizer
     reads_each_document_alone: bool
-    warns_of_inner_padding: bool = False
     # Whether a pretrained encoder gets only the part of a document that `max_length` keeps.
     truncates_for_pretrained: bool = False
     # Whether any spelling of a list is read as that list, not only the one that fit saw.
@@ -104,6 +103,6 @@ RULES: dict[Version, Rules] = {
         reads_each_document_alone=True,
     ),
 }
-RULES[3] = replace(RULES[2], warns_of_inner_padding=True, truncates_for_pretrained=True)
+RULES[3] = replace(RULES[2], truncates_for_pretrained=True)
 RULES[4] = replace(RULES[3], reads_spelt_lists=True, keeps_latest_events=True, records_missing=True)
 RULES[5] = replace(RULES[4], missing_marks=MISSING_MARKS | _SHEET_MARKS, reads_by_meaning=True)

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from sknumembed import _schema
 from sknumembed._limits import MAX_DOCUMENT, MAX_VOCABULARY, check_limit
-from sknumembed._schema import encoder_migrations, fields
 from sknumembed.encoding._documents import Analyzer, Corpus, Documents, Reading, Side, Symbol
 from sknumembed.encoding._list_documents import delimiter_of, with_lists
 from sknumembed.encoding._ngrams import NgramIndex, Weighting
@@ -221,10 +221,8 @@ class SequenceEncoder:
             "length_scale": list(self.ngrams.length_scale),
             "masks_digits": self.ngrams.masks_digits,
         }
-        pretrained = self.pretrained and fields.write(self.pretrained, fields.PRETRAINED)
-        state = {"version": encoder_migrations.VERSION} | fields.write(
-            self, fields.SEQUENCE_ENCODER
-        )
+        pretrained = self.pretrained and _schema.write(self.pretrained, _schema.PRETRAINED)
+        state = {"version": _schema.VERSION} | _schema.write(self, _schema.SEQUENCE_ENCODER)
         return state | {
             "vocabulary": list(self.vocabulary),
             "ngrams": ngrams,
@@ -234,7 +232,7 @@ class SequenceEncoder:
     @classmethod
     def from_dict(cls, state: dict[str, Any]) -> "SequenceEncoder":
         """Rebuild the encoder that gave `state`. Its arrays may have become lists."""
-        state = encoder_migrations.migrate(state)
+        state = _schema.migrate(state)
         vocabulary = {token: row for row, token in enumerate(state["vocabulary"], FIRST_TOKEN)}
         ngrams = state["ngrams"] and NgramIndex(
             tuple(state["ngrams"]["ngram_range"]),
@@ -246,10 +244,10 @@ class SequenceEncoder:
             state["ngrams"]["masks_digits"],
         )
         pretrained = state["pretrained"] and PretrainedEncoder(
-            **fields.read(state["pretrained"], fields.PRETRAINED)
+            **_schema.read(state["pretrained"], _schema.PRETRAINED)
         )
         return cls(
-            **fields.read(state, fields.SEQUENCE_ENCODER),
+            **_schema.read(state, _schema.SEQUENCE_ENCODER),
             vocabulary=vocabulary,
             ngrams=ngrams,
             pretrained=pretrained,

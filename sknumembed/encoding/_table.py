@@ -10,8 +10,8 @@ from typing import Any, Literal
 import numpy as np
 from scipy import sparse
 
+from sknumembed import _schema
 from sknumembed._limits import TEXT_TOKENS
-from sknumembed._schema import encoder_migrations, fields
 from sknumembed._warnings import warn
 from sknumembed.encoding._calendar import Calendar, column_zone
 from sknumembed.encoding._categories import Categories, keep_shared_levels
@@ -552,31 +552,31 @@ class TableEncoder:
 
     def to_dict(self) -> dict[str, Any]:
         """Return the encoder as data that JSON can hold."""
-        columns = [fields.write(column, _record_of(column.kind)[1]) for column in self.columns]
-        version = encoder_migrations.VERSION
+        columns = [_schema.write(column, _record_of(column.kind)[1]) for column in self.columns]
+        version = _schema.VERSION
         return {
             "version": version,
             "columns": deepcopy(columns),
             "n_codes": self.n_codes,
-            "calendars": deepcopy([fields.write(c, fields.CALENDAR) for c in self.calendars]),
+            "calendars": deepcopy([_schema.write(c, _schema.CALENDAR) for c in self.calendars]),
             "texts": [text.to_dict() for text in self.texts],
             "gaps": deepcopy(self.gaps),
-            "pretrained": self.pretrained and fields.write(self.pretrained, fields.PRETRAINED),
+            "pretrained": self.pretrained and _schema.write(self.pretrained, _schema.PRETRAINED),
             "had_missing": copy(self.had_missing),
         }
 
     @classmethod
     def from_dict(cls, state: dict[str, Any]) -> "TableEncoder":
         """Rebuild the encoder that gave `state`."""
-        state = encoder_migrations.migrate(state)
+        state = _schema.migrate(state)
         columns = []
         for column in state["columns"]:
             record, names = _record_of(column["kind"])
-            columns.append(record(**fields.read(column, names)))
-        calendars = [Calendar(**fields.read(c, fields.CALENDAR)) for c in state["calendars"]]
+            columns.append(record(**_schema.read(column, names)))
+        calendars = [Calendar(**_schema.read(c, _schema.CALENDAR)) for c in state["calendars"]]
         texts = [Text.from_dict(text) for text in state["texts"]]
         pretrained = state["pretrained"] and PretrainedEncoder(
-            **fields.read(state["pretrained"], fields.PRETRAINED)
+            **_schema.read(state["pretrained"], _schema.PRETRAINED)
         )
         n_codes, gaps, had_missing = state["n_codes"], state["gaps"], state["had_missing"]
         return cls(columns, n_codes, calendars, texts, gaps, pretrained, had_missing)
@@ -591,7 +591,7 @@ def _plain_columns(table: Table) -> np.ndarray:
     return np.asarray(is_ordinary & (table.data[-1] < np.fmax(highest, 2)))
 
 
-def _record_of(kind: str) -> tuple[type, fields.Fields]:
+def _record_of(kind: str) -> tuple[type, _schema.Fields]:
     if kind in ("categorical", "text", "tokens"):
-        return Categories, fields.CATEGORIES
-    return (Vector, fields.VECTOR) if kind == "vector" else (Quantity, fields.QUANTITY)
+        return Categories, _schema.CATEGORIES
+    return (Vector, _schema.VECTOR) if kind == "vector" else (Quantity, _schema.QUANTITY)

@@ -7,8 +7,8 @@ import numpy as np
 import regex
 from scipy import sparse
 
+from sknumembed import _schema
 from sknumembed._limits import MAX_CELL_LENGTH, MAX_TEXT_CHARACTERS, TEXT_TOKENS, check_limit
-from sknumembed._schema import fields
 from sknumembed.encoding._cells import MANY_LEVELS, level_key
 from sknumembed.encoding._containers import Column, Table
 from sknumembed.encoding._documents import Corpus
@@ -140,15 +140,15 @@ class Text:
         reader = self.reader.to_dict()
         if ngrams := reader["ngrams"]:
             ngrams |= {name: ngrams[name].tolist() for name in ("keys", "weights")}
-        vector = self.vector and fields.write(self.vector, fields.VECTOR)
-        return fields.write(self, fields.TEXT) | {"reader": reader, "vector": vector}
+        vector = self.vector and _schema.write(self.vector, _schema.VECTOR)
+        return _schema.write(self, _schema.TEXT) | {"reader": reader, "vector": vector}
 
     @classmethod
     def from_dict(cls, state: dict[str, Any]) -> "Text":
         return cls(
-            **fields.read(state, fields.TEXT),
+            **_schema.read(state, _schema.TEXT),
             reader=SequenceEncoder.from_dict(state["reader"]),
-            vector=state["vector"] and Vector(**fields.read(state["vector"], fields.VECTOR)),
+            vector=state["vector"] and Vector(**_schema.read(state["vector"], _schema.VECTOR)),
         )
 
     def _corpus(self, texts: list[str]) -> Corpus:

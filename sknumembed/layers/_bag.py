@@ -8,9 +8,6 @@ from torch.nn import functional
 
 from sknumembed.layers._token import Table
 
-# A hinge loss leaves most gradients zero. With this few in a bag, they are applied one by one.
-_FEW_COLUMNS = 3
-
 
 class BagEmbedding(Table):
     """Add up one learnt vector for each id in a bag, each times its weight.
@@ -26,9 +23,6 @@ class BagEmbedding(Table):
         Length of each row.
     init : {"uniform", "normal", "zeros"}, default="uniform"
         U(-0.1, 0.1), N(0, 1), or all zeros.
-    deferred : bool, default=False
-        Give the weight no gradient, and let `descend` update the rows that were used. The cost of
-        a step then ignores the size of the table, and no sparse gradient is built.
     generator : torch.Generator, optional
         Source of the initial weights; torch's global one by default.
     dtype : torch.dtype, optional
@@ -41,12 +35,11 @@ class BagEmbedding(Table):
     Examples
     --------
     >>> import torch
-    >>> layer = BagEmbedding(100, 1, init="zeros", deferred=True)
+    >>> layer = BagEmbedding(100, 4)
     >>> ids, offsets = torch.tensor([7, 42, 7]), torch.tensor([0, 2])  # the bags [7, 42] and [7]
-    >>> layer(ids, offsets).sum().backward()
-    >>> layer.descend(0.5)
-    >>> layer(ids, offsets).tolist()
-    [[-1.5], [-1.0]]
+    >>> sums = layer(ids, offsets)
+    >>> torch.allclose(sums[0] - sums[1], layer.weight[42], atol=1e-6)
+    True
     """
 
     def __init__(
@@ -55,13 +48,10 @@ class BagEmbedding(Table):
         embed_dim: int,
         *,
         init: Literal["uniform", "normal", "zeros"] = "uniform",
-        deferred: bool = False,
         generator: torch.Generator | None = None,
         dtype: torch.dtype | None = None,
     ) -> None:
         super().__init__(vocab_size, embed_dim, init, generator, dtype)
-        self.deferred = deferred
-        self._lookups: list[tuple[Tensor, Tensor, Tensor, Tensor]] = []
 
     def forward(
         self, ids: Tensor, offsets: Tensor | None = None, weights: Tensor | None = None
@@ -83,49 +73,9 @@ class BagEmbedding(Table):
         weights = weights.to(self.weight.dtype)
         if offsets is None:
             offsets = torch.arange(len(ids), device=ids.device) * ids.shape[1]
-        table = self.weight.detach() if self.deferred else self.weight
-        sums = functional.embedding_bag(
-            flat, table, offsets.long(), mode="sum", per_sample_weights=weights
+        return functional.embedding_bag(
+            flat, self.weight, offsets.long(), mode="sum", per_sample_weights=weights
         )
-        if self.deferred and self.weight.requires_grad and torch.is_grad_enabled():
-            lookup = flat, offsets, weights.detach()
-            sums.requires_grad_().register_hook(
-                lambda gradient: self._lookups.append((*lookup, gradient.clone()))
-            )
-        return sums
-
-    def pending(self) -> list[Tensor]:
-        """List the gradients of the sums that `descend` will apply. They may be scaled in place."""
-        return [lookup[-1] for lookup in self._lookups]
-
-    @torch.no_grad()
-    def descend(self, rate: float, row_factors: Tensor | None = None) -> None:
-        """Take a step of plain gradient descent, for the backward passes since the last one.
-
-        Row ``i`` moves at `rate` times ``row_factors[i]``, if those are given.
-        """
-        while self._lookups:
-            ids, offsets, weights, gradient = self._lookups.pop()
-            ends = torch.cat([offsets[1:], offsets.new_tensor([len(ids)])])
-            bags, columns = gradient.nonzero().unbind(1)
-            if is_dense := len(bags) > _FEW_COLUMNS * len(offsets):
-                bags = torch.arange(len(offsets), device=ids.device)
-            # One entry for each id in each of those bags.
-            lengths = (ends - offsets).index_select(0, bags).long()
-            owners = torch.repeat_interleave(lengths)
-            shifts = ends.index_select(0, bags) - lengths.cumsum(0)
-            entries = torch.arange(len(owners), device=ids.device) + shifts.index_select(0, owners)
-            rows, shares = ids.index_select(0, entries), weights.index_select(0, entries)
-            if row_factors is not None:
-                shares *= row_factors.to(ids.device).index_select(0, rows)
-            if is_dense:
-                places, shape = torch.stack([rows, owners]), (self.vocab_size, len(offsets))
-                batch = torch.sparse_coo_tensor(places, shares, shape, check_invariants=False)
-                self.weight.addmm_(batch, gradient, alpha=-rate)
-            else:
-                shares *= (gradient[bags, columns] * -rate).index_select(0, owners)
-                cells = columns.index_select(0, owners).add_(rows, alpha=self.embed_dim)
-                self.weight.view(-1).index_add_(0, cells, shares)
 
     def extra_repr(self) -> str:
-        return f"{self.vocab_size}, {self.embed_dim}, deferred={self.deferred}"
+        return f"{self.vocab_size}, {self.embed_dim}"

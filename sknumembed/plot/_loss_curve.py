@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from sknumembed._estimators.pipelines import last_step
-from sknumembed.plot._axes import get_axes
+from sknumembed.plot._common import get_axes
 
 
 class LossCurveDisplay:

@@ -1,0 +1,156 @@
+"""Forecast the latest rows from the earlier ones, to learn how a forecast should go on."""
+
+import copy
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import product
+from typing import Any
+
+import numpy as np
+import torch
+from scipy.special import logsumexp, ndtri
+from torch import Tensor
+
+from sknumembed._fit.call import Call
+from sknumembed._fit.recipe import MIN_ROWS_TO_HOLD_OUT
+from sknumembed._fit.verbs import train
+from sknumembed._forecast import recipe
+from sknumembed._forecast.leads import Residuals, with_leads
+from sknumembed._tables.baseline import series_keys
+from sknumembed._tables.model import TableModel
+from sknumembed._tables.spikes import Runs
+from sknumembed._targets.calibration import best_constant, fit_mix, mean_loss
+from sknumembed._targets.numbers import Numbers
+from sknumembed._targets.quantiles import Quantiles, new_row_quantile
+
+
+@dataclass
+class Findings:
+    """What the back-test found."""
+
+    choices: dict[str, Any]  # of the baseline's `powers`, `trend_share`, `lead_share` and `memory`
+    trust: float = 1.0  # a factor on the logits of classes
+    margin: float = 0.0  # by which a quantile moves out, for each standard normal deviate
+
+
+def back_test(
+    call: Call, times: np.ndarray, series: list[int], powers: list[np.ndarray]
+) -> Findings:
+    """Fit a model without the latest rows, and see how it would best have forecast them.
+
+    Each of the baseline's possible `powers` takes a fit of its own.
+    """
+    share = recipe.LATEST_SHARE
+    cut = np.quantile(times, 1 - share, method="lower")
+    cut = min(cut, np.max(times, where=times < times.max(), initial=-np.inf))
+    if np.count_nonzero(times <= cut) < MIN_ROWS_TO_HOLD_OUT:
+        return Findings({"powers": powers[0]})
+    params: Any = copy.copy(call.params)
+    vars(params).update(effort="standard", early_stopping="auto", callbacks=None, verbose=False)
+    params.series_features, earlier = series, call.examples.take(np.flatnonzero(times <= cut))
+    now, trials = time.monotonic(), []
+    for number, own in enumerate(powers, 1):
+        deadline = now + (call.deadline - now) * number / (len(powers) + 1)
+        model, target = TableModel(), copy.copy(call.target)
+        model.choices = {"powers": own}
+        # The earlier rows alone may misread a column, as with codes that began as digits.
+        model.choose_encoder(params, call.examples.data, call.examples.weights, is_chunk=False)
+        train(Call(params, model, target, None, earlier, None, None, deadline, False))
+        rows = Residuals.of(model, target, call.examples)
+        past, later = (rows.take(np.flatnonzero(side)) for side in (times <= cut, times > cut))
+        choices, later.outputs = _choose(model, past, later)
+        trials.append((model, later, Findings(choices | {"powers": own})))
+    _, later, findings = trials[_best_trial(trials)]
+    target, data = later.target, (later.targets, torch.from_numpy(later.weights))
+    if target.is_discrete:
+        constant = best_constant(target, later.targets.numpy(), later.weights)
+        mix = fit_mix(
+            target, later.outputs[:, None], *data, constant, torch.ones(1, dtype=torch.float64)
+        )
+        findings.trust = min(1.0, float(mix.weights))
+        findings.choices["lead_share"] *= findings.trust  # the leads were among those logits
+    elif isinstance(target, Quantiles):
+        # The further half of the window lies further ahead than most forecasts do.
+        nearer = later.take(np.flatnonzero(later.times <= np.median(later.times)))
+        findings.margin = _needed_margin(target, nearer) * float(target.spread.mean())
+    return findings
+
+
+def _best_trial(trials: list[tuple[TableModel, Residuals, Findings]]) -> int:
+    """Judge by the total error times the series' geometric mean, in which small ones count."""
+    scores = []
+    for model, later, _ in trials if len(trials) > 1 else []:
+        assert model.baseline and isinstance(later.target, Numbers)
+        errors = np.abs(np.subtract(*later.means())) * later.target.spread
+        errors = np.nan_to_num(errors) * model.baseline.scales_of(later.inputs).numpy()
+        series = np.unique(series_keys(later.inputs).numpy(), return_inverse=True)[1]
+        totals = np.array([np.bincount(series, later.weights * own) for own in errors.T])
+        logs, shares = np.log(totals + 1e-300), np.bincount(series, later.weights)
+        scores.append(np.sum(np.average(logs, 1, shares) + logsumexp(logs, 1)))
+    return int(np.argmin(scores or [0]))
+
+
+def _choose(
+    model: TableModel, earlier: Residuals, later: Residuals
+) -> tuple[dict[str, float], Tensor]:
+    """Return the choices for the baseline, and under them the outputs for the `later` rows."""
+    assert model.baseline
+    span = float(np.ptp(np.append(earlier.times, later.times)))
+    memories, shares = [span * share for share in recipe.MEMORIES], np.linspace(0, 1, 5).tolist()
+    # A few series show too few leads to judge by, so theirs are also taken at earlier times.
+    n_origins = max(1, recipe.JUDGED_LEADS // max(1, len(model.baseline.keys) - 1))
+    origins = earlier.times.max() - memories[0] * 2 * np.arange(n_origins)
+    pasts = [earlier.take(np.flatnonzero(earlier.times <= origin)) for origin in origins]
+    paths = later.outputs - model.baseline.outputs(later.inputs)
+    baselines = {
+        memory: [with_leads(replace(model.baseline, memory=memory), past, model) for past in pasts]
+        for memory in memories
+    }
+
+    def forecasts(memory: float, lead_share: float, trend_share: float) -> Iterator[Tensor]:
+        for baseline in baselines[memory]:
+            yield paths + replace(baseline, lead_share=lead_share, trend_share=trend_share).outputs(
+                later.inputs
+            )
+
+    def loss(choice: tuple[float, float, float]) -> float:
+        data = later.targets, torch.from_numpy(later.weights)
+        return sum(mean_loss(later.target, outputs, *data) for outputs in forecasts(*choice))
+
+    grid = list(product(memories, shares, shares))
+    losses = np.array(list(map(loss, grid))) + 1e-12
+    memory, lead_share, _ = grid[losses.argmin()]
+    # One window shows only one turn of the trend, so its share is a mean over those that did well.
+    merits = (losses.min() / losses.reshape(-1, len(shares)).min(0)) ** recipe.MERIT_POWER
+    trend_share = float(np.average(shares, weights=merits))
+    # One window can mislead. Residuals that persist show that a lead will, and residuals that do
+    # not show that the line has held.
+    whole = replace(model.baseline, trend_share=1.0).outputs(later.inputs)
+    if (noise := _share_of_noise(replace(later, outputs=paths + whole))) is not None:
+        lead_share = max(lead_share, (1 - noise) ** 2)
+        trend_share += (1 - trend_share) * noise
+    choices = {"memory": memory, "lead_share": lead_share, "trend_share": trend_share}
+    return choices, next(forecasts(**choices))
+
+
+def _share_of_noise(rows: Residuals) -> float | None:
+    """Return the share of the residuals' mean square that a series' next row does not repeat."""
+    series, shares = series_keys(rows.inputs).numpy(), []
+    for misses in rows.misses().T:
+        runs = Runs.of(misses, series, rows.times)
+        if (steps := np.diff(runs.values)[np.diff(runs.series) == 0]).any():
+            shares.append(min(1.0, np.mean(steps**2) / np.mean(runs.values**2) / 2))
+    return float(np.mean(shares)) if shares else None
+
+
+def _needed_margin(target: Quantiles, later: Residuals) -> float:
+    """Return the least margin under which the outermost quantiles hold for the `later` rows."""
+    levels = np.broadcast_to(target.levels, target.n_outputs)
+    is_outer = np.isin(levels, [levels.min(), levels.max()]) & (levels != 0.5)
+    if not is_outer.any():
+        return 0.0
+    misses = (later.targets - target.predictions(later.outputs)).numpy()[:, is_outer]
+    needed = np.fmax.reduce(misses / ndtri(levels[is_outer]), axis=1)
+    coverage = (levels.max() if levels.max() > 0.5 else 1) - levels.min() * (levels.min() < 0.5)
+    return max(0.0, new_row_quantile(needed, later.weights, coverage))

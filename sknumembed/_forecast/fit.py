@@ -1,0 +1,214 @@
+"""Fit on rows in time.
+
+The model itself is fitted as any other, around a trend. Before that, a back-test on the latest rows
+chooses how the trend and each series' lead go on, and how much less sure of later rows to be.
+"""
+
+import copy
+from dataclasses import replace
+from itertools import islice
+from typing import cast
+
+import numpy as np
+import torch
+from scipy.special import ndtri
+from torch import Tensor
+
+from sknumembed import _limits
+from sknumembed._fit.call import Call, Fitted
+from sknumembed._fit.verbs import train
+from sknumembed._forecast import recipe
+from sknumembed._forecast.back_test import Findings, back_test
+from sknumembed._forecast.leads import Residuals, later_spikes, with_leads
+from sknumembed._tables.baseline import Baseline, baseline_inputs, series_keys
+from sknumembed._tables.model import TableModel
+from sknumembed._tables.parameters import TableParameters
+from sknumembed._tables.series import find_strays, warn_of_numbered_dates
+from sknumembed._tables.spikes import deviations_of, find_spikes, unexplained
+from sknumembed._tables.trend import size_power
+from sknumembed._targets.calibration import dispersion, fit_shift
+from sknumembed._targets.numbers import Numbers
+from sknumembed._targets.quantiles import Quantiles
+from sknumembed._warnings import warn
+from sknumembed.encoding._scaling import dense_columns
+from sknumembed.encoding._selection import column_mask
+
+
+def train_in_time(call: Call) -> Fitted:
+    """Fit or update `call.model`, and leave each series where its latest rows stand."""
+    model, target = call.model, call.target
+    is_update = call.count_earlier_rows(call.examples.data.n_rows) > 0
+    reader = model if is_update else _reader(call)
+    _check_series(call, reader.roles.series)
+    call = _without_spikes(_with_credible_times(call, reader), reader, is_update)
+    if call.earlier and not call.examples.data.n_rows:  # a small update may be all spikes
+        return call.earlier
+    lowest = _lowest_target(call)
+    if is_update:
+        model.baseline = _learn_from_later_rows(call)
+        fitted = train(call)
+    else:
+        inputs = _inputs(call, reader)
+        if not np.ptp(times := inputs[:, 1].numpy()):
+            _check_single_time(call)
+        elif call.earlier:
+            _spread_time_bins(model, times)
+        findings = back_test(call, times, reader.roles.series, _size_powers(call, inputs))
+        model.baseline, model.choices = None, findings.choices
+        fitted = train(call)
+        if not call.validation:  # the user's own later rows have calibrated the model already
+            _temper(call, findings)
+    rows = Residuals.of(model, target, call.examples)
+    if not target.is_discrete:
+        deviations = deviations_of(rows.misses(), series_keys(rows.inputs).numpy(), rows.times)
+        reach = np.abs(deviations).max(0).clip(model.baseline.reach)
+        model.baseline = replace(model.baseline, reach=reach)
+    model.baseline = with_leads(model.baseline, rows, model)
+    if isinstance(target, Numbers) and target.link == "identity":
+        target.limits = np.array([lowest, np.full_like(lowest, np.inf)])
+    return fitted
+
+
+def _reader(call: Call) -> TableModel:
+    """Return a model that can read the times and series. The fit learns its own from clean rows."""
+    reader, data, weights = copy.copy(call.model), call.examples.data, call.examples.weights
+    if call.earlier:
+        reader.encoder = reader.encoder.copy()
+        reader.encoder.extend(data, weights)
+    else:
+        reader.choose_encoder(cast(TableParameters, call.params), data, weights, is_chunk=False)
+    return reader
+
+
+def _inputs(call: Call, reader: TableModel) -> Tensor:
+    """Return the rows' `baseline_inputs`, also before there is a baseline."""
+    link = "identity" if reader.roles.offset is None else call.target.link
+    return baseline_inputs(call.examples.data, reader.encoder, reader.roles, link)
+
+
+def _without(call: Call, is_left_out: np.ndarray) -> Call:
+    kept = np.flatnonzero(~is_left_out)
+    return replace(call, examples=call.examples.take(kept)) if is_left_out.any() else call
+
+
+def _with_credible_times(call: Call, reader: TableModel) -> Call:
+    roles = replace(reader.roles, offset=None, series=[])
+    times = baseline_inputs(call.examples.data, reader.encoder, roles, "identity")[:, 1].numpy()
+    assert roles.time is not None
+    if (column := reader.encoder.columns[roles.time]).kind == "numeric":
+        warn_of_numbered_dates(column.name, times)
+    span, known = np.inf, reader.baseline
+    if known and known.slopes.any():  # it has then seen more than one time
+        span = 2 * abs(max(known.end, known.last_times.max()) - known.middle)
+    return _without(call, find_strays(column.name, times, column.kind == "datetime", span))
+
+
+def _without_spikes(call: Call, reader: TableModel, is_update: bool) -> Call:
+    """Under most losses one wild target would move every part of the model."""
+    examples, target, roles = call.examples, call.target, reader.roles
+    if target.is_discrete:
+        return call
+    inputs, y = _inputs(call, reader), target.as_numbers(examples.y, "y")
+    times, series = inputs[:, 1].numpy(), series_keys(inputs).numpy()
+    if is_update:
+        assert reader.baseline
+        rows = Residuals.of(reader, target, examples)
+        is_spike, reader.baseline = later_spikes(reader.baseline, rows)
+    else:
+        y, offsets = y.reshape(len(y), -1), inputs[:, :1].numpy()
+        y = y / offsets if target.link == "log" and roles.offset is not None else y - offsets
+        is_spike = np.any([find_spikes(column, series, times) for column in y.T], 0)
+    if is_spike.sum() > 1:
+        columns = dense_columns(reader.encoder.encode(examples.data).matrix)
+        # Any day is set apart by its own date, so only a recurring one counts.
+        places, owners = np.arange(len(times)), reader.encoder.sources()
+        occasions = (times if index == roles.time else places for index, _ in owners)
+        pairs = zip(columns, occasions, strict=True)
+        is_spike = unexplained(is_spike, islice(pairs, _limits.COMPARED_COLUMNS))
+    return _without(call, is_spike)
+
+
+def _size_powers(call: Call, inputs: Tensor) -> list[np.ndarray]:
+    """List the `powers` that the baseline may have. A fitted ensemble is bound to its own."""
+    if known := call.model.baseline:
+        return [known.powers]
+    if call.target.is_discrete:
+        return [np.zeros(1)]
+    series, times = series_keys(inputs).numpy(), inputs[:, 1].numpy()
+    y = call.examples.y.reshape(len(times), -1)
+    powers = np.array([size_power(column, series, times) for column in y.T])
+    return [powers, 0 * powers] if powers.any() else [powers]
+
+
+def _check_series(call: Call, series: list[int]) -> None:
+    given = cast(TableParameters, call.params).series_features
+    named = np.flatnonzero(column_mask("series_features", given, call.examples.data)).tolist()
+    if not isinstance(given, str) and named != series:
+        raise ValueError("series_features cannot change while a model is trained on. Fit afresh.")
+
+
+def _check_single_time(call: Call) -> None:
+    """Only a stream may begin so, and it then cannot tell a series' name from a row's."""
+    if not call.is_streaming:
+        raise ValueError("time_feature has the same value in every row, so it gives no order.")
+    is_auto = isinstance(cast(TableParameters, call.params).series_features, str)
+    if is_auto and call.examples.data.n_rows > 1:
+        warn(
+            "time_feature has a single value in the first chunk, so no series can be found. Name "
+            "their columns in series_features, pass None, or begin with a chunk of several times."
+        )
+
+
+def _spread_time_bins(model: TableModel, times: np.ndarray) -> None:
+    """Past its last bin a network is flat, and could not learn where the trend has bent since."""
+    model.network = ensemble = copy.deepcopy(model.network)  # a failure must leave the old one
+    for network, spec in zip(ensemble.networks, ensemble.spec["networks"], strict=True):
+        if block := spec["blocks"].get("time"):
+            old = network.blocks["time"].layer.edges[0]
+            places = np.quantile(np.unique(times), np.linspace(0, 1, len(old)))
+            new = model.scaler.transform(places[:, None], block["features"])[:, 0]
+            if new[-1] > float(old[-1]) and (np.diff(new) > 0).all():
+                block["bin_edges"] = [old.copy_(torch.from_numpy(new)).tolist()]
+
+
+def _lowest_target(call: Call) -> np.ndarray:
+    """A trend may lead out of the range of training, but not below 0 if no target ever was."""
+    if not isinstance(call.target, Numbers):
+        return np.zeros(0)
+    lowest = np.fmin.reduce(call.examples.y.reshape(call.examples.data.n_rows, -1))
+    if call.earlier:
+        lowest = np.fmin(lowest, call.target.limits[0])
+    return np.where(lowest >= 0, 0, -np.inf)
+
+
+def _temper(call: Call, findings: Findings) -> None:
+    """Be as much less sure of later rows as the back-test had to be."""
+    network, target = call.model.network, call.target
+    if isinstance(target, Quantiles):
+        target.widening = 1.0  # only files of format 3 have another
+        deviates = findings.margin * ndtri(target.levels) / target.spread.mean()
+        network.offsets += torch.tensor(deviates)
+    elif findings.trust < 1:
+        network.mix *= findings.trust
+        rows = Residuals.of(call.model, target, call.examples)
+        network.offsets += fit_shift(target, rows.outputs, rows.targets, torch.tensor(rows.weights))
+
+
+def _learn_from_later_rows(call: Call) -> Baseline:
+    """Before new rows are learnt, let them correct the shares of the trend and of the leads."""
+    baseline, rows = call.model.baseline, Residuals.of(call.model, call.target, call.examples)
+    shares = {"trend_share": baseline.trend_share, "lead_share": baseline.lead_share}
+    outputs = rows.outputs + baseline.outputs(rows.inputs)
+    outputs -= baseline.without_leads().outputs(rows.inputs)
+    first, second = call.target.derivatives(outputs, rows.targets)
+    weights, now = torch.from_numpy(rows.weights)[:, None], baseline.outputs(rows.inputs)
+    if baseline.powers.any():  # a new series has no scale yet
+        weights = weights * (baseline.find_series(rows.inputs) > 0)[:, None]
+    raised = (replace(baseline, **{name: share + 1}) for name, share in shares.items())
+    moves = torch.stack([(own.outputs(rows.inputs) - now).expand_as(first) for own in raised])
+    # One Newton step, against a prior that a few rows cannot overcome.
+    prior = recipe.SHARE_PRECISION * dispersion(call.target, first, second, weights)
+    hessian = (moves * second * weights).flatten(1) @ moves.flatten(1).T + prior * torch.eye(2)
+    steps = torch.linalg.pinv(hessian) @ (moves * first * weights).sum((1, 2))
+    found = (torch.tensor(list(shares.values())) - steps).clamp(0, 1).tolist()
+    return replace(baseline, **dict(zip(shares, found, strict=True)))

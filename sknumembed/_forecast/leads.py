@@ -1,0 +1,166 @@
+"""Measure each series' lead: how far its latest rows lie above the model's outputs."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+from scipy.special import logit
+from torch import Tensor
+
+from sknumembed._fit.examples import Examples
+from sknumembed._forecast import recipe
+from sknumembed._tables.baseline import Baseline
+from sknumembed._tables.model import TableModel
+from sknumembed._tables.recipe import ODD_ROWS, SPIKE_GAP
+from sknumembed._tables.spikes import Runs, deviations_of
+from sknumembed._tables.trend import as_columns
+from sknumembed._targets.base import Target
+from sknumembed._targets.classes import Classes
+from sknumembed._targets.numbers import known_mean
+from sknumembed._targets.quantiles import Quantiles
+
+
+@dataclass
+class Residuals:
+    """Rows in time, with their encoded targets and the model's raw outputs without any lead.
+
+    Both are in units of the series' scale.
+    """
+
+    target: Target
+    inputs: Tensor  # of the baseline
+    outputs: Tensor
+    targets: Tensor
+    weights: np.ndarray
+
+    @classmethod
+    def of(cls, model: TableModel, target: Target, examples: Examples) -> "Residuals":
+        assert model.baseline
+        y, shares = target.as_numbers(examples.y, "y"), examples.weights / examples.weights.max()
+        targets, weights = target.encode(y, shares)
+        inputs = model.baseline_inputs(examples.data)
+        outputs = torch.from_numpy(model.evaluate(examples.data, model.ensemble_outputs))
+        outputs = outputs + model.baseline.without_leads().outputs(inputs)
+        if (scales := model.scales_of(examples.data)) is not None:
+            targets = targets / scales
+        return cls(target, inputs, outputs, torch.from_numpy(targets), weights / weights.mean())
+
+    @property
+    def times(self) -> np.ndarray:
+        return self.inputs[:, 1].numpy()
+
+    def take(self, rows: np.ndarray) -> "Residuals":
+        inputs, outputs, targets = (x[rows] for x in (self.inputs, self.outputs, self.targets))
+        return Residuals(self.target, inputs, outputs, targets, self.weights[rows])
+
+    def means(self) -> tuple[np.ndarray, np.ndarray]:
+        """Return the observed and the predicted (rows, targets), with probabilities for classes."""
+        target, predicted = self.target, self.target.predictions(self.outputs).numpy()
+        observed = as_columns(target, self.targets.numpy()).astype(float)
+        if isinstance(target, Quantiles):
+            predicted = predicted.reshape(*observed.shape, -1).mean(2)
+        return observed, predicted[:, -observed.shape[1] :]
+
+    def misses(self) -> np.ndarray:
+        """Return the residuals; under the log link, relative to the prediction."""
+        observed, predicted = self.means()
+        return np.asarray((observed - predicted) / (predicted if self.target.link == "log" else 1))
+
+    def leads(self, series: np.ndarray, n_series: int, memory: float) -> np.ndarray:
+        """Return (series, targets) in the units of the raw outputs; 0 for a series without rows.
+
+        A lead is an exponentially weighted mean of the residuals, the most extreme ones winsorised.
+        """
+        target, (observed, predicted) = self.target, self.means()
+        if not target.is_discrete:
+            deviations = deviations_of(self.misses(), series, self.times)
+            rare = np.quantile(np.abs(deviations), 1 - ODD_ROWS / 2, 0, method="lower")
+            limits = SPIKE_GAP * rare
+            excess = deviations - deviations.clip(-limits, limits)
+            observed = observed - excess * (predicted if target.link == "log" else 1)
+        if isinstance(target, Quantiles):  # a quantile lies off the mean on purpose
+            predicted = predicted + known_mean(observed - predicted, self.weights)
+        age = last_times(series, n_series, self.times)[series] - self.times
+        shares = (self.weights * np.exp(-age / max(memory, 1e-200)))[:, None] * ~np.isnan(observed)
+        sums = np.zeros((3, n_series, observed.shape[1]))
+        for total, values in zip(sums, (1, np.nan_to_num(observed), predicted), strict=True):
+            np.add.at(total, series, shares * values)
+        if target.link == "identity":
+            return np.asarray((sums[1] - sums[2]) / sums[0].clip(1e-200))
+        # A little of a row as predicted keeps the lead finite where the latest targets are all 0.
+        typical = predicted.mean(0)
+        if target.link == "log":
+            typical = np.minimum(typical, sums[2] / sums[0].clip(1e-200) + 1e-9 * typical)
+        means = (sums[1:] + recipe.LEAD_PRIOR * typical) / (sums[0] + recipe.LEAD_PRIOR)
+        is_log = target.link == "log" or (isinstance(target, Classes) and target.n_outputs > 1)
+        seen, expected = np.log(means.clip(1e-200)) if is_log else logit(means)
+        return np.asarray(seen - expected)
+
+
+def last_times(series: np.ndarray, n_series: int, times: np.ndarray) -> np.ndarray:
+    latest = np.full(n_series, -np.inf)
+    np.maximum.at(latest, series, times)
+    return latest
+
+
+def _latest_misses(rows: Residuals, series: np.ndarray, n_series: int) -> np.ndarray:
+    """Return the running median of each series' residuals at its end; NaN without rows."""
+    misses = rows.misses()
+    latest = np.full((n_series, misses.shape[1]), np.nan)
+    for own, column in zip(latest.T, misses.T, strict=True):
+        runs = Runs.of(column, series, rows.times)
+        ends = np.bincount(runs.series).cumsum() - 1
+        medians = runs.values - runs.deviations()[0]
+        own[series[runs.rows[ends]]] = medians[ends]
+    return latest
+
+
+def later_spikes(baseline: Baseline, rows: Residuals) -> tuple[np.ndarray, Baseline]:
+    """Mark the spikes among an update's rows, whose earlier neighbours the leads stand in for."""
+    series, misses = baseline.find_series(rows.inputs).numpy(), rows.misses()
+    leads = baseline.leads / baseline.units
+    leads = np.expm1(leads) if rows.target.link == "log" else leads
+    # Where the last update ended on a spike, a next row on the same side confirms it.
+    values = np.vstack([misses, leads, leads + 1e100 * baseline.last_spikes])
+    numbers = np.r_[series, np.tile(np.arange(len(leads)), 2)]
+    times = np.r_[rows.times, np.repeat([-np.inf, -1e300], len(leads))]
+    deviations = deviations_of(values, numbers, times)[: len(series)]
+    deviations *= np.isfinite(baseline.last_times)[series, None]  # a new series has no neighbours
+    sides = np.sign(deviations) * (np.abs(deviations) > SPIKE_GAP * baseline.reach)
+    sides *= baseline.reach > 0
+    is_last = rows.times == last_times(series, len(leads), rows.times)[series]
+    last_spikes = baseline.last_spikes.copy()
+    last_spikes[series[is_last]] = sides[is_last]
+    reach = np.abs(deviations * (sides == 0)).max(0).clip(baseline.reach)
+    return sides.any(1), replace(baseline, last_spikes=last_spikes, reach=reach)
+
+
+def with_leads(baseline: Baseline, rows: Residuals, model: TableModel) -> Baseline:
+    """Move each series on to where `rows` leave it."""
+    columns: list[Any] = [model.encoder.columns[index] for index in model.roles.series]
+    is_named = (rows.inputs[:, 2:].numpy() != [c.unknown_code for c in columns]).all(1)
+    # A lead begins with a jump, which could go against a constraint on the time.
+    if not is_named.any() or model.roles.time in model.roles.constrained:
+        return baseline
+    rows = rows.take(np.flatnonzero(is_named))
+    baseline = baseline.with_series(rows.inputs)
+    keys, leads, ends = baseline.keys, baseline.leads, baseline.last_times
+    series = baseline.find_series(rows.inputs).numpy()
+    found = rows.leads(series, len(keys), baseline.memory) * baseline.units
+
+    # The earlier lead keeps the weight that its rows would have had, which falls with their age.
+    last, first = (sign * last_times(series, len(keys), sign * rows.times) for sign in (1, -1))
+    is_moved, kept = (last >= ends) & np.isfinite(last), np.ones(len(keys))
+    covered = last[is_moved] - np.minimum(first, ends)[is_moved]
+    kept[is_moved] = np.exp(-covered / max(baseline.memory, 1e-200))
+    leads = kept[:, None] * leads + (1 - kept[:, None]) * found
+
+    # After a jump the earlier rows tell nothing of a series' level.
+    latest = _latest_misses(rows, series, len(keys))
+    if rows.target.link == "log":
+        latest = np.log1p(latest.clip(-0.999))
+    has_jumped = np.abs(latest - leads / baseline.units) > SPIKE_GAP * baseline.reach
+    has_jumped &= is_moved[:, None] & (baseline.reach > 0)
+    leads = np.where(has_jumped, latest * baseline.units, leads)
+    return replace(baseline, leads=leads, last_times=np.maximum(last, ends))

@@ -1,0 +1,123 @@
+"""Learn a kernel's scales, by a Gaussian process's marginal likelihood on random batches."""
+
+import math
+import time
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from sknumembed._paths.kernel import recipe
+from sknumembed._paths.linear.folds import CrossFit
+from sknumembed._targets.calibration import best_constant
+from sknumembed._training.network import DTYPE
+from sknumembed._training.recipe import BETAS
+from sknumembed.layers import KernelEmbedding
+from sknumembed.layers._kernel import similarities
+
+
+@torch.enable_grad()
+def learn_scales(
+    embedding: KernelEmbedding,
+    points: Tensor,
+    owners: Tensor,
+    rows: CrossFit,
+    groups: np.ndarray | None,
+    batch_size: int,
+    generator: torch.Generator,
+) -> float:
+    """Set the embedding's scales and smoothness, and return the L2 penalty that goes with them.
+
+    Inputs with the same number in `owners` share a scale. The rows of a group share a noise, so
+    that no scale is spent on telling the groups apart.
+    """
+    rows, design_effect = _without_class_weights(rows)
+    responses, precisions, curvature = _working_responses(rows)
+    n_scales = int(owners.max()) + 1
+    own = torch.zeros(n_scales, dtype=DTYPE, requires_grad=True)
+    # The logarithms of the common scale and of three variances, and the logit of the smoothness.
+    starts = -(math.log(n_scales) + 1) / 2, -0.3, -1.0, -2.0, 0.8
+    shared = [torch.tensor(start, dtype=DTYPE, requires_grad=True) for start in starts]
+    scale, signal, noise, group_noise, smoothness = shared
+    optimizer = torch.optim.Adam([own, *shared], betas=(0.8, BETAS[1]), fused=True)
+    for step in range(recipe.N_STEPS):
+        scales = (own + scale).exp()[owners]
+        batch = torch.randperm(len(points), generator=generator)[:batch_size]
+        if step % 2 and len(batch) < len(points):  # a random batch is too thin to show fine detail
+            batch = _neighbourhoods(points * scales.detach(), batch)
+        scaled = points[batch] * scales
+        covariance = signal.exp() * similarities(scaled, scaled, smoothness.sigmoid())
+        covariance.diagonal().add_((noise.exp() + recipe.MIN_NOISE) / precisions[batch])
+        if groups is not None:
+            units = torch.from_numpy(groups)[batch]
+            covariance = covariance + group_noise.exp() * (units == units[:, None])
+        gradient = _likelihood_gradient(covariance.detach(), responses[batch])
+        if gradient is None or time.monotonic() > rows.deadline:
+            break
+        # A prior draws the scales together. The batch stands for all the rows.
+        loss = (covariance * gradient).sum() * len(points) / len(batch) + own.square().sum()
+        optimizer.zero_grad()
+        loss.backward()
+        rate = recipe.LEARNING_RATE * min(1, 2 * (1 - step / recipe.N_STEPS))
+        optimizer.param_groups[0]["lr"] = rate
+        optimizer.step()
+
+    with torch.no_grad():
+        embedding.log_scales.copy_((own + scale)[owners])
+        embedding.smoothness.copy_(smoothness)
+        group_size = 0 if groups is None else len(groups) / len(np.unique(groups))
+        variance = noise.exp() + recipe.MIN_NOISE + group_size * group_noise.exp()
+        share = min(1, batch_size / len(points)) ** recipe.PENALTY_POWER
+        return float(share) * float(variance / signal.exp()) * curvature * design_effect
+
+
+def _without_class_weights(rows: CrossFit) -> tuple[CrossFit, float]:
+    """Give each class a mean weight of 1. Also return Kish's design effect of the classes' weights.
+
+    A Gaussian process takes a heavy row to be exact, and would bend to fit it. A class's weight
+    makes its labels no surer: it only makes the sample count for fewer rows.
+    """
+    if rows.targets.ndim > 1 or rows.are_totals:
+        return rows, 1.0
+    classes = rows.targets
+    of_class = (classes.bincount(rows.weights) / classes.bincount())[classes].clamp(min=1e-30)
+    weights = (rows.weights / of_class).float()
+    constant = best_constant(rows.target, classes.numpy(), weights.numpy())
+    design_effect = of_class.square().mean() / of_class.mean().square()
+    return replace(rows, weights=weights, constant=constant), float(design_effect)
+
+
+def _neighbourhoods(points: Tensor, batch: Tensor) -> Tensor:
+    """Refill a batch with the rows that are nearest to its first few."""
+    centres = batch[: recipe.N_NEIGHBOURHOODS]
+    distances = points.square().sum(1).addmm(points[centres], points.T, alpha=-2)
+    nearest = distances.topk(len(batch) // len(centres), largest=False).indices
+    rows: Tensor = nearest.unique()
+    return rows
+
+
+def _working_responses(rows: CrossFit) -> tuple[Tensor, Tensor, float]:
+    """Replace the loss by the squared error that matches it at the best constant.
+
+    Return its targets at unit variance, each row's precision with a mean of 1, and its curvature.
+    """
+    outputs = rows.constant.float().expand(len(rows.targets), -1)
+    first, second = rows.target.derivatives(outputs, rows.targets)
+    curvatures = second.mean(1).clamp(min=1e-6)
+    responses, precisions = -first / curvatures[:, None], rows.weights * curvatures
+    curvature = float(precisions.mean())
+    precisions = (precisions / curvature).clamp(min=1e-6)
+    variance = (precisions @ responses.square()).mean() / len(responses)
+    return responses / variance.sqrt().clamp(min=1e-12), precisions, curvature
+
+
+def _likelihood_gradient(covariance: Tensor, responses: Tensor) -> Tensor | None:
+    """Differentiate the negative log-likelihood by the covariance. None if that is singular."""
+    root, failed = torch.linalg.cholesky_ex(covariance)
+    if failed:
+        return None
+    inverse = torch.cholesky_inverse(root)
+    solved = inverse @ responses
+    gradient = inverse.addmm_(solved, solved.T, beta=0.5, alpha=-0.5 / responses.shape[1])
+    return gradient if gradient.sum().isfinite() else None

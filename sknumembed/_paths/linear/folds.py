@@ -1,0 +1,65 @@
+"""Cross-fitting, the one guard against leaking labels.
+
+A linear model over rare words or levels learns its own rows by heart. So a copy of it is fitted
+for each fold, on the other rows, and everything downstream sees a training row only through the
+copy that has not seen it. One more copy, the last, is fitted on all rows and predicts.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from sknumembed._paths.linear.terms import Linear
+from sknumembed._targets.base import Target
+from sknumembed._targets.calibration import Mix, fit_mix, mean_loss
+
+
+@dataclass
+class CrossFit:
+    """The rows that a linear model is fitted on."""
+
+    target: Target
+    targets: Tensor
+    weights: Tensor
+    constant: Tensor  # the best outputs without any feature
+    folds: np.ndarray  # of each row; -1 if every copy trains on it
+    n_folds: int
+    seed: int
+    deadline: float  # by `time.monotonic`
+    are_totals: bool = False  # whether the rows of one input pull against each other
+
+    @property
+    def n_copies(self) -> int:
+        return self.n_folds + 1
+
+    @cached_property
+    def copy_weights(self) -> Tensor:
+        """The weight of each row in each copy, (rows, copies)."""
+        is_trained = torch.from_numpy(self.folds[:, None] != np.arange(self.n_copies))
+        return self.weights[:, None] * is_trained
+
+    def take(self, rows: np.ndarray) -> "CrossFit":
+        parts = {name: getattr(self, name)[rows] for name in ("targets", "weights", "folds")}
+        return replace(self, **parts)
+
+    def out_of_fold(self, outputs: Tensor, rows: np.ndarray | slice = slice(None)) -> Tensor:
+        """Take each row's own copy from (rows, copies, outputs)."""
+        return outputs[torch.arange(len(outputs)), torch.from_numpy(self.folds[rows])]
+
+    def calibrate(self, outputs: Tensor, rows: np.ndarray) -> tuple[float, Mix]:
+        """Calibrate the out-of-fold `outputs` of `rows`. Return their loss then, and the mix."""
+        data, one = (self.targets[rows], self.weights[rows]), torch.ones(1, dtype=torch.float64)
+        mix = fit_mix(self.target, outputs[:, None], *data, self.constant, one)
+        return mean_loss(self.target, mix(outputs[:, None]), *data), mix
+
+
+def recalibrate(linear: Linear, sums: list[Tensor], mix: Mix) -> None:
+    """Fold a calibration into the tables, and into the terms' out-of-fold `sums`."""
+    for term, own in zip(linear.terms, sums, strict=True):
+        for part in term.table.weight, term.fold_weights, own:
+            part.mul_(float(mix.weights))
+            if term is linear.terms[0]:
+                part.add_(mix.offsets.float())

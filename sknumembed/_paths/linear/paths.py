@@ -1,0 +1,144 @@
+"""Fit a linear model: as a path to the target, or as topics without it."""
+
+import time
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from scipy import sparse
+from sklearn.preprocessing import normalize
+from sklearn.utils.extmath import randomized_svd
+from torch import Tensor
+
+from sknumembed import _limits
+from sknumembed._fit.model import PathInputs, SolvedPath
+from sknumembed._fit.plan import Job
+from sknumembed._paths.linear import recipe
+from sknumembed._paths.linear.dense import fit_dense
+from sknumembed._paths.linear.folds import CrossFit, recalibrate
+from sknumembed._paths.linear.sparse import fit_sparse, update_sparse
+from sknumembed._paths.linear.terms import Bag, Cells, Linear, Ngrams, Vector, total
+from sknumembed._targets.calibration import Mix
+
+
+@dataclass
+class LinearPath(SolvedPath):
+    """Fits `linear` with its own solver. Either kind is updated by one pass of gradient steps."""
+
+    linear: Linear
+
+    def fit(self, inputs: PathInputs, job: Job) -> list[Tensor]:
+        if self._is_fixed():
+            return self._sums(inputs)
+        linear, matrices, folds = self.linear, self._matrices(inputs), inputs.folds
+        if linear.solver == "dense":
+            n_used = sum(np.count_nonzero(np.bincount(matrix.indices)) for matrix in matrices)
+            if len(folds) * int(n_used) > _limits.DENSE_CELLS:  # a warm start may bring many rows
+                return self.update(inputs, job)
+            sums = fit_dense(linear, matrices, cross_fit(job, folds))
+        else:
+            sums = self._fit_sparse(matrices, folds, job)
+        if (folds >= 0).all():
+            return sums
+        in_sample = self._sums(inputs)
+        is_held = torch.from_numpy(folds >= 0)[:, None]
+        pairs = zip(sums or in_sample, in_sample, strict=True)
+        return [out_of_fold.where(is_held, own) for out_of_fold, own in pairs]
+
+    def update(self, inputs: PathInputs, job: Job) -> list[Tensor]:
+        if self._is_fixed():
+            return self._sums(inputs)
+        matrices, intercept = self._matrices(inputs), self.linear.terms[0]
+        if not intercept.evidence.any() and not intercept.table.weight.any():
+            intercept.set_copies(job.constant.expand_as(intercept.copies()))
+        rows, rate = self._by_input(job, True), update_rate(job)
+        sums = update_sparse(self.linear, matrices, rows, rate)
+        if rows.n_folds and job.plan.n_earlier:
+            _temper(self.linear, sums, rows, rate * min(1, recipe.TEMPERING * job.share_of_rows))
+        return sums
+
+    def _fit_sparse(
+        self, matrices: list[sparse.csr_array], folds: np.ndarray, job: Job
+    ) -> list[Tensor]:
+        linear = self.linear
+        sums = fit_sparse(linear, matrices, self._by_input(job, folds >= 0))
+        if not job.sample.is_grouped:
+            return sums
+        # This fit needs whole groups left out. Later calls know no groups, so the copies that
+        # are kept for them must still be those of the inputs' folds.
+        kept = {name: x.clone() for name, x in linear.named_buffers() if ".fold_" in name}
+        folds = np.where(folds < 0, folds, folds % linear.n_folds)
+        sums = fit_sparse(linear, matrices, cross_fit(job, folds, linear.n_folds))
+        linear.load_state_dict(kept, strict=False)
+        return sums
+
+    def _by_input(self, job: Job, is_held: np.ndarray | bool) -> CrossFit:
+        """Let a row's input choose its fold. Rows that share their input are dealt out instead."""
+        sample, n_folds = job.sample, self.linear.n_folds
+        if not n_folds:
+            return cross_fit(job, np.full(len(job.y), -1))
+        dealt = sample.units if sample.is_totals else np.arange(len(job.y))
+        own = self.linear.folds_of(torch.from_numpy(sample.input_hashes)).numpy()
+        folds = np.where(sample.is_lone, own, dealt)
+        return cross_fit(job, np.where(is_held, folds % n_folds, -1), n_folds)
+
+    def _sums(self, inputs: PathInputs) -> list[Tensor]:
+        return self.linear.forward(inputs.features, list(map(Bag.of_rows, inputs.bags)))
+
+    def _is_fixed(self) -> bool:
+        """Topics are learnt without the target, and a callback may have frozen any path."""
+        return self.linear.solver is None or not self.linear.terms[-1].table.weight.requires_grad
+
+    def _matrices(self, inputs: PathInputs) -> list[sparse.csr_array]:
+        for term in self.linear.terms:
+            if isinstance(term, Vector):
+                term.standardize(inputs.features)
+        features, bags = inputs.features, list(map(Bag.of_rows, inputs.bags))
+        return [t.lookup(features, bags).as_matrix(len(t.evidence)) for t in self.linear.terms]
+
+
+def _temper(linear: Linear, sums: list[Tensor], rows: CrossFit, share: float) -> None:
+    """Scale the path down, by this share of what its out-of-fold `sums` ask for.
+
+    Each pass over the same rows fits them more closely, and would leave the path too sure.
+    """
+    found = rows.calibrate(total(sums), np.arange(len(rows.folds)))[1]
+    if found.weights < 1:
+        recalibrate(linear, sums, Mix(1 + share * (found.weights - 1), share * found.offsets))
+
+
+def update_rate(job: Job) -> float:
+    """Return a factor on an update, so that a tiny learning rate holds the solved paths still."""
+    return float(min(1, job.plan.auto["learning_rate"] / 1e-3))
+
+
+def cross_fit(job: Job, folds: np.ndarray, n_folds: int = 0) -> CrossFit:
+    now = time.monotonic()
+    return CrossFit(
+        job.target,
+        torch.from_numpy(job.targets),
+        torch.from_numpy(job.weights),
+        job.constant,
+        folds,
+        n_folds or int(folds.max()) + 1,
+        job.plan.seed,
+        now + recipe.TIME_SHARE * (job.plan.deadline - now),
+        job.sample.is_totals,
+    )
+
+
+def learn_topics(term: Cells, bag: sparse.csr_array) -> None:
+    """Give a bag's commonest ids their place along its main directions. No label is used."""
+    common = bag[:: 1 + bag.shape[0] // recipe.TOPIC_ROWS, : recipe.TOPIC_ROWS]
+    if isinstance(term, Ngrams):
+        # A training text knows its own rare n-grams and a new one does not, so they must not count.
+        is_common = np.bincount(common.indices, minlength=common.shape[1]) >= recipe.MIN_TOPIC_ROWS
+        term.relevance.weight[: len(is_common), 0] = torch.from_numpy(is_common)
+        term.limit_scales(term.row_scales(Bag.of_rows(common)))
+        common = normalize(common.multiply(is_common).tocsr())
+    if common.count_nonzero():
+        _, sizes, topics = randomized_svd(common, term.table.embed_dim, n_iter=2, random_state=0)
+        topics = topics[sizes > 1e-3 * sizes[0]].T
+        spreads = np.maximum((common @ topics).std(0), 0.02)
+        table = torch.from_numpy(topics * recipe.TOPIC_GAIN / spreads)
+        term.table.weight[: len(table), : table.shape[1]] = table

@@ -1,0 +1,1 @@
+"""The LSTM that reads documents and columns of events."""

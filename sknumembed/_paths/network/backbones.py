@@ -1,0 +1,268 @@
+"""The networks for tables: blocks of embedded columns under an MLP or a Transformer."""
+
+import math
+from itertools import pairwise
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from sknumembed._paths.network import recipe
+from sknumembed._paths.network.blocks import (
+    Block,
+    Codes,
+    Derived,
+    Embedded,
+    Members,
+    Missing,
+    Periodic,
+    Piecewise,
+    Rising,
+    Scaled,
+    ShrunkCodes,
+    Tokens,
+    Values,
+    Vectors,
+)
+from sknumembed._paths.network.layers import TOO_LARGE, MemberLinear, MonotoneMLP
+from sknumembed._training.network import DTYPE, Spec, build, check_size, decayed_and_not, dropout
+from sknumembed._training.parameters import Optimizer
+from sknumembed.layers._common import uniform_parameter
+
+BLOCKS: dict[str, type[Block]] = {
+    "value": Values,
+    "derived": Derived,
+    "missing": Missing,
+    "piecewise_linear": Piecewise,
+    "rising": Rising,
+    "linear": Scaled,
+    "periodic": Periodic,
+    "codes": Codes,
+    "shrunk_codes": ShrunkCodes,
+    "vectors": Vectors,
+    "tokens": Tokens,
+}
+ACTIVATIONS = {
+    "relu": torch.relu_,
+    "silu": functional.silu,
+    "gelu": functional.gelu,
+    "tanh": torch.tanh,
+}
+
+
+class TableNetwork(nn.Module):
+    """Embeds the features block by block, and passes the result through a backbone."""
+
+    is_free: Tensor
+    values_per_row: int  # about how many activations one row gives in one member
+
+    def __init__(
+        self,
+        members: Members,
+        n_outputs: int,
+        blocks: dict[str, Spec],
+        signs: list[list[int]],
+        activation: str,
+        dropout: float,
+    ) -> None:
+        super().__init__()
+        self.generator, self.activation, self.dropout = members.generator, activation, dropout
+        check_size(members.number * sum(map(_count_weights, blocks.values())), TOO_LARGE)
+        self.blocks: Any = nn.ModuleDict({n: build(BLOCKS, s, members) for n, s in blocks.items()})
+        built: list[Any] = list(self.blocks.values())
+        self.sizes = [len(block.index) for block in built]
+        self.readers = [block for block in built if isinstance(block, Tokens)]
+        # For each input of the backbone: the feature that it comes from, and its name.
+        self.inputs = [(f, p) for b in built for f in b.features for p in b.parts]
+        working = sum(len(b.features) * b.working_values for b in built)
+        self.values_per_row = len(self.inputs) + working
+        self.monotone = None
+        if signs:
+            by_feature = {pair[0]: pair[1] for pair in signs}
+            by_input = [by_feature.get(f, 0) * (part != "missing") for f, part in self.inputs]
+            self.monotone = MonotoneMLP(members, by_input, n_outputs)
+            self.register_buffer("is_free", torch.tensor(by_input)[:, None] == 0, persistent=False)
+            self.values_per_row += len(self.inputs) + 2 * sum(recipe.MONOTONE_LAYERS)
+
+    def prepare(self, features: Tensor) -> Tensor:
+        """Do the work that has no weights: map (rows, features) to (prepared features, rows)."""
+        columns = features.T.contiguous()
+        return torch.cat(
+            [b.prepare(columns.index_select(0, b.index)) for b in self.blocks.values()]
+        )
+
+    def embed(self, prepared: Tensor, *token_ids: Tensor) -> Tensor:
+        """Map (members or 1, prepared features, rows) to (members, inputs, rows).
+
+        In training, each of the `readers` gets its `token_ids` in place of prepared features.
+        """
+        read = {block: block.read(ids) for block, ids in zip(self.readers, token_ids, strict=False)}
+        pairs = zip(self.blocks.values(), prepared.split(self.sizes, dim=1), strict=True)
+        return torch.cat([read[b] if b in read else b(part) for b, part in pairs], dim=1)
+
+    def backbone(self, embedded: Tensor) -> Tensor:
+        """Return (members, outputs, rows)."""
+        raise NotImplementedError
+
+    def first_layer(self, embedded: Tensor) -> Tensor:
+        """Return the inputs as the backbone weighs them, (members, units, rows)."""
+        return embedded
+
+    def outputs(self, embedded: Tensor) -> Tensor:
+        """Run the backbone. Constrained features bypass it, through an MLP that sees all inputs."""
+        if self.monotone is None:
+            return self.backbone(embedded)
+        return self.backbone(embedded * self.is_free) + self.monotone.forward(embedded)
+
+    def forward(self, prepared: Tensor, *token_ids: Tensor) -> Tensor:
+        return self.outputs(self.embed(prepared, *token_ids))
+
+    def activate(self, x: Tensor) -> Tensor:
+        # One mask serves all members: they see different rows, and masks are slow to draw.
+        rate = self.dropout * self.training
+        return dropout(ACTIVATIONS[self.activation](x), rate, self.generator, x.shape[1:])
+
+    def linear_layers(self) -> list[MemberLinear]:
+        """List the backbone's layers. The last one gives the output."""
+        return [layer for layer in self.modules() if type(layer) is MemberLinear]
+
+    def decay_factor(self, layer: int) -> float:
+        return 1.0
+
+    def parameter_groups(self, name: Optimizer, scale: float, decay: float) -> list[Spec]:
+        """Give each hidden layer a group of its own. `scale` is a factor on the learning rate."""
+        is_decoupled = name in ("muon", "adamw")
+        hidden = [layer.weight for layer in self.linear_layers()[:-1]]
+        groups: list[Spec] = [
+            {"params": [weight], "rule": name, "scale": scale}
+            | {"weight_decay": decay * (self.decay_factor(number) if is_decoupled else 1)}
+            for number, weight in enumerate(hidden)
+        ]
+        of_readers = [weight for block in self.readers for weight in block.parameters()]
+        others = [weight for weight in self.parameters() if weight not in {*hidden, *of_readers}]
+        biases: list[Tensor] = [w for key, w in self.named_parameters() if key.endswith("bias")]
+        rule = "adamw" if name == "muon" else name
+        if of_readers:
+            slower = min(1, recipe.READER_RATE / recipe.LEARNING_RATES[name])
+            groups.append({"params": of_readers, "rule": rule, "scale": scale * slower})
+        return decayed_and_not(others, biases, rule=rule, scale=scale, weight_decay=decay) + groups
+
+
+class TableMLP(TableNetwork):
+    """Passes the joined embeddings through an MLP."""
+
+    def __init__(
+        self, members: Members, n_outputs: int, hidden_layer_sizes: list[int], **shared: Any
+    ) -> None:
+        super().__init__(members, n_outputs, **shared)
+        sizes = pairwise([len(self.inputs), *hidden_layer_sizes, n_outputs])
+        self.layers = nn.ModuleList(MemberLinear(members, *size) for size in sizes)
+        self.values_per_row += sum(hidden_layer_sizes) + n_outputs
+
+    def decay_factor(self, layer: int) -> float:
+        columns = {
+            f for b in self.blocks.values() if type(b) not in (Derived, Tokens) for f in b.features
+        }
+        return recipe.first_layer_decay(len(columns)) if layer == 0 else 1.0
+
+    def first_layer(self, embedded: Tensor) -> Tensor:
+        units: Tensor = self.layers[0](embedded)
+        return units
+
+    def backbone(self, embedded: Tensor) -> Tensor:
+        x = self.first_layer(embedded)
+        for layer in list(self.layers)[1:]:
+            x = layer(self.activate(x))
+        return x
+
+
+class TableTransformer(TableNetwork):
+    """Makes a token of each feature, and reads the output from one extra token."""
+
+    token_numbers: Tensor
+
+    def __init__(
+        self,
+        members: Members,
+        n_outputs: int,
+        hidden_layer_sizes: list[int],
+        embed_dim: int,
+        **shared: Any,
+    ) -> None:
+        super().__init__(members, n_outputs, **shared)
+        tokens = [token for block in self.blocks.values() for token in block.tokens]
+        numbers = {token: number for number, token in enumerate(sorted({-1, *tokens}))}
+        self.register_buffer("token_numbers", torch.tensor([numbers[t] for t in tokens]), False)
+        dim, n_tokens = embed_dim, len(numbers)
+
+        def vectors(count: int) -> nn.Parameter:
+            check_size(members.number * count * dim, TOO_LARGE)
+            return uniform_parameter(
+                (members.number, count, dim, 1), dim**-0.5, members.generator, DTYPE
+            )
+
+        self.token_bias = vectors(n_tokens)
+        scalars = {name: b for name, b in self.blocks.items() if not isinstance(b, Embedded)}
+        self.vectors = nn.ParameterDict({n: vectors(len(b.features)) for n, b in scalars.items()})
+        self.layers = nn.ModuleList(
+            nn.ModuleDict(
+                {
+                    "attend": MemberLinear(members, dim, 3 * dim),
+                    "merge": MemberLinear(members, dim, dim),
+                    "widen": MemberLinear(members, dim, size),
+                    "narrow": MemberLinear(members, size, dim),
+                }
+            )
+            for size in hidden_layer_sizes
+        )
+        self.head = MemberLinear(members, dim, n_outputs)
+        self.values_per_row += n_tokens * sum(
+            8 * dim + h + 4 * n_tokens for h in hidden_layer_sizes
+        )
+
+    def backbone(self, embedded: Tensor) -> Tensor:
+        widths = [len(block.features) * len(block.parts) for block in self.blocks.values()]
+        parts = []
+        for (name, block), part in zip(self.blocks.items(), embedded.split(widths, 1), strict=True):
+            part = part.unflatten(1, (len(block.features), -1))
+            parts.append(part * self.vectors[name] if name in self.vectors else part)
+        vectors = torch.cat(parts, dim=1)
+        n_tokens, n_rows = self.token_bias.shape[1], vectors.shape[-1]
+        numbers = self.token_numbers.view(1, -1, 1, 1).expand_as(vectors)
+        tokens = self.token_bias.expand(-1, -1, -1, n_rows).scatter_add(1, numbers, vectors)
+        x = tokens.permute(0, 2, 3, 1).flatten(2)  # (members, embed_dim, rows * tokens)
+        for number, layer in enumerate(self.layers, start=1):
+            attend, merge, widen, narrow = layer.children()
+            # Only the extra token is read in the end, so the last layer updates it alone.
+            kept = slice(1 if number == len(self.layers) else None)
+            attended = _attention(attend(_normalize(x)).unflatten(2, (-1, n_tokens)), kept)
+            x = x.unflatten(2, (-1, n_tokens))[..., kept].flatten(2) + merge(attended)
+            x = x + narrow(self.activate(widen(_normalize(x))))
+        output: Tensor = self.head(x)
+        return output
+
+
+BACKBONES = {"mlp": TableMLP, "transformer": TableTransformer}
+
+
+def _count_weights(block: Spec) -> int:
+    """Bound a block's weights in one member, before they are made."""
+    per_feature = max(map(len, block.get("bin_edges", [[]]))) + 3 * block.get("n_frequencies", 1)
+    n_vectors = len(block["features"]) * per_feature + len(block.get("embedded_codes", ()))
+    return int(n_vectors * block.get("embed_dim", 0))
+
+
+def _normalize(x: Tensor) -> Tensor:
+    # The 1 keeps small tokens as they are: a token's length carries its column's value.
+    return x * torch.rsqrt(x.square().mean(1, keepdim=True) + 1)
+
+
+def _attention(projected: Tensor, kept: slice) -> Tensor:
+    """Map (members, 3 * embed_dim, rows, tokens) to (members, embed_dim, rows * kept tokens)."""
+    n_members, dim = projected.shape[0], projected.shape[1] // 3
+    heads = projected.unflatten(1, (3, math.gcd(dim, 2), -1)).permute(1, 0, 2, 4, 3, 5)
+    query, key, value = heads  # each (members, heads, rows, head size, tokens)
+    scores = query[..., kept].transpose(-1, -2) @ key * query.shape[-2] ** -0.5
+    attended: Tensor = value @ scores.softmax(-1).transpose(-1, -2)
+    return attended.transpose(2, 3).reshape(n_members, dim, -1)

@@ -1,0 +1,24 @@
+"""The tuned numbers of the networks for tables, each with its reason."""
+
+from sknumembed._training.recipe import SGD_RATE
+
+# A piecewise-linear step is stiff, which keeps the curve smooth. It starts to gain freedom at this
+# chi-squared of the target's jump there, and has all of JUMP_SCALE at twice this.
+JUMP_CHI_SQUARED, JUMP_SCALE = 4.0, 0.8
+# This share of the training cells is shown as new: as an unknown level, or with a faint share of
+# the scores of another row. Without that, a new level could get any answer, however extreme.
+UNKNOWN_RATE, FAINT_SHARE = 0.02, 0.25
+PRIOR_ROWS = 10  # a level with so many rows gets half of its vector
+DENSE_CODES = 4096  # with more, updating only the rows in use is the quicker way
+VECTOR_DROPOUT = 0.2
+READER_RATE = 0.02  # an LSTM cannot bear the learning rate of the other layers
+# The MLP for constrained columns. Its one-signed weights have this gain over 1 / their number.
+MONOTONE_LAYERS, MONOTONE_GAIN = (32, 32), 2.0
+
+
+LEARNING_RATES = {"muon": 0.09, "adamw": 0.025, "adam": 0.025, "sgd": SGD_RATE}
+
+
+def first_layer_decay(n_columns: int) -> float:
+    """Return a factor on the weight decay: the more columns, the more ways to overfit."""
+    return min(max(n_columns, 10), 60) / 10

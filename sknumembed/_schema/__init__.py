@@ -1,1 +1,0 @@
-"""The names under which models are stored, and the encoder's migrations. No torch."""
