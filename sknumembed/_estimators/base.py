@@ -19,7 +19,6 @@ from sknumembed._estimators.scoring import make_scorer
 from sknumembed._fit.call import Call, Fitted
 from sknumembed._fit.examples import Examples, read_groups, read_weights
 from sknumembed._fit.model import Model, finite
-from sknumembed._fit.verbs import train
 from sknumembed._limits import TIME_RESERVE
 from sknumembed._targets.base import Target
 from sknumembed._training.device import on_cpu
@@ -36,7 +35,6 @@ class EmbedEstimator(TransformerMixin, BaseEstimator, TrainingParameters):
     model_: Model
     target_: Target
     fitted_: Fitted
-    _model_type: type[Model]
     # Groups are often meant for a splitter alone, so routing passes them on only when asked to.
     __metadata_request__fit: ClassVar = {"groups": False}
 
@@ -46,6 +44,10 @@ class EmbedEstimator(TransformerMixin, BaseEstimator, TrainingParameters):
 
     def _next_target(self, classes: Collection | None, y: ArrayLike) -> Target:
         """Return a new target or a copy of the fitted one, under the present parameters."""
+        raise NotImplementedError
+
+    def _run(self, call: Call) -> Fitted:
+        """Fit the model for this kind of input."""
         raise NotImplementedError
 
     def fit(
@@ -175,9 +177,8 @@ class EmbedEstimator(TransformerMixin, BaseEstimator, TrainingParameters):
         is_streaming: bool = False,
     ) -> None:
         deadline = time.monotonic() + (self.max_time or math.inf) * (1 - TIME_RESERVE)
-        earlier = getattr(self, "fitted_", None)
+        earlier = self.fitted_ if self.__sklearn_is_fitted__() else None
         data = self._read(X, reset=earlier is None)
-        self.model_ = copy.copy(self.model_) if earlier else self._model_type()
         self.target_ = self._next_target(classes, y)
         examples = self._examples(data, y, sample_weight, "")
         examples.groups = read_groups(groups, data.n_rows)
@@ -187,11 +188,9 @@ class EmbedEstimator(TransformerMixin, BaseEstimator, TrainingParameters):
             valid = self._examples(self._read(X_val, reset=False), y_val, sample_weight, "_val")
         scorer = make_scorer(self.scoring, self._answering, is_weighted=sample_weight is not None)
         rows = examples.weighted(), valid and valid.weighted()
-        call = Call(self, self.model_, self.target_, earlier, *rows, scorer, deadline, is_streaming)
-        self.fitted_ = self._run(call)
-
-    def _run(self, call: Call) -> Fitted:
-        return train(call)
+        call = Call(self, self.target_, earlier, *rows, scorer, deadline, is_streaming)
+        self.fitted_ = fitted = self._run(call)
+        self.model_, fitted.net.predict_raw = fitted.model, fitted.model.predict_raw
 
     def _train_on_chunk(
         self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None, classes: Collection | None
@@ -206,11 +205,13 @@ class EmbedEstimator(TransformerMixin, BaseEstimator, TrainingParameters):
         weights = read_weights(weights, data.n_rows, f"sample_weight{suffix}")
         return Examples(data, self.target_.read(y, weights, f"y{suffix}"), weights)
 
-    def _answering(self, known: object, outputs: np.ndarray) -> Self:
-        """Return a copy that takes `outputs` as the network's for the very object `known`."""
-        stand_in = copy.copy(self)
+    def _answering(self, model: Model, known: object, outputs: np.ndarray) -> Self:
+        """Return a copy that predicts with `model`, but gives `outputs` for the object `known`."""
+        plain = copy.copy(self)
+        plain.model_ = model
+        stand_in = copy.copy(plain)
         stand_in.__dict__["_predict"] = lambda X, finish: (
-            finish(outputs) if X is known else self._predict(X, finish)
+            finish(outputs) if X is known else plain._predict(X, finish)
         )
         return stand_in
 

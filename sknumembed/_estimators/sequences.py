@@ -14,8 +14,11 @@ from sknumembed._estimators.docs import ATTRIBUTES_DOC, CLASS_WEIGHT_DOC, LOSS_D
 from sknumembed._estimators.tasks import EmbedClassifier, EmbedRegressor
 from sknumembed._explaining.embeddings import Embeddings
 from sknumembed._explaining.vectors import token_embeddings
+from sknumembed._fit.call import Call, Fitted
+from sknumembed._fit.fit import fit
 from sknumembed._text.model import SequenceModel
 from sknumembed._text.parameters import SequenceParameters
+from sknumembed._text.stages import read_documents
 from sknumembed.encoding import SequenceEncoder
 from sknumembed.encoding._documents import Corpus, Symbol
 from sknumembed.encoding._sources import SLOTS, has_slots
@@ -90,7 +93,6 @@ class SequenceEstimator(SequenceParameters, EmbedEstimator):
     """What the estimators for sequences share."""
 
     model_: SequenceModel
-    _model_type = SequenceModel
 
     @property
     def encoder_(self) -> SequenceEncoder:
@@ -147,6 +149,9 @@ class SequenceEstimator(SequenceParameters, EmbedEstimator):
         tags = super().__sklearn_tags__()
         tags.input_tags.categorical = True
         return tags
+
+    def _run(self, call: Call) -> Fitted:
+        return fit(call, read_documents)
 
     def _read(self, X: Any, reset: bool) -> Corpus:
         corpus = Corpus.read(X)

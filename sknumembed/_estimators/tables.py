@@ -16,10 +16,11 @@ from sknumembed._explaining.embeddings import Embeddings
 from sknumembed._explaining.tables import importances
 from sknumembed._explaining.vectors import column_embeddings
 from sknumembed._fit.call import Call, Fitted
-from sknumembed._fit.verbs import train
-from sknumembed._forecast.fit import train_in_time
+from sknumembed._fit.fit import fit
+from sknumembed._forecast.fit import fit_in_time
 from sknumembed._tables.model import TableModel
 from sknumembed._tables.parameters import TableParameters
+from sknumembed._tables.reading import read_table
 from sknumembed._tables.roles import position_of
 from sknumembed.encoding import TableEncoder
 from sknumembed.encoding._containers import Table
@@ -142,7 +143,6 @@ class TableEstimator(TableParameters, EmbedEstimator):
     """What the estimators for tables share."""
 
     model_: TableModel
-    _model_type = TableModel
 
     @property
     def encoder_(self) -> TableEncoder:
@@ -221,11 +221,12 @@ class TableEstimator(TableParameters, EmbedEstimator):
         return tags
 
     def _run(self, call: Call) -> Fitted:
-        return train(call) if self.time_feature is None else train_in_time(call)
+        return fit(call, read_table) if self.time_feature is None else fit_in_time(call)
 
     def _read(self, X: Any, reset: bool) -> Table:
         table = Table.read(X)
-        if hasattr(self, "fitted_"):
+        is_fitted = self.__sklearn_is_fitted__()
+        if is_fitted:
             table = self.encoder_.align(table)
             if table.is_frame and table.labels == list(getattr(self, "feature_names_in_", ())):
                 return table  # the usual case, without a cost that a single row would notice
@@ -235,7 +236,7 @@ class TableEstimator(TableParameters, EmbedEstimator):
             self.n_features_in_ = table.n_columns
             if all(isinstance(name, str) for name in table.keys):
                 self.feature_names_in_ = np.array(table.keys, object)
-        if hasattr(self, "fitted_"):
+        if is_fitted:
             self.encoder_.check_order(table)
         return table
 

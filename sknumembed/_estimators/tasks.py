@@ -12,6 +12,7 @@ from sklearn.metrics import accuracy_score
 from sklearn.utils import Tags
 
 from sknumembed._estimators.base import EmbedEstimator
+from sknumembed._fit.model import Model
 from sknumembed._targets.classes import Classes, ClassWeight, Labels
 from sknumembed._targets.numbers import Numbers, Positives
 from sknumembed._targets.quantiles import Quantiles
@@ -112,8 +113,8 @@ class EmbedClassifier(ClassifierMixin, EmbedEstimator, ClassifierParameters):
         tags.classifier_tags.multi_label = True
         return tags
 
-    def _answering(self, known: object, outputs: np.ndarray) -> Self:
-        stand_in = super()._answering(known, outputs)
+    def _answering(self, model: Model, known: object, outputs: np.ndarray) -> Self:
+        stand_in = super()._answering(model, known, outputs)
         if isinstance(self.target_, Labels) and self.target_.n_outputs == 2:
             # A scorer that sees two `classes_` takes them for a binary task, and drops a column.
             stand_in.target_ = replace(self.target_, classes=np.eye(2, dtype=int))

@@ -75,7 +75,7 @@ def _base(model: SequenceModel, target: Target) -> np.ndarray:
 
 def _blocks(model: SequenceModel, corpus: Corpus) -> Iterator[Documents]:
     max_rows = _limits.EXPLAINED_VALUES // recipe.DOCUMENT_PASSES
-    max_rows //= model.network.spec["n_outputs"] + model.network.spec["vector_size"]
+    max_rows //= model.network.n_outputs + model.network.config.vector_size
     for chunk in model.chunks(corpus):
         documents, start = model.encoder.read(chunk), 0
         for block in documents.codes.blocks(max(1, max_rows), _limits.EXPLAINED_TOKENS):
@@ -97,7 +97,7 @@ def _outputs(model: SequenceModel, sequences: Sequences) -> np.ndarray:
 def _ngram_values(model: SequenceModel, documents: Documents) -> tuple[Sequences, np.ndarray]:
     """Encode the documents, and give each token its part of the n-gram path: (tokens, outputs)."""
     index, network, ids = model.encoder.ngrams, model.network, model.encoder.ids(documents)
-    values = np.zeros((len(ids.values), network.spec["n_outputs"]))
+    values = np.zeros((len(ids.values), network.n_outputs))
     if index is None or not len(values):
         return Sequences(ids, None, documents.vectors), values
     pieces = index.pieces_of(documents.symbols)

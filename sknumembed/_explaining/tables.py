@@ -17,7 +17,7 @@ from sknumembed._explaining.explanation import (
 )
 from sknumembed._explaining.solvers import Solver, choose_solver
 from sknumembed._explaining.typical import quantiles, slice_means, typical_rows
-from sknumembed._explaining.value_function import KERNEL, NetworkValue, Players, linear_values
+from sknumembed._explaining.value_function import NetworkValue, Players, linear_values
 from sknumembed._fit.model import finite
 from sknumembed._paths.linear.terms import Bag
 from sknumembed._tables.batches import prediction_blocks
@@ -45,7 +45,7 @@ class TableExplainer:
         linear, constant = linear_values(model, self.players, typical)
         self.centre = linear.mean(2, keepdim=True)
         base, self.solvers = constant + self.centre.sum((0, 2)), []
-        for path in [*range(model.network.n_networks), *[KERNEL] * bool(model.network.kernel)]:
+        for path in model.network.feature_paths():
             value = NetworkValue(model, path, self.players)
             inputs = value.inputs(typical)
             self.solvers.append(choose_solver(value, inputs, budget, needs_slopes=self.is_wide))
@@ -108,7 +108,7 @@ def _cell_effects(model: TableModel, of_cells: Tensor) -> tuple[Tensor, Tensor, 
     bags = list(map(Bag.of_rows, empty.bags))
     sums = [linear(features, bags) for linear in ensemble.linears]
     tables = [linear.terms[-1].table.weight for linear in ensemble.linears if linear.inputs]
-    identity = torch.eye(ensemble.spec["n_outputs"], dtype=torch.float32)
+    identity = torch.eye(ensemble.n_outputs, dtype=torch.float32)
     mixes = [identity.new_zeros(sum(table.shape[1] for table in tables), len(identity))]
     paths = [linear for linear in ensemble.linears if linear.solver]
     for linear, weight in zip(paths, ensemble.mix.mean(0)[ensemble.n_networks :], strict=False):

@@ -4,8 +4,6 @@ The players are the user's columns, and in a wide table also the bag of cells. R
 the columns of `described`, in which a bag is represented by its sums.
 """
 
-from typing import Any
-
 import numpy as np
 import torch
 from torch import Tensor
@@ -15,8 +13,6 @@ from sknumembed._paths.linear.terms import Cells, Linear
 from sknumembed._tables.batches import ROW_MULTIPLE
 from sknumembed._tables.model import TableModel
 from sknumembed._tables.summary import described_sources
-
-KERNEL = -1  # its place among the paths
 
 
 class Players:
@@ -48,11 +44,11 @@ class NetworkValue:
 
     def __init__(self, model: TableModel, path: int, players: Players) -> None:
         ensemble, self.players = model.network, players
-        paths: list[Any] = [*ensemble.networks, ensemble.kernel]
-        self.network = paths[path]
+        self.network = ensemble.feature_paths()[path]
         self.mix = ensemble.mix[:, path].float()
-        self.mix = self.mix.mean(0, keepdim=True) if path == KERNEL else self.mix
-        self.n_members, self.n_outputs = len(self.mix), ensemble.spec["n_outputs"]
+        if path >= ensemble.n_networks:  # all members share it
+            self.mix = self.mix.mean(0, keepdim=True)
+        self.n_members, self.n_outputs = len(self.mix), ensemble.n_outputs
         self.features = torch.tensor([feature for feature, _ in self.network.inputs])
         sources = players.sources[self.features]
         self.pooled = (sources < 0).nonzero().squeeze(1)
@@ -89,7 +85,7 @@ def linear_values(model: TableModel, players: Players, rows: Tensor) -> tuple[Te
     """Return the linear paths' part of the outputs: (players, outputs, rows), and a constant."""
     ensemble = model.network
     paths = [linear for linear in ensemble.linears if linear.solver]
-    values = torch.zeros(len(players), ensemble.spec["n_outputs"], len(rows), dtype=torch.float64)
+    values = torch.zeros(len(players), ensemble.n_outputs, len(rows), dtype=torch.float64)
     constant = ensemble.offsets.mean(0)
     start = rows.shape[1] - sum(linear.width * len(linear.bags) for linear in paths)
     for linear, weight in zip(paths, ensemble.mix.mean(0)[ensemble.n_networks :], strict=False):

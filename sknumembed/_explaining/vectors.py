@@ -86,8 +86,8 @@ def _why_none(model: TableModel, index: int) -> str:
 def _of_levels(model: TableModel, index: int, column: Categories, size: int) -> Embeddings:
     embedded = set(column.codes)
     if index not in model.selection.ranked_columns:  # those are embedded by their order
-        blocks = model.network.spec["networks"][0]["blocks"].values()
-        embedded = {code for block in blocks for code in block.get("embedded_codes", ())}
+        blocks = model.network.config.networks[0].blocks.values()
+        embedded = {code for block in blocks for code in block.embedded_codes}
     pairs = zip(column.codes, column.levels, strict=True)
     levels = {code: level for code, level in pairs if code in embedded and level not in SLOTS}
     if not levels:

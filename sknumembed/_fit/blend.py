@@ -1,4 +1,4 @@
-"""After each epoch, weigh the paths on the validation rows, score the result, and keep the best."""
+"""The blend: a weight for each path and an offset for each output. Only this module writes it."""
 
 import math
 from collections.abc import Callable
@@ -6,21 +6,47 @@ from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor
 
 from sknumembed import _limits
 from sknumembed._fit import recipe
 from sknumembed._fit.plan import Job
-from sknumembed._fit.validation import Score
 from sknumembed._targets.calibration import Mix, fit_mix, mean_loss
 from sknumembed._training.batches import Batch, Rows
 from sknumembed._training.callbacks import RunCallback
 from sknumembed._training.net import EmbeddingNet
+from sknumembed._training.network import Ensemble
 from sknumembed._warnings import warn
+
+Score = Callable[[np.ndarray, np.ndarray], float]  # of rows and their raw outputs
+
+
+def start_blend(ensemble: Ensemble, weights: ArrayLike) -> None:
+    ensemble.mix[:] = ensemble.mix.new_tensor(weights)
+
+
+def share_of(ensemble: Ensemble, path: int) -> float:
+    return float(ensemble.mix[0, path] / ensemble.mix[0].sum())
+
+
+def set_share(ensemble: Ensemble, path: int, share: float) -> None:
+    """The other paths make up the difference, so that the total weight stays."""
+    others = torch.arange(ensemble.mix.shape[1]) != path
+    ensemble.mix[:, others] *= (1 - share) / (1 - share_of(ensemble, path))
+    ensemble.mix[:, path] = ensemble.mix[:, others].sum(1) * share / (1 - share)
+
+
+def scale_paths(ensemble: Ensemble, factor: float) -> None:
+    ensemble.mix *= factor
+
+
+def shift_outputs(ensemble: Ensemble, shift: Tensor) -> None:
+    ensemble.offsets += shift
 
 
 class Blend(RunCallback):
-    """Keeps each member's best weights, and the mix of the paths that suits them.
+    """After each epoch, weighs the paths on the validation rows, and keeps each member's best.
 
     The ensemble is scored after calibration: one that merely grows overconfident is still
     improving. Members that share their rows are scored together. Under a `score` of the user's,
@@ -109,7 +135,7 @@ class Blend(RunCallback):
     def _calibrate(self, net: EmbeddingNet) -> Mix:
         """Fit one mix to all members' rows, and return the mix under which they are scored."""
         data = self.paths, self.targets, self.weights, self.constant
-        mix = fit_mix(self.target, *data, self.prior, self.latest, net.module_.kernel_cap)
+        mix = fit_mix(self.target, *data, self.prior, self.latest, net.module_.last_share_cap)
         self.latest = mix.weights
         # An update moves the mix only as far as its few rows warrant.
         mix = Mix(*(a.lerp(b, self.share_of_rows) for a, b in zip(self.before, mix, strict=True)))

@@ -2,12 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from sknumembed._fit.examples import Examples
-from sknumembed._fit.rows import TrainingSet, arrange_rows, chance_of_a_tie
+from sknumembed._fit.model import Model
+from sknumembed._fit.rows import Sample, TrainingSet, arrange_rows, chance_of_a_tie
 from sknumembed._fit.split import Holdout
 from sknumembed._targets.base import Target
 from sknumembed._targets.calibration import best_constant
@@ -16,11 +18,14 @@ from sknumembed._training.net import EmbeddingNet
 from sknumembed._training.parameters import AutoParams, TrainingParameters
 from sknumembed.encoding._hashing import hash_rows
 
+Scorer = Callable[[Model, Examples, np.ndarray], float]  # of the raw outputs for the examples
+
 
 @dataclass
 class Fitted:
-    """What a fit leaves, beside the model and the target."""
+    """What a fit leaves, beside the target."""
 
+    model: Model
     net: EmbeddingNet
     best_epochs: np.ndarray
     auto: AutoParams
@@ -31,15 +36,14 @@ class Fitted:
 
 @dataclass(frozen=True)
 class Call:
-    """One call of `fit` or `partial_fit`. It trains `model` and `target` in place."""
+    """One call of `fit` or `partial_fit`. `target` learns its classes or its scale in place."""
 
     params: TrainingParameters
-    model: Any  # a `Model`
     target: Target
     earlier: Fitted | None
     examples: Examples
     validation: Examples | None  # the user's own
-    scorer: Callable[[Examples, np.ndarray], float] | None  # of raw outputs for these examples
+    scorer: Scorer | None
     deadline: float  # by `time.monotonic`
     is_streaming: bool  # whether the examples are one chunk of several, for `partial_fit`
 
@@ -52,23 +56,39 @@ class Call:
         n_earlier = self.earlier.weight_scale[1] if self.earlier else 0
         return n_earlier if self.is_streaming or 2 * n_rows < n_earlier else 0
 
-    def read(self) -> TrainingSet:
-        """Encode the rows and their targets, in order."""
-        model, target, examples = self.model, self.target, self.examples
-        y = target.as_numbers(examples.y, "y")
-        shares = examples.weights / examples.weights.max()
-        encoded, keys = model.learn(self.params, examples.data, shares, target, self.is_streaming)
+    @property
+    def earlier_model(self) -> Any:
+        """The model that is trained further, if any."""
+        return self.earlier and self.earlier.model
+
+    @cached_property
+    def y(self) -> np.ndarray:
+        """The targets in numbers: classes by their positions."""
+        return self.target.as_numbers(self.examples.y, "y")
+
+    def sample(self, input_keys: list[np.ndarray], coincidence: float) -> Sample:
+        """Sort the rows by keys that tie only for equal inputs, and merge copies.
+
+        The first key is a hash that a later fit repeats. `coincidence` is the chance that two
+        inputs are equal, if their parts were drawn independently.
+        """
+        y, examples = self.y, self.examples
         target_key = y.reshape(-1) if y.size == len(y) else hash_rows(y)
-        has_classes = target.is_discrete and y.ndim == 1
-        by_row = keys, target_key, examples.weights, examples.groups
-        coincidence = model.coincidence(encoded) * chance_of_a_tie(target_key)
-        sample = arrange_rows(*by_row, has_classes, coincidence, self.params.min_sources)
-        encoded = model.settle(examples, encoded, sample, y, target)
-        baseline, scales = (
-            None if values is None else values[sample.order]
-            for values in (model.baseline_of(examples.data), model.scales_of(examples.data))
-        )
-        y = y[sample.order]
+        by_row = input_keys, target_key, examples.weights, examples.groups
+        has_classes = self.target.is_discrete and y.ndim == 1
+        coincidence *= chance_of_a_tie(target_key)
+        return arrange_rows(*by_row, has_classes, coincidence, self.params.min_sources)
+
+    def training_set(
+        self,
+        encoded: Any,
+        sample: Sample,
+        baseline: np.ndarray | None = None,
+        scales: np.ndarray | None = None,
+    ) -> TrainingSet:
+        """Encode the sample's targets, as corrections to any `baseline` of the user's rows."""
+        target, y = self.target, self.y[sample.order]
+        baseline, scales = (x if x is None else x[sample.order] for x in (baseline, scales))
         trained = learn_target(target, y, sample.weights, baseline, scales)
         targets, weights = encode_targets(target, y, sample.weights, baseline, scales)
 

@@ -15,12 +15,12 @@ from torch import nn
 
 from sknumembed import _limits
 from sknumembed._fit import recipe
-from sknumembed._fit.blend import Blend
+from sknumembed._fit.blend import Blend, Score
 from sknumembed._fit.call import Call
 from sknumembed._fit.model import Model
 from sknumembed._fit.plan import Job
+from sknumembed._fit.stages import Solved
 from sknumembed._fit.totals import can_match_totals, match_totals
-from sknumembed._fit.validation import Score
 from sknumembed._targets.base import Target
 from sknumembed._training import schedules
 from sknumembed._training.batches import Datasets, Rows, Task, TrainingLoader
@@ -55,9 +55,13 @@ class Epochs:
 
     call: Call
     job: Job
-    rows: Rows
+    solved: Solved
     validation_rows: Rows | None
     score: Score | None  # None chooses the epoch by the loss
+
+    @property
+    def rows(self) -> Rows:
+        return self.solved.rows
 
     def run(self) -> tuple[EmbeddingNet, np.ndarray, int]:
         """Return the net, the epoch that each member has kept, and the number of epochs run."""
@@ -93,7 +97,7 @@ class Epochs:
     def _make_net(self) -> EmbeddingNet:
         params, auto, earlier = self.call.params, self.job.plan.auto, self.call.earlier
         net = make_net(
-            self.call.model,
+            self.solved.model,
             self.job.target,
             OptimizerSettings(auto["optimizer"], auto["learning_rate"], auto["weight_decay"]),
             earlier.net.history if earlier else History(),
@@ -129,7 +133,7 @@ class Epochs:
         """Return None where the totals are left as the blend has set them."""
         plan, held_out = self.job.plan, self.validation_rows
         if held_out is None or can_match_totals(self.rows):
-            return partial(match_totals, net, self.rows, held_out, plan.n_earlier)
+            return partial(match_totals, net, self.rows, held_out, plan.prior_rows)
         return None
 
     def _blend(self, match: Callable[[], None] | None, restores: bool) -> Blend | None:
@@ -145,7 +149,7 @@ class Epochs:
     def _loaders(
         self, net: EmbeddingNet, blend: Blend | None, progress: Progress
     ) -> Iterator[tuple[TrainingLoader, int]]:
-        for tasks, n_epochs in self.call.model.rounds(self.call.params, self.job, self.rows, blend):
+        for tasks, n_epochs in self.solved.rounds(self.job, blend):
             progress.expect(n_epochs * sum(task.n_steps for task in tasks))
             rates = [self._schedule(net, task, n_epochs) for task in tasks]
             yield TrainingLoader(self.rows, tasks, rates, self.job.rng), n_epochs

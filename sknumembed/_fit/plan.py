@@ -1,6 +1,6 @@
 """Decide once how a call trains: on which rows, with which settings, and whether validated."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Generic, TypeVar
 
 import numpy as np
@@ -28,6 +28,13 @@ class DataSummary:
     n_events: int
     is_validated: bool
 
+    @classmethod
+    def of(cls, call: Call, data: TrainingSet) -> "DataSummary":
+        # An interval that is fitted to its own rows covers too few new ones, however few they are.
+        fewest = 0 if call.target.has_tails else recipe.MIN_ROWS_TO_HOLD_OUT
+        is_validated = bool(call.validation) or (_may_hold_out(call) and len(data.y) >= fewest)
+        return cls(len(data.y), call.target, data.n_events, is_validated)
+
 
 @dataclass(frozen=True)
 class Defaults:
@@ -35,7 +42,9 @@ class Defaults:
 
     values: AutoParams
     n_steps: float  # of a whole fit, from which `max_epochs` follows unless `values` has it
-    for_one_pass: AutoParams  # what differs where each row is seen only once
+    for_one_pass: AutoParams = field(default_factory=dict)  # for rows that are seen only once
+    architecture: tuple[str, ...] = ()  # the parameters that further training cannot change
+    spares_rows: bool = True  # False if no class has a row to hold out, or to leave out of a fold
 
 
 @dataclass(frozen=True)
@@ -46,39 +55,36 @@ class Plan:
     split: Split
     is_validated: bool  # whether any rows weigh the paths and choose the epoch
     covers_range: bool  # whether the rows can be taken to show each column's whole range
-    is_first: bool  # whether the ensemble is made now, and not trained further
+    is_few_shot: bool  # whether the solved paths must do without folds
     is_update: bool  # whether the solved paths are moved by the rows, and not fitted afresh
-    n_earlier: int  # the earlier rows that these add to; 0 if these stand for all
+    prior_rows: int  # the earlier rows that these add to; 0 if these stand for all
     seed: int
     deadline: float  # by `time.monotonic`
 
     @classmethod
-    def of(cls, call: Call, data: TrainingSet) -> "Plan":
+    def of(cls, call: Call, data: TrainingSet, defaults: Defaults) -> "Plan":
         n_earlier = call.count_earlier_rows(len(data.y))
-        params, earlier, n_rows = call.params, call.earlier, len(data.targets)
-        holds_out = call.validation is None and _may_hold_out(call)
-        # An interval that is fitted to its own rows covers too few new ones, however few they are.
-        fewest = 0 if call.target.has_tails else recipe.MIN_ROWS_TO_HOLD_OUT
-        wants = bool(call.validation) or (holds_out and n_rows >= fewest)
-        summary = DataSummary(n_rows, call.target, data.n_events, wants)
-        defaults = call.model.defaults(params, data, summary)
-        auto = _resolve(params, defaults, summary, call.is_streaming)
+        params, earlier = call.params, call.earlier
+        auto = _resolve(params, defaults, len(data.y), call.is_streaming)
         if earlier:  # an ensemble that is trained further keeps its shape
-            auto |= {name: v for name, v in earlier.auto.items() if name in call.model.architecture}
+            auto |= {name: v for name, v in earlier.auto.items() if name in defaults.architecture}
         seed = check_random_state(params.random_state).randint(2**31)
         n_members, holdout = auto.get("n_estimators", 1), None
         if auto["early_stopping"] and not call.validation:
             holdout = _choose_holdout(call, data, auto, seed)
             auto["early_stopping"] = holdout is not None
         is_validated = bool(holdout or call.validation)
+        is_update = call.is_streaming or n_earlier > 0
+        is_few_shot = not (defaults.spares_rows or is_update)
+        split = Split.of(data, holdout, n_members, seed)
         return cls(
             auto=auto,
-            split=Split.of(data, holdout, n_members, seed),
+            split=replace(split, folds=np.full(len(data.y), -1)) if is_few_shot else split,
             is_validated=is_validated,
             covers_range=not call.is_streaming,
-            is_first=earlier is None,
-            is_update=call.is_streaming or n_earlier > 0,
-            n_earlier=n_earlier,
+            is_few_shot=is_few_shot,
+            is_update=is_update,
+            prior_rows=n_earlier,
             seed=seed,
             deadline=call.deadline,
         )
@@ -95,11 +101,11 @@ class Job(TrainingSet[Encoded], Generic[Encoded]):
     @property
     def share_of_rows(self) -> float:
         """These rows' share of all that the model will have seen."""
-        return len(self.y) / (len(self.y) + self.plan.n_earlier)
+        return len(self.y) / (len(self.y) + self.plan.prior_rows)
 
     @classmethod
-    def of(cls, call: Call, data: TrainingSet[Encoded]) -> "Job[Encoded]":
-        plan = Plan.of(call, data)
+    def of(cls, call: Call, data: TrainingSet[Encoded], defaults: Defaults) -> "Job[Encoded]":
+        plan = Plan.of(call, data, defaults)
         n_epochs_before = len(call.earlier.net.history) if call.earlier else 0
         rng = np.random.default_rng([plan.seed, 1 + n_epochs_before])
         generator = torch.Generator().manual_seed(int(rng.integers(2**62)))
@@ -107,7 +113,7 @@ class Job(TrainingSet[Encoded], Generic[Encoded]):
 
 
 def _resolve(
-    params: TrainingParameters, defaults: Defaults, data: DataSummary, is_streaming: bool
+    params: TrainingParameters, defaults: Defaults, n_rows: int, is_streaming: bool
 ) -> AutoParams:
     """Complete a model's `defaults`. Explicit parameters win."""
 
@@ -116,11 +122,7 @@ def _resolve(
         given = given.item() if isinstance(given, np.generic) else given
         return value if isinstance(given, str) and given == "auto" else given
 
-    values: AutoParams = {
-        "early_stopping": data.is_validated,
-        "validation_fraction": recipe.VALIDATION_FRACTION,
-    }
-    values |= defaults.values
+    values: AutoParams = {"validation_fraction": recipe.VALIDATION_FRACTION} | defaults.values
     if is_streaming:
         values |= defaults.for_one_pass
     if params.optimizer in ("adam", "sgd"):
@@ -129,7 +131,7 @@ def _resolve(
         values["learning_rate"] = SGD_RATE
     n_epochs = values.pop("max_epochs", None)
     values = {name: chosen(name, value) for name, value in values.items()}
-    n_batches = -(-data.n_rows // values["batch_size"])
+    n_batches = -(-n_rows // values["batch_size"])
     n_epochs = n_epochs or max(2, round(defaults.n_steps / n_batches))
     values["max_epochs"] = chosen("max_epochs", n_epochs)
     patience = values.get("n_iter_no_change", max(recipe.MIN_PATIENCE, values["max_epochs"] // 2))

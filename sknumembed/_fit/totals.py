@@ -1,4 +1,4 @@
-"""Shift an ensemble's outputs until its predictions add up to what was observed.
+"""Find the shift of an ensemble's outputs under which its predictions add up.
 
 Members that each add up do not do so together: their mean is taken before the inverse link, and
 the exponential of a mean is below the mean of the exponentials.
@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from sknumembed._fit import recipe
+from sknumembed._fit.blend import shift_outputs
 from sknumembed._targets.calibration import fit_shift
 from sknumembed._targets.correction import weights_for_totals
 from sknumembed._targets.quantiles import Quantiles
@@ -27,28 +28,28 @@ def can_match_totals(rows: Rows) -> bool:
     return is_honest and (rows.target.link == "log" or n_effective >= needed)
 
 
-def match_totals(net: EmbeddingNet, rows: Rows, held_out: Rows | None, n_earlier: int) -> None:
-    """Match the totals of the training `rows`, as far as they outweigh `n_earlier` others.
+def match_totals(net: EmbeddingNet, rows: Rows, held_out: Rows | None, prior_rows: int) -> None:
+    """Match the totals of the training `rows`, as far as they outweigh `prior_rows` others.
 
     Where the networks know `rows` by heart, the solved paths alone are matched on them, and the
     `held_out` rows tell what difference the networks make.
     """
 
-    def shift(rows: Rows, with_networks: bool, n_earlier: int = 0) -> Tensor:
+    def shift(rows: Rows, with_networks: bool, prior_rows: int = 0) -> Tensor:
         outputs, chosen = _outputs(net, rows, with_networks), rows.rows[0]
         shares = rows.weights
         if rows.baseline is not None:
             shares = weights_for_totals(net.target, shares, rows.baseline)
         targets, weights = (torch.from_numpy(x[chosen]) for x in (rows.targets, shares))
-        return fit_shift(net.target, outputs[chosen.copy()], targets, weights, n_earlier)
+        return fit_shift(net.target, outputs[chosen.copy()], targets, weights, prior_rows)
 
-    if held_out is not None and rows.are_memorised and not n_earlier:
+    if held_out is not None and rows.are_memorised and not prior_rows:
         change = shift(rows.shared(), False) + (shift(held_out, True) - shift(held_out, False))
     else:
-        change = shift(rows.shared(), True, n_earlier)
-    if n_earlier and isinstance(net.target, Quantiles) and net.target.width == 1:
+        change = shift(rows.shared(), True, prior_rows)
+    if prior_rows and isinstance(net.target, Quantiles) and net.target.width == 1:
         change = change.mean()  # rows that have just been learnt would narrow the intervals
-    net.module_.offsets += change.to(net.device)
+    shift_outputs(net.module_, change.to(net.device))
 
 
 def _outputs(net: EmbeddingNet, rows: Rows, with_networks: bool) -> Tensor:

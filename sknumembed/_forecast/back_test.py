@@ -4,6 +4,7 @@ import copy
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import product
 from typing import Any
 
@@ -13,12 +14,13 @@ from scipy.special import logsumexp, ndtri
 from torch import Tensor
 
 from sknumembed._fit.call import Call
+from sknumembed._fit.fit import fit
 from sknumembed._fit.recipe import MIN_ROWS_TO_HOLD_OUT
-from sknumembed._fit.verbs import train
 from sknumembed._forecast import recipe
 from sknumembed._forecast.leads import Residuals, with_leads
 from sknumembed._tables.baseline import series_keys
 from sknumembed._tables.model import TableModel
+from sknumembed._tables.reading import choose_columns, read_table
 from sknumembed._tables.spikes import Runs
 from sknumembed._targets.calibration import best_constant, fit_mix, mean_loss
 from sknumembed._targets.numbers import Numbers
@@ -52,11 +54,12 @@ def back_test(
     now, trials = time.monotonic(), []
     for number, own in enumerate(powers, 1):
         deadline = now + (call.deadline - now) * number / (len(powers) + 1)
-        model, target = TableModel(), copy.copy(call.target)
-        model.choices = {"powers": own}
         # The earlier rows alone may misread a column, as with codes that began as digits.
-        model.choose_encoder(params, call.examples.data, call.examples.weights, is_chunk=False)
-        train(Call(params, model, target, None, earlier, None, None, deadline, False))
+        columns = choose_columns(params, call.examples.data, call.examples.weights)
+        target = copy.copy(call.target)
+        trial = Call(params, target, None, earlier, None, None, deadline, is_streaming=False)
+        model = fit(trial, partial(read_table, known=columns, choices={"powers": own})).model
+        assert isinstance(model, TableModel)
         rows = Residuals.of(model, target, call.examples)
         past, later = (rows.take(np.flatnonzero(side)) for side in (times <= cut, times > cut))
         choices, later.outputs = _choose(model, past, later)

@@ -6,8 +6,9 @@ chooses how the trend and each series' lead go on, and how much less sure of lat
 
 import copy
 from dataclasses import replace
+from functools import partial
 from itertools import islice
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -15,14 +16,17 @@ from scipy.special import ndtri
 from torch import Tensor
 
 from sknumembed import _limits
+from sknumembed._fit.blend import scale_paths, shift_outputs
 from sknumembed._fit.call import Call, Fitted
-from sknumembed._fit.verbs import train
+from sknumembed._fit.fit import fit
 from sknumembed._forecast import recipe
 from sknumembed._forecast.back_test import Findings, back_test
 from sknumembed._forecast.leads import Residuals, later_spikes, with_leads
 from sknumembed._tables.baseline import Baseline, baseline_inputs, series_keys
-from sknumembed._tables.model import TableModel
+from sknumembed._tables.ensemble import TableEnsemble
+from sknumembed._tables.model import Columns, TableModel
 from sknumembed._tables.parameters import TableParameters
+from sknumembed._tables.reading import choose_columns, extend_columns, read_table
 from sknumembed._tables.series import find_strays, warn_of_numbered_dates
 from sknumembed._tables.spikes import deviations_of, find_spikes, unexplained
 from sknumembed._tables.trend import size_power
@@ -34,56 +38,66 @@ from sknumembed.encoding._scaling import dense_columns
 from sknumembed.encoding._selection import column_mask
 
 
-def train_in_time(call: Call) -> Fitted:
-    """Fit or update `call.model`, and leave each series where its latest rows stand."""
-    model, target = call.model, call.target
+def fit_in_time(call: Call) -> Fitted:
+    """Fit or update a model, and leave each series where its latest rows stand."""
     is_update = call.count_earlier_rows(call.examples.data.n_rows) > 0
-    reader = model if is_update else _reader(call)
-    _check_series(call, reader.roles.series)
-    call = _without_spikes(_with_credible_times(call, reader), reader, is_update)
+    columns = call.earlier_model if is_update else _columns(call)
+    _check_series(call, columns.roles.series)
+    call = _without_spikes(_with_credible_times(call, columns), columns, is_update)
     if call.earlier and not call.examples.data.n_rows:  # a small update may be all spikes
         return call.earlier
-    lowest = _lowest_target(call)
+    lowest, target = _lowest_target(call), call.target
     if is_update:
-        model.baseline = _learn_from_later_rows(call)
-        fitted = train(call)
+        fitted = fit(_going_on_with(call, baseline=_learn_from_later_rows(call)), read_table)
     else:
-        inputs = _inputs(call, reader)
-        if not np.ptp(times := inputs[:, 1].numpy()):
-            _check_single_time(call)
-        elif call.earlier:
-            _spread_time_bins(model, times)
-        findings = back_test(call, times, reader.roles.series, _size_powers(call, inputs))
-        model.baseline, model.choices = None, findings.choices
-        fitted = train(call)
-        if not call.validation:  # the user's own later rows have calibrated the model already
-            _temper(call, findings)
-    rows = Residuals.of(model, target, call.examples)
-    if not target.is_discrete:
-        deviations = deviations_of(rows.misses(), series_keys(rows.inputs).numpy(), rows.times)
-        reach = np.abs(deviations).max(0).clip(model.baseline.reach)
-        model.baseline = replace(model.baseline, reach=reach)
-    model.baseline = with_leads(model.baseline, rows, model)
+        fitted = _fit_after_back_test(call, columns)
+    model = _with_latest_leads(cast(TableModel, fitted.model), call)
     if isinstance(target, Numbers) and target.link == "identity":
         target.limits = np.array([lowest, np.full_like(lowest, np.inf)])
+    return replace(fitted, model=model)
+
+
+def _fit_after_back_test(call: Call, columns: Columns) -> Fitted:
+    inputs = _inputs(call, columns)
+    if not np.ptp(times := inputs[:, 1].numpy()):
+        _check_single_time(call)
+    elif call.earlier:
+        call = _going_on_with(call, network=_with_spread_time_bins(call.earlier_model, times))
+    findings = back_test(call, times, columns.roles.series, _size_powers(call, inputs))
+    fitted = fit(_going_on_with(call, baseline=None), partial(read_table, choices=findings.choices))
+    if not call.validation:  # the user's own later rows have calibrated the model already
+        _temper(cast(TableModel, fitted.model), call, findings)
     return fitted
 
 
-def _reader(call: Call) -> TableModel:
-    """Return a model that can read the times and series. The fit learns its own from clean rows."""
-    reader, data, weights = copy.copy(call.model), call.examples.data, call.examples.weights
-    if call.earlier:
-        reader.encoder = reader.encoder.copy()
-        reader.encoder.extend(data, weights)
-    else:
-        reader.choose_encoder(cast(TableParameters, call.params), data, weights, is_chunk=False)
-    return reader
+def _with_latest_leads(model: TableModel, call: Call) -> TableModel:
+    baseline = model.baseline
+    assert baseline
+    rows = Residuals.of(model, call.target, call.examples)
+    if not call.target.is_discrete:
+        deviations = deviations_of(rows.misses(), series_keys(rows.inputs).numpy(), rows.times)
+        baseline = replace(baseline, reach=np.abs(deviations).max(0).clip(baseline.reach))
+    return replace(model, baseline=with_leads(baseline, rows, model))
 
 
-def _inputs(call: Call, reader: TableModel) -> Tensor:
+def _going_on_with(call: Call, **changes: Any) -> Call:
+    """Let the call go on from a copy of its earlier model, if it has one, with these changes."""
+    if not call.earlier:
+        return call
+    model = replace(call.earlier_model, **changes)
+    return replace(call, earlier=replace(call.earlier, model=model))
+
+
+def _columns(call: Call) -> Columns:
+    """Read the columns for their times and series alone. The fit reads them from clean rows."""
+    given = cast(TableParameters, call.params), call.examples.data, call.examples.weights
+    return extend_columns(call.earlier_model, *given) if call.earlier else choose_columns(*given)
+
+
+def _inputs(call: Call, columns: Columns) -> Tensor:
     """Return the rows' `baseline_inputs`, also before there is a baseline."""
-    link = "identity" if reader.roles.offset is None else call.target.link
-    return baseline_inputs(call.examples.data, reader.encoder, reader.roles, link)
+    link = "identity" if columns.roles.offset is None else call.target.link
+    return baseline_inputs(call.examples.data, columns.encoder, columns.roles, link)
 
 
 def _without(call: Call, is_left_out: np.ndarray) -> Call:
@@ -91,46 +105,46 @@ def _without(call: Call, is_left_out: np.ndarray) -> Call:
     return replace(call, examples=call.examples.take(kept)) if is_left_out.any() else call
 
 
-def _with_credible_times(call: Call, reader: TableModel) -> Call:
-    roles = replace(reader.roles, offset=None, series=[])
-    times = baseline_inputs(call.examples.data, reader.encoder, roles, "identity")[:, 1].numpy()
+def _with_credible_times(call: Call, columns: Columns) -> Call:
+    roles = replace(columns.roles, offset=None, series=[])
+    times = baseline_inputs(call.examples.data, columns.encoder, roles, "identity")[:, 1].numpy()
     assert roles.time is not None
-    if (column := reader.encoder.columns[roles.time]).kind == "numeric":
+    if (column := columns.encoder.columns[roles.time]).kind == "numeric":
         warn_of_numbered_dates(column.name, times)
-    span, known = np.inf, reader.baseline
+    span, known = np.inf, columns.baseline
     if known and known.slopes.any():  # it has then seen more than one time
         span = 2 * abs(max(known.end, known.last_times.max()) - known.middle)
     return _without(call, find_strays(column.name, times, column.kind == "datetime", span))
 
 
-def _without_spikes(call: Call, reader: TableModel, is_update: bool) -> Call:
+def _without_spikes(call: Call, columns: Columns, is_update: bool) -> Call:
     """Under most losses one wild target would move every part of the model."""
-    examples, target, roles = call.examples, call.target, reader.roles
+    examples, target, roles = call.examples, call.target, columns.roles
     if target.is_discrete:
         return call
-    inputs, y = _inputs(call, reader), target.as_numbers(examples.y, "y")
+    inputs, y = _inputs(call, columns), target.as_numbers(examples.y, "y")
     times, series = inputs[:, 1].numpy(), series_keys(inputs).numpy()
     if is_update:
-        assert reader.baseline
-        rows = Residuals.of(reader, target, examples)
-        is_spike, reader.baseline = later_spikes(reader.baseline, rows)
+        rows = Residuals.of(call.earlier_model, target, examples)
+        is_spike, baseline = later_spikes(call.earlier_model.baseline, rows)
+        call = _going_on_with(call, baseline=baseline)
     else:
         y, offsets = y.reshape(len(y), -1), inputs[:, :1].numpy()
         y = y / offsets if target.link == "log" and roles.offset is not None else y - offsets
         is_spike = np.any([find_spikes(column, series, times) for column in y.T], 0)
     if is_spike.sum() > 1:
-        columns = dense_columns(reader.encoder.encode(examples.data).matrix)
+        features = dense_columns(columns.encoder.encode(examples.data).matrix)
         # Any day is set apart by its own date, so only a recurring one counts.
-        places, owners = np.arange(len(times)), reader.encoder.sources()
+        places, owners = np.arange(len(times)), columns.encoder.sources()
         occasions = (times if index == roles.time else places for index, _ in owners)
-        pairs = zip(columns, occasions, strict=True)
+        pairs = zip(features, occasions, strict=True)
         is_spike = unexplained(is_spike, islice(pairs, _limits.COMPARED_COLUMNS))
     return _without(call, is_spike)
 
 
 def _size_powers(call: Call, inputs: Tensor) -> list[np.ndarray]:
     """List the `powers` that the baseline may have. A fitted ensemble is bound to its own."""
-    if known := call.model.baseline:
+    if call.earlier and (known := call.earlier_model.baseline):
         return [known.powers]
     if call.target.is_discrete:
         return [np.zeros(1)]
@@ -159,16 +173,17 @@ def _check_single_time(call: Call) -> None:
         )
 
 
-def _spread_time_bins(model: TableModel, times: np.ndarray) -> None:
+def _with_spread_time_bins(model: TableModel, times: np.ndarray) -> TableEnsemble:
     """Past its last bin a network is flat, and could not learn where the trend has bent since."""
-    model.network = ensemble = copy.deepcopy(model.network)  # a failure must leave the old one
-    for network, spec in zip(ensemble.networks, ensemble.spec["networks"], strict=True):
-        if block := spec["blocks"].get("time"):
+    ensemble = copy.deepcopy(model.network)  # a failure must leave the old one
+    for network, config in zip(ensemble.networks, ensemble.config.networks, strict=True):
+        if block := config.blocks.get("time"):
             old = network.blocks["time"].layer.edges[0]
             places = np.quantile(np.unique(times), np.linspace(0, 1, len(old)))
-            new = model.scaler.transform(places[:, None], block["features"])[:, 0]
+            new = model.scaler.transform(places[:, None], block.features)[:, 0]
             if new[-1] > float(old[-1]) and (np.diff(new) > 0).all():
-                block["bin_edges"] = [old.copy_(torch.from_numpy(new)).tolist()]
+                block.bin_edges = [old.copy_(torch.from_numpy(new)).tolist()]
+    return ensemble
 
 
 def _lowest_target(call: Call) -> np.ndarray:
@@ -181,22 +196,24 @@ def _lowest_target(call: Call) -> np.ndarray:
     return np.where(lowest >= 0, 0, -np.inf)
 
 
-def _temper(call: Call, findings: Findings) -> None:
+def _temper(model: TableModel, call: Call, findings: Findings) -> None:
     """Be as much less sure of later rows as the back-test had to be."""
-    network, target = call.model.network, call.target
+    network, target = model.network, call.target
     if isinstance(target, Quantiles):
         target.widening = 1.0  # only files of format 3 have another
         deviates = findings.margin * ndtri(target.levels) / target.spread.mean()
-        network.offsets += torch.tensor(deviates)
+        shift_outputs(network, torch.tensor(deviates))
     elif findings.trust < 1:
-        network.mix *= findings.trust
-        rows = Residuals.of(call.model, target, call.examples)
-        network.offsets += fit_shift(target, rows.outputs, rows.targets, torch.tensor(rows.weights))
+        scale_paths(network, findings.trust)
+        rows = Residuals.of(model, target, call.examples)
+        shift = fit_shift(target, rows.outputs, rows.targets, torch.tensor(rows.weights))
+        shift_outputs(network, shift)
 
 
 def _learn_from_later_rows(call: Call) -> Baseline:
     """Before new rows are learnt, let them correct the shares of the trend and of the leads."""
-    baseline, rows = call.model.baseline, Residuals.of(call.model, call.target, call.examples)
+    model = call.earlier_model
+    baseline, rows = model.baseline, Residuals.of(model, call.target, call.examples)
     shares = {"trend_share": baseline.trend_share, "lead_share": baseline.lead_share}
     outputs = rows.outputs + baseline.outputs(rows.inputs)
     outputs -= baseline.without_leads().outputs(rows.inputs)

@@ -207,7 +207,7 @@ class _SequenceGraph(nn.Module):
         if model.encoder.ngrams is not None:
             self.inputs["ngram_ids"] = torch.zeros(3, 7, dtype=torch.int64), [0, 1]
             self.inputs["ngram_weights"] = torch.zeros(3, 7, dtype=torch.float32), [0, 1]
-        if size := self.network.spec["vector_size"]:
+        if size := self.network.config.vector_size:
             self.inputs["vectors"] = torch.zeros(3, size, dtype=torch.float32), [0]
 
     def forward(

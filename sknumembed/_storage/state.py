@@ -2,7 +2,9 @@
 
 import os
 from collections.abc import Mapping
-from typing import Any
+from dataclasses import asdict, is_dataclass
+from types import UnionType
+from typing import Any, get_args, get_origin, get_type_hints
 
 import numpy as np
 import torch
@@ -16,23 +18,29 @@ from sknumembed._estimators.tables import NumericEmbedClassifier, NumericEmbedRe
 from sknumembed._fit.call import Fitted
 from sknumembed._fit.epochs import make_net
 from sknumembed._fit.split import Holdout
+from sknumembed._paths.registry import PATHS
 from sknumembed._schema import read, write
 from sknumembed._storage import names
 from sknumembed._storage.legacy.migrations import State
-from sknumembed._storage.legacy.models import NumberedEnsemble, RecallingEnsemble, estimated_summary
+from sknumembed._storage.legacy.models import (
+    estimated_summary,
+    sequence_ensemble,
+    table_ensemble,
+)
 from sknumembed._tables.baseline import Baseline
-from sknumembed._tables.ensemble import TableEnsemble
+from sknumembed._tables.ensemble import TableConfig
 from sknumembed._tables.features import FeatureSelection
-from sknumembed._tables.model import TableModel
+from sknumembed._tables.model import TableModel, TablePredictor
 from sknumembed._tables.roles import Roles
 from sknumembed._tables.summary import Summary
 from sknumembed._targets.base import Target
 from sknumembed._targets.classes import Classes, Labels
 from sknumembed._targets.numbers import Numbers, Positives
 from sknumembed._targets.quantiles import Quantiles
-from sknumembed._text.ensemble import SequenceEnsemble
+from sknumembed._text.ensemble import SequenceConfig
 from sknumembed._text.model import SequenceModel
 from sknumembed._training.net import EmbeddingNet
+from sknumembed._training.network import EnsembleT
 from sknumembed._training.parameters import OptimizerSettings
 from sknumembed.encoding import SequenceEncoder, TableEncoder
 from sknumembed.encoding._scaling import Scaler
@@ -99,7 +107,7 @@ def to_state(estimator: EmbedEstimator) -> State:
         "params": params,
         "encoder": encoder,
         "target": {"kind": kind, **stored_target},
-        "network": model.network.spec,
+        "network": asdict(model.network.config),
         "values": {name: _pack(value) for name, value in values.items()},
         "records": records,
         "history": [
@@ -130,34 +138,11 @@ def from_state(state: State) -> EmbedEstimator:
     estimator.__dict__.update(
         read(values, {s: a for s, a in names.ESTIMATOR.items() if s in values})
     )
-    records, spec = state["records"], state["network"]
+    records = state["records"]
     stored_target = {name: _unpack(value) for name, value in state["target"].items()}
     kind = stored_target["kind"]
     target = _TARGETS[kind](**read(stored_target, names.TARGETS[kind]))
-    model: TableModel | SequenceModel
-    if "scaler_" in records:
-        model = TableModel()
-        model.encoder = TableEncoder.from_dict(state["encoder"])
-        model.scaler = Scaler(**read(records["scaler_"], names.SCALER))
-        model.selection = FeatureSelection(**read(records["selection"], names.SELECTION))
-        model.roles = Roles(**read(records["roles"], names.ROLES))
-        if records["baseline"]:
-            model.baseline = Baseline(**read(records["baseline"], names.BASELINE))
-        model.level_counts = records["level_counts"]
-        ensemble = RecallingEnsemble if spec["recall"] else TableEnsemble
-        model.network = ensemble(spec, torch.Generator())
-    else:
-        model = SequenceModel()
-        model.encoder = SequenceEncoder.from_dict(state["encoder"])
-        kind_of_ensemble = NumberedEnsemble if "embeds_all_paths" in spec else SequenceEnsemble
-        model.network = kind_of_ensemble(spec, torch.Generator())
-    model.network.eval().load_state_dict({n: torch.tensor(a) for n, a in state["weights"].items()})
-    if isinstance(model, TableModel):
-        stored = records["summary"]
-        model.summary = (
-            Summary(**read(stored, names.SUMMARY)) if stored else estimated_summary(model)
-        )
-
+    model = _table_model(state) if "scaler_" in records else _sequence_model(state)
     fitted, optimizer = (
         read(values, names.FITTED),
         state["optimizer"] or {"name": "adamw", "states": {}},
@@ -170,8 +155,50 @@ def from_state(state: State) -> EmbedEstimator:
         net.optimizer_.inherit_state(weights[name], {k: torch.tensor(a) for k, a in arrays.items()})
     holdout = Holdout(**read(records["holdout"], names.HOLDOUT)) if "holdout" in records else None
     estimator.model_, estimator.target_ = model, target
-    estimator.fitted_ = Fitted(net, holdout=holdout, **fitted)
+    estimator.fitted_ = Fitted(model, net, holdout=holdout, **fitted)
     return estimator
+
+
+def _table_model(state: State) -> TableModel:
+    records, config = state["records"], _config(TableConfig, state["network"])
+    config.paths = {name: _config(PATHS[name].config_type, v) for name, v in config.paths.items()}
+    model = TablePredictor(
+        TableEncoder.from_dict(state["encoder"]),
+        Roles(**read(records["roles"], names.ROLES)),
+        Baseline(**read(records["baseline"], names.BASELINE)) if records["baseline"] else None,
+        FeatureSelection(**read(records["selection"], names.SELECTION)),
+        Scaler(**read(records["scaler_"], names.SCALER)),
+        _with_weights(table_ensemble(config), state),
+        records["level_counts"],
+    )
+    stored = records["summary"]
+    summary = Summary(**read(stored, names.SUMMARY)) if stored else estimated_summary(model)
+    return TableModel(**vars(model), summary=summary)
+
+
+def _sequence_model(state: State) -> SequenceModel:
+    network = _with_weights(sequence_ensemble(_config(SequenceConfig, state["network"])), state)
+    return SequenceModel(SequenceEncoder.from_dict(state["encoder"]), network)
+
+
+def _with_weights(ensemble: EnsembleT, state: State) -> EnsembleT:
+    ensemble.load_state_dict({name: torch.tensor(a) for name, a in state["weights"].items()})
+    return ensemble.eval()
+
+
+def _config(kind: Any, stored: Any) -> Any:
+    """Undo `asdict` and JSON for a value of the type `kind`, such as `list[TermConfig] | None`."""
+    origin, arguments = get_origin(kind), get_args(kind)
+    if is_dataclass(kind) and isinstance(kind, type):
+        kinds = get_type_hints(kind)
+        return kind(**{name: _config(kinds[name], value) for name, value in stored.items()})
+    if origin is UnionType and stored is not None:
+        return _config(arguments[0], stored)
+    if origin is dict:
+        return {name: _config(arguments[1], value) for name, value in stored.items()}
+    if origin is list and is_dataclass(arguments[0]):
+        return [_config(arguments[0], value) for value in stored]
+    return tuple(stored) if origin is tuple else stored
 
 
 def _pack(value: Any) -> Any:

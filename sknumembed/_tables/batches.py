@@ -43,7 +43,7 @@ class TableSource:
             prepared.append(inputs.new_empty(len(inputs), sum(network.sizes)))
             for block, target in zip(inputs.split(4096), prepared[-1].split(4096), strict=True):
                 target.copy_(network.prepare(block).T)
-        outputs = stack_paths(solved, len(inputs), ensemble.spec["n_outputs"])
+        outputs = stack_paths(solved, len(inputs), ensemble.n_outputs)
         return cls(prepared, sequences, outputs, _values_per_row(ensemble, sequences))
 
     @property

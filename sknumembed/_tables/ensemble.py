@@ -2,45 +2,90 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from sknumembed._paths.kernel.network import KernelNetwork
-from sknumembed._paths.linear.terms import Bag, Linear, path_outputs
-from sknumembed._paths.network.backbones import BACKBONES
+from sknumembed._paths.base import FeaturePath, SolvedFeaturePath
+from sknumembed._paths.linear.terms import Bag, Linear, LinearConfig, path_outputs
+from sknumembed._paths.network.backbones import BACKBONES, NetworkConfig
 from sknumembed._paths.network.blocks import Members, token_ids
-from sknumembed._tables import recipe
-from sknumembed._training.network import Ensemble, Spec, build
-from sknumembed._training.parameters import OptimizerSettings
+from sknumembed._paths.registry import PATHS
+from sknumembed._tables.recipe import NetworkRecipe
+from sknumembed._training.network import Ensemble, Group
+from sknumembed._training.parameters import Optimizer, OptimizerSettings
+
+
+@dataclass
+class TrainingConfig:
+    """How one network is trained."""
+
+    optimizer: Optimizer
+    rate: float  # a factor on the first network's learning rate
+
+
+@dataclass
+class TableConfig:
+    """The architecture of a table's ensemble."""
+
+    n_members: int
+    n_outputs: int
+    n_features: int
+    linears: list[LinearConfig]
+    variants: list[NetworkRecipe]  # the defaults that each network was laid out from
+    networks: list[NetworkConfig] = field(default_factory=list)
+    training: list[TrainingConfig] = field(default_factory=list)
+    paths: dict[str, Any] = field(default_factory=dict)  # the configs of those in `PATHS`
+    legacy: dict[str, Any] = field(default_factory=dict)  # what only an older file has
+
+    def derived_features(self) -> list[tuple[int, str]]:
+        """Name each derived feature, with the bag that it comes from, or -1 if it pools columns."""
+        names = []
+        for linear in self.linears:
+            for bag in linear.bags + [-1] * linear.pools_columns if linear.inputs else []:
+                names += [(bag, f"{linear.inputs}{i}") for i in range(linear.width)]
+        for block in (block for network in self.networks for block in network.blocks.values()):
+            if block.lstm:
+                names += [(block.bag, f"lstm{i}") for i in range(block.lstm.width)] * self.n_members
+        return names
 
 
 class TableEnsemble(Ensemble):
     """Maps scaled features (rows, features) and bags to the members' mean output.
 
-    The linear models run first. The networks read the features followed by the *derived* features
-    that those models give, and last the vectors of any sequences. The kernel is the last path.
+    The linear models run first. The other paths read the features followed by the *derived*
+    features that those models give, and last the vectors of any sequences. In the blend come the
+    networks, the linear paths, and then those of `config.paths`.
     """
 
-    def __init__(self, spec: Spec, generator: torch.Generator) -> None:
-        self.spec, self.n_networks, self.n_features = (
-            spec,
-            len(spec["networks"]),
-            spec["n_features"],
-        )
-        n_paths = self.n_networks + sum(bool(linear["solver"]) for linear in spec["linears"])
-        n_paths += bool(spec["kernel"])
-        super().__init__(spec["n_members"], n_paths, spec["n_outputs"], generator)
-        shared = Members(self.n_members, generator), spec["n_outputs"]
-        networks = [build(BACKBONES, own, *shared) for own in spec["networks"]]
+    config: TableConfig
+
+    def __init__(self, config: TableConfig, generator: torch.Generator) -> None:
+        self.config, self.n_features = config, config.n_features
+        self.n_networks, self.solved_names = len(config.networks), ("linears", *config.paths)
+        self.n_linear_paths = sum(bool(linear.solver) for linear in config.linears)
+        n_paths = self.n_networks + self.n_linear_paths + len(config.paths)
+        super().__init__(config.n_members, n_paths, config.n_outputs, generator)
+        members = Members(self.n_members, generator)
+        networks = [BACKBONES[own.kind](own, members, self.n_outputs) for own in config.networks]
         self.networks: Any = nn.ModuleList(networks)
-        self.linears: Any = nn.ModuleList(Linear(**linear) for linear in spec["linears"])
-        self.kernel = None
-        if spec["kernel"]:
-            self.kernel = KernelNetwork(spec["n_outputs"], generator, **spec["kernel"])
-            self.kernel_cap = recipe.KERNEL_SHARE
+        self.linears: Any = nn.ModuleList(map(Linear, config.linears))
+        for name, kind in PATHS.items():
+            own = config.paths.get(name)
+            self.add_module(name, own and kind(own, self.n_outputs, generator))
+        self.last_share_cap = min((PATHS[name].max_share for name in config.paths), default=1.0)
         self.readers: list[Any] = [block for network in networks for block in network.readers]
+
+    def solved_feature_paths(self) -> dict[int, SolvedFeaturePath]:
+        """Return the paths of `config.paths`, by their places in the blend."""
+        paths = (getattr(self, name) for name in self.config.paths)
+        return dict(enumerate(paths, self.n_networks + self.n_linear_paths))
+
+    def feature_paths(self) -> dict[int, FeaturePath]:
+        """Return those and the networks, by their places in the blend."""
+        return dict(enumerate(self.networks)) | self.solved_feature_paths()
 
     @property
     def values_per_row(self) -> int:
@@ -57,8 +102,9 @@ class TableEnsemble(Ensemble):
         return outputs
 
     def solved_outputs(self, sums: list[list[Tensor]], inputs: Tensor) -> list[Tensor]:
-        """Return the linear paths' outputs and the kernel's. `inputs` have the derived features."""
-        return path_outputs(self.linears, sums) + ([self.kernel(inputs)] if self.kernel else [])
+        """Return the outputs of all solved paths. `inputs` have the derived features."""
+        others = [path(inputs) for path in self.solved_feature_paths().values()]
+        return path_outputs(self.linears, sums) + others
 
     def with_derived(
         self, features: Tensor, sums: list[list[Tensor]], bags: Sequence[Bag] | None
@@ -97,10 +143,10 @@ class TableEnsemble(Ensemble):
         outputs: Tensor = self.networks[network](prepared.transpose(1, 2).contiguous(), *ids)
         return outputs.transpose(1, 2).flatten(0, 1)
 
-    def parameter_groups(self, settings: OptimizerSettings) -> list[Spec]:
+    def parameter_groups(self, settings: OptimizerSettings) -> list[Group]:
         groups = []
-        for network, own in zip(self.networks, self.spec["training"], strict=True):
-            groups += network.parameter_groups(own["optimizer"], own["rate"], settings.weight_decay)
+        for network, own in zip(self.networks, self.config.training, strict=True):
+            groups += network.parameter_groups(own.optimizer, own.rate, settings.weight_decay)
         return groups
 
     def by_member(self, name: str, weight: Tensor) -> tuple[Tensor, slice]:
@@ -109,17 +155,3 @@ class TableEnsemble(Ensemble):
         if own := re.search(r"\.(?:tables|lstms)\.(\d+)\.", name):
             return weight[None], slice(int(own[1]), int(own[1]) + 1)
         return super().by_member(name, weight)
-
-
-def derived_features(spec: Spec) -> list[tuple[int, str]]:
-    """Name each derived feature, with the bag that it comes from, or -1 if it pools columns."""
-    names = []
-    for linear in spec["linears"]:
-        bags = [term["bag"] for term in linear["terms"] if "bag" in term]
-        for bag in bags + [-1] * linear["pools_columns"] if linear["inputs"] else []:
-            names += [(bag, f"{linear['inputs']}{i}") for i in range(linear["width"])]
-    for block in (block for network in spec["networks"] for block in network["blocks"].values()):
-        if block["kind"] == "tokens":
-            own = [(block["bag"], f"lstm{i}") for i in range(len(block["features"]))]
-            names += own * spec["n_members"]
-    return names

@@ -7,20 +7,19 @@ from torch import Tensor
 
 from sknumembed._paths.linear.paths import learn_topics
 from sknumembed._paths.linear.terms import Cells, Numbers, Pairs
-from sknumembed._tables.ensemble import TableEnsemble
-from sknumembed._training.network import Spec
+from sknumembed._tables.ensemble import TableConfig, TableEnsemble
 from sknumembed.encoding._scaling import Scaler
 from sknumembed.encoding._sources import Sources
 
 
-def shared_pairs(spec: Spec, features: Tensor, sources: Sources) -> np.ndarray:
-    """Return the keys of the pairs of levels that sources share, and size a new spec for them."""
+def shared_pairs(config: TableConfig, features: Tensor, sources: Sources) -> np.ndarray:
+    """Return the keys of the pairs of levels that sources share, and size a new config for them."""
     keys = np.empty(0)
-    for term in (term for linear in spec["linears"] for term in linear["terms"]):
-        if term["kind"] == "pairs":
-            of_rows = Pairs(1, term["pairs"], term["first_code"], 0).keys_of(features).numpy()
+    for term in (term for linear in config.linears for term in linear.terms):
+        if term.kind == "pairs":
+            of_rows = Pairs(1, term).keys_of(features).numpy()
             keys = sources.for_combinations().shared_values(of_rows)
-            term["n_keys"] = len(keys)
+            term.n_keys = len(keys)
     return keys
 
 

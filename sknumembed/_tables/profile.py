@@ -1,9 +1,8 @@
 """What the training rows show of each feature."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
+from sknumembed._paths.base import Profile
 from sknumembed._tables import recipe
 from sknumembed._tables.features import FeatureSelection
 from sknumembed._tables.roles import Roles
@@ -11,27 +10,6 @@ from sknumembed.encoding import TableEncoder
 from sknumembed.encoding._categories import Categories
 from sknumembed.encoding._scaling import Scaler, bin_edges, dense_columns, sample_values
 from sknumembed.encoding._table import EncodedTable
-
-
-@dataclass
-class Profile:
-    """The column profile from which an ensemble is laid out. Integer keys are features."""
-
-    n_features: int
-    edges: dict[int, np.ndarray]  # of the bins of each number
-    scaled: list[int]
-    signs: dict[int, int]  # of the constrained ones
-    time: int | None
-    with_missing: list[int]
-    categories: dict[int, Categories]
-    level_sizes: dict[int, int]  # of categories other than text, and of ids
-    level_counts: np.ndarray  # the rows of each code
-    first_code: int  # ids have negative codes
-    bag_sizes: list[int]
-    bag_features: list[int]  # that share a column with each bag; -1 for the bag of cells
-    ngram_bags: list[int]  # the others hold counts, cells or sequences
-    vocab_sizes: dict[int, int]  # of the bags that are sequences
-    vectors: list[list[int]]  # the dimensions of each
 
 
 def coded_features(encoder: TableEncoder, selection: FeatureSelection) -> np.ndarray:

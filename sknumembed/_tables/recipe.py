@@ -1,16 +1,18 @@
 """Every tuned number of the table model, with its reason."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from sknumembed._fit.plan import DataSummary, Defaults, Job
+from sknumembed._paths.kernel.recipe import LANDMARKS
 from sknumembed._paths.linear.recipe import is_small
+from sknumembed._paths.lstm.network import LSTMConfig
 from sknumembed._paths.network.recipe import LEARNING_RATES
 from sknumembed._tables.parameters import Effort, Embedding, TableParameters
 from sknumembed._targets.quantiles import Quantiles
 from sknumembed._text.recipe import full_budget
-from sknumembed._training.network import Spec
 from sknumembed._training.parameters import Optimizer
 from sknumembed.encoding import TableEncoder
 from sknumembed.encoding._ngrams import Weighting
@@ -36,14 +38,7 @@ TOPICS_PER_DIMENSION = 3  # they let a text interact with other columns
 VECTOR_WEIGHT = 16
 
 # Sequences. Token dropout is slight, since a single event may decide.
-READER: Spec = {
-    "embed_dim": 32,
-    "hidden_size": 32,
-    "n_layers": 1,
-    "bidirectional": True,
-    "pooling": "max",
-    "token_dropout": 0.02,
-}
+READER = LSTMConfig(32, 32, n_layers=1, bidirectional=True, pooling="max", token_dropout=0.02)
 READER_BATCH = 64
 
 # Time.
@@ -61,7 +56,7 @@ TOKEN_SIZE = 16  # a token is also the Transformer's whole width
 
 
 @dataclass(frozen=True)
-class Variant:
+class NetworkRecipe:
     """One network's values for the parameters that are left at "auto"."""
 
     embedding: Embedding | None = "piecewise_linear"
@@ -73,15 +68,15 @@ class Variant:
 
 
 # Bins suit jagged columns, and waves suit fine but smooth detail. Waves gain only on many rows.
-BINS, WAVES = Variant(), Variant("periodic", frequency_scale=1.5)
+BINS, WAVES = NetworkRecipe(), NetworkRecipe("periodic", frequency_scale=1.5)
 MANY_ROWS = 25_000
 MANY_OUTPUTS, WIDE_LAYERS = 10, (128, 128)  # many classes need more units, and more steps
 
 
-def variants(effort: Effort, n_rows: int, n_outputs: int) -> list[Variant]:
-    bins = Variant(hidden_layer_sizes=WIDE_LAYERS) if n_outputs >= MANY_OUTPUTS else BINS
+def network_recipes(effort: Effort, n_rows: int, n_outputs: int) -> list[NetworkRecipe]:
+    bins = NetworkRecipe(hidden_layer_sizes=WIDE_LAYERS) if n_outputs >= MANY_OUTPUTS else BINS
     if effort == "thorough":
-        return [bins, WAVES, Variant(dropout=0.1, hidden_layer_sizes=WIDE_LAYERS)]
+        return [bins, WAVES, NetworkRecipe(dropout=0.1, hidden_layer_sizes=WIDE_LAYERS)]
     return [bins, WAVES] if n_rows >= MANY_ROWS else [bins]
 
 
@@ -91,16 +86,12 @@ MEMBERS, FEW_ROWS = {"standard": (10, 5, 3), "thorough": (10, 8, 5)}, 2500
 THOROUGH_LENGTH = 1.5  # longer runs gain only on many rows
 N_FREQUENCIES = 6  # more cost time and gain nothing
 
-# The kernel. Its scales have seen the validation rows, so those may lower its share, not raise it.
-KERNEL_SHARE, LANDMARKS = 0.4, {"standard": 2048, "thorough": 4096}
-# A level with fewer rows, or past so many in its column, would only name its rows.
-MIN_KERNEL_LEVEL_ROWS, MAX_KERNEL_LEVELS = 3, 48
 MIN_KERNEL_EVENTS = 30
 
 
 def defaults(
     params: TableParameters,
-    first: Variant,
+    first: NetworkRecipe,
     n_columns: int,
     encoder: TableEncoder,
     data: DataSummary,
@@ -138,6 +129,7 @@ def defaults(
     pays &= data.n_events >= min(MIN_KERNEL_EVENTS, n_rows / ROWS_PER_EVENT)
     pays &= data.is_validated and not isinstance(data.target, Quantiles)
     values = {
+        "early_stopping": data.is_validated,
         "n_landmarks": LANDMARKS[params.effort] if pays else 0,
         "embedding": first.embedding,
         "embed_dim": first.embed_dim,
@@ -153,9 +145,9 @@ def defaults(
         "batch_size": batch_size,
     }
     # A small chunk does not mean little data, so it gets the least decay.
-    return Defaults(
-        values, n_steps, {"batch_size": chunk_batch, "weight_decay": 0.05, "n_landmarks": 0}
-    )
+    for_one_pass = {"batch_size": chunk_batch, "weight_decay": 0.05}
+    shape = "embedding", "frequency_scale", "embed_dim", "hidden_layer_sizes"
+    return Defaults(values, n_steps, for_one_pass, (*shape, "n_estimators", "n_landmarks"))
 
 
 def telling_rows(n_rows: int, n_events: int) -> int:
@@ -173,19 +165,19 @@ def vector_gain(n_dimensions: int) -> float:
 
 SPARSE_SHARE, DENSE_SHARE = 0.2, 0.1  # of a linear path beside the networks, before validation
 TEMPERING_ROWS = 15  # so few can be separated by chance, so their outputs start at half size
-EVEN_ROWS = 150  # below which the dense path leads: so few rows could not correct the mix
+EVEN_ROWS = 150  # below which the dense path leads: so few rows could not correct the blend
 
 
-def default_mix(spec: Spec, job: Job) -> np.ndarray:
-    """Weigh the paths, until validation knows better."""
+def first_blend(config: Any, shares_of_others: list[float], job: Job) -> np.ndarray:
+    """Weigh the paths of a `TableConfig`, until validation knows better."""
     n_rows = telling_rows(len(job.y), job.n_events)
-    dense = DENSE_SHARE + spec["n_features"] / n_rows + (EVEN_ROWS / n_rows) ** 2
-    solvers = [linear["solver"] for linear in spec["linears"] if linear["solver"]]
+    dense = DENSE_SHARE + config.n_features / n_rows + (EVEN_ROWS / n_rows) ** 2
+    solvers = [linear.solver for linear in config.linears if linear.solver]
     linear = [dense if solver == "dense" else SPARSE_SHARE for solver in solvers]
-    shares = np.array([1 / len(spec["networks"])] * len(spec["networks"]) + linear)
+    shares = np.array([1 / len(config.networks)] * len(config.networks) + linear)
     shares /= shares.sum()
-    if spec["kernel"]:
-        shares = np.append(shares * (1 - KERNEL_SHARE), KERNEL_SHARE)
+    for share in shares_of_others:
+        shares = np.append(shares * (1 - share), share)
     if job.plan.is_validated and job.target.link != "identity":
         shares /= 1 + TEMPERING_ROWS / n_rows
     return shares

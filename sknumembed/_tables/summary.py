@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 
 from sknumembed import _limits
-from sknumembed._fit.model import PathInputs
+from sknumembed._paths.base import PathInputs
 from sknumembed._paths.linear.terms import Bag
-from sknumembed._tables.ensemble import TableEnsemble, derived_features
+from sknumembed._tables.ensemble import TableEnsemble
 from sknumembed._training.batches import split_evenly
 
 
@@ -35,7 +35,7 @@ def described(
 
 def described_sources(ensemble: TableEnsemble) -> np.ndarray:
     """Tell where those columns come from: a feature, `n_features` + a bag, or -1 for several."""
-    bags = [bag for bag, _ in derived_features(ensemble.spec)]
+    bags = [bag for bag, _ in ensemble.config.derived_features()]
     for linear in ensemble.linears:
         bags += np.repeat(linear.bags, linear.width * bool(linear.solver)).tolist()
     n = ensemble.n_features
@@ -45,6 +45,7 @@ def described_sources(ensemble: TableEnsemble) -> np.ndarray:
 def summarise(
     ensemble: TableEnsemble,
     inputs: PathInputs,
+    sums: list[list[Tensor]],
     weights: np.ndarray,
     is_wide: bool,
     earlier: Summary | None,
@@ -53,9 +54,9 @@ def summarise(
     weights, n_rows = weights / weights.max(), len(weights)
     sample, parts = np.arange(0, n_rows, 1 + n_rows // _limits.SUMMARY_ROWS), []
     for rows in split_evenly(sample, _limits.SEQUENCE_ROWS if ensemble.readers else n_rows):
-        sums = [[part[rows] for part in own] for own in inputs.sums[: len(ensemble.linears)]]
+        sampled = [[part[rows] for part in own] for own in sums]
         bags = [Bag.of_rows(bag[rows]) for bag in inputs.bags]
-        parts.append(described(ensemble, inputs.features[rows], sums, bags).numpy())
+        parts.append(described(ensemble, inputs.features[rows], sampled, bags).numpy())
     shares = weights[sample] / weights[sample].sum()
     cell_sizes = weights @ abs(inputs.bags[-1]) / weights.sum() if is_wide else None
     if earlier and earlier.n_rows:

@@ -35,7 +35,7 @@ def fit_mix(
     constant: Tensor,
     prior: Tensor,
     start: Tensor | None = None,
-    kernel_cap: float = 1.0,
+    last_share_cap: float = 1.0,
 ) -> Mix:
     """Minimise the loss of `paths` (rows, paths, outputs) on rows that they have not trained on.
 
@@ -43,9 +43,9 @@ def fit_mix(
     offset. With one path that weight is a temperature.
 
     The last path may be a kernel, whose outputs are a little too good. If it would get more than
-    the share `kernel_cap`, it gets that share as it is, and the others are fitted without it.
+    the share `last_share_cap`, it gets that share as it is, and the others are fitted without it.
     """
-    data, cap = (targets, weights, constant), kernel_cap
+    data, cap = (targets, weights, constant), last_share_cap
     mix = _newton_mix(target, paths, *data, prior, prior if start is None else start)
     if mix.weights[-1] > cap * mix.weights.sum():
         rest = _newton_mix(target, paths[:, :-1], *data, *[prior[:-1] / (1 - cap)] * 2)
@@ -100,18 +100,18 @@ def _newton_mix(
 
 
 def fit_shift(
-    target: Target, outputs: Tensor, targets: Tensor, weights: Tensor, n_earlier: float = 0
+    target: Target, outputs: Tensor, targets: Tensor, weights: Tensor, prior_rows: float = 0
 ) -> Tensor:
     """Return the shift of each output under which the predictions add up to what was observed.
 
     For a quantile, what adds up is the number of rows below it. The shift is held back as if
-    `n_earlier` other rows had shown that none is needed.
+    `prior_rows` other rows had shown that none is needed.
     """
     shares, shift = weights.double(), torch.zeros(target.n_outputs, dtype=torch.float64)
     if not shares.any():
         return shift
     if isinstance(target, Quantiles):
-        share = shares.sum() / (shares.sum() + n_earlier)
+        share = shares.sum() / (shares.sum() + prior_rows)
         return share * target.shifts_for_coverage(outputs, targets, shares)
     size = 1 + _limits.VALIDATION_VALUES // target.n_outputs
     blocks = list(zip(outputs.split(size), targets.split(size), shares.split(size), strict=True))
@@ -120,7 +120,7 @@ def fit_shift(
         sums = (w @ torch.stack(target.excess(x.double() + shift, y)) for x, y, w in blocks)
         excess, slope = sum(sums, torch.zeros(2, 1, dtype=torch.float64))
         if stiffness is None:  # the 0.01 keeps the shift of a class without rows finite
-            stiffness = slope * n_earlier / shares.sum() + 0.01
+            stiffness = slope * prior_rows / shares.sum() + 0.01
         step = (excess + stiffness * shift) / (slope + stiffness)
         shift -= step.clamp(-2, 2)
         if step.abs().max() < 1e-4:

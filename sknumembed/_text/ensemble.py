@@ -1,18 +1,19 @@
 """The ensemble for sequences: an LSTM over token embeddings, beside linear and pretrained paths."""
 
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from sknumembed._paths.linear.terms import Bag, Linear, path_outputs, total
-from sknumembed._paths.lstm.network import PooledLSTM
+from sknumembed._paths.linear.terms import Bag, Linear, LinearConfig, path_outputs, total
+from sknumembed._paths.lstm.network import LSTMConfig, PooledLSTM
 from sknumembed._text import recipe
-from sknumembed._text.order import OrderFeatures
+from sknumembed._text.order import OrderConfig, OrderFeatures
 from sknumembed._training.network import (
     DTYPE,
     Ensemble,
-    Spec,
+    Group,
     check_size,
     decayed_and_not,
     dropout,
@@ -21,6 +22,22 @@ from sknumembed._training.network import (
 from sknumembed._training.parameters import OptimizerSettings
 from sknumembed.encoding._sequence import PADDING
 from sknumembed.layers import TokenEmbedding
+
+
+@dataclass(frozen=True)
+class SequenceConfig:
+    """The architecture of the ensemble for documents."""
+
+    n_outputs: int
+    lstm: LSTMConfig
+    vector_size: int  # of a pretrained encoder; 0 without one
+    linears: list[LinearConfig]
+    topics: LinearConfig | None
+    order: OrderConfig | None = None
+    vocab_size: int = 0
+    dropout: float = 0.0
+    lstm_leads: bool = False  # whether it has most of the blend, so that `transform` shows it
+    legacy: dict[str, Any] = field(default_factory=dict)  # what only an older file has
 
 
 class VectorNetwork(nn.Module):
@@ -50,25 +67,27 @@ class VectorNetwork(nn.Module):
 class SequenceEnsemble(Ensemble):
     """Maps token ids, a bag of n-grams and pretrained vectors to outputs. It has one member."""
 
+    config: SequenceConfig
+    solved_names = "linears", "topics"
     empty_outputs: Tensor  # the answer for a document without tokens
 
-    def __init__(self, spec: Spec, generator: torch.Generator) -> None:
-        n_outputs, embed_dim = spec["n_outputs"], spec["lstm"]["embed_dim"]
-        self.spec, self.n_networks = spec, 1 + bool(spec["vector_size"])
-        super().__init__(1, self.n_networks + len(spec["linears"]), n_outputs, generator)
-        check_size(spec["vocab_size"] * embed_dim, "Lower embed_dim or max_features.")
+    def __init__(self, config: SequenceConfig, generator: torch.Generator) -> None:
+        n_outputs, embed_dim = config.n_outputs, config.lstm.embed_dim
+        self.config, self.n_networks = config, 1 + bool(config.vector_size)
+        super().__init__(1, self.n_networks + len(config.linears), n_outputs, generator)
+        check_size(config.vocab_size * embed_dim, "Lower embed_dim or max_features.")
         self.embedding = TokenEmbedding(
-            spec["vocab_size"], embed_dim, PADDING, sparse=True, generator=generator, dtype=DTYPE
+            config.vocab_size, embed_dim, PADDING, sparse=True, generator=generator, dtype=DTYPE
         )
-        self.lstm = PooledLSTM(generator, **spec["lstm"])
+        self.lstm = PooledLSTM(config.lstm, generator)
         self.head = linear(self.lstm.width, n_outputs, generator)
         self.vector_network = None
-        if spec["vector_size"]:
-            self.vector_network = VectorNetwork(spec["vector_size"], n_outputs, generator)
-        self.order = spec["order"] and OrderFeatures(**spec["order"])
-        self.linears: Any = nn.ModuleList(Linear(**own) for own in spec["linears"])
+        if config.vector_size:
+            self.vector_network = VectorNetwork(config.vector_size, n_outputs, generator)
+        self.order = config.order and OrderFeatures(config.order)
+        self.linears: Any = nn.ModuleList(map(Linear, config.linears))
         self.register_buffer("empty_outputs", torch.zeros(n_outputs, dtype=torch.float64))
-        self.topics = spec["topics"] and Linear(**spec["topics"])  # for `embed` alone
+        self.topics = config.topics and Linear(config.topics)  # for `embed` alone
 
     def forward(self, token_ids: Tensor, vectors: Tensor, bags: list[Bag]) -> Tensor:
         """Without a pretrained encoder, `vectors` has no columns."""
@@ -98,7 +117,7 @@ class SequenceEnsemble(Ensemble):
         scores, pooled = self.offsets.repeat(len(token_ids), 1), []
         for weight, own in zip(weights[self.n_networks :], self.linears, strict=True):
             scores += weight * total(own.out_of_fold(features, bags, hashes))
-        if self.spec["lstm_leads"]:
+        if self.config.lstm_leads:
             scores += weights[0] * self.run_network(0, token_ids)
             pooled = [self.pool(token_ids)]
         topics = self.topics(features, bags) if self.topics else []
@@ -106,10 +125,10 @@ class SequenceEnsemble(Ensemble):
 
     def embedding_names(self, estimator: str) -> list[str]:
         sizes = {
-            "score": self.spec["n_outputs"],
+            "score": self.config.n_outputs,
             "topic": self.topics.width if self.topics else 0,
-            "lstm": self.lstm.width * self.spec["lstm_leads"],
-            "pretrained": self.spec["vector_size"],
+            "lstm": self.lstm.width * self.config.lstm_leads,
+            "pretrained": self.config.vector_size,
         }
         return [f"{name}{number}" for name, size in sizes.items() for number in range(size)]
 
@@ -122,11 +141,11 @@ class SequenceEnsemble(Ensemble):
             return self.vector_network.forward(*inputs)
         pooled = self.pool(*inputs)
         if self.training:
-            return self.head.forward(dropout(pooled, self.spec["dropout"], self.generator))
+            return self.head.forward(dropout(pooled, self.config.dropout, self.generator))
         # In float64, so that the batch's shape leaves no trace.
         return (pooled.double() @ self.head.weight.T.double()).to(DTYPE) + self.head.bias
 
-    def parameter_groups(self, settings: OptimizerSettings) -> list[Spec]:
+    def parameter_groups(self, settings: OptimizerSettings) -> list[Group]:
         parts: list[tuple[list[Any], float]] = [([self.embedding, self.lstm, self.head], 1.0)]
         parts += [([self.vector_network], recipe.VECTOR_RATE)] if self.vector_network else []
         groups = []

@@ -8,8 +8,8 @@ import torch
 from scipy import sparse
 
 from sknumembed._fit.blend import Blend
-from sknumembed._fit.model import Round
 from sknumembed._fit.plan import Job
+from sknumembed._fit.stages import Round
 from sknumembed._text import recipe
 from sknumembed._text.ensemble import SequenceEnsemble
 from sknumembed._training.batches import Task

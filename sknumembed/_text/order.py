@@ -4,6 +4,7 @@ There are very many such features, so only those are kept that explain a part of
 leave. In ordinary text that is seldom any, and they then cost next to nothing.
 """
 
+from dataclasses import dataclass
 from itertools import combinations
 
 import numpy as np
@@ -15,10 +16,19 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from sknumembed._text import recipe
-from sknumembed._training.network import DTYPE, Spec
+from sknumembed._training.network import DTYPE
 from sknumembed.encoding._ragged import Ragged
 from sknumembed.encoding._sequence import PADDING
 from sknumembed.encoding._sources import Sources
+
+
+@dataclass
+class OrderConfig:
+    """The features that `OrderFeatures` gives."""
+
+    places: list[list[int]]
+    pairs: list[list[int]]
+    tokens: list[int]
 
 
 class OrderFeatures(nn.Module):
@@ -29,10 +39,10 @@ class OrderFeatures(nn.Module):
     of how often the `tokens` occur, which include those of the pairs.
     """
 
-    def __init__(self, places: list[list[int]], pairs: list[list[int]], tokens: list[int]) -> None:
+    def __init__(self, config: OrderConfig) -> None:
         super().__init__()
-        self.places = torch.tensor(places).view(-1, 3).T
-        self.tokens = tokens
+        self.places = torch.tensor(config.places).view(-1, 3).T
+        self.tokens, pairs = config.tokens, config.pairs
         self.pairs = torch.tensor(
             [[end * len(self.tokens) + self.tokens.index(t) for t in two] for end, *two in pairs]
         )
@@ -56,7 +66,7 @@ class OrderFeatures(nn.Module):
         return torch.cat([*parts, is_there.sum(2).log1p()], dim=1)
 
 
-def find_order(ids: Ragged, gradients: np.ndarray, sources: Sources) -> Spec | None:
+def find_order(ids: Ragged, gradients: np.ndarray, sources: Sources) -> OrderConfig | None:
     """Choose `OrderFeatures` by score tests against the loss's `gradients`, (rows, outputs)."""
     gradients = gradients - gradients.mean(0)
     frequency = ids.rows_holding(int(ids.values.max(initial=0)) + 1)
@@ -81,8 +91,8 @@ def find_order(ids: Ragged, gradients: np.ndarray, sources: Sources) -> Spec | N
     best = np.argsort(p_values, kind="stable")[: recipe.ORDER_FEATURES]
     best = best[false_discovery_control(p_values)[best] < recipe.ORDER_FALSE_SHARE]
     chosen = [names[number] for number in used[best]]
-    spec = {key: [name for kind, name in chosen if kind == key] for key in ("places", "pairs")}
-    return spec | {"tokens": common.tolist()} if chosen else None
+    places, pairs = ([name for kind, name in chosen if kind == key] for key in ("places", "pairs"))
+    return OrderConfig(places, pairs, common.tolist()) if chosen else None
 
 
 def _places(ids: Ragged) -> tuple[list[list[int]], sparse.csc_array]:

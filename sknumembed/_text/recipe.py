@@ -5,7 +5,6 @@ import numpy as np
 from sknumembed._fit.plan import DataSummary, Defaults
 from sknumembed._fit.recipe import VALIDATION_FRACTION
 from sknumembed._text.parameters import SequenceParameters
-from sknumembed._training.network import Spec
 from sknumembed.encoding._ngrams import NgramIndex, Weighting
 from sknumembed.encoding._ragged import Ragged
 from sknumembed.encoding._sources import MIN_SOURCES
@@ -51,6 +50,7 @@ def defaults(
     is_large, has_help = len(codes.values) > MANY_TOKENS, has_other_paths(params)
     width = 32 if is_large or has_help else 64  # alone, the LSTM must also hold what n-grams would
     values = {
+        "early_stopping": data.is_validated,
         "optimizer": "adamw",
         "dropout": 0.3,
         "embed_dim": width,
@@ -66,7 +66,8 @@ def defaults(
     if data.is_validated and is_adaptive(params):  # the rounds end by their own rule
         values |= {"max_epochs": ROUND_EPOCHS, "n_iter_no_change": 100}
         values["batch_size"] = 96 if len(codes) > 2000 else 32  # small steps are mostly overhead
-    return Defaults(values, full_budget(len(codes)) * (1 if has_help else 1.75), {})
+    n_steps = full_budget(len(codes)) * (1 if has_help else 1.75)
+    return Defaults(values, n_steps, architecture=("embed_dim", "hidden_size"))
 
 
 def has_other_paths(params: SequenceParameters) -> bool:
@@ -87,9 +88,9 @@ def longest_budget(n_rows: int) -> float:
     return float(max(2 * full_budget(n_rows), min(4 * n_rows, 1000)))
 
 
-def default_mix(spec: Spec, is_few_shot: bool) -> list[float]:
+def first_blend(n_other_paths: int, is_few_shot: bool) -> list[float]:
     """Weigh the LSTM and the other paths, until validation knows better."""
-    shares = [0.2] + [1.0] * (bool(spec["vector_size"]) + len(spec["linears"]))
+    shares = [0.2] + [1.0] * n_other_paths
     if is_few_shot:
         shares[-1] = FEW_SHOT_SHARE
     return [share / sum(shares) for share in shares]

@@ -12,9 +12,10 @@ from sknumembed._training.parameters import OptimizerSettings
 # Always given explicitly, so that torch's default dtype has no say.
 DTYPE = torch.float32
 
-Spec = dict[str, Any]  # stored as it is, so its keys are part of the file format
+Group = dict[str, Any]  # of weights with their settings, for an optimizer
 
 ModuleT = TypeVar("ModuleT", bound=nn.Module)
+EnsembleT = TypeVar("EnsembleT", bound="Ensemble")
 
 
 class Ensemble(nn.Module):
@@ -26,15 +27,16 @@ class Ensemble(nn.Module):
 
     mix: Tensor  # the weights, (members, paths)
     offsets: Tensor  # (members, outputs), added to the weighted sum
-    spec: Spec  # everything needed to build it
+    config: Any  # a dataclass with everything that is needed to build it
     n_networks: int
-    kernel_cap = 1.0  # the largest share of the blend for the last path, where that is a kernel
+    solved_names: tuple[str, ...]  # of the submodules that skorch does not train
+    last_share_cap = 1.0  # the largest share of the blend for the last path
 
     def __init__(
         self, n_members: int, n_paths: int, n_outputs: int, generator: torch.Generator
     ) -> None:
         super().__init__()
-        self.n_members, self.generator = n_members, generator
+        self.n_members, self.n_outputs, self.generator = n_members, n_outputs, generator
         self.register_buffer("mix", torch.ones(n_members, n_paths, dtype=torch.float64))
         self.register_buffer("offsets", torch.zeros(n_members, n_outputs, dtype=torch.float64))
 
@@ -42,7 +44,7 @@ class Ensemble(nn.Module):
         """Return one network's (rows, outputs), for `n_members` equal blocks of rows."""
         raise NotImplementedError
 
-    def parameter_groups(self, settings: OptimizerSettings) -> list[dict[str, Any]]:
+    def parameter_groups(self, settings: OptimizerSettings) -> list[Group]:
         """Sort the networks' weights into groups for `GroupOptimizer`."""
         raise NotImplementedError
 
@@ -50,20 +52,11 @@ class Ensemble(nn.Module):
         """Yield what an epoch changes, and the members that its first axis runs over."""
         yield from [(self.mix, slice(None)), (self.offsets, slice(None))]
         for name, parameter in self.named_parameters():
-            if not name.startswith(("linears.", "kernel.", "topics.")):
+            if name.partition(".")[0] not in self.solved_names:
                 yield self.by_member(name, parameter.data)
 
     def by_member(self, name: str, weight: Tensor) -> tuple[Tensor, slice]:
         return weight.view(self.n_members, -1), slice(None)
-
-    @property
-    def kernel_share(self) -> float:
-        return float(self.mix[0, -1] / self.mix[0].sum())
-
-    def set_kernel_share(self, share: float) -> None:
-        """The other paths make up the difference, so that the total weight stays."""
-        self.mix[:, :-1] *= (1 - share) / (1 - self.kernel_share)
-        self.mix[:, -1] = self.mix[:, :-1].sum(1) * share / (1 - share)
 
     def adopt(self, smaller: "Ensemble") -> None:
         """Take over the weights of an ensemble whose tables may have had fewer rows."""
@@ -76,12 +69,20 @@ class Ensemble(nn.Module):
             weight.requires_grad_(name not in frozen)
 
 
-def build(kinds: dict[str, Any], spec: Spec, *arguments: Any) -> Any:
-    """Call the class that `spec` names as its "kind", with the rest of `spec` as keywords."""
-    return kinds[spec["kind"]](*arguments, **{k: v for k, v in spec.items() if k != "kind"})
+def grown(
+    earlier: EnsembleT | None, kind: type[EnsembleT], config: Any, generator: torch.Generator
+) -> EnsembleT:
+    """Keep the `earlier` ensemble if it has this config, or else make one with its weights."""
+    if earlier is not None and earlier.config == config:
+        earlier.generator.set_state(generator.get_state())
+        return earlier
+    ensemble = kind(config, generator)  # type: ignore[call-arg, arg-type]
+    if earlier is not None:
+        ensemble.adopt(earlier)
+    return ensemble
 
 
-def decayed_and_not(weights: Iterable[Tensor], biases: list[Tensor], **group: Any) -> list[Spec]:
+def decayed_and_not(weights: Iterable[Tensor], biases: list[Tensor], **group: Any) -> list[Group]:
     """Make two optimizer groups with the settings `group`, in which the biases do not decay."""
     undecayed = set(biases)
     decayed = [weight for weight in weights if weight not in undecayed]

@@ -1,5 +1,7 @@
 """Ordinary inputs that invite a plainly wrong answer, each with the right one."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -9,7 +11,7 @@ from sklearn.linear_model import LogisticRegression
 
 from sknumembed import NumericEmbedClassifier, NumericEmbedRegressor, TokenSequenceRegressor
 from sknumembed._fit.plan import Job
-from sknumembed._tables.ranges import with_wider_ranges
+from sknumembed._tables.growth import with_wider_ranges
 from sknumembed._targets.quantiles import new_row_quantile
 
 
@@ -89,7 +91,7 @@ def test_a_few_copies_are_the_same_as_weights(kind):
 @pytest.mark.parametrize(("n_shops", "noise"), [(12, 0), (80, 1)])
 def test_shops_whose_rows_repeat_by_chance_are_no_copies(n_shops, noise, monkeypatch):
     rng, sizes, plan = np.random.default_rng(0), [], Job.of
-    monkeypatch.setattr(Job, "of", lambda call, data: sizes.append(len(data.y)) or plan(call, data))
+    monkeypatch.setattr(Job, "of", lambda *given: sizes.append(len(given[1].y)) or plan(*given))
     X = rng.normal(size=(n_shops, 6))[rng.integers(n_shops, size=600)]
     y = X[:, 0] + noise * rng.logistic(size=600) > 0
     NumericEmbedClassifier(max_epochs=1, n_landmarks=0).fit(X, y)
@@ -152,6 +154,6 @@ def test_wider_bins_change_no_prediction():
         len(model.module_.networks[0].blocks["rising"].layer.edges.T),
     )
     edges = {0: np.array([-9.0, -8, 0, 8]), 1: np.array([0.0, 9])}
-    model.model_.network = with_wider_ranges(model.module_, edges).eval()
+    model.model_ = replace(model.model_, network=with_wider_ranges(model.module_, edges).eval())
     assert len(model.module_.networks[0].blocks["rising"].layer.edges.T) == n_edges + 3
     np.testing.assert_allclose(model.predict(3 * X), before, atol=1e-4)

@@ -42,7 +42,7 @@ def test_a_network_matches_a_numpy_formula():
     mix[:, 0], mix[:, 1:] = 0.7, 0
     state = {name: tensor.numpy() for name, tensor in network.state_dict().items()}
     block = "blocks.numeric"
-    all_edges = clf.module_.spec["networks"][0]["blocks"]["numeric"]["bin_edges"]
+    all_edges = clf.module_.config.networks[0].blocks["numeric"].bin_edges
     logits = []
     for k in range(3):
         inputs = list(X.T)

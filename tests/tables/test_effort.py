@@ -11,28 +11,26 @@ THOROUGH = {"effort": "thorough", "embedding": "auto"}
 
 
 def networks(model):
-    return model.module_.spec["networks"]
+    return model.module_.config.networks
 
 
 def numeric_blocks(model):
-    return [network["blocks"].get("numeric", {}) for network in networks(model)]
+    return [network.blocks["numeric"] for network in networks(model)]
 
 
 def test_only_many_rows_get_a_periodic_network_too(monkeypatch):
     monkeypatch.setattr("sknumembed._tables.recipe.MANY_ROWS", 100)
     for n_rows, expected in (99, ["piecewise_linear"]), (100, ["piecewise_linear", "periodic"]):
         blocks = numeric_blocks(table_clf().fit(*numbers(n_rows)))
-        assert [block["kind"] for block in blocks] == expected
+        assert [block.kind for block in blocks] == expected
 
 
 @pytest.mark.parametrize("effort", ["standard", "thorough"])
 def test_an_explicit_parameter_holds_for_every_network(effort):
     given = {"embedding": "periodic", "embed_dim": 3, "hidden_layer_sizes": 5, "dropout": 0.3}
     model = table_clf(effort=effort, optimizer="adam", max_epochs=1, **given).fit(*numbers())
-    assert {(block["kind"], block["embed_dim"]) for block in numeric_blocks(model)} == {
-        ("periodic", 3)
-    }
-    assert {(*n["hidden_layer_sizes"], n["dropout"]) for n in networks(model)} == {(5, 0.3)}
+    assert {(block.kind, block.embed_dim) for block in numeric_blocks(model)} == {("periodic", 3)}
+    assert {(*n.hidden_layer_sizes, n.dropout) for n in networks(model)} == {(5, 0.3)}
     assert {group["rule"] for group in model.net_.optimizer_.param_groups} == {"adam"}
 
 

@@ -14,7 +14,7 @@ from helpers import (
 from sklearn.linear_model import LogisticRegression
 
 from sknumembed import NumericEmbedClassifier, TokenSequenceClassifier, explain
-from sknumembed._text.order import OrderFeatures
+from sknumembed._text.order import OrderConfig, OrderFeatures
 
 
 def events(n, n_kinds=500, lengths=(30, 61)):
@@ -47,7 +47,7 @@ def test_order_features_equal_a_plain_loop():
         return values + [np.log1p(row.count(token)) for token in (2, 3, 5)]
 
     padded = torch.tensor([row + [0] * (6 - len(row)) for row in rows])
-    found = OrderFeatures(places, pairs, [2, 3, 5])(padded)
+    found = OrderFeatures(OrderConfig(places, pairs, [2, 3, 5]))(padded)
     np.testing.assert_allclose(found, list(map(plain, rows)), atol=1e-6)
 
 

@@ -1,45 +1,47 @@
 """The kernel path as a torch module: its inputs, their similarities, and a linear layer."""
 
+from dataclasses import dataclass
+
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from sknumembed import _limits
+from sknumembed._paths.base import SolvedFeaturePath
 from sknumembed._training.network import DTYPE, check_size
 from sknumembed.layers import KernelEmbedding
 from sknumembed.layers._piecewise import positions_among, stack_edges
 
 
-class KernelNetwork(nn.Module):
-    """The mean of a Gaussian process.
+@dataclass(frozen=True)
+class KernelConfig:
+    """The size of a kernel, and the features that are its inputs."""
 
-    Its inputs are the `values` as they are, the ranks of the `ranked` features among their
-    `bin_edges`, 1 where a `missing` feature is, and 1 where a feature has one of the `levels`,
-    given as (feature, code). It has the methods of a table's networks, for one member.
-    """
+    n_landmarks: int
+    batch_size: int  # on which the scales are learnt
+    values: list[int]  # enter as they are
+    ranked: list[int]  # enter as their rank among their `bin_edges`
+    bin_edges: list[list[float]]
+    missing: list[int]  # enter as 1 where they are missing
+    levels: list[list[int]]  # (feature, code), each of which enters as 1 where it holds
 
+
+class KernelNetwork(SolvedFeaturePath):
+    """The mean of a Gaussian process."""
+
+    config: KernelConfig
     center: Tensor
     gain: Tensor
     weights: Tensor  # (landmarks, outputs)
     bias: Tensor
 
-    def __init__(
-        self,
-        n_outputs: int,
-        generator: torch.Generator,
-        n_landmarks: int,
-        values: list[int],
-        ranked: list[int],
-        bin_edges: list[list[float]],
-        missing: list[int],
-        levels: list[list[int]],
-    ) -> None:
-        super().__init__()
-        parts = {"value": values, "rank": ranked, "missing": missing}
+    def __init__(self, config: KernelConfig, n_outputs: int, generator: torch.Generator) -> None:
+        super().__init__(config, n_outputs, generator)
+        n_landmarks, levels = config.n_landmarks, config.levels
+        parts = {"value": config.values, "rank": config.ranked, "missing": config.missing}
         parts["level"] = [feature for feature, _ in levels]
-        # For each input: the feature that it comes from, and its name.
         self.inputs = [(feature, part) for part, own in parts.items() for feature in own]
         self.indices = {part: torch.tensor(own) for part, own in parts.items() if own}
-        self.edges = stack_edges(bin_edges, DTYPE) if ranked else torch.empty(0)
+        self.edges = stack_edges(config.bin_edges, DTYPE) if config.ranked else torch.empty(0)
         self.codes = torch.tensor([code for _, code in levels], dtype=DTYPE)[:, None]
         n_inputs = len(self.inputs)
         check_size(n_landmarks * (n_inputs + n_outputs), "Lower n_landmarks.")
@@ -68,9 +70,6 @@ class KernelNetwork(nn.Module):
                 inputs.append(positions_among(self.edges, columns) if part == "rank" else columns)
         return torch.cat(inputs)
 
-    def embed(self, prepared: Tensor) -> Tensor:
-        return prepared
-
     def standardize(self, prepared: Tensor) -> None:
         """Centre all inputs. Numbers get unit variance, and marks keep a step of 1."""
         is_mark = torch.tensor([part in ("missing", "level") for _, part in self.inputs])
@@ -82,10 +81,10 @@ class KernelNetwork(nn.Module):
         """Map (inputs, rows) to the places among the landmarks, (rows, inputs)."""
         return (prepared.T - self.center) * self.gain
 
-    def outputs(self, prepared: Tensor) -> Tensor:
+    def outputs(self, embedded: Tensor) -> Tensor:
         """Map (1, inputs, rows) to (1, outputs, rows)."""
         # The weights are large and nearly cancel, so float32 would let the batch leave a trace.
-        points = self.points(prepared[0]).double()
+        points = self.points(embedded[0]).double()
         sums: Tensor = self.embedding(points) @ self.weights.double()
         return (sums.to(DTYPE) + self.bias).T[None]
 

@@ -13,3 +13,8 @@ N_ITERATIONS = 20  # of conjugate gradients; more change the blend's loss by les
 
 LANDMARK_SOURCES = 5  # that each landmark is the mean of, so that it gives no row away
 POWER_ITERATIONS = 3  # towards the widest direction of the rows that are split among landmarks
+
+MAX_SHARE = 0.4  # its scales have seen the validation rows, so those may only lower its share
+LANDMARKS = {"standard": 2048, "thorough": 4096}
+# A level with fewer rows, or past so many in its column, would only name its rows.
+MIN_LEVEL_ROWS, MAX_LEVELS = 3, 48

@@ -11,8 +11,8 @@ from sklearn.utils.extmath import randomized_svd
 from torch import Tensor
 
 from sknumembed import _limits
-from sknumembed._fit.model import PathInputs, SolvedPath
 from sknumembed._fit.plan import Job
+from sknumembed._paths.base import PathInputs, SolvedPath
 from sknumembed._paths.linear import recipe
 from sknumembed._paths.linear.dense import fit_dense
 from sknumembed._paths.linear.folds import CrossFit, recalibrate
@@ -30,7 +30,7 @@ class LinearPath(SolvedPath):
     def fit(self, inputs: PathInputs, job: Job) -> list[Tensor]:
         if self._is_fixed():
             return self._sums(inputs)
-        linear, matrices, folds = self.linear, self._matrices(inputs), inputs.folds
+        linear, matrices, folds = self.linear, self._matrices(inputs), job.plan.split.folds
         if linear.solver == "dense":
             n_used = sum(np.count_nonzero(np.bincount(matrix.indices)) for matrix in matrices)
             if len(folds) * int(n_used) > _limits.DENSE_CELLS:  # a warm start may bring many rows
@@ -53,7 +53,7 @@ class LinearPath(SolvedPath):
             intercept.set_copies(job.constant.expand_as(intercept.copies()))
         rows, rate = self._by_input(job, True), update_rate(job)
         sums = update_sparse(self.linear, matrices, rows, rate)
-        if rows.n_folds and job.plan.n_earlier:
+        if rows.n_folds and job.plan.prior_rows:
             _temper(self.linear, sums, rows, rate * min(1, recipe.TEMPERING * job.share_of_rows))
         return sums
 

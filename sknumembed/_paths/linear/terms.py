@@ -1,6 +1,7 @@
 """A linear model as a sum of terms, each of which reads its own lookup table."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,7 +11,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from sknumembed._paths.linear import recipe
-from sknumembed._training.network import DTYPE, Spec, build
+from sknumembed._training.network import DTYPE
 from sknumembed.encoding._hashing import scramble
 from sknumembed.layers import BagEmbedding
 from sknumembed.layers._piecewise import find_bins
@@ -44,6 +45,37 @@ class Bag(NamedTuple):
         starts = np.arange(len(ids)) * ids[0].size if self.offsets is None else self.offsets.numpy()
         entries = self.weights.numpy().ravel(), ids.ravel(), np.append(starts, ids.size)
         return sparse.csr_array(entries, shape=(len(starts), n_columns))
+
+
+@dataclass
+class TermConfig:
+    """One term of a linear model. Each `kind` in `TERMS` reads the fields that it needs."""
+
+    kind: str
+    features: list[int] = field(default_factory=list)
+    signs: list[int] = field(default_factory=list)  # that the features' weights must have
+    first_code: int = 0
+    n_codes: int = 0
+    pairs: list[list[int]] = field(default_factory=list)  # of features
+    n_keys: int = 0  # the pairs of levels that have a weight
+    bag: int = -1  # -1 if it reads none
+    n_ids: int = 0  # in that bag
+
+
+@dataclass
+class LinearConfig:
+    """A linear model with `width` outputs. The first term of a path is its intercept."""
+
+    width: int
+    terms: list[TermConfig]
+    solver: str | None  # with "sparse" or "dense" it is fitted to the target, and is a path
+    inputs: str | None = None  # the name of any inputs that it gives the networks, one for each bag
+    pools_columns: bool = False  # whether the terms without a bag give one such input together
+    n_folds: int = 0  # it also keeps the copy that was fitted without each fold
+
+    @property
+    def bags(self) -> list[int]:
+        return [term.bag for term in self.terms if term.bag >= 0]
 
 
 class Term(nn.Module):
@@ -90,7 +122,7 @@ class Term(nn.Module):
 class Constant(Term):
     """The intercept."""
 
-    def __init__(self, width: int) -> None:
+    def __init__(self, width: int, config: TermConfig) -> None:
         super().__init__(1, width)
 
     def lookup(self, features: Tensor, bags: Sequence[Bag]) -> Bag:
@@ -107,11 +139,11 @@ class Vector(Term):
     mean: Tensor
     scale: Tensor
 
-    def __init__(self, width: int, features: list[int]) -> None:
-        super().__init__(len(features), width)
-        self.features, self.index = features, torch.tensor(features)
+    def __init__(self, width: int, config: TermConfig) -> None:
+        super().__init__(len(config.features), width)
+        self.features, self.index = config.features, torch.tensor(config.features)
         for name in "mean", "scale":
-            self.register_buffer(name, torch.zeros(len(features), dtype=DTYPE))
+            self.register_buffer(name, torch.zeros(len(self.features), dtype=DTYPE))
 
     def values(self, features: Tensor) -> Tensor:
         return features.index_select(1, self.index)
@@ -137,8 +169,8 @@ class Vector(Term):
 class Length(Vector):
     """The last feature: a document's log length, which n-grams of unit length hide."""
 
-    def __init__(self, width: int) -> None:
-        super().__init__(width, [0])
+    def __init__(self, width: int, config: TermConfig) -> None:
+        super().__init__(width, replace(config, features=[0]))
 
     def values(self, features: Tensor) -> Tensor:
         return features[:, -1:]
@@ -152,10 +184,10 @@ class Numbers(Vector):
 
     unscaling: Tensor  # the offset, 1 / gain, and the lowest and highest value after those two
 
-    def __init__(self, width: int, features: list[int], signs: Sequence[int] = ()) -> None:
-        super().__init__(width, features)
-        self.required = signs
-        self.register_buffer("unscaling", torch.zeros(4, len(features), dtype=DTYPE))
+    def __init__(self, width: int, config: TermConfig) -> None:
+        super().__init__(width, config)
+        self.required = config.signs
+        self.register_buffer("unscaling", torch.zeros(4, len(self.features), dtype=DTYPE))
 
     def values(self, features: Tensor) -> Tensor:
         (offset, inverse_gain, low, high), x = self.unscaling, super().values(features)
@@ -172,9 +204,10 @@ class Numbers(Vector):
 class Levels(Term):
     """A weight for each level. The codes start at `first_code`."""
 
-    def __init__(self, width: int, features: list[int], first_code: int, n_codes: int) -> None:
-        super().__init__(n_codes - first_code, width)
-        self.features, self.index, self.first_code = features, torch.tensor(features), first_code
+    def __init__(self, width: int, config: TermConfig) -> None:
+        super().__init__(config.n_codes - config.first_code, width)
+        self.features, self.first_code = config.features, config.first_code
+        self.index = torch.tensor(config.features)
 
     def lookup(self, features: Tensor, bags: Sequence[Bag]) -> Bag:
         ids = features.index_select(1, self.index).long() - self.first_code
@@ -186,11 +219,11 @@ class Pairs(Term):
 
     keys: Tensor  # sorted, after a first that matches nothing
 
-    def __init__(self, width: int, pairs: list[list[int]], first_code: int, n_keys: int) -> None:
-        super().__init__(n_keys + 1, width)
-        self.features, self.first_code = [first for first, _ in pairs], first_code
-        self.index = torch.tensor(pairs).T
-        self.register_buffer("keys", -torch.ones(n_keys + 1, dtype=torch.float64))
+    def __init__(self, width: int, config: TermConfig) -> None:
+        super().__init__(config.n_keys + 1, width)
+        self.features, self.first_code = [first for first, _ in config.pairs], config.first_code
+        self.index = torch.tensor(config.pairs).T
+        self.register_buffer("keys", -torch.ones(config.n_keys + 1, dtype=torch.float64))
 
     def keys_of(self, features: Tensor) -> Tensor:
         first, second = (features.index_select(1, i).double() - self.first_code for i in self.index)
@@ -205,9 +238,9 @@ class Pairs(Term):
 class Cells(Term):
     """A weight for each id in the bag number `bag`."""
 
-    def __init__(self, width: int, bag: int, n_ids: int) -> None:
-        super().__init__(n_ids, width)
-        self.bag = bag
+    def __init__(self, width: int, config: TermConfig) -> None:
+        super().__init__(config.n_ids, width)
+        self.bag = config.bag
 
     def lookup(self, features: Tensor, bags: Sequence[Bag]) -> Bag:
         return bags[self.bag]
@@ -219,9 +252,9 @@ class Ngrams(Cells):
     max_scale: Tensor
     fold_relevance: Tensor  # (ids, folds)
 
-    def __init__(self, width: int, bag: int, n_ids: int) -> None:
-        super().__init__(width, bag, n_ids)
-        self.relevance = BagEmbedding(n_ids, 1, init="zeros", dtype=DTYPE)
+    def __init__(self, width: int, config: TermConfig) -> None:
+        super().__init__(width, config)
+        self.relevance = BagEmbedding(config.n_ids, 1, init="zeros", dtype=DTYPE)
         self.register_buffer("max_scale", torch.full([1], torch.inf, dtype=DTYPE))
 
     def make_folds(self, n_folds: int) -> None:
@@ -263,7 +296,7 @@ def inverse_lengths(squares: Tensor) -> Tensor:
     return squares.clamp(min=1e-12).rsqrt() * (squares > 0)
 
 
-TERMS: dict[str, type[Term]] = {
+TERMS: dict[str, Callable[[int, TermConfig], Term]] = {
     "constant": Constant,
     "vector": Vector,
     "length": Length,
@@ -276,35 +309,21 @@ TERMS: dict[str, type[Term]] = {
 
 
 class Linear(nn.Module):
-    """A linear model with `width` outputs. The first term of a path is its intercept.
+    """A sum of terms."""
 
-    With a `solver`, "sparse" or "dense", it is fitted to the target and is a path of the ensemble.
-    With a name in `inputs` it gives inputs to the networks: each bag gives its own sum, and with
-    `pools_columns` the other terms give one together. With `n_folds` it also keeps the copies that
-    were fitted without each fold.
-    """
-
-    center: Tensor  # of those inputs
+    center: Tensor  # of the inputs that it gives the networks
     step: Tensor  # of an update, for a feature that is new
 
-    def __init__(
-        self,
-        width: int,
-        terms: list[Spec],
-        solver: str | None,
-        inputs: str | None = None,
-        pools_columns: bool = False,
-        n_folds: int = 0,
-    ) -> None:
+    def __init__(self, config: LinearConfig) -> None:
         super().__init__()
-        self.width, self.solver, self.inputs = width, solver, inputs
-        self.pools_columns, self.n_folds = pools_columns, n_folds
-        built = [build(TERMS, spec, width) for spec in terms]
-        for term in built:
-            term.make_folds(n_folds)
-        self.terms: Any = nn.ModuleList(built)
-        self.bags = [term.bag for term in self.terms if isinstance(term, Cells)]
-        n_inputs = width * (len(self.bags) + pools_columns) if inputs else 0
+        self.width, self.solver, self.inputs = config.width, config.solver, config.inputs
+        self.pools_columns, self.n_folds = config.pools_columns, config.n_folds
+        terms = [TERMS[own.kind](self.width, own) for own in config.terms]
+        for term in terms:
+            term.make_folds(self.n_folds)
+        self.terms: Any = nn.ModuleList(terms)
+        self.bags = config.bags
+        n_inputs = self.width * (len(self.bags) + self.pools_columns) if self.inputs else 0
         self.register_buffer("center", torch.zeros(n_inputs, dtype=DTYPE))
         self.register_buffer("step", torch.tensor([recipe.STREAM_STEP], dtype=DTYPE))
 

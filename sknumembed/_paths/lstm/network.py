@@ -1,5 +1,7 @@
 """An LSTM that pools a sequence of tokens into one vector."""
 
+from dataclasses import dataclass
+
 import torch
 from torch import Tensor, nn
 
@@ -7,22 +9,30 @@ from sknumembed._training.network import check_size, random_mask, seeded
 from sknumembed.encoding._sequence import PADDING, UNKNOWN
 
 
+@dataclass(frozen=True)
+class LSTMConfig:
+    """The shape of an LSTM, in the words of the sequence estimators' parameters."""
+
+    embed_dim: int
+    hidden_size: int
+    n_layers: int
+    bidirectional: bool
+    pooling: str
+    token_dropout: float
+
+    @property
+    def width(self) -> int:
+        return self.hidden_size * (1 + self.bidirectional)
+
+
 class PooledLSTM(nn.Module):
     """Reads token ids that are padded behind. The caller owns the table that embeds them."""
 
-    def __init__(
-        self,
-        generator: torch.Generator,
-        embed_dim: int,
-        hidden_size: int,
-        n_layers: int,
-        bidirectional: bool,
-        pooling: str,
-        token_dropout: float,
-    ) -> None:
+    def __init__(self, config: LSTMConfig, generator: torch.Generator) -> None:
         super().__init__()
-        self.generator, self.pooling, self.token_dropout = generator, pooling, token_dropout
-        self.width = hidden_size * (1 + bidirectional)
+        self.generator, self.width = generator, config.width
+        self.pooling, self.token_dropout = config.pooling, config.token_dropout
+        embed_dim, hidden_size, n_layers = config.embed_dim, config.hidden_size, config.n_layers
         self.values_per_token = 2 * embed_dim + 6 * self.width * n_layers  # activations, about
         sizes, bound = [embed_dim] + [self.width] * (n_layers - 1), hidden_size**-0.5
         n_weights = 4 * self.width * (sum(sizes) + n_layers * hidden_size)
@@ -31,7 +41,7 @@ class PooledLSTM(nn.Module):
         self.layers = nn.ModuleList(
             nn.ModuleList(
                 seeded(nn.LSTM, n_in, hidden_size, bound=bound, generator=generator)
-                for _ in range(1 + bidirectional)
+                for _ in range(1 + config.bidirectional)
             )
             for n_in in sizes
         )

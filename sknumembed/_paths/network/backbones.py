@@ -1,6 +1,7 @@
 """The networks for tables: blocks of embedded columns under an MLP or a Transformer."""
 
 import math
+from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
 
@@ -8,9 +9,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from sknumembed._paths.base import FeaturePath
 from sknumembed._paths.network import recipe
 from sknumembed._paths.network.blocks import (
     Block,
+    BlockConfig,
     Codes,
     Derived,
     Embedded,
@@ -26,7 +29,7 @@ from sknumembed._paths.network.blocks import (
     Vectors,
 )
 from sknumembed._paths.network.layers import TOO_LARGE, MemberLinear, MonotoneMLP
-from sknumembed._training.network import DTYPE, Spec, build, check_size, decayed_and_not, dropout
+from sknumembed._training.network import DTYPE, Group, check_size, decayed_and_not, dropout
 from sknumembed._training.parameters import Optimizer
 from sknumembed.layers._common import uniform_parameter
 
@@ -51,25 +54,33 @@ ACTIVATIONS = {
 }
 
 
-class TableNetwork(nn.Module):
+@dataclass
+class NetworkConfig:
+    """One network: its blocks by name, under the backbone `kind`."""
+
+    kind: str
+    blocks: dict[str, BlockConfig]
+    hidden_layer_sizes: list[int]
+    activation: str
+    signs: list[list[int]]  # each constrained feature, with its sign
+    dropout: float = 0.0
+    embed_dim: int = 0  # of a Transformer's tokens
+
+
+class TableNetwork(FeaturePath):
     """Embeds the features block by block, and passes the result through a backbone."""
 
     is_free: Tensor
-    values_per_row: int  # about how many activations one row gives in one member
 
-    def __init__(
-        self,
-        members: Members,
-        n_outputs: int,
-        blocks: dict[str, Spec],
-        signs: list[list[int]],
-        activation: str,
-        dropout: float,
-    ) -> None:
+    def __init__(self, config: NetworkConfig, members: Members, n_outputs: int) -> None:
         super().__init__()
-        self.generator, self.activation, self.dropout = members.generator, activation, dropout
-        check_size(members.number * sum(map(_count_weights, blocks.values())), TOO_LARGE)
-        self.blocks: Any = nn.ModuleDict({n: build(BLOCKS, s, members) for n, s in blocks.items()})
+        self.generator = members.generator
+        self.activation, self.dropout = config.activation, config.dropout
+        n_weights = sum(block.count_weights() for block in config.blocks.values())
+        check_size(members.number * n_weights, TOO_LARGE)
+        self.blocks: Any = nn.ModuleDict(
+            {name: BLOCKS[block.kind](members, block) for name, block in config.blocks.items()}
+        )
         built: list[Any] = list(self.blocks.values())
         self.sizes = [len(block.index) for block in built]
         self.readers = [block for block in built if isinstance(block, Tokens)]
@@ -78,7 +89,7 @@ class TableNetwork(nn.Module):
         working = sum(len(b.features) * b.working_values for b in built)
         self.values_per_row = len(self.inputs) + working
         self.monotone = None
-        if signs:
+        if signs := config.signs:
             by_feature = {pair[0]: pair[1] for pair in signs}
             by_input = [by_feature.get(f, 0) * (part != "missing") for f, part in self.inputs]
             self.monotone = MonotoneMLP(members, by_input, n_outputs)
@@ -86,7 +97,6 @@ class TableNetwork(nn.Module):
             self.values_per_row += len(self.inputs) + 2 * sum(recipe.MONOTONE_LAYERS)
 
     def prepare(self, features: Tensor) -> Tensor:
-        """Do the work that has no weights: map (rows, features) to (prepared features, rows)."""
         columns = features.T.contiguous()
         return torch.cat(
             [b.prepare(columns.index_select(0, b.index)) for b in self.blocks.values()]
@@ -130,11 +140,11 @@ class TableNetwork(nn.Module):
     def decay_factor(self, layer: int) -> float:
         return 1.0
 
-    def parameter_groups(self, name: Optimizer, scale: float, decay: float) -> list[Spec]:
+    def parameter_groups(self, name: Optimizer, scale: float, decay: float) -> list[Group]:
         """Give each hidden layer a group of its own. `scale` is a factor on the learning rate."""
         is_decoupled = name in ("muon", "adamw")
         hidden = [layer.weight for layer in self.linear_layers()[:-1]]
-        groups: list[Spec] = [
+        groups: list[Group] = [
             {"params": [weight], "rule": name, "scale": scale}
             | {"weight_decay": decay * (self.decay_factor(number) if is_decoupled else 1)}
             for number, weight in enumerate(hidden)
@@ -152,13 +162,11 @@ class TableNetwork(nn.Module):
 class TableMLP(TableNetwork):
     """Passes the joined embeddings through an MLP."""
 
-    def __init__(
-        self, members: Members, n_outputs: int, hidden_layer_sizes: list[int], **shared: Any
-    ) -> None:
-        super().__init__(members, n_outputs, **shared)
-        sizes = pairwise([len(self.inputs), *hidden_layer_sizes, n_outputs])
+    def __init__(self, config: NetworkConfig, members: Members, n_outputs: int) -> None:
+        super().__init__(config, members, n_outputs)
+        sizes = pairwise([len(self.inputs), *config.hidden_layer_sizes, n_outputs])
         self.layers = nn.ModuleList(MemberLinear(members, *size) for size in sizes)
-        self.values_per_row += sum(hidden_layer_sizes) + n_outputs
+        self.values_per_row += sum(config.hidden_layer_sizes) + n_outputs
 
     def decay_factor(self, layer: int) -> float:
         columns = {
@@ -182,19 +190,12 @@ class TableTransformer(TableNetwork):
 
     token_numbers: Tensor
 
-    def __init__(
-        self,
-        members: Members,
-        n_outputs: int,
-        hidden_layer_sizes: list[int],
-        embed_dim: int,
-        **shared: Any,
-    ) -> None:
-        super().__init__(members, n_outputs, **shared)
+    def __init__(self, config: NetworkConfig, members: Members, n_outputs: int) -> None:
+        super().__init__(config, members, n_outputs)
         tokens = [token for block in self.blocks.values() for token in block.tokens]
         numbers = {token: number for number, token in enumerate(sorted({-1, *tokens}))}
         self.register_buffer("token_numbers", torch.tensor([numbers[t] for t in tokens]), False)
-        dim, n_tokens = embed_dim, len(numbers)
+        dim, n_tokens = config.embed_dim, len(numbers)
 
         def vectors(count: int) -> nn.Parameter:
             check_size(members.number * count * dim, TOO_LARGE)
@@ -214,11 +215,11 @@ class TableTransformer(TableNetwork):
                     "narrow": MemberLinear(members, size, dim),
                 }
             )
-            for size in hidden_layer_sizes
+            for size in config.hidden_layer_sizes
         )
         self.head = MemberLinear(members, dim, n_outputs)
         self.values_per_row += n_tokens * sum(
-            8 * dim + h + 4 * n_tokens for h in hidden_layer_sizes
+            8 * dim + h + 4 * n_tokens for h in config.hidden_layer_sizes
         )
 
     def backbone(self, embedded: Tensor) -> Tensor:
@@ -244,13 +245,6 @@ class TableTransformer(TableNetwork):
 
 
 BACKBONES = {"mlp": TableMLP, "transformer": TableTransformer}
-
-
-def _count_weights(block: Spec) -> int:
-    """Bound a block's weights in one member, before they are made."""
-    per_feature = max(map(len, block.get("bin_edges", [[]]))) + 3 * block.get("n_frequencies", 1)
-    n_vectors = len(block["features"]) * per_feature + len(block.get("embedded_codes", ()))
-    return int(n_vectors * block.get("embed_dim", 0))
 
 
 def _normalize(x: Tensor) -> Tensor:

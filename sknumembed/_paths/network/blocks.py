@@ -4,6 +4,7 @@ Tensors here have the rows on their last axis. Element-wise work then runs over 
 stretches, however small `embed_dim` is.
 """
 
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import torch
@@ -11,9 +12,9 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from sknumembed._paths.linear.terms import Bag
-from sknumembed._paths.lstm.network import PooledLSTM
+from sknumembed._paths.lstm.network import LSTMConfig, PooledLSTM
 from sknumembed._paths.network import recipe
-from sknumembed._training.network import DTYPE, Spec, check_size, dropout, random_mask
+from sknumembed._training.network import DTYPE, check_size, dropout, random_mask
 from sknumembed.encoding._sequence import PADDING
 from sknumembed.layers import (
     LinearEmbedding,
@@ -31,6 +32,33 @@ class Members(NamedTuple):
     generator: torch.Generator
 
 
+@dataclass
+class BlockConfig:
+    """One block of a network. Each `kind` in `BLOCKS` reads the fields that it needs."""
+
+    kind: str
+    features: list[int]
+    embed_dim: int = 0
+    bounded: bool = False
+    tokens: list[int] = field(default_factory=list)  # the Transformer's token for each feature
+    gains: list[float] = field(default_factory=list)
+    bin_edges: list[list[float]] = field(default_factory=list)
+    frequency_scale: float = 0.0
+    n_frequencies: int = 1
+    limits: list[list[float]] = field(default_factory=list)  # each feature's range in training
+    unknown_codes: list[int] = field(default_factory=list)  # of each feature
+    embedded_codes: list[int] = field(default_factory=list)
+    n_codes: int = 0
+    bag: int = -1
+    vocab_size: int = 0
+    lstm: LSTMConfig | None = None
+
+    def count_weights(self) -> int:
+        """Bound the weights of one member, before they are made."""
+        per_feature = max(map(len, self.bin_edges), default=0) + 3 * self.n_frequencies
+        return (len(self.features) * per_feature + len(self.embedded_codes)) * self.embed_dim
+
+
 class Block(nn.Module):
     """Gives each of its `features` one number for each name in `parts`.
 
@@ -40,11 +68,11 @@ class Block(nn.Module):
     parts: list[str]
     working_values = 0  # that one feature of one row needs beside its parts
 
-    def __init__(self, members: Members, features: list[int]) -> None:
+    def __init__(self, members: Members, config: BlockConfig) -> None:
         super().__init__()
         self.n_members, self.generator = members
-        self.features, self.index = features, torch.tensor(features)
-        self.tokens = features  # to the Transformer; -1 is its output token
+        self.features, self.index = config.features, torch.tensor(config.features)
+        self.tokens = config.tokens or config.features  # to the Transformer; -1 is its output token
 
     def prepare(self, columns: Tensor) -> Tensor:
         """Map its features (features, rows), with NaN where one is missing, to the same shape."""
@@ -58,9 +86,9 @@ class Block(nn.Module):
 class Values(Block):
     """Scaled numbers as they are, or if `bounded`, levelling off towards -1 and 1."""
 
-    def __init__(self, members: Members, features: list[int], bounded: bool) -> None:
-        super().__init__(members, features)
-        self.parts, self.bounded = ["value"], bounded
+    def __init__(self, members: Members, config: BlockConfig) -> None:
+        super().__init__(members, config)
+        self.parts, self.bounded = ["value"], config.bounded
 
     def prepare(self, columns: Tensor) -> Tensor:
         values = super().prepare(columns)
@@ -70,9 +98,9 @@ class Values(Block):
 class Derived(Block):
     """The scores and topics that the linear models give."""
 
-    def __init__(self, members: Members, features: list[int], tokens: list[int]) -> None:
-        super().__init__(members, features)
-        self.parts, self.tokens = [""], tokens
+    def __init__(self, members: Members, config: BlockConfig) -> None:
+        super().__init__(members, config)
+        self.parts = [""]
 
     def forward(self, prepared: Tensor) -> Tensor:
         """A new level or word gives faint scores that mean nothing, so a few rows train on such."""
@@ -88,10 +116,11 @@ class Vectors(Block):
 
     gains: Tensor
 
-    def __init__(self, members: Members, features: list[int], gains: list[float]) -> None:
-        super().__init__(members, features)
+    def __init__(self, members: Members, config: BlockConfig) -> None:
+        super().__init__(members, config)
         self.parts = [""]
-        self.register_buffer("gains", torch.tensor(gains, dtype=DTYPE)[:, None], persistent=False)
+        gains = torch.tensor(config.gains, dtype=DTYPE)[:, None]
+        self.register_buffer("gains", gains, persistent=False)
 
     def prepare(self, columns: Tensor) -> Tensor:
         return super().prepare(columns) * self.gains
@@ -104,8 +133,8 @@ class Vectors(Block):
 class Missing(Block):
     """1 where a number is missing."""
 
-    def __init__(self, members: Members, features: list[int]) -> None:
-        super().__init__(members, features)
+    def __init__(self, members: Members, config: BlockConfig) -> None:
+        super().__init__(members, config)
         self.parts = ["missing"]
 
     def prepare(self, columns: Tensor) -> Tensor:
@@ -115,9 +144,9 @@ class Missing(Block):
 class Embedded(Block):
     """A block that gives each feature a vector."""
 
-    def __init__(self, members: Members, features: list[int], embed_dim: int) -> None:
-        super().__init__(members, features)
-        self.parts = [f"embed{i}" for i in range(embed_dim)]
+    def __init__(self, members: Members, config: BlockConfig) -> None:
+        super().__init__(members, config)
+        self.parts = [f"embed{i}" for i in range(config.embed_dim)]
 
 
 class Piecewise(Embedded):
@@ -126,15 +155,13 @@ class Piecewise(Embedded):
     step_scale: Tensor  # how freely each step moves
     edge_share: Tensor  # the share of the training rows at each edge
 
-    def __init__(
-        self, members: Members, features: list[int], embed_dim: int, bin_edges: list[list[float]]
-    ) -> None:
-        super().__init__(members, features, embed_dim)
+    def __init__(self, members: Members, config: BlockConfig) -> None:
+        super().__init__(members, config)
         layer = PiecewiseLinearEmbedding(
-            bin_edges, embed_dim, generator=self.generator, dtype=DTYPE
+            config.bin_edges, config.embed_dim, generator=self.generator, dtype=DTYPE
         )
         layer.weight = nn.Parameter(layer.weight.new_zeros(self.n_members, *layer.weight.shape))
-        self.layer, shape = layer, (len(features), 1, layer.edges.shape[1])
+        self.layer, shape = layer, (len(self.features), 1, layer.edges.shape[1])
         self.register_buffer("step_scale", layer.edges.new_zeros(self.n_members, *shape))
         self.register_buffer("edge_share", layer.edges.new_zeros(shape))
 
@@ -171,8 +198,8 @@ class Piecewise(Embedded):
 class Rising(Piecewise):
     """Like `Piecewise`, but no entry of the vector ever falls as the value rises."""
 
-    def __init__(self, members: Members, **spec: Any) -> None:
-        super().__init__(members, **spec)
+    def __init__(self, members: Members, config: BlockConfig) -> None:
+        super().__init__(members, config)
         # At 0 the absolute value has no gradient.
         nn.init.uniform_(self.layer.weight, 0, 0.1, generator=self.generator)
 
@@ -185,10 +212,10 @@ class Scaled(Embedded):
 
     layer: nn.Module
 
-    def __init__(self, members: Members, features: list[int], embed_dim: int) -> None:
-        super().__init__(members, features, embed_dim)
-        n_features = self.n_members * len(features)
-        self.layer = LinearEmbedding(n_features, embed_dim, generator=self.generator, dtype=DTYPE)
+    def __init__(self, members: Members, config: BlockConfig) -> None:
+        super().__init__(members, config)
+        sizes = self.n_members * len(self.features), config.embed_dim
+        self.layer = LinearEmbedding(*sizes, generator=self.generator, dtype=DTYPE)
 
     def forward(self, prepared: Tensor) -> Tensor:
         vectors: Tensor = self.layer(prepared.expand(self.n_members, -1, -1).flatten(0, 1).T)
@@ -198,23 +225,16 @@ class Scaled(Embedded):
 class Periodic(Scaled):
     """A mix of cosines and sines of each number."""
 
-    def __init__(
-        self,
-        members: Members,
-        features: list[int],
-        embed_dim: int,
-        frequency_scale: float,
-        n_frequencies: int,
-        limits: list[list[float]] | None = None,
-    ) -> None:
-        super().__init__(members, features, embed_dim)
-        self.working_values = 3 * n_frequencies
+    def __init__(self, members: Members, config: BlockConfig) -> None:
+        super().__init__(members, config)
+        self.working_values = 3 * config.n_frequencies
+        limits = config.limits
         self.limits = torch.tensor(limits, dtype=DTYPE).T[..., None] if limits else None
         self.layer = PeriodicEmbedding(
-            self.n_members * len(features),
-            embed_dim,
-            n_frequencies=n_frequencies,
-            frequency_scale=frequency_scale,
+            self.n_members * len(self.features),
+            config.embed_dim,
+            n_frequencies=config.n_frequencies,
+            frequency_scale=config.frequency_scale,
             generator=self.generator,
             dtype=DTYPE,
         )
@@ -234,22 +254,15 @@ class Codes(Embedded):
 
     unknown_rows: Tensor
 
-    def __init__(
-        self,
-        members: Members,
-        features: list[int],
-        embed_dim: int,
-        unknown_codes: list[int],
-        embedded_codes: list[int],
-        n_codes: int,
-    ) -> None:
-        super().__init__(members, features, embed_dim)
-        self.code_rows = torch.full((n_codes,), -1)
+    def __init__(self, members: Members, config: BlockConfig) -> None:
+        super().__init__(members, config)
+        embedded_codes, unknown_codes = config.embedded_codes, config.unknown_codes
+        self.code_rows = torch.full((config.n_codes,), -1)
         self.code_rows[embedded_codes] = torch.arange(len(embedded_codes))
         self.register_buffer("unknown_rows", self.code_rows[unknown_codes][:, None], False)
         self.layer = TokenEmbedding(
             len(embedded_codes) * self.n_members,  # row = code's row * n_members + member
-            embed_dim,
+            config.embed_dim,
             sparse=len(embedded_codes) > recipe.DENSE_CODES,
             generator=self.generator,
             dtype=DTYPE,
@@ -280,9 +293,9 @@ class ShrunkCodes(Codes):
 
     gains: Tensor  # of each row of the table
 
-    def __init__(self, members: Members, embedded_codes: list[int], **spec: Any) -> None:
-        super().__init__(members, embedded_codes=embedded_codes, **spec)
-        self.register_buffer("gains", torch.zeros(len(embedded_codes), dtype=DTYPE))
+    def __init__(self, members: Members, config: BlockConfig) -> None:
+        super().__init__(members, config)
+        self.register_buffer("gains", torch.zeros(len(config.embedded_codes), dtype=DTYPE))
 
     def count_rows(self, level_counts: Tensor) -> None:
         """Set the gains. A vector that was learnt under an earlier gain keeps its length."""
@@ -304,24 +317,18 @@ class Tokens(Derived):
     `features[0]` on. Explanations can then treat them like any other input.
     """
 
-    def __init__(
-        self,
-        members: Members,
-        features: list[int],
-        tokens: list[int],
-        bag: int,
-        vocab_size: int,
-        lstm: Spec,
-    ) -> None:
-        super().__init__(members, features, tokens)
-        self.bag, self.index = bag, features[0] + torch.arange(self.n_members * len(features))
-        check_size(self.n_members * vocab_size * lstm["embed_dim"], "Lower n_estimators.")
+    def __init__(self, members: Members, config: BlockConfig) -> None:
+        super().__init__(members, config)
+        lstm, vocab_size, self.bag = config.lstm, config.vocab_size, config.bag
+        assert lstm
+        self.index = self.features[0] + torch.arange(self.n_members * len(self.features))
+        check_size(self.n_members * vocab_size * lstm.embed_dim, "Lower n_estimators.")
         options: Any = {"sparse": True, "generator": self.generator, "dtype": DTYPE}
         self.tables = nn.ModuleList(
-            TokenEmbedding(vocab_size, lstm["embed_dim"], PADDING, **options)
+            TokenEmbedding(vocab_size, lstm.embed_dim, PADDING, **options)
             for _ in range(self.n_members)
         )
-        self.lstms: Any = nn.ModuleList(PooledLSTM(self.generator, **lstm) for _ in self.tables)
+        self.lstms: Any = nn.ModuleList(PooledLSTM(lstm, self.generator) for _ in self.tables)
 
     def read(self, token_ids: Tensor) -> Tensor:
         """Map (members or 1, rows, time) to (members, features, rows)."""

@@ -64,8 +64,16 @@ def to_version_5(state: State) -> State:
     for number, linear in enumerate(state["network"]["linears"]):
         if linear["solver"] == "sparse":
             _add_folds(linear, f"linears.{number}.terms.", state["weights"])
-    if "lstm" in state["network"]:
-        state["network"]["topics"] = None
+    if "lstm" in (network := state["network"]):
+        network |= {"topics": None, "legacy": {"embeds_all_paths": network.pop("embeds_all_paths")}}
+    else:
+        recall, kernel = network.pop("recall"), network.pop("kernel")
+        network |= {"legacy": {"recall": recall} if recall else {}, "paths": {}}
+        if kernel:
+            n_asked = dict(state["values"]["auto_params_"]["dict"])["n_landmarks"]
+            network["paths"]["kernel"] = kernel | {"batch_size": max(256, n_asked // 3)}
+        for training in network["training"]:
+            training.pop("length", None)
     records = state["records"]
     if "roles" in records and not records["baseline"] and records["roles"]["time"] is not None:
         zeros = np.zeros((2, state["network"]["n_outputs"]))  # several classes had no trend

@@ -11,11 +11,10 @@ from torch.nn import functional
 from sknumembed import _limits
 from sknumembed._paths.linear.terms import Bag
 from sknumembed._paths.network.blocks import Piecewise
-from sknumembed._tables.ensemble import TableEnsemble
-from sknumembed._tables.model import TableModel
+from sknumembed._tables.ensemble import TableConfig, TableEnsemble
+from sknumembed._tables.model import TablePredictor
 from sknumembed._tables.summary import Summary
-from sknumembed._text.ensemble import SequenceEnsemble
-from sknumembed._training.network import Spec
+from sknumembed._text.ensemble import SequenceConfig, SequenceEnsemble
 from sknumembed.encoding._categories import Categories
 from sknumembed.layers._piecewise import find_bins
 
@@ -64,9 +63,9 @@ class Recall(nn.Module):
 class RecallingEnsemble(TableEnsemble):
     """Gives the stored answer for an input that is in the table."""
 
-    def __init__(self, spec: Spec, generator: torch.Generator) -> None:
-        super().__init__(spec, generator)
-        self.recall = Recall(spec["n_outputs"], **spec["recall"])
+    def __init__(self, config: TableConfig, generator: torch.Generator) -> None:
+        super().__init__(config, generator)
+        self.recall = Recall(config.n_outputs, **config.legacy["recall"])
 
     def forward(self, features: Tensor, bags: Sequence[Bag] = ()) -> Tensor:
         return self.recall.forward(features, bags, super().forward(features, bags))
@@ -77,19 +76,19 @@ class NumberedEnsemble(SequenceEnsemble):
 
     def embed(self, token_ids: Tensor, vectors: Tensor, bags: list[Bag], hashes: Tensor) -> Tensor:
         pooled, weights = self.pool(token_ids).double(), self.mix[0]
-        if not self.spec["embeds_all_paths"]:
+        if not self.config.legacy["embeds_all_paths"]:
             return pooled
         paths = self.linear_paths(self.features(token_ids, vectors), bags)
         scores = (w * p.double() for w, p in zip(weights[self.n_networks :], paths, strict=True))
         return torch.cat([weights[0] * pooled, vectors.double(), *scores], dim=1)
 
     def embedding_names(self, estimator: str) -> list[str]:
-        others = self.spec["vector_size"] + len(self.linears) * self.spec["n_outputs"]
-        size = self.lstm.width + others * self.spec["embeds_all_paths"]
+        others = self.config.vector_size + len(self.linears) * self.n_outputs
+        size = self.lstm.width + others * self.config.legacy["embeds_all_paths"]
         return [f"{estimator.lower()}{number}" for number in range(size)]
 
 
-def estimated_summary(model: TableModel) -> Summary:
+def estimated_summary(model: TablePredictor) -> Summary:
     """Estimate each feature's quantiles from its range, its bins or its levels."""
     levels = (np.arange(_limits.SUMMARY_QUANTILES) + 0.5) / _limits.SUMMARY_QUANTILES
     scaler = model.scaler
@@ -106,3 +105,11 @@ def estimated_summary(model: TableModel) -> Summary:
             codes = np.array(column.codes or [column.unknown_code])
             values[:, feature] = codes[(levels * len(codes)).astype(int)]
     return Summary(values.astype(np.float32), None, n_rows=0)
+
+
+def table_ensemble(config: TableConfig) -> TableEnsemble:
+    return (RecallingEnsemble if config.legacy else TableEnsemble)(config, torch.Generator())
+
+
+def sequence_ensemble(config: SequenceConfig) -> SequenceEnsemble:
+    return (NumberedEnsemble if config.legacy else SequenceEnsemble)(config, torch.Generator())

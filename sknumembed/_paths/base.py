@@ -1,0 +1,120 @@
+"""What an ensemble and its fit ask of a path."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from scipy import sparse
+from torch import Tensor, nn
+
+from sknumembed._fit.plan import Job
+from sknumembed.encoding._categories import Categories
+
+
+@dataclass
+class Profile:
+    """The column profile from which an ensemble is laid out. Integer keys are features."""
+
+    n_features: int
+    edges: dict[int, np.ndarray]  # of the bins of each number
+    scaled: list[int]
+    signs: dict[int, int]  # of the constrained ones
+    time: int | None
+    with_missing: list[int]
+    categories: dict[int, Categories]
+    level_sizes: dict[int, int]  # of categories other than text, and of ids
+    level_counts: np.ndarray  # the rows of each code
+    first_code: int  # ids have negative codes
+    bag_sizes: list[int]
+    bag_features: list[int]  # that share a column with each bag; -1 for the bag of cells
+    ngram_bags: list[int]  # the others hold counts, cells or sequences
+    vocab_sizes: dict[int, int]  # of the bags that are sequences
+    vectors: list[list[int]]  # the dimensions of each
+
+
+@dataclass(frozen=True)
+class PathInputs:
+    """The training rows as the solved paths read them."""
+
+    features: Tensor
+    bags: list[sparse.csr_array]
+
+
+class SolvedPath(ABC):
+    """A path that is fitted before the networks train.
+
+    `fit` and `update` return parts (rows, outputs) that add up to the path's outputs. They must
+    come from a model that has not seen the row's target, or the blend would trust it too much.
+    """
+
+    @abstractmethod
+    def fit(self, inputs: PathInputs, job: Job) -> list[Tensor]:
+        """Fit the path afresh."""
+
+    @abstractmethod
+    def update(self, inputs: PathInputs, job: Job) -> list[Tensor]:
+        """Keep what the path knows, and add what these rows say."""
+
+    def solve(self, inputs: PathInputs, job: Job) -> list[Tensor]:
+        return self.update(inputs, job) if job.plan.is_update else self.fit(inputs, job)
+
+
+class FeaturePath(nn.Module):
+    """A path over a table's features, in the three steps that training and `explain` take apart."""
+
+    inputs: list[tuple[int, str]]  # of `outputs`: the feature that each comes from, and its name
+    values_per_row: int  # about how many activations one row gives in one member
+
+    def prepare(self, features: Tensor) -> Tensor:
+        """Do the work that has no weights: map (rows, features) to (prepared features, rows)."""
+        raise NotImplementedError
+
+    def embed(self, prepared: Tensor) -> Tensor:
+        """Map (members or 1, prepared features, rows) to (members, inputs, rows)."""
+        return prepared
+
+    def outputs(self, embedded: Tensor) -> Tensor:
+        """Map (members, inputs, rows) to (members, outputs, rows)."""
+        raise NotImplementedError
+
+
+class SolvedFeaturePath(FeaturePath, SolvedPath):
+    """A solved path that all members share. Tables use those that `_paths.registry` names.
+
+    Its features end with the scores that the linear paths give out of fold.
+    """
+
+    config_type: ClassVar[type]  # a dataclass of plain values, which is stored with the weights
+    first_share: ClassVar[float]  # of the blend, until validation knows better
+    max_share: ClassVar[float] = 1.0  # below 1 for at most one path, whose outputs are too good
+
+    def __init__(self, config: Any, n_outputs: int, generator: torch.Generator) -> None:
+        super().__init__()
+        self.config = config
+
+    @classmethod
+    @abstractmethod
+    def configure(cls, params: Any, profile: Profile, scores: list[int], job: Job) -> Any:
+        """Return the config for this table, or None if the path does not suit it."""
+
+    def with_wider_ranges(self, edges: dict[int, np.ndarray]) -> Any:
+        """Return the config for a warm start on rows whose features have these bin edges."""
+        return self.config
+
+    def next_share(self, share: float, job: Job) -> float | None:
+        """Return the share of the blend with which further training starts; None to keep it."""
+        return None
+
+    def forward(self, features: Tensor) -> Tensor:
+        """Map (rows, features) to (rows, outputs)."""
+        return self.outputs(self.embed(self.prepare(features)[None]))[0].T
+
+
+def extended_edges(
+    old_edges: list[list[float]], features: list[int], edges: dict[int, np.ndarray]
+) -> list[list[float]]:
+    """Add to each feature's old edges those of `edges` that lie outside them."""
+    pairs = zip(old_edges, (edges[feature] for feature in features), strict=True)
+    return [[*new[new < old[0]].tolist(), *old, *new[new > old[-1]].tolist()] for old, new in pairs]

@@ -1,0 +1,116 @@
+"""The later stages of a table's fit: solve its paths, and hand its rows to the networks."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+from torch import Tensor
+
+from sknumembed._fit.blend import Blend, set_share, share_of, start_blend
+from sknumembed._fit.plan import Job
+from sknumembed._fit.stages import Layout, Round, Solved, rows_to_train_on
+from sknumembed._paths.base import PathInputs
+from sknumembed._paths.linear.paths import LinearPath
+from sknumembed._paths.linear.terms import Bag, path_outputs, total
+from sknumembed._paths.network.step_scales import set_step_scales
+from sknumembed._tables import recipe
+from sknumembed._tables.batches import TableSource, scaled_features
+from sknumembed._tables.ensemble import TableEnsemble
+from sknumembed._tables.model import TableModel, TablePredictor
+from sknumembed._tables.summary import Summary, summarise
+from sknumembed._training.batches import Task, stack_paths
+from sknumembed._training.parameters import AutoParams
+from sknumembed.encoding._containers import Table
+from sknumembed.encoding._drift import warn_of_other_scale
+from sknumembed.encoding._scaling import dense_columns
+from sknumembed.encoding._table import EncodedTable
+
+
+@dataclass(frozen=True)
+class TableLayout(Layout):
+    """`earlier` is the model that is trained further, if any."""
+
+    model: TablePredictor
+    inputs: PathInputs
+    earlier: TableModel | None
+
+    def solve(self, job: Job[EncodedTable]) -> "SolvedTable":
+        ensemble, inputs = self.model.network, self.inputs
+        sums = [LinearPath(linear).solve(inputs, job) for linear in ensemble.linears]
+        for linear, own in zip(ensemble.linears, sums, strict=True):
+            if linear.inputs and not self.earlier:
+                linear.center.copy_(linear.as_inputs(own).mean(0))
+        with_scores = ensemble.with_derived(inputs.features, sums, None)
+        outputs = path_outputs(ensemble.linears, sums)
+        for place, path in ensemble.solved_feature_paths().items():
+            share = path.next_share(share_of(ensemble, place), job) if self.earlier else None
+            if share is not None:
+                set_share(ensemble, place, share)
+            outputs.append(total(path.solve(replace(inputs, features=with_scores), job)))
+
+        sequences = [own.take(job.sample.order) for own in job.encoded.sequences]
+        source = TableSource.of(ensemble, with_scores, outputs, sequences)
+        if not self.earlier:
+            _initialize(ensemble, source, job)
+        rows = replace(
+            rows_to_train_on(source, job), for_totals=self._for_totals(sums, with_scores)
+        )
+        summary = self.earlier.summary if self.earlier and job.plan.is_update else None
+        return SolvedTable(self.model, rows, inputs, sums, summary)
+
+    def _for_totals(self, sums: list[list[Tensor]], with_scores: Tensor) -> Tensor:
+        """Only a sparse path learns rows by heart. The others meet the totals as they predict."""
+        ensemble, features = self.model.network, self.inputs.features
+        bags = list(map(Bag.of_rows, self.inputs.bags))
+        pairs = zip(ensemble.linears, sums, strict=True)
+        sums = [line(features, bags) if line.solver == "dense" else own for line, own in pairs]
+        outputs = ensemble.solved_outputs(sums, with_scores)
+        return stack_paths(outputs, len(features), ensemble.n_outputs)
+
+
+def _initialize(ensemble: TableEnsemble, source: TableSource, job: Job) -> None:
+    shares = [path.first_share for path in ensemble.solved_feature_paths().values()]
+    start_blend(ensemble, recipe.first_blend(ensemble.config, shares, job))
+    for network, prepared in zip(ensemble.networks, source.prepared, strict=True):
+        network.linear_layers()[-1].bias.data.copy_(job.constant.unsqueeze(1))
+        set_step_scales(network, prepared, job)
+
+
+@dataclass(frozen=True)
+class SolvedTable(Solved):
+    """With what the summary of the training rows is made from."""
+
+    model: TablePredictor
+    inputs: PathInputs
+    sums: list[list[Tensor]]  # of each linear model's terms, out of fold
+    earlier_summary: Summary | None  # of the rows that these add to
+
+    def source(self, data: Table, job: Job[EncodedTable]) -> TableSource:
+        model, ensemble, encoded = self.model, self.model.network, self.model.encode(data)
+        sample = job.encoded.take(job.sample.order[:: 1 + len(job.targets) // 2000])
+        columns = [model.encoder.columns[index] for index, part in model.owners() if not part]
+        train = model.selection.apply(sample).matrix
+        triples = zip(columns, dense_columns(train), dense_columns(encoded.matrix), strict=False)
+        numbers = ((f"column {c.name!r}", a, b) for c, a, b in triples if c.kind == "numeric")
+        warn_of_other_scale("X_val", numbers if model.roles.time is None else ())
+        features = scaled_features(encoded.matrix, np.arange(data.n_rows), model.scaler)
+        bags = list(map(Bag.of_rows, encoded.bags))
+        sums = [linear(features, bags) for linear in ensemble.linears]
+        with_scores = ensemble.with_derived(features, sums, None)
+        solved = ensemble.solved_outputs(sums, with_scores)
+        return TableSource.of(ensemble, with_scores, solved, encoded.sequences)
+
+    def rounds(self, job: Job, blend: Blend | None) -> Iterator[Round]:
+        size = job.plan.auto["batch_size"]
+        n_steps = math.ceil(len(self.rows) / size)
+        tasks = [Task(network, size, n_steps) for network in range(self.model.network.n_networks)]
+        yield tasks, job.plan.auto["max_epochs"]
+
+    def finish(self, job: Job) -> tuple[TableModel, AutoParams]:
+        ensemble, is_wide = self.model.network, self.model.selection.is_wide
+        rows = self.inputs, self.sums, job.sample.weights
+        summary = summarise(ensemble, *rows, is_wide, self.earlier_summary)
+        kernel = ensemble.config.paths.get("kernel")
+        used = {"n_landmarks": kernel.n_landmarks if kernel else 0}
+        return TableModel(**vars(self.model), summary=summary), used

@@ -1,0 +1,290 @@
+"""The stages of a fit on documents."""
+
+import copy
+import math
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import cast
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from sknumembed import _limits
+from sknumembed._fit.blend import Blend, share_of, start_blend
+from sknumembed._fit.call import Call
+from sknumembed._fit.plan import DataSummary, Job
+from sknumembed._fit.rows import chance_of_a_tie
+from sknumembed._fit.stages import Layout, Reading, Round, Solved, rows_to_train_on
+from sknumembed._paths.base import PathInputs
+from sknumembed._paths.linear.paths import LinearPath, learn_topics
+from sknumembed._paths.linear.recipe import count_folds
+from sknumembed._paths.linear.terms import LinearConfig, TermConfig, total
+from sknumembed._paths.lstm.network import LSTMConfig
+from sknumembed._targets.calibration import fit_shift
+from sknumembed._text import recipe
+from sknumembed._text.batches import SequenceSource
+from sknumembed._text.ensemble import SequenceConfig, SequenceEnsemble
+from sknumembed._text.lstm_training import adaptive_rounds, seed_tokens
+from sknumembed._text.model import SequenceModel, hash_documents
+from sknumembed._text.order import OrderConfig, find_order
+from sknumembed._text.parameters import SequenceParameters
+from sknumembed._training.batches import Task, stack_paths
+from sknumembed._training.network import grown
+from sknumembed._training.parameters import AutoParams
+from sknumembed.encoding import SequenceEncoder
+from sknumembed.encoding._documents import Corpus, Documents
+from sknumembed.encoding._drift import warn_of_unlike
+from sknumembed.encoding._ngrams import NgramIndex
+from sknumembed.encoding._pretrained import PretrainedEncoder
+from sknumembed.encoding._sequence import FIRST_TOKEN, UNKNOWN, Sequences
+from sknumembed.encoding._sources import MIN_SOURCES
+
+
+def read_documents(call: Call) -> "SequenceReading":
+    """Split the documents into tokens, as the earlier model does if there is one."""
+    params, earlier = cast(SequenceParameters, call.params), call.earlier_model
+    data = call.examples.data
+    encoder = copy.copy(earlier.encoder) if earlier else _new_encoder(params, data)
+    if earlier and encoder.pretrained and params.pretrained is not None:
+        encoder.pretrained = encoder.pretrained.follow(params.pretrained)
+    documents = encoder.read(data, bool(params.verbose))
+    if (
+        not earlier
+        and params.analyzer == "word"
+        and encoder.nested_text
+        and _are_strings(documents)
+    ):
+        encoder.analyzer = "char"
+        documents = encoder.read(data)
+    codes = documents.codes
+    coincidence = float(chance_of_a_tie(codes.values) ** codes.lengths.mean())
+    rows = call.training_set(documents, call.sample([hash_documents(documents)], coincidence))
+
+    # Where no class has rows to spare, a pretrained encoder must lead, and nothing is validated.
+    summary, target = DataSummary.of(call, rows), call.target
+    is_few = summary.n_rows <= recipe.FEW_SHOTS * max(2, target.n_outputs)
+    spares_rows = not (encoder.pretrained and target.is_discrete and is_few)
+    summary = replace(summary, is_validated=summary.is_validated and spares_rows)
+    codes = codes.take(rows.sample.order)
+    defaults = recipe.defaults(params, codes, len(documents.symbols), summary)
+    defaults = replace(defaults, spares_rows=spares_rows)
+    return SequenceReading(rows, defaults, params, encoder, earlier and earlier.network)
+
+
+def _new_encoder(params: SequenceParameters, data: Corpus) -> SequenceEncoder:
+    encoder = SequenceEncoder(
+        params.analyzer,
+        bool(params.lowercase),
+        int(params.max_length),
+        None if params.padding_idx is None else int(params.padding_idx),
+        data.has_single_cells(),
+        {},
+        ngrams=None if params.ngram_range is None else NgramIndex((1, 1), (), ()),
+        truncation_side=params.truncation_side,
+    )
+    if params.pretrained is not None:
+        encoder.pretrained = PretrainedEncoder.find(params.pretrained, params.truncation_side)
+    return encoder
+
+
+def _are_strings(documents: Documents) -> bool:
+    """Tell whether the words are long strings that hardly recur, as those of DNA are."""
+    if documents.kind != "text" or len(documents.symbols) < len(documents.codes.values) / 2:
+        return False
+    return bool(np.median(list(map(len, documents.symbols))) > recipe.STRING_LENGTH)
+
+
+@dataclass(frozen=True)
+class SequenceReading(Reading):
+    """`encoder` does not know these documents' tokens yet, since the plan sets `min_df`."""
+
+    params: SequenceParameters
+    encoder: SequenceEncoder
+    earlier: SequenceEnsemble | None
+
+    def lay_out(self, job: Job[Documents]) -> "SequenceLayout":
+        params, earlier = self.params, self.earlier
+        encoder = replace(self.encoder, ngrams=copy.copy(self.encoder.ngrams))
+        documents = job.encoded.take(job.sample.order)
+        sources = job.sample.sources.take(job.sample.order)
+        sources = replace(sources, minimum=job.plan.auto["min_df"])
+        encoder.learn_tokens(documents, sources, params.max_features)
+        if not encoder.vocabulary and (not documents.kind or sources.minimum > MIN_SOURCES):
+            raise ValueError(
+                f"X gives an empty vocabulary: no token is in min_df={sources.minimum} or more "
+                "documents. Check that X is not empty or all padding, or lower min_df."
+            )
+        if (
+            not earlier and params.ngram_range is not None
+        ):  # the documents decide the kinds of n-gram
+            has_words = encoder.kind == "text" and encoder.analyzer != "char"
+            n_tokens = len(documents.codes.values)
+            encoder.ngrams = recipe.ngram_index(params.ngram_range, has_words, n_tokens)
+        max_ngrams = _limits.max_ngrams(job.target.n_outputs)
+        sequences = encoder.learn_ngrams(documents, sources, max_ngrams, recipe.WEIGHTING)
+
+        config = earlier.config if earlier else self._first_config(encoder, job)
+        kind = type(earlier) if earlier else SequenceEnsemble
+        network = grown(earlier, kind, self._grown_config(config, encoder, job), job.generator)
+        if not earlier and network.topics:
+            assert sequences.ngrams is not None
+            stride = 1 + len(job.y) // recipe.TOPIC_ROWS
+            learn_topics(network.topics.terms[0], sequences.ngrams[::stride])
+        return SequenceLayout(params, SequenceModel(encoder, network), sequences, not earlier)
+
+    def _first_config(self, encoder: SequenceEncoder, job: Job) -> SequenceConfig:
+        params, auto, width = self.params, job.plan.auto, job.target.n_outputs
+        constant, ngrams = TermConfig("constant"), TermConfig("ngrams", bag=0)
+        vector_size = len(encoder.pretrained.probe) if encoder.pretrained else 0
+        terms = [[constant, ngrams, TermConfig("length")]] * bool(encoder.ngrams)
+        if job.plan.is_few_shot:  # a hidden layer has too much freedom then
+            terms.append([constant, TermConfig("vector", [*range(vector_size)])])
+        lstm = LSTMConfig(
+            auto["embed_dim"],
+            auto["hidden_size"],
+            int(params.n_layers),
+            bool(params.bidirectional),
+            params.pooling,
+            float(params.token_dropout),
+        )
+        linears = [LinearConfig(width, own, "sparse", n_folds=count_folds(width)) for own in terms]
+        topics = LinearConfig(recipe.N_TOPICS, [ngrams], None) if encoder.ngrams else None
+        return SequenceConfig(width, lstm, vector_size, linears, topics)
+
+    def _grown_config(
+        self, config: SequenceConfig, encoder: SequenceEncoder, job: Job
+    ) -> SequenceConfig:
+        config = copy.deepcopy(config)
+        for linear in filter(None, [*config.linears, config.topics]):
+            for term in linear.terms:
+                if encoder.ngrams and term.bag >= 0:
+                    term.n_ids = len(encoder.ngrams.keys) + 1
+        return replace(
+            config,
+            vocab_size=FIRST_TOKEN + len(encoder.vocabulary),
+            dropout=float(job.plan.auto["dropout"]),
+            lstm=replace(config.lstm, token_dropout=float(self.params.token_dropout)),
+        )
+
+
+@dataclass(frozen=True)
+class SequenceLayout(Layout):
+    """With the training documents as ids and n-grams."""
+
+    params: SequenceParameters
+    model: SequenceModel
+    sequences: Sequences
+    is_new: bool
+
+    def solve(self, job: Job[Documents]) -> "SolvedSequences":
+        network, folds = self.model.network, job.plan.split.folds
+        # The networks need no n-grams, which take most of the memory.
+        source = self.model.source_of(replace(self.sequences, ngrams=None))
+        bags = [] if self.sequences.ngrams is None else [self.sequences.ngrams]
+        inputs = PathInputs(_features(network, source), bags)
+        outputs = [total(LinearPath(linear).solve(inputs, job)) for linear in network.linears]
+        if self.is_new and outputs and (order := _find_order(source, outputs[0], job)):
+            network = grown(network, SequenceEnsemble, _with_order(network, order), job.generator)
+            inputs = PathInputs(_features(network, source), bags)
+            outputs.append(total(LinearPath(network.linears[-1]).solve(inputs, job)))
+        if self.is_new:
+            _initialize(network, source, job)
+        source.solved = stack_paths(outputs, len(folds), job.target.n_outputs)
+
+        # Empty documents get an answer of their own, so the paths leave them out.
+        is_empty = source.lengths == 0
+        _learn_empty_outputs(network, is_empty, job)
+        rows = replace(
+            rows_to_train_on(source, job),
+            weights=job.weights * ~is_empty,
+            is_cross_fitted=not outputs or bool((folds >= 0).all()),
+            are_memorised=bool(outputs),
+        )
+        return SolvedSequences(replace(self.model, network=network), rows, self.params, self.is_new)
+
+
+def _features(network: SequenceEnsemble, source: SequenceSource) -> Tensor:
+    if not network.order:
+        lengths = torch.from_numpy(source.lengths).float().log1p()
+        return torch.cat([source.vectors, lengths[:, None]], dim=1)
+    return torch.from_numpy(source.apply(lambda *inputs: network.features(*inputs[:2])))
+
+
+def _find_order(source: SequenceSource, outputs: Tensor, job: Job) -> OrderConfig | None:
+    """Look for order and position that explain the errors of the first path's `outputs`."""
+    rows = np.flatnonzero((job.plan.split.folds >= 0) & (job.weights > 0))
+    rows = rows[:: 1 + len(rows) // recipe.ORDER_ROWS]
+    if len(rows) < recipe.ORDER_MIN_ROWS or time.monotonic() > job.plan.deadline:
+        return None
+    gradients = job.target.derivatives(outputs[rows], torch.from_numpy(job.targets[rows]))[0]
+    sources = job.sample.sources.take(job.sample.order[rows]).for_combinations()
+    ids = source.sequences.ids.take(rows)
+    return find_order(ids, gradients.numpy() * job.weights[rows, None], sources)
+
+
+def _with_order(network: SequenceEnsemble, order: OrderConfig) -> SequenceConfig:
+    features = list(range(len(order.places) + len(order.pairs) + len(order.tokens)))
+    terms = [TermConfig("constant"), TermConfig("vector", features)]
+    linears = [*network.config.linears, LinearConfig(network.n_outputs, terms, "dense")]
+    return replace(network.config, order=order, linears=linears)
+
+
+def _initialize(ensemble: SequenceEnsemble, source: SequenceSource, job: Job) -> None:
+    n_other_paths = ensemble.mix.shape[1] - 1
+    start_blend(ensemble, recipe.first_blend(n_other_paths, job.plan.is_few_shot))
+    ensemble.head.bias.data.copy_(job.constant)
+    if ensemble.vector_network:
+        ensemble.vector_network.standardize(source.vectors)
+    if n_other_paths:
+        seed_tokens(ensemble, source.sequences.ids, job)
+
+
+def _learn_empty_outputs(ensemble: SequenceEnsemble, is_empty: np.ndarray, job: Job) -> None:
+    """Answer with the best constant for all documents, or for the empty ones if there are many."""
+    weights = job.weights * (
+        is_empty + recipe.PRIOR_DOCUMENTS / (job.plan.prior_rows + len(is_empty))
+    )
+    start = ensemble.empty_outputs if job.plan.prior_rows else job.constant
+    data = start.expand(len(weights), -1), torch.from_numpy(job.targets), torch.from_numpy(weights)
+    shift = fit_shift(job.target, *data, min(job.plan.prior_rows, recipe.PRIOR_DOCUMENTS))
+    ensemble.empty_outputs.copy_(start + shift)
+
+
+@dataclass(frozen=True)
+class SolvedSequences(Solved):
+    """The LSTM trains for as long as it pays, where validation can tell."""
+
+    model: SequenceModel
+    params: SequenceParameters
+    is_new: bool
+
+    def source(self, data: Corpus, job: Job[Documents]) -> SequenceSource:
+        network, source = self.model.network, self.model.source_of(self.model.encoder.encode(data))
+        outputs = network.linear_paths(_features(network, source), source.bags())
+        source.solved = stack_paths(outputs, data.n_rows, job.target.n_outputs)
+
+        # The rarest known tokens would have been unknown, had their document been new.
+        is_unknown, codes = source.sequences.ids.values == UNKNOWN, job.encoded.codes
+        is_rare = codes.rows_holding(len(job.encoded.symbols)) <= job.plan.auto["min_df"]
+        expected = is_rare[codes.values].sum() / max(1, len(codes.values))
+        if len(is_unknown) >= 100 and is_unknown.mean() > 0.2 + 2 * expected:
+            warn_of_unlike("X_val", f"{is_unknown.mean():.0%} of its tokens are unknown")
+        return source
+
+    def rounds(self, job: Job, blend: Blend | None) -> Iterator[Round]:
+        network, n_rows, size = self.model.network, len(self.rows), job.plan.auto["batch_size"]
+        tasks = [Task(n, size, math.ceil(n_rows / size)) for n in range(network.n_networks)]
+        is_adaptive = self.params.max_epochs == "auto" and network.mix.shape[1] > 1
+        if is_adaptive and blend and blend.patience:
+            yield from adaptive_rounds(tasks, n_rows, len(job.encoded.codes.values), blend)
+        else:
+            yield tasks, job.plan.auto["max_epochs"]
+
+    def finish(self, job: Job) -> tuple[SequenceModel, AutoParams]:
+        network = self.model.network
+        if self.is_new:  # further training must not change the columns of `transform`
+            leads = share_of(network, 0) > recipe.LEADING_SHARE
+            network.config = replace(network.config, lstm_leads=leads)
+        return self.model, {}
