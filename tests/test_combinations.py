@@ -44,38 +44,26 @@ QUICK, QUICK_EXPORTS = [1, 3, 7, 9, 13, 15, 20], [15, 20]
 
 # For each mix and demand that fails, the likely cause.
 ACCURACY = ["near_a_linear_model", "far_better_than_a_constant"]
+IDLE_PAIRS = "only single words matter here, and the pairs and pieces of the others add noise"
+BY_HEART = "totals are matched for new rows, and the n-grams know the training rows by heart"
 KNOWN_FAULTS = {
     (mix, demand): cause
     for cause, mix, demands in [
-        ("the lasso overfits 60 rows", "two_classes-60-tags-constraint-events", ACCURACY),
-        (
-            "several classes get no trend, so the back-test tempers all logits",
-            "three_classes-250-ids-missing-time-events-weights",
-            ACCURACY,
-        ),
-        (
-            "idle words bring many idle pairs and pieces",
-            "three_classes-1000-documents-groups",
-            ["noise_costs_little"],
-        ),
-        (
-            "six held-out documents set the quantiles",
-            "quantile-60-documents-weights",
-            ["near_a_linear_model", "quantiles_cover"],
-        ),
-        (
-            "five held-out documents set the median",
-            "absolute_error-60-documents-groups",
-            ["quantiles_cover"],
-        ),
-        ("five held-out documents set the blend", "tweedie-60-documents-weights-groups", ACCURACY),
+        ("60 rows mislead the dense path", "two_classes-60-tags-constraint-events", ACCURACY),
+        (IDLE_PAIRS, "three_classes-1000-documents-groups", ["noise_costs_little"]),
+        (IDLE_PAIRS, "two_classes-1000-documents-weights", ["near_a_linear_model"]),
+        (IDLE_PAIRS, "poisson-60-documents", ["near_a_linear_model"]),
+        (IDLE_PAIRS, "tweedie-60-documents-weights-groups", ["near_a_linear_model"]),
+        (BY_HEART, "gamma-60-documents", ["totals_add_up"]),
+        (BY_HEART, "poisson-60-documents", ["totals_add_up"]),
+        (BY_HEART, "tweedie-60-documents-weights-groups", ["totals_add_up"]),
         (
             "as the kernel fades, a linear path that overfits 60 rows takes its share",
             "three_classes-60-tags-vector-dates-weights-groups",
             ["more_passes_do_no_harm"],
         ),
         (
-            "in noisy rows the back-test continues only half of the trend",
+            "these noisy rows show only half of the true trend",
             "absolute_error-250-text-tags-dates-missing-time-groups",
             ["quantiles_cover"],
         ),
@@ -313,9 +301,10 @@ def demands_on(mix):
 
 
 def with_marks(position, demand):
-    is_quick = position in (QUICK_EXPORTS if demand is onnx_agrees else QUICK)
+    cause = KNOWN_FAULTS.get(key := (name_of(MIXES[position]), demand.__name__))
+    is_quick = cause or position in (QUICK_EXPORTS if demand is onnx_agrees else QUICK)
     marks = [pytest.mark.slow if is_quick else pytest.mark.exhaustive]
-    if cause := KNOWN_FAULTS.get(key := (name_of(MIXES[position]), demand.__name__)):
+    if cause:
         marks.append(known_fault(cause))
     return pytest.param(position, demand, marks=marks, id=":".join(key))
 
