@@ -18,6 +18,7 @@ from sknumembed._training.callbacks import RunCallback
 from sknumembed._training.net import EmbeddingNet
 from sknumembed._training.network import Ensemble
 from sknumembed._warnings import warn
+from sknumembed._targets.calibration import rescaled
 
 Score = Callable[[np.ndarray, np.ndarray], float]  # of rows and their raw outputs
 
@@ -136,14 +137,18 @@ class Blend(RunCallback):
         """Fit one mix to all members' rows, and return the mix under which they are scored."""
         data = self.paths, self.targets, self.weights, self.constant
         mix = fit_mix(self.target, *data, self.prior, self.latest, net.module_.last_share_cap)
-        self.latest = mix.weights
+        self.latest, judged = mix.weights, mix
+        if self.shape[0] > 1:
+            blend = mix.weights.clone()
+            blend[: net.module_.n_networks] *= recipe.NETWORK_ODDS
+            mix = rescaled(self.target, *data, blend * mix.weights.sum() / blend.sum())
         # An update moves the mix only as far as its few rows warrant.
         mix = Mix(*(a.lerp(b, self.share_of_rows) for a, b in zip(self.before, mix, strict=True)))
         net.module_.mix.copy_(mix.weights)
         net.module_.offsets.copy_(mix.offsets)
         if self.match_totals:
             self.match_totals()
-        return net.mix if self.is_shared else mix
+        return net.mix if self.is_shared else judged
 
     def _score(self, net: EmbeddingNet, mix: Mix) -> Tensor:
         """Record the loss and the score, and return the scores by which epochs are chosen."""

@@ -28,6 +28,7 @@ from sknumembed._training.callbacks import AtTrainEnd, Progress, TrainingMonitor
 from sknumembed._training.net import EmbeddingNet
 from sknumembed._training.parameters import OptimizerSettings
 from sknumembed._warnings import warn
+from sknumembed._training.callbacks import WeightAverage
 
 
 def make_net(
@@ -73,6 +74,7 @@ class Epochs:
         match = self._match_of_totals(net)
         blend, progress = self._blend(match, not loaders), Progress()
         own: list[tuple[str, Any]] = [("training_monitor", TrainingMonitor())]
+        own += [("weight_average", WeightAverage())] if blend and blend.restores else []
         own += [("blend", blend)] if blend else []
         own += [("totals", AtTrainEnd(match))] if match else []
         own += [("progress", progress)] if self.call.params.verbose else []

@@ -130,6 +130,7 @@ def _network(
         activation=params.activation,
         signs=[list(pair) for pair in profile.signs.items()],
         embed_dim=embed_dim,
+        is_gated=params.backbone == "mlp" and len(own.hidden_layer_sizes) > 0,
     )
 
 

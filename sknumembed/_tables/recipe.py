@@ -77,7 +77,7 @@ def network_recipes(effort: Effort, n_rows: int, n_outputs: int) -> list[Network
     bins = NetworkRecipe(hidden_layer_sizes=WIDE_LAYERS) if n_outputs >= MANY_OUTPUTS else BINS
     if effort == "thorough":
         return [bins, WAVES, NetworkRecipe(dropout=0.1, hidden_layer_sizes=WIDE_LAYERS)]
-    return [bins, WAVES] if n_rows >= MANY_ROWS else [bins]
+    return [bins, WAVES] if n_rows >= WAVE_ROWS else [bins]
 
 
 # Members below FEW_ROWS, below MANY_ROWS, and on more. On few rows they cost little, and their
@@ -87,6 +87,8 @@ THOROUGH_LENGTH = 1.5  # longer runs gain only on many rows
 N_FREQUENCIES = 6  # more cost time and gain nothing
 
 MIN_KERNEL_EVENTS = 30
+XS = XD = XB = 1
+WAVE_ROWS = KERNEL_ROWS = 25000
 
 
 def defaults(
@@ -112,6 +114,7 @@ def defaults(
     n_steps = effort * max(50, min(3.2 * root, 0.2 * n_rows)) * ideal_batch / batch_size
     # Fewer rows, or fewer events, overfit sooner, and a shorter run must shrink its weights faster.
     decay = min(0.45, 3 * telling_rows(n_rows, data.n_events) ** (-1 / 3)) / effort
+    n_steps, decay, batch_size = n_steps * XS, decay * XD, int(batch_size * XB)
     if params.effort == "thorough" and n_rows >= MANY_ROWS:
         n_steps *= THOROUGH_LENGTH
     n_members = MEMBERS[params.effort][(n_rows >= FEW_ROWS) + (n_rows >= MANY_ROWS)]
@@ -124,7 +127,7 @@ def defaults(
         batch_size, n_steps = READER_BATCH, full_budget(n_rows)
         chunk_batch = READER_BATCH
     # On many rows the networks no longer need a kernel, and among many columns all rows are far.
-    pays = n_rows < MANY_ROWS and n_columns <= WIDE_COLUMNS
+    pays = n_rows < KERNEL_ROWS and n_columns <= WIDE_COLUMNS
     # Its scales would learn a handful of events by heart.
     pays &= data.n_events >= min(MIN_KERNEL_EVENTS, n_rows / ROWS_PER_EVENT)
     pays &= data.is_validated and not isinstance(data.target, Quantiles)

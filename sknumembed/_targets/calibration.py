@@ -57,6 +57,15 @@ def fit_mix(
     return mix
 
 
+def rescaled(
+    target: Target, paths: Tensor, targets: Tensor, weights: Tensor, constant: Tensor, blend: Tensor
+) -> Mix:
+    """Keep the ratios of the paths' weights in `blend`, and fit only their scale and offsets."""
+    fixed = Mix(blend, (1 - blend.sum()) * constant)
+    found = fit_mix(target, fixed(paths)[:, None], targets, weights, constant, blend.new_ones(1))
+    return Mix(found.weights * blend, found.weights * fixed.offsets + found.offsets)
+
+
 def _newton_mix(
     target: Target,
     paths: Tensor,

@@ -8,6 +8,9 @@ from skorch.callbacks import Callback
 from tqdm.auto import tqdm
 
 from sknumembed._training.net import EmbeddingNet
+import torch
+from torch import Tensor
+from sknumembed._training import recipe
 
 # Bounded activations keep a diverged loss finite, but not within this factor of its start.
 _MAX_LOSS_GROWTH = 1000
@@ -52,6 +55,39 @@ class TrainingMonitor(RunCallback):
         # No loss has seen the last step yet. Squares overflow where later products would.
         if not all(p.detach().norm().isfinite() for p in net.module_.parameters()):
             raise net.diverged("the weights have overflowed")
+
+
+class WeightAverage(RunCallback):
+    """Validates and keeps a running average of the weights, while training goes on from the latest.
+
+    At a high learning rate the weights jitter, which would hide that an early epoch is the best.
+    """
+
+    def on_train_begin(self, net: EmbeddingNet, **kwargs: Any) -> None:
+        # A step must not cost as much as a whole table of which it uses a few rows.
+        layers = (layer for layer in net.module_.modules() if not getattr(layer, "sparse", False))
+        trained = {weight for group in net.optimizer_.param_groups for weight in group["params"]}
+        self.weights = [w.data for own in layers for w in own.parameters(False) if w in trained]
+        self.averages, self.n_steps = [weight.clone() for weight in self.weights], 0
+        self.latest: list[Tensor] = []  # set aside while the averages stand in their place
+
+    def on_batch_begin(
+        self, net: EmbeddingNet, batch: Any = None, training: Any = None, **kwargs: Any
+    ) -> None:
+        if training and self.latest:
+            torch._foreach_copy_(self.weights, self.latest)
+            self.latest = []
+        elif not training and not self.latest:
+            self.latest = [weight.clone() for weight in self.weights]
+            torch._foreach_copy_(self.weights, self.averages)
+
+    def on_batch_end(
+        self, net: EmbeddingNet, batch: Any = None, training: Any = None, **step: Any
+    ) -> None:
+        if training:
+            share = recipe.AVERAGING / (recipe.AVERAGING + self.n_steps)
+            torch._foreach_lerp_(self.averages, self.weights, share)
+            self.n_steps += 1
 
 
 class AtTrainEnd(RunCallback):

@@ -3,6 +3,8 @@
 BETAS = 0.9, 0.95  # a short memory of squared gradients suits short runs
 ROW_BETA = 0.99  # a table's row is used seldom, so its memory is longer
 SGD_RATE = 0.1  # plain gradients are much smaller than Adam's steps
+AVERAGING = 3  # the average of the weights reaches back over about 1 / this of the steps so far
+
 MUON_STEP = 0.15  # the size of a step's entries, as a share of the learning rate
 MUON_ITERATIONS = 3  # more even the step out further, to no gain
 WARM_UP_SHARE = 0.05  # Adam's first steps are too bold

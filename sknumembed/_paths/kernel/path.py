@@ -106,8 +106,8 @@ class KernelPath(KernelNetwork):
         owners = torch.from_numpy(np.unique(self.inputs, axis=0, return_inverse=True)[1].ravel())
         penalty = learn_scales(embedding, points, owners, rows, groups, batch_size, generator)
 
-        scales = embedding.log_scales.exp().numpy()
-        means = mean_landmarks(points.numpy(), scales, sources, self.n_landmarks)
+        places = _with_targets(points * embedding.log_scales.exp(), rows)
+        means = mean_landmarks(points.numpy(), places.numpy(), sources, self.n_landmarks)
         # These rows may afford fewer landmarks than there is room for. The rest have no weight.
         self.weights.zero_()
         embedding.landmarks.zero_()[: len(means)] = torch.from_numpy(means)
@@ -133,3 +133,11 @@ class KernelPath(KernelNetwork):
         self.weights.mul_(weight)
         self.bias.copy_(weight * rows.constant + offsets)
         return weight * outputs + offsets.float()
+
+
+def _with_targets(places: Tensor, rows: CrossFit) -> Tensor:
+    """Move rows of unlike targets apart, so that a mean does not blur the border between them."""
+    errors = rows.target.derivatives(rows.constant.float().expand(len(places), -1), rows.targets)[0]
+    spreads = [part.var(0, correction=0).sum().sqrt() for part in (places, errors)]
+    scale = recipe.TARGET_WEIGHT * spreads[0] / spreads[1].clamp(min=1e-12)
+    return torch.cat([places, scale * errors], dim=1)

@@ -32,6 +32,7 @@ from sknumembed._paths.network.layers import TOO_LARGE, MemberLinear, MonotoneML
 from sknumembed._training.network import DTYPE, Group, check_size, decayed_and_not, dropout
 from sknumembed._training.parameters import Optimizer
 from sknumembed.layers._common import uniform_parameter
+import numpy as np
 
 BLOCKS: dict[str, type[Block]] = {
     "value": Values,
@@ -65,6 +66,7 @@ class NetworkConfig:
     signs: list[list[int]]  # each constrained feature, with its sign
     dropout: float = 0.0
     embed_dim: int = 0  # of a Transformer's tokens
+    is_gated: bool = False  # whether an MLP learns a factor for each feature
 
 
 class TableNetwork(FeaturePath):
@@ -160,13 +162,22 @@ class TableNetwork(FeaturePath):
 
 
 class TableMLP(TableNetwork):
-    """Passes the joined embeddings through an MLP."""
+    """Passes the joined embeddings through an MLP.
+
+    Muon gives all inputs steps of one size. A gate that decays lets an idle feature fade even so.
+    """
+
+    gate_numbers: Tensor  # of each input
 
     def __init__(self, config: NetworkConfig, members: Members, n_outputs: int) -> None:
         super().__init__(config, members, n_outputs)
         sizes = pairwise([len(self.inputs), *config.hidden_layer_sizes, n_outputs])
         self.layers = nn.ModuleList(MemberLinear(members, *size) for size in sizes)
         self.values_per_row += sum(config.hidden_layer_sizes) + n_outputs
+        features, numbers = np.unique([feature for feature, _ in self.inputs], return_inverse=True)
+        self.register_buffer("gate_numbers", torch.from_numpy(numbers), persistent=False)
+        gates = torch.ones(members.number, 1, len(features), dtype=DTYPE)
+        self.gates = nn.Parameter(gates) if config.is_gated else None
 
     def decay_factor(self, layer: int) -> float:
         columns = {
@@ -175,7 +186,8 @@ class TableMLP(TableNetwork):
         return recipe.first_layer_decay(len(columns)) if layer == 0 else 1.0
 
     def first_layer(self, embedded: Tensor) -> Tensor:
-        units: Tensor = self.layers[0](embedded)
+        factors = None if self.gates is None else self.gates.index_select(2, self.gate_numbers)
+        units: Tensor = self.layers[0](embedded, factors)
         return units
 
     def backbone(self, embedded: Tensor) -> Tensor:

@@ -23,8 +23,10 @@ class MemberLinear(nn.Module):
         self.weight = uniform_parameter((n_members, n_out, n_in), bound, generator, DTYPE)
         self.bias = uniform_parameter((n_members, n_out, 1), bound, generator, DTYPE)
 
-    def forward(self, x: Tensor) -> Tensor:
-        return torch.bmm(self.weight, x).add_(self.bias)
+    def forward(self, x: Tensor, factors: Tensor | None = None) -> Tensor:
+        """`factors` on the inputs, (members, 1, n_in), are cheaper to apply to the weights."""
+        weight = self.weight if factors is None else self.weight * factors
+        return torch.bmm(weight, x).add_(self.bias)
 
 
 class SignedLinear(MemberLinear):
@@ -38,7 +40,7 @@ class SignedLinear(MemberLinear):
         scale = min(1, recipe.MONOTONE_GAIN / max(1, int(signs.count_nonzero())) ** 0.5)
         self.register_buffer("signs", signs * scale, persistent=False)
 
-    def forward(self, x: Tensor) -> Tensor:
+    def forward(self, x: Tensor) -> Tensor:  # type: ignore[override]
         weight = torch.where(self.signs == 0, self.weight, self.weight.abs() * self.signs)
         return torch.bmm(weight, x).add_(self.bias)
 
