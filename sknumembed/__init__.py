@@ -3,8 +3,6 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from sknumembed._version import __version__
-
 if TYPE_CHECKING:
     from sknumembed._estimators.explain import explain
     from sknumembed._estimators.sequences import TokenSequenceClassifier, TokenSequenceRegressor
@@ -15,6 +13,7 @@ if TYPE_CHECKING:
     from sknumembed._storage.file import load_model, save_model
     from sknumembed._storage.onnx import export_onnx
 
+__version__ = "0.5.0"
 __all__ = [
     "Embeddings",
     "Explanation",

@@ -1,5 +1,6 @@
-"""Write a file so that it is either whole or untouched."""
+"""Write a file so that it is either whole or untouched, with a checksum inside it."""
 
+import hashlib
 import os
 import secrets
 import stat
@@ -35,3 +36,30 @@ def _copy_permissions(source: Path, target: Path) -> None:
         except PermissionError:  # the rights of one group must not pass to another
             mode &= ~stat.S_IRWXG
     target.chmod(mode)
+
+
+BLANK_CHECKSUM = "0" * 64  # a SHA-256 is computed with these zeros in its own place
+# The bytes in front of the checksum. Strings in either file's JSON are escaped, and cannot match.
+IN_SAFETENSORS, IN_ONNX = b'"sha256":"', b"\n\x06sha256\x12\x40"
+
+
+def sealed(content: bytes, key: bytes) -> bytearray:
+    """Replace the `BLANK_CHECKSUM` that follows `key` by the checksum."""
+    result = bytearray(content)
+    place, checksum = _checksum(content, key)
+    result[place] = checksum
+    return result
+
+
+def verify_checksum(content: bytes, key: bytes, path: object) -> None:
+    place, checksum = _checksum(content, key)
+    if content[place] != checksum:
+        raise ValueError(f"{path} is altered or corrupt: it does not match its checksum.")
+
+
+def _checksum(content: bytes, key: bytes) -> tuple[slice, bytes]:
+    start, view = content.find(key) + len(key), memoryview(content)
+    digest = hashlib.sha256(view[:start])
+    digest.update(BLANK_CHECKSUM.encode())
+    digest.update(view[start + len(BLANK_CHECKSUM) :])
+    return slice(start, start + len(BLANK_CHECKSUM)), digest.hexdigest().encode()

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from sknumembed import _checksum, _limits
+from sknumembed import _files, _limits
 from sknumembed.encoding import SequenceEncoder, TableEncoder
 from sknumembed.encoding._containers import Table
 from sknumembed.encoding._documents import Corpus
@@ -56,8 +56,8 @@ def load_onnx(path: str | os.PathLike[str]) -> "OnnxRegressor | OnnxClassifier":
     except ImportError as error:
         raise ImportError("load_onnx needs onnxruntime: pip install onnxruntime") from error
     content, options = Path(path).read_bytes(), onnxruntime.SessionOptions()
-    if is_sealed := _checksum.IN_ONNX in content:
-        _checksum.check(content, _checksum.IN_ONNX, path)
+    if is_sealed := _files.IN_ONNX in content:
+        _files.verify_checksum(content, _files.IN_ONNX, path)
     options.intra_op_num_threads = 1  # waking others takes longer than a row does
     options.log_severity_level = 3  # errors only: the runtime warns of any optional input
     try:

@@ -10,14 +10,14 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
+from sklearn import config_context
 from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
+from sklearn.metrics import get_scorer
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from sknumembed._estimators.checks import check_parameters
-from sknumembed._estimators.scoring import make_scorer
-from sknumembed._fit.call import Call, Fitted
-from sknumembed._fit.examples import Examples, read_groups, read_weights
+from sknumembed._fit.call import Call, Examples, Fitted, Scorer, read_groups, read_weights
 from sknumembed._fit.model import Model, finite
 from sknumembed._limits import TIME_RESERVE
 from sknumembed._targets.base import Target
@@ -187,8 +187,8 @@ class EmbedEstimator(TransformerMixin, BaseEstimator, TrainingParameters):
             X_val, y_val, sample_weight = validation
             valid = self._examples(self._read(X_val, reset=False), y_val, sample_weight, "_val")
         scorer = make_scorer(self.scoring, self._answering, is_weighted=sample_weight is not None)
-        rows = examples.weighted(), valid and valid.weighted()
-        call = Call(self, self.target_, earlier, *rows, scorer, deadline, is_streaming)
+        examples, valid = examples.weighted(), valid and valid.weighted()
+        call = Call(self, self.target_, examples, deadline, earlier, valid, scorer, is_streaming)
         self.fitted_ = fitted = self._run(call)
         self.model_, fitted.net.predict_raw = fitted.model, fitted.model.predict_raw
 
@@ -226,7 +226,7 @@ class EmbedEstimator(TransformerMixin, BaseEstimator, TrainingParameters):
         check_is_fitted(self)
         return self.model_.evaluate(self._read(X, reset=False), compute)
 
-    def read_input(self, X: Any) -> Table | Corpus:
+    def _read_input(self, X: Any) -> Table | Corpus:
         """Wrap `X` for `model_`, with the checks that `predict` makes."""
         check_is_fitted(self)
         return self._read(X, reset=False)
@@ -237,3 +237,27 @@ class EmbedEstimator(TransformerMixin, BaseEstimator, TrainingParameters):
         if not hasattr(self, "n_features_in_"):
             return []
         return list(OneToOneFeatureMixin.get_feature_names_out(self, input_features))
+
+
+def make_scorer(
+    scoring: str | Callable[..., float] | None,
+    answering: Callable[[Model, object, np.ndarray], BaseEstimator],
+    is_weighted: bool,
+) -> Scorer | None:
+    """Return None for "loss". `answering` makes an estimator that gives `outputs` for `X`."""
+    if scoring == "loss":
+        return None
+    scorer = _own_score if scoring is None else get_scorer(scoring)
+
+    def score(model: Model, examples: Examples, outputs: np.ndarray) -> float:
+        assert isinstance(examples.data, Table | Corpus)
+        X = examples.data.native() if isinstance(examples.data, Table) else examples.data.rows
+        weights = {"sample_weight": examples.weights} if is_weighted else {}
+        with config_context(enable_metadata_routing=False):  # the weights need no request
+            return float(scorer(answering(model, X, outputs), X, examples.y, **weights))
+
+    return score
+
+
+def _own_score(estimator: BaseEstimator, *args: object, **kwargs: object) -> float:
+    return float(estimator.score(*args, **kwargs))

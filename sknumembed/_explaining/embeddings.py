@@ -1,13 +1,37 @@
-"""What `get_embeddings` returns."""
+"""Take the learnt vectors out of a model, for `get_embeddings`.
 
+Each member of a table's ensemble has its own vectors, in an orientation of its own. So a key is
+described by what it adds to the first layer of every member, and the main directions of that are
+kept. What the members agree on stays, and what a seed put there does not.
+"""
+
+import warnings
 from collections.abc import Callable
-from dataclasses import dataclass, field
-from functools import cached_property
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 from numbers import Integral
 from typing import Any
 
 import numpy as np
+import torch
+from sklearn.decomposition import PCA
 from sklearn.preprocessing import normalize
+
+from sknumembed import _limits
+from sknumembed._explaining import recipe
+from sknumembed._tables import recipe as table_recipe
+from sknumembed._tables.batches import prediction_blocks
+from sknumembed._tables.model import TableModel
+from sknumembed._text.model import SequenceModel
+from sknumembed._training.device import on_cpu
+from sknumembed.encoding import SequenceEncoder
+from sknumembed.encoding._categories import Categories
+from sknumembed.encoding._containers import Table
+from sknumembed.encoding._documents import Corpus
+from sknumembed.encoding._quantities import Quantity
+from sknumembed.encoding._sources import SLOTS
+from sknumembed.encoding._table import EncodedTable
+from sknumembed.encoding._texts import Text
 
 
 @dataclass(eq=False, repr=False)
@@ -89,3 +113,146 @@ class Embeddings:
                 f"keys are like {self.keys[:3]!r:.200}."
             )
         return place
+
+
+def token_embeddings(model: SequenceModel) -> Embeddings:
+    tokens = _stored_tokens(model.encoder, "The model")
+    vectors = model.network.embedding.weight.detach().numpy()[list(tokens.values())]
+    rows = {token: row for row, token in enumerate(tokens)}
+    return Embeddings(
+        list(tokens), vectors.astype(float), _locate=partial(_token_row, model.encoder, rows)
+    )
+
+
+def column_embeddings(model: TableModel, index: int) -> Embeddings:
+    column = model.encoder.columns[index]
+    parts = [part for owner, part, _ in model.embedding_layout() if owner == index]
+    if column.kind in ("text", "tokens"):
+        (text,) = (text for text in model.encoder.texts if text.column == index)
+        return _of_tokens(model, text, sum(part.startswith("topic") for part in parts))
+    if not (size := sum(part.startswith("embed") for part in parts)):
+        raise ValueError(f"Column {column.name!r} has no embedding: {_why_none(model, index)}.")
+    if isinstance(column, Categories):
+        return _of_levels(model, index, column, size)
+    assert isinstance(column, Quantity)
+    points = points_across(model, index)
+    vectors = _main_directions(model, model.with_one_column(index, points), size)
+    keys = list((points * 1e6).astype("M8[us]")) if column.kind == "datetime" else points.tolist()
+    return Embeddings(keys, vectors, _locate=partial(_number_row, column, points))
+
+
+def points_across(model: TableModel, index: int) -> np.ndarray:
+    """Spread points over a numeric column's range, as evenly as the network sees them."""
+    scaler, owners = model.scaler, model.owners()
+    place = owners.index((index, "")) if (index, "") in owners else None
+    if place is None or index == model.roles.offset or scaler.low[place] > scaler.high[place]:
+        name = model.encoder.columns[index].name
+        raise ValueError(f"Column {name!r} has no embedding: {_why_none(model, index)}.")
+    ends = np.array([scaler.low[place], scaler.high[place]])
+    center, spread = scaler.center[place], scaler.spread[place]
+    low, high = np.arcsinh((ends - center) / spread)
+    points = center + spread * np.sinh(np.linspace(low, high, recipe.N_POINTS))
+    points[[0, -1]] = ends
+    return np.asarray(points)
+
+
+def _why_none(model: TableModel, index: int) -> str:
+    kind = model.encoder.columns[index].kind
+    if index == model.roles.offset:
+        return "it is the offset"
+    if (index, "") not in model.owners():
+        return "it is mostly zero, so only the linear path reads it"
+    reasons = {"empty": "it had no values at fit", "vector": "its cells are vectors already"}
+    return reasons.get(kind, "it has only one or two values, or embedding=None left it as it is")
+
+
+def _of_levels(model: TableModel, index: int, column: Categories, size: int) -> Embeddings:
+    embedded = set(column.codes)
+    if index not in model.selection.ranked_columns:  # those are embedded by their order
+        blocks = model.network.config.networks[0].blocks.values()
+        embedded = {code for block in blocks for code in block.embedded_codes}
+    pairs = zip(column.codes, column.levels, strict=True)
+    levels = {code: level for code, level in pairs if code in embedded and level not in SLOTS}
+    if not levels:
+        raise ValueError(
+            f"Column {column.name!r} has no embedding: no level has enough rows. Among many "
+            f"levels, each needs {table_recipe.MIN_EMBEDDED_ROWS}."
+        )
+    codes = sorted(levels, key=lambda code: -model.level_counts[code])
+    vectors = _main_directions(model, model.with_one_column(index, codes), size)
+    rows = {code: row for row, code in enumerate(codes)}
+    keys = [levels[code] for code in codes]
+    return Embeddings(keys, vectors, _locate=partial(_level_row, column, rows))
+
+
+def _of_tokens(model: TableModel, text: Text, size: int) -> Embeddings:
+    """Each token is put into a cell of its own."""
+    column: Any = model.encoder.columns[text.column]
+    tokens = list(_stored_tokens(text.reader, f"Column {column.name!r}"))
+    alone = text.reader.encode(Corpus([[token] for token in tokens], is_matrix=False))
+    rows = model.with_one_column(text.column, [column.unknown_code] * len(tokens))
+    owners, bags = model.selection.bag_owners(model.encoder), list(rows.bags)
+    places = [place for place, owner in enumerate(owners) if owner == text.column]
+    own = EncodedTable(rows.matrix, [text.bag(alone)], [alone.ids] * text.is_sequence)
+    for place, bag in zip(places, own.all_bags(), strict=True):
+        bags[place] = bag
+    vectors = _main_directions(model, replace(rows, bags=bags), size)
+    numbers = {text.reader.vocabulary[token]: row for row, token in enumerate(tokens)}
+    return Embeddings(tokens, vectors, _locate=partial(_cell_token_row, text, numbers))
+
+
+def _stored_tokens(encoder: SequenceEncoder, owner: str) -> dict[Any, int]:
+    slots = set(SLOTS)
+    if not (tokens := {t: row for t, row in encoder.vocabulary.items() if t not in slots}):
+        raise ValueError(f"{owner} has no embedding: no token occurs in enough rows.")
+    return tokens
+
+
+def _main_directions(model: TableModel, rows: EncodedTable, size: int) -> np.ndarray:
+    """Return (rows, size) for rows that differ in one column only."""
+    with torch.inference_mode(), on_cpu():
+        blocks = prediction_blocks(rows, model.scaler, model.network)
+        joined = torch.cat([model.network.first_layers(x, bags)[:n] for n, x, bags in blocks])
+    values, vectors = joined.numpy(), np.zeros((len(joined), size))
+    if np.ptp(values, axis=0).any():
+        pca = PCA(min(size, len(values) - 1, values.shape[1]), svd_solver="covariance_eigh")
+        sample = values[:: 1 + values.size // _limits.SAMPLE_VALUES].astype(float)
+        vectors[:, : pca.n_components] = pca.fit(sample).transform(values)
+    return vectors / model.network.n_members**0.5
+
+
+def _as_cell(key: Any) -> Table:
+    cells = np.empty((1, 1), object)
+    cells[0, 0] = key
+    return Table(cells)
+
+
+def _level_row(column: Categories, rows: dict[int, int], key: Any) -> int | None:
+    with warnings.catch_warnings(action="ignore"):  # an unseen level is reported by the caller
+        return rows.get(int(column.encode(_as_cell(key).column(0, column.rules))[0]))
+
+
+def _number_row(column: Quantity, points: np.ndarray, key: Any) -> float | None:
+    try:
+        (value,) = column.encode(_as_cell(key).column(0, column.rules))
+    except ValueError:
+        return None
+    return None if np.isnan(value) else float(np.interp(value, points, np.arange(len(points))))
+
+
+def _cell_token_row(text: Text, rows: dict[int, int], key: Any) -> int | None:
+    cell = _as_cell(key if text.delimiter is None else [key])
+    ids = replace(text, column=0).token_ids(cell).values
+    return rows.get(ids[0]) if len(ids) == 1 else None
+
+
+def _token_row(encoder: SequenceEncoder, rows: dict[Any, int], key: Any) -> int | None:
+    if key in rows:
+        return rows[key]
+    if encoder.kind != "text":
+        return None
+    is_text = encoder.delimiter is None and encoder.nested_text
+    tokens = replace(encoder, pretrained=None).read(
+        Corpus([str(key) if is_text else [str(key)]], is_matrix=False)
+    )
+    return rows.get(tokens.symbols[0]) if len(tokens.codes.values) == 1 else None

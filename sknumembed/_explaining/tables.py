@@ -40,7 +40,7 @@ class TableExplainer:
         self.is_wide, typical = model.selection.is_wide, quantiles(model)
         if self.is_wide:
             self.of_cells: Tensor = self.players.sources == self.players.sources.max()
-            self.cell_table, self.cell_mix, empty = _cell_effects(model, self.of_cells)
+            self.cell_table, self.cell_blend, empty = _cell_effects(model, self.of_cells)
             typical[:, self.of_cells] = empty
         linear, constant = linear_values(model, self.players, typical)
         self.centre = linear.mean(2, keepdim=True)
@@ -61,7 +61,7 @@ class TableExplainer:
         widest = max(widest, len(self.players) * self.base.size)
         for block in rows.split(max(1, _limits.EXPLAINED_VALUES // widest)):
             values = linear_values(self.model, self.players, block)[0] - self.centre
-            slopes = self.cell_mix.repeat(len(block), 1, 1) if self.is_wide else None
+            slopes = self.cell_blend.repeat(len(block), 1, 1) if self.is_wide else None
             for solver in self.solvers:
                 own, gradients = _in_blocks(solver, solver.value.inputs(block))
                 values += own
@@ -109,15 +109,15 @@ def _cell_effects(model: TableModel, of_cells: Tensor) -> tuple[Tensor, Tensor, 
     sums = [linear(features, bags) for linear in ensemble.linears]
     tables = [linear.terms[-1].table.weight for linear in ensemble.linears if linear.inputs]
     identity = torch.eye(ensemble.n_outputs, dtype=torch.float32)
-    mixes = [identity.new_zeros(sum(table.shape[1] for table in tables), len(identity))]
+    blends = [identity.new_zeros(sum(table.shape[1] for table in tables), len(identity))]
     paths = [linear for linear in ensemble.linears if linear.solver]
-    for linear, weight in zip(paths, ensemble.mix.mean(0)[ensemble.n_networks :], strict=False):
+    for linear, weight in zip(paths, ensemble.blend.mean(0)[ensemble.n_networks :], strict=False):
         if linear.bags:
             tables.append(linear.terms[-1].table.weight)
-            mixes.append(identity * float(weight))
+            blends.append(identity * float(weight))
     return (
         torch.cat(tables, 1),
-        torch.cat(mixes),
+        torch.cat(blends),
         described(ensemble, features, sums, bags)[0, of_cells],
     )
 

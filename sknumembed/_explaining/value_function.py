@@ -45,10 +45,10 @@ class NetworkValue:
     def __init__(self, model: TableModel, path: int, players: Players) -> None:
         ensemble, self.players = model.network, players
         self.network = ensemble.feature_paths()[path]
-        self.mix = ensemble.mix[:, path].float()
+        self.blend = ensemble.blend[:, path].float()
         if path >= ensemble.n_networks:  # all members share it
-            self.mix = self.mix.mean(0, keepdim=True)
-        self.n_members, self.n_outputs = len(self.mix), ensemble.n_outputs
+            self.blend = self.blend.mean(0, keepdim=True)
+        self.n_members, self.n_outputs = len(self.blend), ensemble.n_outputs
         self.features = torch.tensor([feature for feature, _ in self.network.inputs])
         sources = players.sources[self.features]
         self.pooled = (sources < 0).nonzero().squeeze(1)
@@ -78,7 +78,7 @@ class NetworkValue:
             pooled = shares.unflatten(1, (-1, len(self.pooled))).sum(1)
             inputs = inputs.index_add(1, self.pooled, pooled)
         outputs: Tensor = self.network.outputs(inputs)[..., :n_rows]
-        return (outputs * self.mix[:, None, None]).mean(0)
+        return (outputs * self.blend[:, None, None]).mean(0)
 
 
 def linear_values(model: TableModel, players: Players, rows: Tensor) -> tuple[Tensor, Tensor]:
@@ -88,7 +88,7 @@ def linear_values(model: TableModel, players: Players, rows: Tensor) -> tuple[Te
     values = torch.zeros(len(players), ensemble.n_outputs, len(rows), dtype=torch.float64)
     constant = ensemble.offsets.mean(0)
     start = rows.shape[1] - sum(linear.width * len(linear.bags) for linear in paths)
-    for linear, weight in zip(paths, ensemble.mix.mean(0)[ensemble.n_networks :], strict=False):
+    for linear, weight in zip(paths, ensemble.blend.mean(0)[ensemble.n_networks :], strict=False):
         of_bags = rows[:, start : start + linear.width * len(linear.bags)]
         of_bags = of_bags.T.reshape(len(linear.bags), linear.width, len(rows))
         bags = torch.tensor(linear.bags, dtype=torch.int64) + ensemble.n_features

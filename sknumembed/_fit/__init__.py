@@ -1,1 +1,1 @@
-"""The steps of a fit and of an update, for tables and text alike. Start at `verbs.py`."""
+"""The steps of a fit and of an update, for tables and text alike. Start at `fit.py`."""

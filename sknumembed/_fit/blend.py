@@ -12,41 +12,42 @@ from torch import Tensor
 from sknumembed import _limits
 from sknumembed._fit import recipe
 from sknumembed._fit.plan import Job
-from sknumembed._targets.calibration import Mix, fit_mix, mean_loss
+from sknumembed._targets.calibration import Blend, fit_blend, fit_shift, mean_loss, rescaled
+from sknumembed._targets.correction import weights_for_totals
+from sknumembed._targets.quantiles import Quantiles
 from sknumembed._training.batches import Batch, Rows
 from sknumembed._training.callbacks import RunCallback
 from sknumembed._training.net import EmbeddingNet
 from sknumembed._training.network import Ensemble
 from sknumembed._warnings import warn
-from sknumembed._targets.calibration import rescaled
 
 Score = Callable[[np.ndarray, np.ndarray], float]  # of rows and their raw outputs
 
 
 def start_blend(ensemble: Ensemble, weights: ArrayLike) -> None:
-    ensemble.mix[:] = ensemble.mix.new_tensor(weights)
+    ensemble.blend[:] = ensemble.blend.new_tensor(weights)
 
 
 def share_of(ensemble: Ensemble, path: int) -> float:
-    return float(ensemble.mix[0, path] / ensemble.mix[0].sum())
+    return float(ensemble.blend[0, path] / ensemble.blend[0].sum())
 
 
 def set_share(ensemble: Ensemble, path: int, share: float) -> None:
     """The other paths make up the difference, so that the total weight stays."""
-    others = torch.arange(ensemble.mix.shape[1]) != path
-    ensemble.mix[:, others] *= (1 - share) / (1 - share_of(ensemble, path))
-    ensemble.mix[:, path] = ensemble.mix[:, others].sum(1) * share / (1 - share)
+    others = torch.arange(ensemble.blend.shape[1]) != path
+    ensemble.blend[:, others] *= (1 - share) / (1 - share_of(ensemble, path))
+    ensemble.blend[:, path] = ensemble.blend[:, others].sum(1) * share / (1 - share)
 
 
 def scale_paths(ensemble: Ensemble, factor: float) -> None:
-    ensemble.mix *= factor
+    ensemble.blend *= factor
 
 
 def shift_outputs(ensemble: Ensemble, shift: Tensor) -> None:
     ensemble.offsets += shift
 
 
-class Blend(RunCallback):
+class BlendFitter(RunCallback):
     """After each epoch, weighs the paths on the validation rows, and keeps each member's best.
 
     The ensemble is scored after calibration: one that merely grows overconfident is still
@@ -76,7 +77,7 @@ class Blend(RunCallback):
 
     def on_train_begin(self, net: EmbeddingNet, **kwargs: Any) -> None:
         self.target, ensemble = net.target, net.module_
-        self.before = Mix(*(part.cpu() for part in net.mix))
+        self.before = Blend(*(part.cpu() for part in net.blend))
         self.prior = self.latest = self.before.weights.clamp(min=1e-6)
         self.best_scores = torch.full((ensemble.n_members,), -math.inf, dtype=torch.float64)
         self.best_epochs = torch.zeros(ensemble.n_members, dtype=torch.int64)
@@ -130,36 +131,38 @@ class Blend(RunCallback):
         data, paths = (self.targets, self.weights), self.paths[:, chosen]
         outputs = self.constant.expand(len(paths), -1)
         if paths.shape[1]:
-            outputs = fit_mix(self.target, paths, *data, self.constant, self.prior[chosen])(paths)
+            outputs = fit_blend(self.target, paths, *data, self.constant, self.prior[chosen])(paths)
         return mean_loss(self.target, outputs, *data)
 
-    def _calibrate(self, net: EmbeddingNet) -> Mix:
-        """Fit one mix to all members' rows, and return the mix under which they are scored."""
+    def _calibrate(self, net: EmbeddingNet) -> Blend:
+        """Fit one blend to all members' rows, and return the blend under which they are scored."""
         data = self.paths, self.targets, self.weights, self.constant
-        mix = fit_mix(self.target, *data, self.prior, self.latest, net.module_.last_share_cap)
-        self.latest, judged = mix.weights, mix
+        blend = fit_blend(self.target, *data, self.prior, self.latest, net.module_.last_share_cap)
+        self.latest, judged = blend.weights, blend
         if self.shape[0] > 1:
-            blend = mix.weights.clone()
-            blend[: net.module_.n_networks] *= recipe.NETWORK_ODDS
-            mix = rescaled(self.target, *data, blend * mix.weights.sum() / blend.sum())
-        # An update moves the mix only as far as its few rows warrant.
-        mix = Mix(*(a.lerp(b, self.share_of_rows) for a, b in zip(self.before, mix, strict=True)))
-        net.module_.mix.copy_(mix.weights)
-        net.module_.offsets.copy_(mix.offsets)
+            weights = blend.weights.clone()
+            weights[: net.module_.n_networks] *= recipe.NETWORK_ODDS
+            blend = rescaled(self.target, *data, weights * blend.weights.sum() / weights.sum())
+        # An update moves the blend only as far as its few rows warrant.
+        blend = Blend(
+            *(a.lerp(b, self.share_of_rows) for a, b in zip(self.before, blend, strict=True))
+        )
+        net.module_.blend.copy_(blend.weights)
+        net.module_.offsets.copy_(blend.offsets)
         if self.match_totals:
             self.match_totals()
-        return net.mix if self.is_shared else judged
+        return net.blend if self.is_shared else judged
 
-    def _score(self, net: EmbeddingNet, mix: Mix) -> Tensor:
+    def _score(self, net: EmbeddingNet, blend: Blend) -> Tensor:
         """Record the loss and the score, and return the scores by which epochs are chosen."""
         size = 1 + _limits.VALIDATION_VALUES // self.paths[0].numel()
         blocks = zip(self.paths.split(size), self.targets.split(size), strict=True)
-        losses = torch.cat([self.target.loss(mix(paths), targets) for paths, targets in blocks])
+        losses = torch.cat([self.target.loss(blend(paths), targets) for paths, targets in blocks])
         totals = self.weights.view(self.shape).sum(1).clamp(min=1e-30)
         losses = (losses * self.weights).view(self.shape).sum(1) / totals
         loss = losses.mean().item()
         net.record_loss("valid_loss", loss)
-        score = self._users_score(net, mix)
+        score = self._users_score(net, blend)
         net.history.record("valid_score", -loss if score is None else score)
         if score is None:
             # Once the classes are told apart, a lower loss only means more extreme outputs.
@@ -167,7 +170,7 @@ class Blend(RunCallback):
             return -(losses + recipe.PEER_WEIGHT * loss).clamp(min=least)
         return torch.tensor(score, dtype=torch.float64).nan_to_num(-math.inf)
 
-    def _users_score(self, net: EmbeddingNet, mix: Mix) -> float | None:
+    def _users_score(self, net: EmbeddingNet, blend: Blend) -> float | None:
         if self.score is None:
             return None
         real = self.is_real.nonzero().squeeze(1)
@@ -175,7 +178,7 @@ class Blend(RunCallback):
         net.module_.eval()
         is_first_epoch = not self.best_epochs.any()
         try:
-            score = float(self.score(self.rows[real].numpy(), mix(self.paths[real]).numpy()))
+            score = float(self.score(self.rows[real].numpy(), blend(self.paths[real]).numpy()))
             if math.isfinite(score) or not is_first_epoch:
                 return score
             cause = f"it is {score}"
@@ -190,3 +193,52 @@ class Blend(RunCallback):
         )
         self.score = None
         return None
+
+
+def can_match_totals(rows: Rows) -> bool:
+    """Tell whether these training rows know the totals better than validation rows would."""
+    # Quantiles that cover their training rows cover too few new ones.
+    is_honest = rows.is_cross_fitted and not isinstance(rows.target, Quantiles)
+    # If a few rows outweigh the rest, the networks know them by heart and they decide the shift.
+    # Under a log link, large weights are valid exposures.
+    n_effective = rows.weights.sum() ** 2 / (rows.weights @ rows.weights + 1e-30)
+    needed = np.clip(len(rows.weights) / 2, recipe.MIN_ROWS_TO_HOLD_OUT, recipe.HEAVY_ROWS)
+    return is_honest and (rows.target.link == "log" or n_effective >= needed)
+
+
+def match_totals(net: EmbeddingNet, rows: Rows, held_out: Rows | None, prior_rows: int) -> None:
+    """Match the totals of the training `rows`, as far as they outweigh `prior_rows` others.
+
+    Members that each add up do not do so together: their mean is taken before the inverse link,
+    and the exponential of a mean is below the mean of the exponentials.
+
+    Where the networks know `rows` by heart, the solved paths alone are matched on them, and the
+    `held_out` rows tell what difference the networks make.
+    """
+
+    def shift(rows: Rows, with_networks: bool, prior_rows: int = 0) -> Tensor:
+        outputs, chosen = _outputs(net, rows, with_networks), rows.rows[0]
+        shares = rows.weights
+        if rows.baseline is not None:
+            shares = weights_for_totals(net.target, shares, rows.baseline)
+        targets, weights = (torch.from_numpy(x[chosen]) for x in (rows.targets, shares))
+        return fit_shift(net.target, outputs[chosen.copy()], targets, weights, prior_rows)
+
+    if held_out is not None and rows.are_memorised and not prior_rows:
+        change = shift(rows.shared(), False) + (shift(held_out, True) - shift(held_out, False))
+    else:
+        change = shift(rows.shared(), True, prior_rows)
+    if prior_rows and isinstance(net.target, Quantiles) and net.target.width == 1:
+        change = change.mean()  # rows that have just been learnt would narrow the intervals
+    shift_outputs(net.module_, change.to(net.device))
+
+
+def _outputs(net: EmbeddingNet, rows: Rows, with_networks: bool) -> Tensor:
+    """Return the outputs of `rows`, at their places in the source."""
+    (weights, offsets), n_networks = net.blend, net.module_.n_networks
+    weights, solved = weights.float().cpu(), rows.for_totals
+    outputs = weights[n_networks:] @ (rows.source.solved if solved is None else solved)
+    for batch in net.get_iterator(rows) if with_networks else []:
+        paths = net.evaluation_step(batch)[1].cpu()
+        outputs[batch[0].rows] += weights[:n_networks] @ paths[:, :n_networks]
+    return outputs.add_(offsets.cpu())

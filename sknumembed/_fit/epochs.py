@@ -15,20 +15,18 @@ from torch import nn
 
 from sknumembed import _limits
 from sknumembed._fit import recipe
-from sknumembed._fit.blend import Blend, Score
+from sknumembed._fit.blend import BlendFitter, Score, can_match_totals, match_totals
 from sknumembed._fit.call import Call
 from sknumembed._fit.model import Model
 from sknumembed._fit.plan import Job
 from sknumembed._fit.stages import Solved
-from sknumembed._fit.totals import can_match_totals, match_totals
 from sknumembed._targets.base import Target
-from sknumembed._training import schedules
 from sknumembed._training.batches import Datasets, Rows, Task, TrainingLoader
-from sknumembed._training.callbacks import AtTrainEnd, Progress, TrainingMonitor
+from sknumembed._training.callbacks import AtTrainEnd, Progress, TrainingMonitor, WeightAverage
 from sknumembed._training.net import EmbeddingNet
+from sknumembed._training.optimizers import cosine, inverse_root
 from sknumembed._training.parameters import OptimizerSettings
 from sknumembed._warnings import warn
-from sknumembed._training.callbacks import WeightAverage
 
 
 def make_net(
@@ -138,7 +136,7 @@ class Epochs:
             return partial(match_totals, net, self.rows, held_out, plan.prior_rows)
         return None
 
-    def _blend(self, match: Callable[[], None] | None, restores: bool) -> Blend | None:
+    def _blend(self, match: Callable[[], None] | None, restores: bool) -> BlendFitter | None:
         rows, auto = self.validation_rows, self.job.plan.auto
         if rows is None:
             return None
@@ -146,10 +144,10 @@ class Epochs:
         # The match costs a pass over the rows, so it waits unless the user sees an epoch's answer.
         is_seen = rows.is_shared or self.call.params.callbacks
         each_epoch = match if is_seen else None
-        return Blend(rows, self.job, patience, self.score, restores, each_epoch)
+        return BlendFitter(rows, self.job, patience, self.score, restores, each_epoch)
 
     def _loaders(
-        self, net: EmbeddingNet, blend: Blend | None, progress: Progress
+        self, net: EmbeddingNet, blend: BlendFitter | None, progress: Progress
     ) -> Iterator[tuple[TrainingLoader, int]]:
         for tasks, n_epochs in self.solved.rounds(self.job, blend):
             progress.expect(n_epochs * sum(task.n_steps for task in tasks))
@@ -161,10 +159,10 @@ class Epochs:
             return repeat(1.0)
         if self.call.is_streaming:
             batch_size = len(self.rows) / task.n_steps
-            return schedules.inverse_root(batch_size, net.rows_seen_, net.stream_steps_)
+            return inverse_root(batch_size, net.rows_seen_, net.stream_steps_)
         # A warm start on a small share of the rows should move the weights only that far. Its
         # steps all pull towards the same few rows and add up, so they shrink by the share again.
-        rates = schedules.cosine(n_epochs * task.n_steps, self.job.plan.deadline)
+        rates = cosine(n_epochs * task.n_steps, self.job.plan.deadline)
         return (self.job.share_of_rows**2 * rate for rate in rates)
 
     def _warn_if_untrained(self, net: EmbeddingNet, n_before: int) -> None:

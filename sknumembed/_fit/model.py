@@ -2,14 +2,24 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, Protocol, Self, TypeVar
 
 import numpy as np
 import torch
 
-from sknumembed._fit.examples import Data
 from sknumembed._training.device import moved_to_cpu, on_cpu
 from sknumembed._training.network import Ensemble
+
+
+class Data(Protocol):
+    """The user's `X`, wrapped."""
+
+    n_rows: int
+
+    def take(self, rows: np.ndarray) -> Self: ...
+
+    def chunks(self, size: int) -> Iterator[Self]: ...
+
 
 DataT = TypeVar("DataT", bound=Data)
 
@@ -43,7 +53,7 @@ class Model(ABC, Generic[DataT]):
     def evaluate(self, data: DataT, compute: Callable[[DataT], np.ndarray]) -> np.ndarray:
         """Apply `compute` chunk by chunk, so that working memory does not grow with the rows."""
         result, start, network = np.empty(0), 0, self.network
-        with moved_to_cpu(network, network.mix.device), torch.inference_mode(), on_cpu():
+        with moved_to_cpu(network, network.blend.device), torch.inference_mode(), on_cpu():
             for chunk in self.chunks(data):
                 part = compute(chunk)
                 if not start:

@@ -1,11 +1,12 @@
 """Decide once how a call trains: on which rows, with which settings, and whether validated."""
 
 from dataclasses import dataclass, field, replace
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 import torch
 from sklearn.utils import check_random_state
+from torch import Tensor
 
 from sknumembed._fit import recipe
 from sknumembed._fit.call import Call
@@ -54,7 +55,6 @@ class Plan:
     auto: AutoParams  # the value of each parameter that can be "auto"
     split: Split
     is_validated: bool  # whether any rows weigh the paths and choose the epoch
-    covers_range: bool  # whether the rows can be taken to show each column's whole range
     is_few_shot: bool  # whether the solved paths must do without folds
     is_update: bool  # whether the solved paths are moved by the rows, and not fitted afresh
     prior_rows: int  # the earlier rows that these add to; 0 if these stand for all
@@ -81,7 +81,6 @@ class Plan:
             auto=auto,
             split=replace(split, folds=np.full(len(data.y), -1)) if is_few_shot else split,
             is_validated=is_validated,
-            covers_range=not call.is_streaming,
             is_few_shot=is_few_shot,
             is_update=is_update,
             prior_rows=n_earlier,
@@ -102,6 +101,21 @@ class Job(TrainingSet[Encoded], Generic[Encoded]):
     def share_of_rows(self) -> float:
         """These rows' share of all that the model will have seen."""
         return len(self.y) / (len(self.y) + self.plan.prior_rows)
+
+    def solve(self, path: Any, inputs: Any) -> list[Tensor]:
+        """Fit a `SolvedPath` afresh, or update it, and return the parts of its outputs."""
+        parts: list[Tensor] = (path.update if self.plan.is_update else path.fit)(inputs, self)
+        return parts
+
+    def next_share(self, path: Any, share: float) -> float:
+        """Return the `share` of the blend with which a fitted path goes on. A refit restores it."""
+        n_learnt = self.update_rate * len(self.y)
+        return float(path.share_after(share, n_learnt) if self.plan.is_update else path.first_share)
+
+    @property
+    def update_rate(self) -> float:
+        """A factor on an update, so that a tiny learning rate holds the solved paths still."""
+        return float(min(1, self.plan.auto["learning_rate"] / 1e-3))
 
     @classmethod
     def of(cls, call: Call, data: TrainingSet[Encoded], defaults: Defaults) -> "Job[Encoded]":
@@ -138,6 +152,7 @@ def _resolve(
     values["n_iter_no_change"] = chosen("n_iter_no_change", patience)
     if is_streaming:
         values.update(max_epochs=1, early_stopping=False)
+        values |= {"n_landmarks": 0} if "n_landmarks" in values else {}  # a kernel needs all rows
     return values
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from sknumembed._fit.blend import Blend
+from sknumembed._fit.blend import BlendFitter
 from sknumembed._fit.model import Model
 from sknumembed._fit.plan import Defaults, Job
 from sknumembed._fit.rows import TrainingSet
@@ -48,7 +48,7 @@ class Solved(ABC):
         """Encode validation rows, with a warning if they are unlike the training rows."""
 
     @abstractmethod
-    def rounds(self, job: Job, blend: Blend | None) -> Iterator[Round]:
+    def rounds(self, job: Job, blend: BlendFitter | None) -> Iterator[Round]:
         """Say which networks train for how long. Each round is trained before the next is asked."""
 
     @abstractmethod

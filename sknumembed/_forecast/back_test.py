@@ -22,7 +22,7 @@ from sknumembed._tables.baseline import series_keys
 from sknumembed._tables.model import TableModel
 from sknumembed._tables.reading import choose_columns, read_table
 from sknumembed._tables.spikes import Runs
-from sknumembed._targets.calibration import best_constant, fit_mix, mean_loss
+from sknumembed._targets.calibration import best_constant, fit_blend, mean_loss
 from sknumembed._targets.numbers import Numbers
 from sknumembed._targets.quantiles import Quantiles, new_row_quantile
 
@@ -57,7 +57,7 @@ def back_test(
         # The earlier rows alone may misread a column, as with codes that began as digits.
         columns = choose_columns(params, call.examples.data, call.examples.weights)
         target = copy.copy(call.target)
-        trial = Call(params, target, None, earlier, None, None, deadline, is_streaming=False)
+        trial = Call(params, target, earlier, deadline)
         model = fit(trial, partial(read_table, known=columns, choices={"powers": own})).model
         assert isinstance(model, TableModel)
         rows = Residuals.of(model, target, call.examples)
@@ -68,10 +68,10 @@ def back_test(
     target, data = later.target, (later.targets, torch.from_numpy(later.weights))
     if target.is_discrete:
         constant = best_constant(target, later.targets.numpy(), later.weights)
-        mix = fit_mix(
+        blend = fit_blend(
             target, later.outputs[:, None], *data, constant, torch.ones(1, dtype=torch.float64)
         )
-        findings.trust = min(1.0, float(mix.weights))
+        findings.trust = min(1.0, float(blend.weights))
         findings.choices["lead_share"] *= findings.trust  # the leads were among those logits
     elif isinstance(target, Quantiles):
         # The further half of the window lies further ahead than most forecasts do.

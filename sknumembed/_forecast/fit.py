@@ -34,8 +34,8 @@ from sknumembed._targets.calibration import dispersion, fit_shift
 from sknumembed._targets.numbers import Numbers
 from sknumembed._targets.quantiles import Quantiles
 from sknumembed._warnings import warn
+from sknumembed.encoding._containers import column_mask
 from sknumembed.encoding._scaling import dense_columns
-from sknumembed.encoding._selection import column_mask
 
 
 def fit_in_time(call: Call) -> Fitted:

@@ -8,7 +8,7 @@ import torch
 from scipy.special import logit
 from torch import Tensor
 
-from sknumembed._fit.examples import Examples
+from sknumembed._fit.call import Examples
 from sknumembed._forecast import recipe
 from sknumembed._tables.baseline import Baseline
 from sknumembed._tables.model import TableModel

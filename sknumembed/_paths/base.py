@@ -19,6 +19,7 @@ class Profile:
 
     n_features: int
     edges: dict[int, np.ndarray]  # of the bins of each number
+    ranges: dict[int, list[float]]  # of each number; none while later chunks may go further
     scaled: list[int]
     signs: dict[int, int]  # of the constrained ones
     time: int | None
@@ -57,9 +58,6 @@ class SolvedPath(ABC):
     def update(self, inputs: PathInputs, job: Job) -> list[Tensor]:
         """Keep what the path knows, and add what these rows say."""
 
-    def solve(self, inputs: PathInputs, job: Job) -> list[Tensor]:
-        return self.update(inputs, job) if job.plan.is_update else self.fit(inputs, job)
-
 
 class FeaturePath(nn.Module):
     """A path over a table's features, in the three steps that training and `explain` take apart."""
@@ -81,7 +79,7 @@ class FeaturePath(nn.Module):
 
 
 class SolvedFeaturePath(FeaturePath, SolvedPath):
-    """A solved path that all members share. Tables use those that `_paths.registry` names.
+    """A solved path that all members share. Tables use those that `PATHS` names.
 
     Its features end with the scores that the linear paths give out of fold.
     """
@@ -99,13 +97,18 @@ class SolvedFeaturePath(FeaturePath, SolvedPath):
     def configure(cls, params: Any, profile: Profile, scores: list[int], job: Job) -> Any:
         """Return the config for this table, or None if the path does not suit it."""
 
+    @property
+    def is_frozen(self) -> bool:
+        """It is fitted without autograd, but a callback that clears `requires_grad` holds it."""
+        return not all(weight.requires_grad for weight in self.parameters())
+
     def with_wider_ranges(self, edges: dict[int, np.ndarray]) -> Any:
         """Return the config for a warm start on rows whose features have these bin edges."""
         return self.config
 
-    def next_share(self, share: float, job: Job) -> float | None:
-        """Return the share of the blend with which further training starts; None to keep it."""
-        return None
+    def share_after(self, share: float, n_new_rows: float) -> float:
+        """Return its `share` of the blend once an update has brought so many rows."""
+        return share
 
     def forward(self, features: Tensor) -> Tensor:
         """Map (rows, features) to (rows, outputs)."""

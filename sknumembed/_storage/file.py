@@ -8,13 +8,12 @@ from typing import Any
 import numpy as np
 import safetensors.numpy
 
-from sknumembed import _checksum
+from sknumembed import __version__, _files
 from sknumembed._estimators.base import EmbedEstimator
 from sknumembed._files import write_atomically
 from sknumembed._storage.legacy.migrations import FORMAT_VERSION, upgrade
 from sknumembed._storage.state import from_state, to_state
 from sknumembed._training.device import on_cpu
-from sknumembed._version import __version__
 
 _FORMAT = "sknumembed"
 _OPENING = b'{"__metadata__":'
@@ -62,13 +61,13 @@ def save_model(estimator: EmbedEstimator, path: str | os.PathLike[str]) -> None:
         "format": _FORMAT,
         "format_version": str(FORMAT_VERSION),
         "written_by": __version__,
-        "sha256": _checksum.BLANK,
+        "sha256": _files.BLANK_CHECKSUM,
     }
     # As a tensor, since safetensors refuses a header of 100 MB.
     text = json.dumps(state, default=set_aside, separators=(",", ":"))
     arrays["estimator"] = np.frombuffer(text.encode(), np.uint8)
     content = safetensors.numpy.save(arrays | weights, metadata)
-    write_atomically(path, _checksum.sealed(content, _checksum.IN_SAFETENSORS))
+    write_atomically(path, _files.sealed(content, _files.IN_SAFETENSORS))
 
 
 def load_model(path: str | os.PathLike[str]) -> Any:
@@ -134,5 +133,5 @@ def _read_checked(path: Path) -> tuple[dict[str, str], dict[str, np.ndarray]]:
             f"{path} is in the newer format version {version}, and sknumembed {__version__} reads "
             f"up to version {FORMAT_VERSION}. Upgrade sknumembed."
         )
-    _checksum.check(content, _checksum.IN_SAFETENSORS, path)
+    _files.verify_checksum(content, _files.IN_SAFETENSORS, path)
     return metadata, arrays

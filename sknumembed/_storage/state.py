@@ -1,4 +1,9 @@
-"""Take a fitted estimator apart into plain data, and put it together again."""
+"""Take a fitted estimator apart into plain data, and put it together again.
+
+Stored names are laid out as in `_schema.py`. An ensemble is stored as its config and its
+`state_dict`. So the fields of the configs, the kinds of blocks and terms, and the names of their
+weights are stored names too.
+"""
 
 import os
 from collections.abc import Mapping
@@ -12,15 +17,14 @@ from sklearn.utils.validation import check_is_fitted
 from skorch.history import History
 
 from sknumembed._estimators.base import EmbedEstimator
-from sknumembed._estimators.pipelines import advice_on
+from sknumembed._estimators.explain import advice_on
 from sknumembed._estimators.sequences import TokenSequenceClassifier, TokenSequenceRegressor
 from sknumembed._estimators.tables import NumericEmbedClassifier, NumericEmbedRegressor
 from sknumembed._fit.call import Fitted
 from sknumembed._fit.epochs import make_net
 from sknumembed._fit.split import Holdout
-from sknumembed._paths.registry import PATHS
+from sknumembed._paths import PATHS
 from sknumembed._schema import read, write
-from sknumembed._storage import names
 from sknumembed._storage.legacy.migrations import State
 from sknumembed._storage.legacy.models import (
     estimated_summary,
@@ -37,13 +41,41 @@ from sknumembed._targets.base import Target
 from sknumembed._targets.classes import Classes, Labels
 from sknumembed._targets.numbers import Numbers, Positives
 from sknumembed._targets.quantiles import Quantiles
-from sknumembed._text.ensemble import SequenceConfig
-from sknumembed._text.model import SequenceModel
+from sknumembed._text.model import SequenceConfig, SequenceModel
 from sknumembed._training.net import EmbeddingNet
 from sknumembed._training.network import EnsembleT
 from sknumembed._training.parameters import OptimizerSettings
 from sknumembed.encoding import SequenceEncoder, TableEncoder
 from sknumembed.encoding._scaling import Scaler
+
+
+def same(names: str) -> dict[str, str]:
+    """List stored names whose attributes are spelt alike. Rename one with `| {stored: new}`."""
+    return {name: name for name in names.split()}
+
+
+ESTIMATOR = same("feature_names_in_ n_features_in_ _sklearn_output_config")
+FITTED = {"auto_params_": "auto", "best_epochs_": "best_epochs", "weight_scale_": "weight_scale"}
+PROGRESS = {"rows_seen": "rows_seen_", "stream_steps": "stream_steps_"}
+HOLDOUT = same("seed is_grouped bounds")
+
+NUMBERS = same("center spread is_vector limits")
+TARGETS = {
+    "classes": same("classes weights"),
+    "labels": same("classes dtype"),
+    "numbers": NUMBERS,
+    "quantiles": NUMBERS | same("levels factor widening"),
+    "positives": NUMBERS | same("power"),
+}
+
+SCALER = same("scaled center spread gain offset low high")
+SELECTION = same("kept cell_scales id_columns id_values id_reach ranked_columns ranks")
+ROLES = same("signs offset time series")
+BASELINE = same("link slopes end means sizes units middle trend_share lead_share memory")
+BASELINE |= same("keys own_slopes leads last_times")
+BASELINE |= same("powers reach jumps jump_times levels scales last_spikes")
+SUMMARY = same("quantiles cell_sizes n_rows")
+
 
 _ESTIMATORS = {
     kind.__name__: kind
@@ -54,7 +86,7 @@ _ESTIMATORS = {
         TokenSequenceRegressor,
     )
 }
-_TARGETS: dict[str, type[Target]] = {
+_TARGET_TYPES: dict[str, type[Target]] = {
     "classes": Classes,
     "labels": Labels,
     "numbers": Numbers,
@@ -88,20 +120,20 @@ def to_state(estimator: EmbedEstimator) -> State:
                 f"{name}={value!r:.80} cannot be stored as data. Prediction does not need it: "
                 f"call set_params({name}={default!r}) and save again, or use pickle or joblib."
             ) from None
-    values = write(estimator, {s: a for s, a in names.ESTIMATOR.items() if a in vars(estimator)})
-    values |= write(estimator.fitted_, names.FITTED)
-    records: State = {"progress": write(estimator.net_, names.PROGRESS)}
+    values = write(estimator, {s: a for s, a in ESTIMATOR.items() if a in vars(estimator)})
+    values |= write(estimator.fitted_, FITTED)
+    records: State = {"progress": write(estimator.net_, PROGRESS)}
     if holdout := estimator.fitted_.holdout:
-        records["holdout"] = write(holdout, names.HOLDOUT)
-    kind = next(name for name, kind in _TARGETS.items() if kind is type(target))
-    stored_target = {name: _pack(v) for name, v in write(target, names.TARGETS[kind]).items()}
+        records["holdout"] = write(holdout, HOLDOUT)
+    kind = next(name for name, kind in _TARGET_TYPES.items() if kind is type(target))
+    stored_target = {name: _pack(v) for name, v in write(target, TARGETS[kind]).items()}
     if isinstance(model, TableModel):
-        records["scaler_"] = write(model.scaler, names.SCALER)
-        records["selection"] = write(model.selection, names.SELECTION)
-        records["roles"] = write(model.roles, names.ROLES)
-        records["baseline"] = model.baseline and write(model.baseline, names.BASELINE)
+        records["scaler_"] = write(model.scaler, SCALER)
+        records["selection"] = write(model.selection, SELECTION)
+        records["roles"] = write(model.roles, ROLES)
+        records["baseline"] = model.baseline and write(model.baseline, BASELINE)
         records["level_counts"] = model.level_counts
-        records["summary"] = write(model.summary, names.SUMMARY)
+        records["summary"] = write(model.summary, SUMMARY)
     return {
         "class": type(estimator).__name__,
         "params": params,
@@ -135,25 +167,23 @@ def from_state(state: State) -> EmbedEstimator:
         **{n: _unpack(v) for n, v in state["params"].items()}
     )
     values = {name: _unpack(value) for name, value in state["values"].items()}
-    estimator.__dict__.update(
-        read(values, {s: a for s, a in names.ESTIMATOR.items() if s in values})
-    )
+    estimator.__dict__.update(read(values, {s: a for s, a in ESTIMATOR.items() if s in values}))
     records = state["records"]
     stored_target = {name: _unpack(value) for name, value in state["target"].items()}
     kind = stored_target["kind"]
-    target = _TARGETS[kind](**read(stored_target, names.TARGETS[kind]))
+    target = _TARGET_TYPES[kind](**read(stored_target, TARGETS[kind]))
     model = _table_model(state) if "scaler_" in records else _sequence_model(state)
     fitted, optimizer = (
-        read(values, names.FITTED),
+        read(values, FITTED),
         state["optimizer"] or {"name": "adamw", "states": {}},
     )
     auto, weights = fitted["auto"], dict(model.network.named_parameters())
     settings = OptimizerSettings(optimizer["name"], auto["learning_rate"], auto["weight_decay"])
     net = make_net(model, target, settings, History({"batches": [], **e} for e in state["history"]))
-    net.__dict__.update(read(records["progress"], names.PROGRESS))
+    net.__dict__.update(read(records["progress"], PROGRESS))
     for name, arrays in optimizer["states"].items():
         net.optimizer_.inherit_state(weights[name], {k: torch.tensor(a) for k, a in arrays.items()})
-    holdout = Holdout(**read(records["holdout"], names.HOLDOUT)) if "holdout" in records else None
+    holdout = Holdout(**read(records["holdout"], HOLDOUT)) if "holdout" in records else None
     estimator.model_, estimator.target_ = model, target
     estimator.fitted_ = Fitted(model, net, holdout=holdout, **fitted)
     return estimator
@@ -164,15 +194,15 @@ def _table_model(state: State) -> TableModel:
     config.paths = {name: _config(PATHS[name].config_type, v) for name, v in config.paths.items()}
     model = TablePredictor(
         TableEncoder.from_dict(state["encoder"]),
-        Roles(**read(records["roles"], names.ROLES)),
-        Baseline(**read(records["baseline"], names.BASELINE)) if records["baseline"] else None,
-        FeatureSelection(**read(records["selection"], names.SELECTION)),
-        Scaler(**read(records["scaler_"], names.SCALER)),
+        Roles(**read(records["roles"], ROLES)),
+        Baseline(**read(records["baseline"], BASELINE)) if records["baseline"] else None,
+        FeatureSelection(**read(records["selection"], SELECTION)),
+        Scaler(**read(records["scaler_"], SCALER)),
         _with_weights(table_ensemble(config), state),
         records["level_counts"],
     )
     stored = records["summary"]
-    summary = Summary(**read(stored, names.SUMMARY)) if stored else estimated_summary(model)
+    summary = Summary(**read(stored, SUMMARY)) if stored else estimated_summary(model)
     return TableModel(**vars(model), summary=summary)
 
 

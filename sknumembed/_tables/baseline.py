@@ -11,7 +11,7 @@ from sknumembed._tables.roles import Roles
 from sknumembed._targets.base import Link
 from sknumembed.encoding import TableEncoder
 from sknumembed.encoding._containers import Table
-from sknumembed.layers._piecewise import find_bins
+from sknumembed.layers._numeric import find_bins
 
 _RANGES = {
     "identity": (-np.inf, np.inf, "a value"),

@@ -8,11 +8,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from sknumembed._paths import PATHS
 from sknumembed._paths.base import FeaturePath, SolvedFeaturePath
 from sknumembed._paths.linear.terms import Bag, Linear, LinearConfig, path_outputs
 from sknumembed._paths.network.backbones import BACKBONES, NetworkConfig
 from sknumembed._paths.network.blocks import Members, token_ids
-from sknumembed._paths.registry import PATHS
 from sknumembed._tables.recipe import NetworkRecipe
 from sknumembed._training.network import Ensemble, Group
 from sknumembed._training.parameters import Optimizer, OptimizerSettings
@@ -34,7 +34,7 @@ class TableConfig:
     n_outputs: int
     n_features: int
     linears: list[LinearConfig]
-    variants: list[NetworkRecipe]  # the defaults that each network was laid out from
+    recipes: list[NetworkRecipe]  # the defaults that each network was laid out from
     networks: list[NetworkConfig] = field(default_factory=list)
     training: list[TrainingConfig] = field(default_factory=list)
     paths: dict[str, Any] = field(default_factory=dict)  # the configs of those in `PATHS`
@@ -97,8 +97,8 @@ class TableEnsemble(Ensemble):
         inputs = self.with_derived(features, sums, bags)
         paths = [network(network.prepare(inputs)[None]) for network in self.networks]
         paths += [p.T.expand(self.n_members, -1, -1) for p in self.solved_outputs(sums, inputs)]
-        mixed = (torch.stack(paths, 1).double() * self.mix[:, :, None, None]).sum(1)
-        outputs: Tensor = mixed.mean(0).T + self.offsets.mean(0)
+        blended = (torch.stack(paths, 1).double() * self.blend[:, :, None, None]).sum(1)
+        outputs: Tensor = blended.mean(0).T + self.offsets.mean(0)
         return outputs
 
     def solved_outputs(self, sums: list[list[Tensor]], inputs: Tensor) -> list[Tensor]:

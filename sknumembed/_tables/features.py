@@ -22,7 +22,7 @@ from sknumembed.encoding._categories import MANY_LEVELS, Categories
 from sknumembed.encoding._scaling import Matrix
 from sknumembed.encoding._sources import Sources
 from sknumembed.encoding._table import EncodedTable
-from sknumembed.layers._piecewise import find_bins
+from sknumembed.layers._numeric import find_bins
 
 
 @dataclass

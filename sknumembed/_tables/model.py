@@ -12,13 +12,15 @@ from torch import Tensor
 
 from sknumembed import _limits
 from sknumembed._fit.model import Model
+from sknumembed._paths.linear.recipe import LEVEL_SIZE
+from sknumembed._paths.linear.terms import Levels, Linear
+from sknumembed._paths.network.blocks import ShrunkCodes
 from sknumembed._tables.baseline import Baseline, baseline_inputs
 from sknumembed._tables.batches import prediction_blocks
 from sknumembed._tables.ensemble import TableEnsemble
 from sknumembed._tables.features import FeatureSelection
 from sknumembed._tables.roles import Roles
 from sknumembed._tables.summary import Summary
-from sknumembed._tables.transform import LevelOutputs
 from sknumembed.encoding import TableEncoder
 from sknumembed.encoding._categories import Categories
 from sknumembed.encoding._containers import Table
@@ -120,7 +122,7 @@ class TablePredictor(Columns, Model[Table]):
             parts.append(torch.cat([embedded, *scores], dim=1)[:n, places].double().numpy())
         return np.concatenate(parts)
 
-    def _level_outputs(self) -> list[LevelOutputs]:
+    def _level_outputs(self) -> list["LevelOutputs"]:
         columns = (self.encoder.columns[column] for column, _ in self.owners())
         codes = {f: c.codes for f, c in enumerate(columns) if isinstance(c, Categories)}
         return LevelOutputs.all_of(self.network, codes)
@@ -143,3 +145,53 @@ class TableModel(TablePredictor):
     """With the spread of the trained ensemble's inputs, from which explanations start."""
 
     summary: Summary
+
+
+@dataclass
+class LevelOutputs:
+    """Completes `TableEnsemble.embed` for one column of many levels.
+
+    A level's vector knows the mean target of its few rows, so a next model would trust it too much
+    on those rows. That part is taken out of the vector, and given instead as a score out of fold.
+    """
+
+    feature: int
+    places: list[int]  # of its vector among the embedded inputs
+    block: ShrunkCodes
+    linear: Linear  # the sparse path
+    term: Levels
+    codes: list[int]
+
+    @classmethod
+    def all_of(cls, ensemble: TableEnsemble, codes: dict[int, list[int]]) -> list["LevelOutputs"]:
+        """`codes` lists the codes of each categorical feature."""
+        network = ensemble.networks[0]
+        blocks = [block for block in network.blocks.values() if isinstance(block, ShrunkCodes)]
+        found = []
+        for block, feature in ((b, f) for b in blocks for f in b.features):
+            linear = ensemble.linears[0]
+            (term,) = (term for term in linear.terms if isinstance(term, Levels))
+            places = [place for place, (own, _) in enumerate(network.inputs) if own == feature]
+            found.append(cls(feature, places, block, linear, term, codes[feature]))
+        return found
+
+    def slopes(self) -> Tensor:
+        """Regress the levels' vectors on their effects, (outputs, dimensions)."""
+        codes = torch.tensor(self.codes)
+        rows = self.block.code_rows[codes]
+        vectors = self.block.look_up(rows[rows >= 0][None, None])[0, 0].double()
+        effects = self._effects(codes[rows >= 0]).double()
+        return (torch.linalg.pinv(effects - effects.mean(0), rtol=1e-3) @ vectors).float()
+
+    def complete(
+        self, embedded: Tensor, features: Tensor, hashes: Tensor, slopes: Tensor
+    ) -> Tensor:
+        """Take the effects out of the vectors in `embedded`, and return the scores."""
+        codes = features[:, self.feature].long()
+        has_vector = (self.block.code_rows[codes] >= 0)[:, None]
+        embedded[:, self.places] -= ((self._effects(codes) * has_vector)[..., None] * slopes).sum(1)
+        folds = self.linear.folds_of(hashes)
+        return self.term.fold_weights[codes - self.term.first_code, folds] * LEVEL_SIZE
+
+    def _effects(self, codes: Tensor) -> Tensor:
+        return self.term.table.weight[codes - self.term.first_code]

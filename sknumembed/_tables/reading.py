@@ -22,27 +22,26 @@ from sknumembed._tables.baseline import Baseline, baseline_inputs
 from sknumembed._tables.batches import scaled_features
 from sknumembed._tables.ensemble import TableEnsemble
 from sknumembed._tables.features import FeatureSelection, warn_of_identifiers
-from sknumembed._tables.growth import grown_config, with_wider_ranges
 from sknumembed._tables.layout import (
     distinct_recipes,
     first_config,
+    grown_config,
     with_parameters,
+    with_wider_ranges,
 )
-from sknumembed._tables.linears import learn_without_target, shared_pairs
 from sknumembed._tables.model import Columns, TableModel, TablePredictor
 from sknumembed._tables.parameters import TableParameters
-from sknumembed._tables.profile import coded_features, profile_features
 from sknumembed._tables.roles import Roles
 from sknumembed._tables.series import find_series
-from sknumembed._tables.solving import TableLayout
+from sknumembed._tables.solving import TableLayout, learn_without_target, shared_pairs
 from sknumembed._tables.trend import learn_baseline, with_sizes
 from sknumembed._targets.correction import output_units
 from sknumembed._training.network import grown
 from sknumembed.encoding import TableEncoder
-from sknumembed.encoding._containers import Table
+from sknumembed.encoding._categories import Categories
+from sknumembed.encoding._containers import Choice, Table, column_mask
 from sknumembed.encoding._hashing import hash_rows
-from sknumembed.encoding._scaling import Scaler, dense_columns
-from sknumembed.encoding._selection import Choice, column_mask
+from sknumembed.encoding._scaling import Scaler, bin_edges, dense_columns, sample_values
 from sknumembed.encoding._table import EncodedTable
 
 
@@ -85,16 +84,16 @@ def read_table(
     n_columns = sum(not part.startswith(("dim", "id")) for _, part in selection.owners(encoder))
     first = distinct_recipes(params, summary.n_rows, summary.target.n_outputs)[0]
     defaults = recipe.defaults(params, with_parameters(first, params), n_columns, encoder, summary)
-    return TableReading(rows, defaults, params, columns, selection, earlier)
+    return TableReading(rows, defaults, params, columns, selection, earlier, call.is_streaming)
 
 
 def choose_columns(
-    params: TableParameters, data: Table, weights: np.ndarray, expects_more: bool = False
+    params: TableParameters, data: Table, weights: np.ndarray, is_streaming: bool = False
 ) -> Columns:
-    """Decide what each column is. With `expects_more`, these are only a stream's first rows."""
+    """Decide what each column is. With `is_streaming`, these are only a stream's first rows."""
 
     def encoder_with(levels: Any) -> TableEncoder:
-        choices = levels, params.text_features, params.calendar_features, expects_more
+        choices = levels, params.text_features, params.calendar_features, is_streaming
         return TableEncoder.from_table(
             data, weights, *choices, sequence_features=params.sequence_features
         )
@@ -169,6 +168,7 @@ class TableReading(Reading):
     columns: Columns
     selection: FeatureSelection
     earlier: TableModel | None
+    is_streaming: bool
 
     def lay_out(self, job: Job[EncodedTable]) -> TableLayout:
         params, earlier, order = self.params, self.earlier, job.sample.order
@@ -195,7 +195,9 @@ class TableReading(Reading):
 
         baseline = baseline and replace(baseline, units=output_units(job.target))
         parts = selection, scaler, network, profile.level_counts
-        return TableLayout(TablePredictor(encoder, roles, baseline, *parts), inputs, earlier)
+        model = TablePredictor(encoder, roles, baseline, *parts)
+        summary = earlier.summary if earlier and job.plan.is_update else None
+        return TableLayout(model, inputs, not earlier, summary)
 
     def _profile(
         self, selection: FeatureSelection, encoded: EncodedTable, job: Job
@@ -211,8 +213,90 @@ class TableReading(Reading):
             scaler = Scaler.unfitted(is_number & is_scaled)
         parts = encoder, selection, roles, scaler
         profile = profile_features(encoded, job.sample.order, *parts, job.plan.auto["n_bins"])
+        if not self.is_streaming:
+            profile.ranges = {
+                f: [*own[:1].tolist(), *own[-1:].tolist()] for f, own in profile.edges.items()
+            }
         if earlier:  # a whole warm start may bring the earlier rows again
             counts = np.pad(earlier.level_counts, (0, encoder.n_codes - len(earlier.level_counts)))
             combine = np.add if job.plan.is_update else np.maximum
             profile.level_counts = combine(profile.level_counts, counts)
         return scaler, profile
+
+
+def coded_features(encoder: TableEncoder, selection: FeatureSelection) -> np.ndarray:
+    """Mark the features that hold codes, not numbers."""
+    return np.array(
+        [
+            part == "id"
+            or (
+                not part
+                and isinstance(encoder.columns[column], Categories)
+                and column not in selection.ranked_columns
+            )
+            for column, part in selection.owners(encoder)
+        ]
+    )
+
+
+def profile_features(
+    encoded: EncodedTable,
+    rows: np.ndarray,
+    encoder: TableEncoder,
+    selection: FeatureSelection,
+    roles: Roles,
+    scaler: Scaler,
+    n_bins: int,
+) -> Profile:
+    """Look at `rows` of the selected features, and fit `scaler` to them."""
+    owners, is_coded = selection.owners(encoder), coded_features(encoder, selection)
+    edges, with_missing, categories = {}, [], {}
+    counts = np.zeros(encoder.n_codes, np.int64)
+    own: dict[int | None, int] = {
+        column: feature for feature, (column, part) in enumerate(owners) if not part
+    }
+    hidden = {own.get(roles.offset)}
+    hidden |= {f for f, (column, part) in enumerate(owners) if part and column in roles.constrained}
+    gaps = {f"gap{column}" for column in roles.constrained}
+    hidden |= {feature for feature, (_, part) in enumerate(owners) if part in gaps}
+    vectors: dict[int, list[int]] = {}
+    for feature, values in enumerate(dense_columns(encoded.matrix)):
+        column, part = encoder.columns[owners[feature][0]], owners[feature][1]
+        if part.startswith("dim"):
+            vectors.setdefault(owners[feature][0], []).append(feature)
+        elif not is_coded[feature]:
+            # A feature without values stays 0, which hides it from the ensemble.
+            sample = sample_values(values, rows[:0] if feature in hidden else rows)
+            scaler.learn(feature, sample, recipe.SOFT_RANGE)
+            edges[feature] = bin_edges(scaler.transform(sample[:, None], [feature])[:, 0], n_bins)
+            if not part and np.isnan(values).any():  # a date's parts are missing when it is
+                with_missing.append(feature)
+        elif isinstance(column, Categories):
+            categories[feature] = column
+            counts += np.bincount(values[rows].astype(np.int64), minlength=len(counts))
+    id_sizes = dict(
+        enumerate(map(len, selection.id_values), len(owners) - len(selection.id_values))
+    )
+    return Profile(
+        n_features=len(owners),
+        edges=edges,
+        ranges={},
+        scaled=np.flatnonzero(scaler.scaled).tolist(),
+        signs={own[column]: sign for column, sign in roles.constrained.items()},
+        time=own.get(roles.time),
+        with_missing=with_missing,
+        categories=categories,
+        level_sizes={f: len(c.codes) for f, c in categories.items() if c.kind == "categorical"}
+        | id_sizes,
+        level_counts=counts,
+        first_code=-sum(id_sizes.values()) - len(id_sizes),
+        bag_sizes=[bag.shape[1] for bag in encoded.bags],
+        bag_features=[
+            -1 if c < 0 else owners.index((c, "")) for c in selection.bag_owners(encoder)
+        ],
+        vocab_sizes=dict(
+            enumerate((t.vocab_size for t in encoder.sequence_texts()), len(encoder.texts))
+        ),
+        ngram_bags=[bag for bag, text in enumerate(encoder.texts) if text.reader.ngrams],
+        vectors=list(vectors.values()),
+    )

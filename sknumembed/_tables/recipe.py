@@ -8,7 +8,7 @@ import numpy as np
 from sknumembed._fit.plan import DataSummary, Defaults, Job
 from sknumembed._paths.kernel.recipe import LANDMARKS
 from sknumembed._paths.linear.recipe import is_small
-from sknumembed._paths.lstm.network import LSTMConfig
+from sknumembed._paths.lstm import LSTMConfig
 from sknumembed._paths.network.recipe import LEARNING_RATES
 from sknumembed._tables.parameters import Effort, Embedding, TableParameters
 from sknumembed._targets.quantiles import Quantiles

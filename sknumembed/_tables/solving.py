@@ -5,59 +5,61 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
+import torch
+from scipy import sparse
 from torch import Tensor
 
-from sknumembed._fit.blend import Blend, set_share, share_of, start_blend
+from sknumembed._fit.blend import BlendFitter, set_share, share_of, start_blend
 from sknumembed._fit.plan import Job
 from sknumembed._fit.stages import Layout, Round, Solved, rows_to_train_on
+from sknumembed._fit.validation import warn_of_other_scale
 from sknumembed._paths.base import PathInputs
-from sknumembed._paths.linear.paths import LinearPath
-from sknumembed._paths.linear.terms import Bag, path_outputs, total
-from sknumembed._paths.network.step_scales import set_step_scales
+from sknumembed._paths.linear.paths import LinearPath, learn_topics
+from sknumembed._paths.linear.terms import Bag, Cells, Numbers, Pairs, path_outputs, total
+from sknumembed._paths.network.blocks import Piecewise, set_step_scales
 from sknumembed._tables import recipe
 from sknumembed._tables.batches import TableSource, scaled_features
-from sknumembed._tables.ensemble import TableEnsemble
+from sknumembed._tables.ensemble import TableConfig, TableEnsemble
 from sknumembed._tables.model import TableModel, TablePredictor
 from sknumembed._tables.summary import Summary, summarise
 from sknumembed._training.batches import Task, stack_paths
 from sknumembed._training.parameters import AutoParams
 from sknumembed.encoding._containers import Table
-from sknumembed.encoding._drift import warn_of_other_scale
-from sknumembed.encoding._scaling import dense_columns
+from sknumembed.encoding._scaling import Scaler, dense_columns
+from sknumembed.encoding._sources import Sources
 from sknumembed.encoding._table import EncodedTable
 
 
 @dataclass(frozen=True)
 class TableLayout(Layout):
-    """`earlier` is the model that is trained further, if any."""
+    """A new ensemble, or an earlier one that has grown."""
 
     model: TablePredictor
     inputs: PathInputs
-    earlier: TableModel | None
+    is_new: bool
+    earlier_summary: Summary | None  # of the rows that these add to
 
     def solve(self, job: Job[EncodedTable]) -> "SolvedTable":
         ensemble, inputs = self.model.network, self.inputs
-        sums = [LinearPath(linear).solve(inputs, job) for linear in ensemble.linears]
+        sums = [job.solve(LinearPath(linear), inputs) for linear in ensemble.linears]
         for linear, own in zip(ensemble.linears, sums, strict=True):
-            if linear.inputs and not self.earlier:
+            if linear.inputs and self.is_new:
                 linear.center.copy_(linear.as_inputs(own).mean(0))
         with_scores = ensemble.with_derived(inputs.features, sums, None)
         outputs = path_outputs(ensemble.linears, sums)
         for place, path in ensemble.solved_feature_paths().items():
-            share = path.next_share(share_of(ensemble, place), job) if self.earlier else None
-            if share is not None:
-                set_share(ensemble, place, share)
-            outputs.append(total(path.solve(replace(inputs, features=with_scores), job)))
+            if not self.is_new and not path.is_frozen:
+                set_share(ensemble, place, job.next_share(path, share_of(ensemble, place)))
+            outputs.append(total(job.solve(path, replace(inputs, features=with_scores))))
 
         sequences = [own.take(job.sample.order) for own in job.encoded.sequences]
         source = TableSource.of(ensemble, with_scores, outputs, sequences)
-        if not self.earlier:
+        if self.is_new:
             _initialize(ensemble, source, job)
         rows = replace(
             rows_to_train_on(source, job), for_totals=self._for_totals(sums, with_scores)
         )
-        summary = self.earlier.summary if self.earlier and job.plan.is_update else None
-        return SolvedTable(self.model, rows, inputs, sums, summary)
+        return SolvedTable(self.model, rows, inputs, sums, self.earlier_summary, self.is_new)
 
     def _for_totals(self, sums: list[list[Tensor]], with_scores: Tensor) -> Tensor:
         """Only a sparse path learns rows by heart. The others meet the totals as they predict."""
@@ -74,7 +76,11 @@ def _initialize(ensemble: TableEnsemble, source: TableSource, job: Job) -> None:
     start_blend(ensemble, recipe.first_blend(ensemble.config, shares, job))
     for network, prepared in zip(ensemble.networks, source.prepared, strict=True):
         network.linear_layers()[-1].bias.data.copy_(job.constant.unsqueeze(1))
-        set_step_scales(network, prepared, job)
+        for block, own in zip(
+            network.blocks.values(), prepared.split(network.sizes, 1), strict=True
+        ):
+            if isinstance(block, Piecewise):
+                set_step_scales(block, own, job)
 
 
 @dataclass(frozen=True)
@@ -84,7 +90,8 @@ class SolvedTable(Solved):
     model: TablePredictor
     inputs: PathInputs
     sums: list[list[Tensor]]  # of each linear model's terms, out of fold
-    earlier_summary: Summary | None  # of the rows that these add to
+    earlier_summary: Summary | None
+    is_new: bool
 
     def source(self, data: Table, job: Job[EncodedTable]) -> TableSource:
         model, ensemble, encoded = self.model, self.model.network, self.model.encode(data)
@@ -101,7 +108,7 @@ class SolvedTable(Solved):
         solved = ensemble.solved_outputs(sums, with_scores)
         return TableSource.of(ensemble, with_scores, solved, encoded.sequences)
 
-    def rounds(self, job: Job, blend: Blend | None) -> Iterator[Round]:
+    def rounds(self, job: Job, blend: BlendFitter | None) -> Iterator[Round]:
         size = job.plan.auto["batch_size"]
         n_steps = math.ceil(len(self.rows) / size)
         tasks = [Task(network, size, n_steps) for network in range(self.model.network.n_networks)]
@@ -114,3 +121,44 @@ class SolvedTable(Solved):
         kernel = ensemble.config.paths.get("kernel")
         used = {"n_landmarks": kernel.n_landmarks if kernel else 0}
         return TableModel(**vars(self.model), summary=summary), used
+
+
+def shared_pairs(config: TableConfig, features: Tensor, sources: Sources) -> np.ndarray:
+    """Return the keys of the pairs of levels that sources share, and size a new config for them."""
+    keys = np.empty(0)
+    for term in (term for linear in config.linears for term in linear.terms):
+        if term.kind == "pairs":
+            of_rows = Pairs(1, term).keys_of(features).numpy()
+            keys = sources.for_combinations().shared_values(of_rows)
+            term.n_keys = len(keys)
+    return keys
+
+
+def learn_without_target(
+    ensemble: TableEnsemble,
+    bags: list[sparse.csr_array],
+    scaler: Scaler,
+    pair_keys: np.ndarray | None,
+) -> None:
+    """Only a new ensemble has `pair_keys`. An older one keeps its pairs and its topics."""
+    for linear in ensemble.linears:
+        for term in linear.terms:
+            if isinstance(term, Numbers) and linear.solver:
+                _learn_unscaling(term, scaler)
+            elif isinstance(term, Pairs) and pair_keys is not None:
+                term.keys[1:] = torch.from_numpy(pair_keys)
+            elif isinstance(term, Cells) and pair_keys is not None and not linear.solver:
+                learn_topics(term, bags[term.bag])
+
+
+def _learn_unscaling(term: Numbers, scaler: Scaler) -> None:
+    """Let a straight line go on past the training range, by half its width on either side."""
+    columns = list(term.features)
+    low, high = np.nan_to_num([scaler.low[columns], scaler.high[columns]], posinf=0, neginf=0)
+    with np.errstate(over="ignore"):
+        ends = scaler.transform(
+            np.array([low - (high / 2 - low / 2), high + (high / 2 - low / 2)]), columns
+        )
+    gain, offset = scaler.gain[columns], scaler.offset[columns]
+    inverse = np.where(gain > 0, 1 / np.maximum(gain, 1e-30), 0)
+    term.unscaling.copy_(torch.tensor(np.array([offset, inverse, *((ends - offset) * inverse)])))

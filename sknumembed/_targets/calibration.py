@@ -16,7 +16,7 @@ _PRIOR_PRECISION = 4.0
 _MAX_ITERATIONS = 30
 
 
-class Mix(NamedTuple):
+class Blend(NamedTuple):
     """The answer is `weights @ paths + offsets`."""
 
     weights: Tensor  # (paths,)
@@ -27,7 +27,7 @@ class Mix(NamedTuple):
         return self.weights.to(paths.device) @ paths.double() + self.offsets.to(paths.device)
 
 
-def fit_mix(
+def fit_blend(
     target: Target,
     paths: Tensor,
     targets: Tensor,
@@ -36,7 +36,7 @@ def fit_mix(
     prior: Tensor,
     start: Tensor | None = None,
     last_share_cap: float = 1.0,
-) -> Mix:
+) -> Blend:
     """Minimise the loss of `paths` (rows, paths, outputs) on rows that they have not trained on.
 
     Each path's distance from the best `constant` gets a positive weight, and each output an
@@ -46,27 +46,34 @@ def fit_mix(
     the share `last_share_cap`, it gets that share as it is, and the others are fitted without it.
     """
     data, cap = (targets, weights, constant), last_share_cap
-    mix = _newton_mix(target, paths, *data, prior, prior if start is None else start)
-    if mix.weights[-1] > cap * mix.weights.sum():
-        rest = _newton_mix(target, paths[:, :-1], *data, *[prior[:-1] / (1 - cap)] * 2)
-        mix = Mix(
+    blend = _newton_blend(target, paths, *data, prior, prior if start is None else start)
+    if blend.weights[-1] > cap * blend.weights.sum():
+        rest = _newton_blend(target, paths[:, :-1], *data, *[prior[:-1] / (1 - cap)] * 2)
+        blend = Blend(
             functional.pad(rest.weights * (1 - cap), (0, 1), value=cap), rest.offsets * (1 - cap)
         )
     if isinstance(target, Quantiles):  # their coverage can be met exactly
-        return Mix(mix.weights, mix.offsets + fit_shift(target, mix(paths), targets, weights))
-    return mix
+        return Blend(
+            blend.weights, blend.offsets + fit_shift(target, blend(paths), targets, weights)
+        )
+    return blend
 
 
 def rescaled(
-    target: Target, paths: Tensor, targets: Tensor, weights: Tensor, constant: Tensor, blend: Tensor
-) -> Mix:
-    """Keep the ratios of the paths' weights in `blend`, and fit only their scale and offsets."""
-    fixed = Mix(blend, (1 - blend.sum()) * constant)
-    found = fit_mix(target, fixed(paths)[:, None], targets, weights, constant, blend.new_ones(1))
-    return Mix(found.weights * blend, found.weights * fixed.offsets + found.offsets)
+    target: Target,
+    paths: Tensor,
+    targets: Tensor,
+    weights: Tensor,
+    constant: Tensor,
+    ratios: Tensor,
+) -> Blend:
+    """Keep the `ratios` of the paths' weights, and fit only their scale and offsets."""
+    fixed = Blend(ratios, (1 - ratios.sum()) * constant)
+    found = fit_blend(target, fixed(paths)[:, None], targets, weights, constant, ratios.new_ones(1))
+    return Blend(found.weights * ratios, found.weights * fixed.offsets + found.offsets)
 
 
-def _newton_mix(
+def _newton_blend(
     target: Target,
     paths: Tensor,
     targets: Tensor,
@@ -74,7 +81,7 @@ def _newton_mix(
     constant: Tensor,
     prior: Tensor,
     start: Tensor,
-) -> Mix:
+) -> Blend:
     stride = 1 + paths.numel() // _limits.CALIBRATION_VALUES
     moves = (paths[::stride].double() - constant).transpose(0, 1).contiguous()
     sampled, shares = targets[::stride], _as_counts(weights[::stride]).unsqueeze(1)
@@ -83,29 +90,29 @@ def _newton_mix(
         # seem certain. Each weight and the offset cost a degree of freedom, and its inverse two.
         shares = shares * max(1, len(shares) - len(prior) - 3) / len(shares)
     least = target.least_dispersion(sampled)
-    mix, offsets = start, torch.zeros_like(constant)
+    blend, offsets = start, torch.zeros_like(constant)
     for _ in range(_MAX_ITERATIONS):
-        outputs = torch.tensordot(mix, moves, 1) + constant + offsets
+        outputs = torch.tensordot(blend, moves, 1) + constant + offsets
         first, second = target.derivatives(outputs, sampled)
         counts = shares / max(float(dispersion(target, first, second, shares)), least)
         bent = target.hessian_times(outputs, sampled, moves) * counts
 
         # A Newton step in the log weights, with the offsets eliminated.
-        gradient = mix * (moves.flatten(1) @ (first * counts).flatten())
-        gradient += _PRIOR_PRECISION * (mix / prior).log()
-        hessian = (moves.flatten(1) @ bent.flatten(1).T) * torch.outer(mix, mix)
+        gradient = blend * (moves.flatten(1) @ (first * counts).flatten())
+        gradient += _PRIOR_PRECISION * (blend / prior).log()
+        hessian = (moves.flatten(1) @ bent.flatten(1).T) * torch.outer(blend, blend)
         offset_gradient = (first * counts).sum(0) + _PRIOR_PRECISION * offsets
         offset_hessian = (second * counts).sum(0) + _PRIOR_PRECISION
-        coupling = bent.sum(1) * mix[:, None]
+        coupling = bent.sum(1) * blend[:, None]
         gradient -= coupling @ (offset_gradient / offset_hessian)
         hessian -= coupling / offset_hessian @ coupling.T
         hessian += (gradient.abs() + _PRIOR_PRECISION).diag()
         step = torch.linalg.solve_ex(hessian, gradient).result.nan_to_num(0, 0, 0).clamp(-1, 1)
         shift = ((offset_gradient - step @ coupling) / offset_hessian).nan_to_num(0, 0, 0)
-        mix, offsets = mix * (-step).exp(), offsets - shift.clamp(-1, 1)
+        blend, offsets = blend * (-step).exp(), offsets - shift.clamp(-1, 1)
         if max(step.abs().max(), shift.abs().max()) < 0.02:
             break
-    return Mix(mix, offsets + (1 - mix.sum()) * constant)
+    return Blend(blend, offsets + (1 - blend.sum()) * constant)
 
 
 def fit_shift(

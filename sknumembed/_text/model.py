@@ -1,19 +1,167 @@
-"""A fitted model of documents: its vocabulary, and the ensemble that it feeds."""
+"""A fitted model of documents: its vocabulary, and an LSTM beside linear and pretrained paths."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+import torch
+from torch import Tensor, nn
 
 from sknumembed import _limits
 from sknumembed._fit.model import Model
+from sknumembed._paths.linear.terms import Bag, Linear, LinearConfig, path_outputs, total
+from sknumembed._paths.lstm import LSTMConfig, PooledLSTM
+from sknumembed._text import recipe
 from sknumembed._text.batches import SequenceSource
-from sknumembed._text.ensemble import SequenceEnsemble
+from sknumembed._text.order import OrderConfig, OrderFeatures
+from sknumembed._training.network import (
+    DTYPE,
+    Ensemble,
+    Group,
+    check_size,
+    decayed_and_not,
+    dropout,
+    linear,
+)
+from sknumembed._training.parameters import OptimizerSettings
 from sknumembed.encoding import SequenceEncoder
 from sknumembed.encoding._documents import Corpus, Documents
 from sknumembed.encoding._hashing import hash_texts, scramble, sum_rows
-from sknumembed.encoding._sequence import Sequences
+from sknumembed.encoding._sequence import PADDING, Sequences
+from sknumembed.layers import TokenEmbedding
+
+
+@dataclass(frozen=True)
+class SequenceConfig:
+    """The architecture of the ensemble for documents."""
+
+    n_outputs: int
+    lstm: LSTMConfig
+    vector_size: int  # of a pretrained encoder; 0 without one
+    linears: list[LinearConfig]
+    topics: LinearConfig | None
+    order: OrderConfig | None = None
+    vocab_size: int = 0
+    dropout: float = 0.0
+    lstm_leads: bool = False  # whether it has most of the blend, so that `transform` shows it
+    legacy: dict[str, Any] = field(default_factory=dict)  # what only an older file has
+
+
+class VectorNetwork(nn.Module):
+    """A small MLP over a pretrained encoder's vectors."""
+
+    center: Tensor
+    scale: Tensor
+
+    def __init__(self, size: int, n_outputs: int, generator: torch.Generator) -> None:
+        super().__init__()
+        sizes = (size, recipe.VECTOR_UNITS), (recipe.VECTOR_UNITS, n_outputs)
+        self.layers, self.generator = nn.ModuleList(linear(*s, generator) for s in sizes), generator
+        self.register_buffer("center", torch.zeros(size, dtype=DTYPE))
+        self.register_buffer("scale", torch.ones(1, dtype=DTYPE))
+
+    def standardize(self, vectors: Tensor) -> None:
+        self.center.copy_(vectors.mean(0))
+        self.scale.copy_(((vectors - self.center).square().mean() + 1e-12).rsqrt())
+
+    def forward(self, vectors: Tensor) -> Tensor:
+        (hidden, last), rate = self.layers, recipe.VECTOR_DROPOUT * self.training
+        x = dropout((vectors - self.center) * self.scale, rate, self.generator)
+        outputs: Tensor = last(dropout(hidden(x).relu(), rate, self.generator))
+        return outputs
+
+
+class SequenceEnsemble(Ensemble):
+    """Maps token ids, a bag of n-grams and pretrained vectors to outputs. It has one member."""
+
+    config: SequenceConfig
+    solved_names = "linears", "topics"
+    empty_outputs: Tensor  # the answer for a document without tokens
+
+    def __init__(self, config: SequenceConfig, generator: torch.Generator) -> None:
+        n_outputs, embed_dim = config.n_outputs, config.lstm.embed_dim
+        self.config, self.n_networks = config, 1 + bool(config.vector_size)
+        super().__init__(1, self.n_networks + len(config.linears), n_outputs, generator)
+        check_size(config.vocab_size * embed_dim, "Lower embed_dim or max_features.")
+        self.embedding = TokenEmbedding(
+            config.vocab_size, embed_dim, PADDING, sparse=True, generator=generator, dtype=DTYPE
+        )
+        self.lstm = PooledLSTM(config.lstm, generator)
+        self.head = linear(self.lstm.width, n_outputs, generator)
+        self.vector_network = None
+        if config.vector_size:
+            self.vector_network = VectorNetwork(config.vector_size, n_outputs, generator)
+        self.order = config.order and OrderFeatures(config.order)
+        self.linears: Any = nn.ModuleList(map(Linear, config.linears))
+        self.register_buffer("empty_outputs", torch.zeros(n_outputs, dtype=torch.float64))
+        self.topics = config.topics and Linear(config.topics)  # for `embed` alone
+
+    def forward(self, token_ids: Tensor, vectors: Tensor, bags: list[Bag]) -> Tensor:
+        """Without a pretrained encoder, `vectors` has no columns."""
+        paths = [
+            self.run_network(n, x) for n, x in enumerate([token_ids, vectors][: self.n_networks])
+        ]
+        paths += self.linear_paths(self.features(token_ids, vectors), bags)
+        outputs = (torch.stack(paths, 1).double() * self.blend.T).sum(1) + self.offsets
+        return torch.where(token_ids[:, :1] == PADDING, self.empty_outputs, outputs)
+
+    def features(self, token_ids: Tensor, vectors: Tensor) -> Tensor:
+        """Return what the linear paths read beside n-grams: order or vectors, and the length."""
+        lengths = (token_ids != PADDING).sum(1, keepdim=True).to(DTYPE).log1p()
+        others = [self.order(token_ids)] if self.order else [vectors] * bool(self.vector_network)
+        return torch.cat([*others, lengths], dim=1)
+
+    def linear_paths(self, features: Tensor, bags: list[Bag]) -> list[Tensor]:
+        return path_outputs(self.linears, [own(features, bags) for own in self.linears])
+
+    def embed(self, token_ids: Tensor, vectors: Tensor, bags: list[Bag], hashes: Tensor) -> Tensor:
+        """Join the scores, the topics, and the vectors of the LSTM and of the encoder.
+
+        The n-grams are scored by the copy that has not learnt the document. The LSTM has no such
+        copy and knows its documents by heart, so it is left out unless it leads the blend.
+        """
+        features, weights = self.features(token_ids, vectors), self.blend[0]
+        scores, pooled = self.offsets.repeat(len(token_ids), 1), []
+        for weight, own in zip(weights[self.n_networks :], self.linears, strict=True):
+            scores += weight * total(own.out_of_fold(features, bags, hashes))
+        if self.config.lstm_leads:
+            scores += weights[0] * self.run_network(0, token_ids)
+            pooled = [self.pool(token_ids)]
+        topics = self.topics(features, bags) if self.topics else []
+        return torch.cat([scores, *topics, *pooled, vectors], dim=1)
+
+    def embedding_names(self, estimator: str) -> list[str]:
+        sizes = {
+            "score": self.config.n_outputs,
+            "topic": self.topics.width if self.topics else 0,
+            "lstm": self.lstm.width * self.config.lstm_leads,
+            "pretrained": self.config.vector_size,
+        }
+        return [f"{name}{number}" for name, size in sizes.items() for number in range(size)]
+
+    def pool(self, token_ids: Tensor) -> Tensor:
+        pooled: Tensor = self.lstm(token_ids, self.embedding)
+        return pooled
+
+    def run_network(self, network: int, *inputs: Tensor) -> Tensor:
+        if network and self.vector_network:
+            return self.vector_network.forward(*inputs)
+        pooled = self.pool(*inputs)
+        if self.training:
+            return self.head.forward(dropout(pooled, self.config.dropout, self.generator))
+        # In float64, so that the batch's shape leaves no trace.
+        return (pooled.double() @ self.head.weight.T.double()).to(DTYPE) + self.head.bias
+
+    def parameter_groups(self, settings: OptimizerSettings) -> list[Group]:
+        parts: list[tuple[list[Any], float]] = [([self.embedding, self.lstm, self.head], 1.0)]
+        parts += [([self.vector_network], recipe.VECTOR_RATE)] if self.vector_network else []
+        groups = []
+        for modules, scale in parts:
+            named = [pair for module in modules for pair in module.named_parameters()]
+            biases = [weight for name, weight in named if "bias" in name]
+            groups += decayed_and_not([weight for _, weight in named], biases, scale=scale)
+        return groups
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,35 +9,35 @@ from typing import cast
 
 import numpy as np
 import torch
+from scipy import sparse
 from torch import Tensor
 
 from sknumembed import _limits
-from sknumembed._fit.blend import Blend, share_of, start_blend
+from sknumembed._fit.blend import BlendFitter, share_of, start_blend
 from sknumembed._fit.call import Call
 from sknumembed._fit.plan import DataSummary, Job
 from sknumembed._fit.rows import chance_of_a_tie
 from sknumembed._fit.stages import Layout, Reading, Round, Solved, rows_to_train_on
+from sknumembed._fit.validation import warn_of_unlike
 from sknumembed._paths.base import PathInputs
 from sknumembed._paths.linear.paths import LinearPath, learn_topics
 from sknumembed._paths.linear.recipe import count_folds
 from sknumembed._paths.linear.terms import LinearConfig, TermConfig, total
-from sknumembed._paths.lstm.network import LSTMConfig
+from sknumembed._paths.lstm import LSTMConfig
 from sknumembed._targets.calibration import fit_shift
 from sknumembed._text import recipe
 from sknumembed._text.batches import SequenceSource
-from sknumembed._text.ensemble import SequenceConfig, SequenceEnsemble
-from sknumembed._text.lstm_training import adaptive_rounds, seed_tokens
-from sknumembed._text.model import SequenceModel, hash_documents
+from sknumembed._text.model import SequenceConfig, SequenceEnsemble, SequenceModel, hash_documents
 from sknumembed._text.order import OrderConfig, find_order
 from sknumembed._text.parameters import SequenceParameters
 from sknumembed._training.batches import Task, stack_paths
-from sknumembed._training.network import grown
+from sknumembed._training.network import DTYPE, grown
 from sknumembed._training.parameters import AutoParams
 from sknumembed.encoding import SequenceEncoder
 from sknumembed.encoding._documents import Corpus, Documents
-from sknumembed.encoding._drift import warn_of_unlike
 from sknumembed.encoding._ngrams import NgramIndex
 from sknumembed.encoding._pretrained import PretrainedEncoder
+from sknumembed.encoding._ragged import Ragged
 from sknumembed.encoding._sequence import FIRST_TOKEN, UNKNOWN, Sequences
 from sknumembed.encoding._sources import MIN_SOURCES
 
@@ -184,11 +184,11 @@ class SequenceLayout(Layout):
         source = self.model.source_of(replace(self.sequences, ngrams=None))
         bags = [] if self.sequences.ngrams is None else [self.sequences.ngrams]
         inputs = PathInputs(_features(network, source), bags)
-        outputs = [total(LinearPath(linear).solve(inputs, job)) for linear in network.linears]
+        outputs = [total(job.solve(LinearPath(linear), inputs)) for linear in network.linears]
         if self.is_new and outputs and (order := _find_order(source, outputs[0], job)):
             network = grown(network, SequenceEnsemble, _with_order(network, order), job.generator)
             inputs = PathInputs(_features(network, source), bags)
-            outputs.append(total(LinearPath(network.linears[-1]).solve(inputs, job)))
+            outputs.append(total(job.solve(LinearPath(network.linears[-1]), inputs)))
         if self.is_new:
             _initialize(network, source, job)
         source.solved = stack_paths(outputs, len(folds), job.target.n_outputs)
@@ -232,7 +232,7 @@ def _with_order(network: SequenceEnsemble, order: OrderConfig) -> SequenceConfig
 
 
 def _initialize(ensemble: SequenceEnsemble, source: SequenceSource, job: Job) -> None:
-    n_other_paths = ensemble.mix.shape[1] - 1
+    n_other_paths = ensemble.blend.shape[1] - 1
     start_blend(ensemble, recipe.first_blend(n_other_paths, job.plan.is_few_shot))
     ensemble.head.bias.data.copy_(job.constant)
     if ensemble.vector_network:
@@ -273,10 +273,10 @@ class SolvedSequences(Solved):
             warn_of_unlike("X_val", f"{is_unknown.mean():.0%} of its tokens are unknown")
         return source
 
-    def rounds(self, job: Job, blend: Blend | None) -> Iterator[Round]:
+    def rounds(self, job: Job, blend: BlendFitter | None) -> Iterator[Round]:
         network, n_rows, size = self.model.network, len(self.rows), job.plan.auto["batch_size"]
         tasks = [Task(n, size, math.ceil(n_rows / size)) for n in range(network.n_networks)]
-        is_adaptive = self.params.max_epochs == "auto" and network.mix.shape[1] > 1
+        is_adaptive = self.params.max_epochs == "auto" and network.blend.shape[1] > 1
         if is_adaptive and blend and blend.patience:
             yield from adaptive_rounds(tasks, n_rows, len(job.encoded.codes.values), blend)
         else:
@@ -288,3 +288,46 @@ class SolvedSequences(Solved):
             leads = share_of(network, 0) > recipe.LEADING_SHARE
             network.config = replace(network.config, lstm_leads=leads)
         return self.model, {}
+
+
+def adaptive_rounds(
+    tasks: list[Task], n_rows: int, n_tokens: int, blend: BlendFitter
+) -> Iterator[Round]:
+    """Yield a short first round, and ever longer ones of the LSTM alone while they pay."""
+    lstm, *others = tasks
+    affordable = max(recipe.ROUND_EPOCHS, lstm.n_steps * recipe.FIRST_TOKENS / max(1, n_tokens))
+    n_steps = min(
+        max(recipe.MIN_FIRST_STEPS, lstm.n_steps), recipe.full_budget(n_rows) / 3, affordable
+    )
+
+    def lasting(n_steps: float) -> Task:
+        return Task(0, lstm.batch_size, math.ceil(n_steps / recipe.ROUND_EPOCHS))
+
+    yield [lasting(n_steps), *others], recipe.ROUND_EPOCHS
+    budget, gain = recipe.longest_budget(n_rows) - n_steps, recipe.WORTHWHILE_GAIN
+    before, constant = blend.loss_of(slice(1, None)), blend.loss_of(slice(0))
+    while budget >= n_steps:
+        loss = blend.loss_of(slice(None))
+        if (1 - gain) * before < loss < recipe.UNEXPLAINED * constant:
+            return
+        n_steps, gain, before = min(2 * n_steps, budget), 2 * gain, loss
+        budget -= n_steps
+        yield [lasting(n_steps)], recipe.ROUND_EPOCHS
+
+
+def seed_tokens(network: SequenceEnsemble, ids: Ragged, job: Job) -> None:
+    """Add to each token's vector the tempered mean of its training documents' target vectors."""
+    table, rows = network.embedding.weight.data, np.flatnonzero(~job.plan.split.is_held[0])
+    directions = torch.randn(
+        job.target.n_outputs, table.shape[1], generator=job.generator, dtype=DTYPE
+    )
+    constant = job.constant.float().expand(len(rows), -1)
+    vectors = (
+        job.target.excess(constant, torch.from_numpy(job.targets[rows]))[0] @ directions
+    ).numpy()
+    weights = job.weights[rows] + 1e-30
+    vectors -= np.average(vectors, axis=0, weights=weights)
+    vectors /= vectors.std() + 1e-12
+    present = ids.take(rows).presence(len(table)).T @ sparse.diags_array(weights)
+    means = present @ vectors / (present.sum(axis=1)[:, None] + recipe.SEED_PRIOR)
+    table[FIRST_TOKEN:] += recipe.SEED_SCALE * torch.from_numpy(means[FIRST_TOKEN:])

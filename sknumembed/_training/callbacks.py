@@ -4,13 +4,13 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+import torch
 from skorch.callbacks import Callback
+from torch import Tensor
 from tqdm.auto import tqdm
 
-from sknumembed._training.net import EmbeddingNet
-import torch
-from torch import Tensor
 from sknumembed._training import recipe
+from sknumembed._training.net import EmbeddingNet
 
 # Bounded activations keep a diverged loss finite, but not within this factor of its start.
 _MAX_LOSS_GROWTH = 1000

@@ -15,7 +15,7 @@ from skorch.utils import TeeGenerator
 from torch import Tensor
 
 from sknumembed._targets.base import Target
-from sknumembed._targets.calibration import Mix
+from sknumembed._targets.calibration import Blend
 from sknumembed._training.batches import (
     Batch,
     Datasets,
@@ -36,7 +36,7 @@ class _Stop(Exception):
 class EmbeddingNet(NeuralNet):
     """Trains an `Ensemble` on `Datasets`, passed as `X`.
 
-    A step's `y_pred` is the outputs, the paths (rows, paths, outputs) that they were mixed from,
+    A step's `y_pred` is the outputs, the paths (rows, paths, outputs) that they were blended from,
     and the baseline that completes them.
     """
 
@@ -135,11 +135,11 @@ class EmbeddingNet(NeuralNet):
             raise _Stop
 
     @property
-    def mix(self) -> Mix:
-        return Mix(self.module_.mix.mean(0), self.module_.offsets.mean(0))
+    def blend(self) -> Blend:
+        return Blend(self.module_.blend.mean(0), self.module_.offsets.mean(0))
 
     def infer(self, x: Inputs, **_: Any) -> tuple[Tensor, ...]:
-        return self._mixed(self._run_networks(x), x)
+        return self._blended(self._run_networks(x), x)
 
     def _run_networks(self, x: Inputs) -> list[Tensor]:
         outputs = [
@@ -150,9 +150,9 @@ class EmbeddingNet(NeuralNet):
             return [own.unflatten(0, (self.module_.n_members, -1)).mean(0) for own in outputs]
         return outputs
 
-    def _mixed(self, networks: list[Tensor], x: Inputs) -> tuple[Tensor, ...]:
+    def _blended(self, networks: list[Tensor], x: Inputs) -> tuple[Tensor, ...]:
         paths = torch.stack([*networks, *x.solved.to(self.device).unbind(1)])
-        weights, offsets = self.mix
+        weights, offsets = self.blend
         outputs = torch.tensordot(weights.to(paths.dtype), paths, 1).add_(offsets)
         return outputs, paths.transpose(0, 1), x.baseline
 
@@ -175,7 +175,7 @@ class EmbeddingNet(NeuralNet):
 
         # Report the blend's loss, to compare with validation. Only one network has run on this
         # batch, so its outputs stand in for those of the others.
-        y_pred = self._mixed([outputs.detach()] * self.module_.n_networks, inputs)
+        y_pred = self._blended([outputs.detach()] * self.module_.n_networks, inputs)
         return {"loss": self.get_loss(y_pred, targets, inputs), "y_pred": y_pred}
 
     def _with_dense_gradients(self) -> Iterator[tuple[str, Tensor]]:
@@ -195,9 +195,11 @@ class EmbeddingNet(NeuralNet):
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """Answer for a dataset or a batch of this fit, or for input as the estimator takes it."""
-        if isinstance(X, Rows | Inputs):  # under the present mix, which is newer than the batches
+        if isinstance(X, Rows | Inputs):  # under the present blend, which is newer than the batches
             steps = self.forward_iter(X)
-            outputs = torch.cat([self.mix(paths).cpu() + baseline for _, paths, baseline in steps])
+            outputs = torch.cat(
+                [self.blend(paths).cpu() + baseline for _, paths, baseline in steps]
+            )
         else:
             self.module_.eval()
             outputs = torch.from_numpy(self.predict_raw(X))

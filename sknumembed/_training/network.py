@@ -25,7 +25,7 @@ class Ensemble(nn.Module):
     classes) or standardised targets.
     """
 
-    mix: Tensor  # the weights, (members, paths)
+    blend: Tensor  # the weights, (members, paths)
     offsets: Tensor  # (members, outputs), added to the weighted sum
     config: Any  # a dataclass with everything that is needed to build it
     n_networks: int
@@ -37,7 +37,7 @@ class Ensemble(nn.Module):
     ) -> None:
         super().__init__()
         self.n_members, self.n_outputs, self.generator = n_members, n_outputs, generator
-        self.register_buffer("mix", torch.ones(n_members, n_paths, dtype=torch.float64))
+        self.register_buffer("blend", torch.ones(n_members, n_paths, dtype=torch.float64))
         self.register_buffer("offsets", torch.zeros(n_members, n_outputs, dtype=torch.float64))
 
     def run_network(self, network: int, *inputs: Tensor) -> Tensor:
@@ -50,7 +50,7 @@ class Ensemble(nn.Module):
 
     def member_views(self) -> Iterator[tuple[Tensor, slice]]:
         """Yield what an epoch changes, and the members that its first axis runs over."""
-        yield from [(self.mix, slice(None)), (self.offsets, slice(None))]
+        yield from [(self.blend, slice(None)), (self.offsets, slice(None))]
         for name, parameter in self.named_parameters():
             if name.partition(".")[0] not in self.solved_names:
                 yield self.by_member(name, parameter.data)

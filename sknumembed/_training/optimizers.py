@@ -1,8 +1,12 @@
-"""The optimizers. Muon (Jordan et al. 2024) serves the hidden layers of all members at once.
+"""The optimizers and their schedules. Muon (Jordan et al. 2024) serves the hidden layers.
 
 `torch.optim.Muon` takes single matrices only, and works in bfloat16, which most CPUs lack.
 """
 
+import math
+import time
+from collections.abc import Iterator
+from itertools import count
 from typing import Any
 
 import torch
@@ -27,7 +31,7 @@ Group = dict[str, Any]
 def muon_step(weight: Tensor, gradient: Tensor, momentum: Tensor, rate: float, beta: float) -> None:
     """Step along the orthogonalised momentum.
 
-    A gradient is dominated by a few directions. Giving the others an equal say takes a small
+    A gradient is dominated by a few directions. Giving the others equal weight takes a small
     network further in fewer steps.
     """
     momentum.lerp_(gradient, 1 - beta)
@@ -155,3 +159,24 @@ def used_rows(table: Tensor) -> tuple[Tensor, Tensor]:
     """
     assert table.grad is not None
     return table.grad._indices()[0], table.grad._values()
+
+
+def cosine(n_steps: int, deadline: float = math.inf) -> Iterator[float]:
+    """Warm up, and then decay to zero.
+
+    If the deadline comes before the last step, the decay follows the clock, so that a model that
+    is cut short has still settled.
+    """
+    start, warm_up = time.monotonic(), recipe.WARM_UP_SHARE
+    for step in count():
+        used = (time.monotonic() - start) / max(deadline - start, 1e-9)
+        # The clock starts late, so that a slow first step changes nothing where time is ample.
+        progress = max((step + 0.5) / n_steps, min(1, (used - warm_up) / (1 - warm_up)))
+        yield min(1, progress / warm_up) * (1 + math.cos(math.pi * progress)) / 2
+
+
+def inverse_root(batch_size: float, rows_seen: float, steps_taken: int) -> Iterator[float]:
+    """Step by the root of a batch's share of all the rows seen, for a stream of unknown length."""
+    for step in count(1):
+        warm_up = min(1, (steps_taken + step) / recipe.STREAM_WARM_UP_STEPS)
+        yield warm_up / math.sqrt(1 + (rows_seen / batch_size + step) / recipe.STREAM_BATCHES)

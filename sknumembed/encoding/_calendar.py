@@ -6,8 +6,8 @@ from typing import Any, Literal
 import numpy as np
 
 from sknumembed.encoding._containers import Column
+from sknumembed.encoding._parsing import Zone, offset_of, offsets_in, zone_of
 from sknumembed.encoding._rules import Rules, refuse
-from sknumembed.encoding._zones import Zone, offset_of, offsets_in, zone_of
 
 # Only encoders of version 2 have "yearday". It jumps at New Year, and so did their predictions.
 Part = Literal["hour", "weekday", "monthday", "monthend", "yearsin", "yearcos", "yearday"]

@@ -8,11 +8,16 @@ from typing import Any
 import numpy as np
 
 from sknumembed._warnings import warn
-from sknumembed.encoding._amounts import SYMBOL, is_numbered_name, parse_amount
 from sknumembed.encoding._cells import MANY_LEVELS
 from sknumembed.encoding._containers import Column
 from sknumembed.encoding._parsing import MISSING_MARKS, parse_compact_date, parse_date
-from sknumembed.encoding._quantities import SERIAL_DAYS, Quantity
+from sknumembed.encoding._quantities import (
+    SERIAL_DAYS,
+    SYMBOL,
+    Quantity,
+    is_numbered_name,
+    parse_amount,
+)
 from sknumembed.encoding._rules import CURRENT, RULES, Version
 from sknumembed.encoding._spelling import sample_of
 from sknumembed.encoding._tokenizer import ascii_digits

@@ -36,7 +36,6 @@ class Rules:
     # Whether any spelling of a list is read as that list, not only the one that fit saw.
     reads_spelt_lists: bool = False
     keeps_latest_events: bool = False  # of a list that has more tokens than are read
-    records_missing: bool = False  # which columns had missing values in training
     # Whether a cell unlike those at fit is read if it has one meaning, and refused if it has two.
     reads_by_meaning: bool = False
 
@@ -104,5 +103,5 @@ RULES: dict[Version, Rules] = {
     ),
 }
 RULES[3] = replace(RULES[2], truncates_for_pretrained=True)
-RULES[4] = replace(RULES[3], reads_spelt_lists=True, keeps_latest_events=True, records_missing=True)
+RULES[4] = replace(RULES[3], reads_spelt_lists=True, keeps_latest_events=True)
 RULES[5] = replace(RULES[4], missing_marks=MISSING_MARKS | _SHEET_MARKS, reads_by_meaning=True)

@@ -16,7 +16,7 @@ from sknumembed._warnings import warn
 from sknumembed.encoding._calendar import Calendar, column_zone
 from sknumembed.encoding._categories import Categories, keep_shared_levels
 from sknumembed.encoding._cells import is_list
-from sknumembed.encoding._containers import Column, Table, check_not_empty
+from sknumembed.encoding._containers import Choice, Column, Selection, Table, check_not_empty
 from sknumembed.encoding._hashing import hash_rows
 from sknumembed.encoding._inference import (
     LIKELY_SERIALS,
@@ -24,14 +24,18 @@ from sknumembed.encoding._inference import (
     infer_quantity,
     warn_of_lost_quantities,
 )
-from sknumembed.encoding._lists import are_delimited_floats, are_ids_like_amounts, holds_vectors
+from sknumembed.encoding._lists import (
+    Vector,
+    are_delimited_floats,
+    are_ids_like_amounts,
+    holds_vectors,
+)
 from sknumembed.encoding._ngrams import Weighting
 from sknumembed.encoding._pretrained import PretrainedEncoder
 from sknumembed.encoding._quantities import Quantity
 from sknumembed.encoding._ragged import Ragged
 from sknumembed.encoding._rules import RULES
 from sknumembed.encoding._scaling import Matrix
-from sknumembed.encoding._selection import Choice, Selection
 from sknumembed.encoding._sequence import Sequences
 from sknumembed.encoding._sources import Sources
 from sknumembed.encoding._spelling import (
@@ -41,7 +45,6 @@ from sknumembed.encoding._spelling import (
     stray_delimiter,
 )
 from sknumembed.encoding._texts import Text, kind_of_strings
-from sknumembed.encoding._vectors import Vector
 
 _FEW_ROWS = 4  # up to here, taking a column from a frame costs more than reading its cells
 _MAX_PAIRED_DATES = 5  # the gaps between date columns grow with the square of their number
@@ -121,7 +124,7 @@ class TableEncoder:
         categorical_features: Selection | Choice,
         text_features: Selection = None,
         calendar_features: Selection = None,
-        is_streaming: bool = False,
+        keeps_all_date_parts: bool = False,
         *,
         sequence_features: Selection = None,
     ) -> "TableEncoder":
@@ -144,7 +147,7 @@ class TableEncoder:
                 "sequence_features, categorical_features and text_features need dense input. "
                 "Pass X.toarray()."
             )
-        encoder, dated = cls([]), []
+        encoder, dated = cls([], had_missing=[]), []
         for index in range(table.n_columns):
             if is_plain[index]:
                 encoder.columns.append(Quantity(index, table.plain_kind() or "numeric"))
@@ -161,9 +164,9 @@ class TableEncoder:
                     f"calendar_features names column {known.name!r}, which has no dates."
                 )
             if dates.named[index] or (dates.is_auto and known.kind == "datetime"):
-                calendar = Calendar.learn(index, column, known.encode(column), is_streaming)
+                calendar = Calendar.learn(index, column, known.encode(column), keeps_all_date_parts)
                 encoder.calendars += [calendar] if calendar.parts else []
-                dated += [index] if known.kind == "datetime" or is_streaming else []
+                dated += [index] if known.kind == "datetime" or keeps_all_date_parts else []
         if len(dated) <= _MAX_PAIRED_DATES:
             encoder.gaps = [list(pair) for pair in combinations(dated, 2)]
         return encoder
@@ -174,7 +177,7 @@ class TableEncoder:
             self.columns.append(Vector.learn(column))
         else:
             self.texts.append(Text.empty(index, delimiter, is_sequence))
-            self._add_levels(self.texts[-1].cells(table), "tokens", allows_variants=True)
+            self._add_levels(self.texts[-1].cells(table), "tokens", allows_respellings=True)
 
     def _add_cells(
         self,
@@ -209,14 +212,17 @@ class TableEncoder:
         if strings != "text" and not is_declared:
             warn_of_lost_quantities(column.name, cells, has_words=bool(strings))
         # Word pieces bring the spellings of a level together, so they need no warning.
-        allows_variants = is_declared or bool(strings)
-        self._add_levels(column, "text" if strings == "text" else "categorical", allows_variants)
+        allows_respellings = is_declared or bool(strings)
+        self._add_levels(column, "text" if strings == "text" else "categorical", allows_respellings)
 
     def _add_levels(
-        self, column: Column, kind: Literal["categorical", "text", "tokens"], allows_variants: bool
+        self,
+        column: Column,
+        kind: Literal["categorical", "text", "tokens"],
+        allows_respellings: bool,
     ) -> None:
         categories = Categories(column.name, self.n_codes, kind=kind)
-        self.n_codes = categories.learn(column, self.n_codes + 1, allows_variants)
+        self.n_codes = categories.learn(column, self.n_codes + 1, allows_respellings)
         self.columns.append(categories)
 
     def use_pretrained(
@@ -252,8 +258,8 @@ class TableEncoder:
         `encoded` comes from `encode_cells`. Codes from `first_new` on are new, and the columns
         `kept` keep all their levels.
         """
-        if RULES[self.columns[0].rules].records_missing:
-            self.had_missing = sorted({*(self.had_missing or ()), *self._missing(encoded.matrix)})
+        if self.had_missing is not None:
+            self.had_missing = sorted({*self.had_missing, *self._missing(encoded.matrix)})
         columns = {i: c for i, c in enumerate(self.columns) if isinstance(c, Categories)}
         if columns:
             self.n_codes = keep_shared_levels(columns, encoded.matrix, sources, first_new, kept)

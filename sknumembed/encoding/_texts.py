@@ -12,14 +12,13 @@ from sknumembed._limits import MAX_CELL_LENGTH, MAX_TEXT_CHARACTERS, TEXT_TOKENS
 from sknumembed.encoding._cells import MANY_LEVELS, level_key
 from sknumembed.encoding._containers import Column, Table
 from sknumembed.encoding._documents import Corpus
-from sknumembed.encoding._lists import SEPARATOR, join_tokens
+from sknumembed.encoding._lists import SEPARATOR, Vector, join_tokens
 from sknumembed.encoding._ngrams import NgramIndex, Weighting
 from sknumembed.encoding._pretrained import PretrainedEncoder
 from sknumembed.encoding._ragged import Ragged
 from sknumembed.encoding._rules import RULES
 from sknumembed.encoding._sequence import FIRST_TOKEN, UNKNOWN, SequenceEncoder, Sequences
 from sknumembed.encoding._sources import Sources
-from sknumembed.encoding._vectors import Vector
 
 # A word has no digits, which codes and identifiers have. In some scripts it is one character.
 _WORD = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}]|\b[\p{L}\p{M}]{2,}\b")

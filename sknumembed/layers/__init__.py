@@ -5,11 +5,9 @@ The numeric layers map ``(*, n_features)`` to ``(*, n_features, embed_dim)``, an
 of each bag of ids, and `KernelEmbedding` maps a whole row to its similarities to landmarks.
 """
 
-from sknumembed.layers._bag import BagEmbedding
 from sknumembed.layers._kernel import KernelEmbedding
-from sknumembed.layers._numeric import LinearEmbedding, PeriodicEmbedding
-from sknumembed.layers._piecewise import PiecewiseLinearEmbedding
-from sknumembed.layers._token import TokenEmbedding
+from sknumembed.layers._numeric import LinearEmbedding, PeriodicEmbedding, PiecewiseLinearEmbedding
+from sknumembed.layers._token import BagEmbedding, TokenEmbedding
 
 __all__ = [
     "BagEmbedding",

@@ -8,8 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import expit, softmax
 
-from sknumembed._estimators.explain import explain
-from sknumembed._estimators.pipelines import column_names, last_input, last_step
+from sknumembed._estimators.explain import column_names, explain, last_input, last_step
 from sknumembed._targets.classes import Classes
 from sknumembed.encoding._cells import is_missing
 from sknumembed.encoding._containers import Table
@@ -130,7 +129,7 @@ class ExplanationDisplay:
             unit = output_unit(last, None if output is None else names[output])
             return cls(values=values, labels=labels, unit=unit, max_labels=max_labels).plot(ax)
 
-        data = last.read_input(last_input(estimator, X))
+        data = last._read_input(last_input(estimator, X))
         one = data.take(np.array([_position("row", row, data.n_rows)]))
         explanation = explain(last, one.native() if isinstance(one, Table) else one.rows)
         values = explanation.values[0].reshape(-1, len(names))

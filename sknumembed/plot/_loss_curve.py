@@ -5,7 +5,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from sknumembed._estimators.pipelines import last_step
+from sknumembed._estimators.explain import last_step
 from sknumembed.plot._common import get_axes
 
 
@@ -17,7 +17,7 @@ class LossCurveDisplay:
     train_loss : array-like of shape (n_epochs,)
         Training loss of each epoch.
     valid_loss : array-like of shape (n_epochs,), default=None
-        Blend loss of each epoch.
+        BlendFitter loss of each epoch.
     best_epochs : array-like of int, default=()
         The epoch, counted from 1, that each network of the ensemble kept.
 

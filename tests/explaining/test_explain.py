@@ -100,7 +100,7 @@ def test_a_column_without_weights_gets_nothing():
     X, y = numbers()
     clf = table_clf(embedding=None, early_stopping=False).fit(X, y)
     clf.module_.networks[0].layers[0].weight.data[:, :, 1] = 0
-    clf.module_.mix[:, 1:] = 0
+    clf.module_.blend[:, 1:] = 0
     assert np.abs(explain(clf, X).values[:, 1]).max() < 1e-5
 
 
@@ -189,7 +189,7 @@ def test_tokens_are_near_exact_shapley_values(ngram_range):
 
 def test_located_ngrams_are_the_counted_ones():
     clf = sequence_clf(ngram_range=(1, 4)).fit(*texts())
-    encoder, documents = clf.encoder_, clf.encoder_.read(clf.read_input(["", *texts()[0]]))
+    encoder, documents = clf.encoder_, clf.encoder_.read(clf._read_input(["", *texts()[0]]))
     inputs = encoder.ids(documents), encoder.ngrams.pieces_of(documents.symbols), documents.codes
     by_row = np.eye(121)[:, inputs[0].row_of_values()] @ encoder.ngrams.locate(*inputs)
     np.testing.assert_allclose(by_row, encoder.ngrams.count(*inputs).toarray())

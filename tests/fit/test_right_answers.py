@@ -11,7 +11,7 @@ from sklearn.linear_model import LogisticRegression
 
 from sknumembed import NumericEmbedClassifier, NumericEmbedRegressor, TokenSequenceRegressor
 from sknumembed._fit.plan import Job
-from sknumembed._tables.growth import with_wider_ranges
+from sknumembed._tables.layout import with_wider_ranges
 from sknumembed._targets.quantiles import new_row_quantile
 
 

@@ -58,7 +58,7 @@ def naive_error(y, n_past, n_shops=12):
 
 def leads(model, X):
     """Return the part of the forecasts that is carried over from the series' latest rows."""
-    inputs = model.model_.baseline_inputs(model.read_input(X))
+    inputs = model.model_.baseline_inputs(model._read_input(X))
     return model.model_.baseline.parts(inputs)[:, 2].numpy()
 
 

@@ -31,7 +31,7 @@ from skorch.callbacks import Freezer
 
 from sknumembed import _limits
 from sknumembed._paths.kernel import recipe
-from sknumembed._paths.kernel.weights import solve_weights
+from sknumembed._paths.kernel.solvers import solve_weights
 from sknumembed._paths.linear.folds import CrossFit
 from sknumembed.layers import KernelEmbedding
 from sknumembed.plot import ExplanationDisplay
@@ -55,14 +55,14 @@ NEW = ripples(400, seed=1)
 
 
 def share(model):
-    mix = model.module_.mix.mean(0)
+    mix = model.module_.blend.mean(0)
     return float(mix[-1] / mix.sum())
 
 
 def kernel_outputs(model, X):
     """Return the raw outputs of the kernel path alone."""
     alone = copy.deepcopy(model.model_)
-    alone.network.mix[:, :-1], alone.network.mix[:, -1], alone.network.offsets[:] = 0, 1, 0
+    alone.network.blend[:, :-1], alone.network.blend[:, -1], alone.network.offsets[:] = 0, 1, 0
     return alone.predict_raw(X)
 
 
@@ -172,7 +172,7 @@ def test_other_losses_match_a_linear_model_on_whitened_similarities(loss):
 
 def test_it_gains_on_a_smooth_surface_with_a_share_of_at_most_two_fifths(fitted):
     assert share(fitted) == pytest.approx(0.4, abs=0.1)
-    assert fitted.module_.mix[:, -1].max() <= 0.4 + 1e-6
+    assert fitted.module_.blend[:, -1].max() <= 0.4 + 1e-6
     assert fitted.score(*NEW) > table_reg(n_estimators=2).fit(*ripples()).score(*NEW) + 0.2
     assert_kernel_knows(fitted, least=0.95)
 
@@ -196,7 +196,7 @@ def test_pure_noise_gives_no_confidence():
     X, y = np.random.default_rng(0).normal(size=(600, 8)), np.arange(200) % 2
     model = classifier().fit(X[:200], y)
     assert np.abs(model.predict_proba(X[200:]) - 0.5).mean() < 0.05
-    assert model.module_.mix[:, -1].max() <= 0.4
+    assert model.module_.blend[:, -1].max() <= 0.4
 
 
 def test_light_rows_have_little_say():
@@ -230,7 +230,7 @@ def test_under_groups_it_does_not_trust_what_only_names_a_group():
 def test_the_users_validation_rows_weigh_it():
     X, y = ripples()
     agreeing, opposed = (regressor().fit(X, y, X_val=NEW[0], y_val=k * NEW[1]) for k in (1, -1))
-    assert agreeing.module_.mix[0, -1] > 0.3 > 0.05 > opposed.module_.mix[0, -1]
+    assert agreeing.module_.blend[0, -1] > 0.3 > 0.05 > opposed.module_.blend[0, -1]
     assert_kernel_knows(agreeing)
 
 
@@ -313,7 +313,7 @@ def test_a_failed_factorisation_leaves_the_other_paths(monkeypatch):
     def fail(matrix):
         return torch.full_like(matrix, np.nan), torch.tensor(1)
 
-    for name in "torch.linalg.cholesky_ex", "sknumembed._paths.kernel.weights.cholesky_ex":
+    for name in "torch.linalg.cholesky_ex", "sknumembed._paths.kernel.solvers.cholesky_ex":
         monkeypatch.setattr(name, fail)
     model = classifier().fit(*numbers())
     assert not model.module_.kernel.weights.any()

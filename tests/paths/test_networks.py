@@ -10,7 +10,7 @@ from sklearn.datasets import load_iris
 from sklearn.model_selection import cross_val_score
 
 from sknumembed import NumericEmbedClassifier, NumericEmbedRegressor, TokenSequenceClassifier
-from sknumembed._text.lstm_training import adaptive_rounds
+from sknumembed._text.stages import adaptive_rounds
 from sknumembed._training.batches import Task
 
 
@@ -38,7 +38,7 @@ def test_pooled_vector_matches_a_stock_lstm_on_each_row(pooling, n_layers, bidir
 def test_a_network_matches_a_numpy_formula():
     X, y = numbers()
     clf = table_clf(scaling=None, hidden_layer_sizes=(5,), n_estimators=3).fit(X, y)
-    mix, network = clf.module_.mix, clf.module_.networks[0]
+    mix, network = clf.module_.blend, clf.module_.networks[0]
     mix[:, 0], mix[:, 1:] = 0.7, 0
     state = {name: tensor.numpy() for name, tensor in network.state_dict().items()}
     block = "blocks.numeric"

@@ -7,8 +7,8 @@ import pytest
 import torch
 from helpers import assert_adds_up, assert_onnx_agrees, assert_survives_saving, table_reg
 
+from sknumembed._paths import PATHS
 from sknumembed._paths.base import SolvedFeaturePath
-from sknumembed._paths.registry import PATHS
 
 
 @dataclass
@@ -75,7 +75,7 @@ def test_without_the_path_the_product_is_not_learnt():
 def test_it_is_fitted_blended_explained_saved_and_updated(tmp_path):
     model = regressor().fit(X[:400], Y[:400])
     assert model.score(X[400:], Y[400:]) > 0.9
-    assert model.module_.mix[0].argmax() == model.module_.mix.shape[1] - 1
+    assert model.module_.blend[0].argmax() == model.module_.blend.shape[1] - 1
     assert np.abs(assert_adds_up(model, X[:20]).values).mean(0).argmin() == 2
     loaded = assert_survives_saving(model, X, tmp_path)
     assert loaded.partial_fit(X[:50], Y[:50]).score(X[400:], Y[400:]) > 0.9

@@ -12,7 +12,7 @@ from torch.nn import functional
 
 from sknumembed._paths.linear import sparse as solver
 from sknumembed._paths.network.backbones import _attention
-from sknumembed._training import schedules
+from sknumembed._training.optimizers import cosine, inverse_root
 
 
 @pytest.mark.parametrize(("dim", "n_heads"), [(6, 2), (5, 1)])
@@ -40,13 +40,13 @@ def test_cosine_schedule_equals_torchs_at_the_middle_of_each_step():
         stock.step()
         rates += stock.get_last_lr()
     warm_up = np.interp(np.arange(200) + 0.5, [0, 10], [0, 1])
-    np.testing.assert_allclose(factors(schedules.cosine(200)), warm_up * rates[::2], atol=1e-9)
+    np.testing.assert_allclose(factors(cosine(200)), warm_up * rates[::2], atol=1e-9)
 
 
 def test_a_stream_warms_up_and_has_half_its_rate_after_100_steps():
-    stream = factors(schedules.inverse_root(32, 0, 0))
+    stream = factors(inverse_root(32, 0, 0))
     assert (stream.argmax(), stream[99], stream[199]) == pytest.approx((9, 0.5, 7**-0.5), rel=0.01)
-    np.testing.assert_allclose(factors(schedules.inverse_root(32, 5 * 32, 5))[:-5], stream[5:])
+    np.testing.assert_allclose(factors(inverse_root(32, 5 * 32, 5))[:-5], stream[5:])
 
 
 def test_ngram_weights_are_a_power_of_scikit_learns_idf():

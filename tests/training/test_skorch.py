@@ -96,7 +96,7 @@ def test_the_default_device_has_no_say(make, data):
 
 
 def weights_of(state):
-    return {name: tensor for name, tensor in state.items() if name not in ("mix", "offsets")}
+    return {name: tensor for name, tensor in state.items() if name not in ("blend", "offsets")}
 
 
 @each_classifier

@@ -18,7 +18,7 @@ from sklearn.metrics import log_loss
 from skorch import callbacks
 
 from sknumembed._fit.split import Holdout
-from sknumembed._targets.calibration import fit_mix
+from sknumembed._targets.calibration import fit_blend
 from sknumembed._training.optimizers import GroupOptimizer
 from sknumembed._training.parameters import OptimizerSettings
 from sknumembed.layers import TokenEmbedding
@@ -90,7 +90,7 @@ def test_calibration_recovers_the_true_mix():
     labels = torch.multinomial((truth @ paths).softmax(1), 1)[:, 0]
     ones = torch.ones(2, dtype=torch.float64)
     target = table_clf(max_epochs=1).fit(numbers()[0], np.arange(120) % 3).target_
-    mix = fit_mix(target, paths, labels, torch.ones(20_000), ones.new_zeros(3), ones)
+    mix = fit_blend(target, paths, labels, torch.ones(20_000), ones.new_zeros(3), ones)
     np.testing.assert_allclose(mix.weights, truth, 0.06)
     np.testing.assert_allclose(mix.offsets, 0, atol=0.06)
 
@@ -148,7 +148,7 @@ def test_stock_callbacks_work(make, data, tmp_path):
 def test_gradient_clipping_reaches_every_weight(make, data):
     spy = Spy()
     make(optimizer="sgd", callbacks=[callbacks.GradientNormClipping(1e-12), spy]).fit(*data())
-    calibration = {"mix": 0, "offsets": 0}
+    calibration = {"blend": 0, "offsets": 0}
     torch.testing.assert_close(spy.epochs[-1] | calibration, spy.start | calibration)
 
 

@@ -1,7 +1,7 @@
-"""Fit the kernel path: its scales, then its landmarks, and then the linear layer."""
+"""The kernel path: its inputs, their similarities to landmarks, and a linear layer over those."""
 
 import math
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -10,15 +10,96 @@ from torch import Tensor
 
 from sknumembed import _limits
 from sknumembed._fit.plan import Job
-from sknumembed._paths.base import PathInputs, Profile, extended_edges
+from sknumembed._paths.base import PathInputs, Profile, SolvedFeaturePath, extended_edges
 from sknumembed._paths.kernel import recipe
 from sknumembed._paths.kernel.landmarks import mean_landmarks
-from sknumembed._paths.kernel.network import KernelConfig, KernelNetwork
-from sknumembed._paths.kernel.scales import learn_scales
-from sknumembed._paths.kernel.weights import solve_weights
+from sknumembed._paths.kernel.solvers import learn_scales, solve_weights
 from sknumembed._paths.linear.folds import CrossFit
-from sknumembed._paths.linear.paths import cross_fit, update_rate
+from sknumembed._paths.linear.paths import cross_fit
 from sknumembed._targets.calibration import fit_shift
+from sknumembed._training.network import DTYPE, check_size
+from sknumembed.layers import KernelEmbedding
+from sknumembed.layers._numeric import positions_among, stack_edges
+
+
+@dataclass(frozen=True)
+class KernelConfig:
+    """The size of a kernel, and the features that are its inputs."""
+
+    n_landmarks: int
+    batch_size: int  # on which the scales are learnt
+    values: list[int]  # enter as they are
+    ranked: list[int]  # enter as their rank among their `bin_edges`
+    bin_edges: list[list[float]]
+    missing: list[int]  # enter as 1 where they are missing
+    levels: list[list[int]]  # (feature, code), each of which enters as 1 where it holds
+
+
+class KernelNetwork(SolvedFeaturePath):
+    """The mean of a Gaussian process."""
+
+    config: KernelConfig
+    center: Tensor
+    gain: Tensor
+    weights: Tensor  # (landmarks, outputs)
+    bias: Tensor
+
+    def __init__(self, config: KernelConfig, n_outputs: int, generator: torch.Generator) -> None:
+        super().__init__(config, n_outputs, generator)
+        n_landmarks, levels = config.n_landmarks, config.levels
+        parts = {"value": config.values, "rank": config.ranked, "missing": config.missing}
+        parts["level"] = [feature for feature, _ in levels]
+        self.inputs = [(feature, part) for part, own in parts.items() for feature in own]
+        self.indices = {part: torch.tensor(own) for part, own in parts.items() if own}
+        self.edges = stack_edges(config.bin_edges, DTYPE) if config.ranked else torch.empty(0)
+        self.codes = torch.tensor([code for _, code in levels], dtype=DTYPE)[:, None]
+        n_inputs = len(self.inputs)
+        check_size(n_landmarks * (n_inputs + n_outputs), "Lower n_landmarks.")
+        self.embedding = KernelEmbedding(n_inputs, n_landmarks, generator=generator, dtype=DTYPE)
+        self.n_landmarks, self.values_per_row = n_landmarks, n_inputs + 4 * n_landmarks
+        shapes = {"center": [n_inputs], "gain": [n_inputs], "bias": [n_outputs]}
+        for name, shape in (shapes | {"weights": [n_landmarks, n_outputs]}).items():
+            self.register_buffer(name, torch.zeros(shape, dtype=DTYPE))
+
+    def prepare(self, features: Tensor) -> Tensor:
+        """Map (rows, features) to (inputs, rows)."""
+        inputs = []
+        for part, index in self.indices.items():
+            columns = features.index_select(1, index).T.contiguous()
+            if part in ("missing", "level"):
+                inputs.append(
+                    (columns.isnan() if part == "missing" else columns == self.codes).to(DTYPE)
+                )
+            else:
+                columns = columns.masked_fill(columns.isnan(), 0)
+                inputs.append(positions_among(self.edges, columns) if part == "rank" else columns)
+        return torch.cat(inputs)
+
+    def standardize(self, prepared: Tensor) -> None:
+        """Centre all inputs. Numbers get unit variance, and marks keep a step of 1."""
+        is_mark = torch.tensor([part in ("missing", "level") for _, part in self.inputs])
+        spread = prepared.double().std(1, correction=0)
+        self.center.copy_(prepared.double().mean(1))
+        self.gain.copy_(torch.where(is_mark, 2**0.5, 1 / spread).where(spread > 1e-6, 0))
+
+    def points(self, prepared: Tensor) -> Tensor:
+        """Map (inputs, rows) to the places among the landmarks, (rows, inputs)."""
+        return (prepared.T - self.center) * self.gain
+
+    def outputs(self, embedded: Tensor) -> Tensor:
+        """Map (1, inputs, rows) to (1, outputs, rows)."""
+        # The weights are large and nearly cancel, so float32 would let the batch leave a trace.
+        points = self.points(embedded[0]).double()
+        sums: Tensor = self.embedding(points) @ self.weights.double()
+        return (sums.to(DTYPE) + self.bias).T[None]
+
+    def forward(self, features: Tensor) -> Tensor:
+        """Map (rows, features) to (rows, outputs)."""
+        blocks = [features] if torch.compiler.is_compiling() else self.blocks(features)
+        return torch.cat([self.outputs(self.prepare(block)[None])[0].T for block in blocks])
+
+    def blocks(self, rows: Tensor) -> tuple[Tensor, ...]:
+        return rows.split(1 + _limits.KERNEL_BLOCK // self.n_landmarks)
 
 
 class KernelPath(KernelNetwork):
@@ -30,7 +111,7 @@ class KernelPath(KernelNetwork):
     def configure(
         cls, params: Any, profile: Profile, scores: list[int], job: Job
     ) -> KernelConfig | None:
-        """A kernel cannot be monotone or learn chunk by chunk, and it needs columns that vary."""
+        """A kernel cannot be monotone, and it needs columns that vary."""
         edges = {f: own for f, own in profile.edges.items() if len(own) > 1 and f != profile.time}
         levels, counts = [], profile.level_counts
         for feature, column in profile.categories.items():
@@ -40,12 +121,7 @@ class KernelPath(KernelNetwork):
         affordable = job.sample.n_inputs // recipe.LANDMARK_SOURCES
         n_landmarks = min(job.plan.auto["n_landmarks"], affordable)
         is_wide = -1 in profile.bag_features  # its features are only the fullest of its columns
-        if (
-            profile.signs
-            or job.plan.is_update
-            or is_wide
-            or not (n_landmarks and (edges or levels))
-        ):
+        if profile.signs or is_wide or not (n_landmarks and (edges or levels)):
             return None
         # Only a user who asks for fewer landmarks than the rows afford gets smaller batches too.
         budget = recipe.LANDMARKS[params.effort] if n_landmarks == affordable else n_landmarks
@@ -64,14 +140,9 @@ class KernelPath(KernelNetwork):
         wider = extended_edges(self.config.bin_edges, self.config.ranked, edges)
         return self.config if self.is_frozen else replace(self.config, bin_edges=wider)
 
-    def next_share(self, share: float, job: Job) -> float | None:
-        """It cannot learn further rows, so with each it gives way. A whole fit restores it."""
-        if self.is_frozen:
-            return None
-        if not job.plan.is_update:
-            return self.max_share
-        n_known = recipe.LANDMARK_SOURCES * self.n_landmarks
-        return math.exp(-update_rate(job) * len(job.y) / n_known) * share
+    def share_after(self, share: float, n_new_rows: float) -> float:
+        """It cannot learn further rows, so with each it gives way."""
+        return share * math.exp(-n_new_rows / (recipe.LANDMARK_SOURCES * self.n_landmarks))
 
     def fit(self, inputs: PathInputs, job: Job) -> list[Tensor]:
         features, sample, n_rows = inputs.features, job.sample, len(inputs.features)

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from sknumembed._paths.linear.terms import Linear
 from sknumembed._targets.base import Target
-from sknumembed._targets.calibration import Mix, fit_mix, mean_loss
+from sknumembed._targets.calibration import Blend, fit_blend, mean_loss
 
 
 @dataclass
@@ -49,17 +49,17 @@ class CrossFit:
         """Take each row's own copy from (rows, copies, outputs)."""
         return outputs[torch.arange(len(outputs)), torch.from_numpy(self.folds[rows])]
 
-    def calibrate(self, outputs: Tensor, rows: np.ndarray) -> tuple[float, Mix]:
-        """Calibrate the out-of-fold `outputs` of `rows`. Return their loss then, and the mix."""
+    def calibrate(self, outputs: Tensor, rows: np.ndarray) -> tuple[float, Blend]:
+        """Calibrate the out-of-fold `outputs` of `rows`. Return their loss then, and the blend."""
         data, one = (self.targets[rows], self.weights[rows]), torch.ones(1, dtype=torch.float64)
-        mix = fit_mix(self.target, outputs[:, None], *data, self.constant, one)
-        return mean_loss(self.target, mix(outputs[:, None]), *data), mix
+        blend = fit_blend(self.target, outputs[:, None], *data, self.constant, one)
+        return mean_loss(self.target, blend(outputs[:, None]), *data), blend
 
 
-def recalibrate(linear: Linear, sums: list[Tensor], mix: Mix) -> None:
+def recalibrate(linear: Linear, sums: list[Tensor], blend: Blend) -> None:
     """Fold a calibration into the tables, and into the terms' out-of-fold `sums`."""
     for term, own in zip(linear.terms, sums, strict=True):
         for part in term.table.weight, term.fold_weights, own:
-            part.mul_(float(mix.weights))
+            part.mul_(float(blend.weights))
             if term is linear.terms[0]:
-                part.add_(mix.offsets.float())
+                part.add_(blend.offsets.float())

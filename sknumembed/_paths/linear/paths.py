@@ -18,7 +18,7 @@ from sknumembed._paths.linear.dense import fit_dense
 from sknumembed._paths.linear.folds import CrossFit, recalibrate
 from sknumembed._paths.linear.sparse import fit_sparse, update_sparse
 from sknumembed._paths.linear.terms import Bag, Cells, Linear, Ngrams, Vector, total
-from sknumembed._targets.calibration import Mix
+from sknumembed._targets.calibration import Blend
 
 
 @dataclass
@@ -51,9 +51,9 @@ class LinearPath(SolvedPath):
         matrices, intercept = self._matrices(inputs), self.linear.terms[0]
         if not intercept.evidence.any() and not intercept.table.weight.any():
             intercept.set_copies(job.constant.expand_as(intercept.copies()))
-        rows, rate = self._by_input(job, True), update_rate(job)
+        rows, rate = self._by_input(job, True), job.update_rate
         sums = update_sparse(self.linear, matrices, rows, rate)
-        if rows.n_folds and job.plan.prior_rows:
+        if rows.n_folds and job.share_of_rows < 1:
             _temper(self.linear, sums, rows, rate * min(1, recipe.TEMPERING * job.share_of_rows))
         return sums
 
@@ -104,12 +104,7 @@ def _temper(linear: Linear, sums: list[Tensor], rows: CrossFit, share: float) ->
     """
     found = rows.calibrate(total(sums), np.arange(len(rows.folds)))[1]
     if found.weights < 1:
-        recalibrate(linear, sums, Mix(1 + share * (found.weights - 1), share * found.offsets))
-
-
-def update_rate(job: Job) -> float:
-    """Return a factor on an update, so that a tiny learning rate holds the solved paths still."""
-    return float(min(1, job.plan.auto["learning_rate"] / 1e-3))
+        recalibrate(linear, sums, Blend(1 + share * (found.weights - 1), share * found.offsets))
 
 
 def cross_fit(job: Job, folds: np.ndarray, n_folds: int = 0) -> CrossFit:

@@ -165,7 +165,7 @@ def fit_sparse(linear: Linear, matrices: list[sparse.csr_array], rows: CrossFit)
 
     judged = np.flatnonzero(rows.folds >= 0)
     held = [batch for batch in batches if (rows.folds[batch[0]] >= 0).any()]
-    lowest, mix, sums = math.inf, None, []
+    lowest, blend, sums = math.inf, None, []
     for number, step in enumerate(recipe.STEPS):
         steps = _steps(step / noise, relevance, crowding)
         net.steps_ = [own * known for own, known in zip(steps, are_known, strict=True)]
@@ -174,7 +174,7 @@ def fit_sparse(linear: Linear, matrices: list[sparse.csr_array], rows: CrossFit)
         loss, found = rows.calibrate(total(now)[judged], judged) if held else (lowest, None)
         if loss > 1.001 * lowest:
             break
-        lowest, mix, sums = min(loss, lowest), found, now
+        lowest, blend, sums = min(loss, lowest), found, now
         for term, weights in zip(linear.terms, copies.weights, strict=True):
             term.set_copies(weights)
         linear.step.fill_(sum(recipe.STEPS[: number + 1]) / 2 / noise)
@@ -191,8 +191,8 @@ def fit_sparse(linear: Linear, matrices: list[sparse.csr_array], rows: CrossFit)
         if isinstance(term, Ngrams) and held:
             scales = [rows.out_of_fold(parts[number].scales, chosen) for chosen, parts in held]
             term.limit_scales(torch.cat(scales))
-    if mix is not None:
-        recalibrate(linear, sums, mix)
+    if blend is not None:
+        recalibrate(linear, sums, blend)
     for term, old, seen in zip(linear.terms, earlier, are_seen, strict=True):
         term.fold_weights[~seen], term.table.weight[~seen] = old[:, :-1], old[:, -1]
     return sums

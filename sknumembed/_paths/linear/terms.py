@@ -14,7 +14,7 @@ from sknumembed._paths.linear import recipe
 from sknumembed._training.network import DTYPE
 from sknumembed.encoding._hashing import scramble
 from sknumembed.layers import BagEmbedding
-from sknumembed.layers._piecewise import find_bins
+from sknumembed.layers._numeric import find_bins
 
 _PAIR_BASE = 2**26  # above any code, and a pair's key stays exact in float64
 

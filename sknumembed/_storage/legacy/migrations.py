@@ -64,11 +64,13 @@ def to_version_5(state: State) -> State:
     for number, linear in enumerate(state["network"]["linears"]):
         if linear["solver"] == "sparse":
             _add_folds(linear, f"linears.{number}.terms.", state["weights"])
+    state["weights"]["blend"] = state["weights"].pop("mix")
     if "lstm" in (network := state["network"]):
         network |= {"topics": None, "legacy": {"embeds_all_paths": network.pop("embeds_all_paths")}}
     else:
         recall, kernel = network.pop("recall"), network.pop("kernel")
         network |= {"legacy": {"recall": recall} if recall else {}, "paths": {}}
+        network["recipes"] = network.pop("variants")
         if kernel:
             n_asked = dict(state["values"]["auto_params_"]["dict"])["n_landmarks"]
             network["paths"]["kernel"] = kernel | {"batch_size": max(256, n_asked // 3)}

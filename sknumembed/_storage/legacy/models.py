@@ -14,9 +14,9 @@ from sknumembed._paths.network.blocks import Piecewise
 from sknumembed._tables.ensemble import TableConfig, TableEnsemble
 from sknumembed._tables.model import TablePredictor
 from sknumembed._tables.summary import Summary
-from sknumembed._text.ensemble import SequenceConfig, SequenceEnsemble
+from sknumembed._text.model import SequenceConfig, SequenceEnsemble
 from sknumembed.encoding._categories import Categories
-from sknumembed.layers._piecewise import find_bins
+from sknumembed.layers._numeric import find_bins
 
 _TOLERANCE = 1e-5  # above the rounding of scaled float32 features, in any runtime
 
@@ -75,7 +75,7 @@ class NumberedEnsemble(SequenceEnsemble):
     """Gives the LSTM's whole vector and, from format 3 on, each linear path's outputs."""
 
     def embed(self, token_ids: Tensor, vectors: Tensor, bags: list[Bag], hashes: Tensor) -> Tensor:
-        pooled, weights = self.pool(token_ids).double(), self.mix[0]
+        pooled, weights = self.pool(token_ids).double(), self.blend[0]
         if not self.config.legacy["embeds_all_paths"]:
             return pooled
         paths = self.linear_paths(self.features(token_ids, vectors), bags)

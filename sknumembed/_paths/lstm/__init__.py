@@ -1,1 +1,0 @@
-"""The LSTM that reads documents and columns of events."""
