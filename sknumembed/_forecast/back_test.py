@@ -17,7 +17,7 @@ from sknumembed._fit.call import Call
 from sknumembed._fit.fit import fit
 from sknumembed._fit.recipe import MIN_ROWS_TO_HOLD_OUT
 from sknumembed._forecast import recipe
-from sknumembed._forecast.leads import Residuals, with_leads
+from sknumembed._forecast.residuals import Residuals, with_residuals
 from sknumembed._tables.baseline import series_keys
 from sknumembed._tables.model import TableModel
 from sknumembed._tables.reading import choose_columns, read_table
@@ -31,7 +31,9 @@ from sknumembed._targets.quantiles import Quantiles, new_row_quantile
 class Findings:
     """What the back-test found."""
 
-    choices: dict[str, Any]  # of the baseline's `powers`, `trend_share`, `lead_share` and `memory`
+    choices: dict[
+        str, Any
+    ]  # of the baseline's `powers`, `trend_share`, `residual_share` and `memory`
     trust: float = 1.0  # a factor on the logits of classes
     margin: float = 0.0  # by which a quantile moves out, for each standard normal deviate
 
@@ -72,7 +74,9 @@ def back_test(
             target, later.outputs[:, None], *data, constant, torch.ones(1, dtype=torch.float64)
         )
         findings.trust = min(1.0, float(blend.weights))
-        findings.choices["lead_share"] *= findings.trust  # the leads were among those logits
+        findings.choices["residual_share"] *= (
+            findings.trust
+        )  # the residuals were among those logits
     elif isinstance(target, Quantiles):
         # The further half of the window lies further ahead than most forecasts do.
         nearer = later.take(np.flatnonzero(later.times <= np.median(later.times)))
@@ -101,21 +105,23 @@ def _choose(
     assert model.baseline
     span = float(np.ptp(np.append(earlier.times, later.times)))
     memories, shares = [span * share for share in recipe.MEMORIES], np.linspace(0, 1, 5).tolist()
-    # A few series show too few leads to judge by, so theirs are also taken at earlier times.
-    n_origins = max(1, recipe.JUDGED_LEADS // max(1, len(model.baseline.keys) - 1))
+    # A few series show too few residuals to judge by, so theirs are also taken at earlier times.
+    n_origins = max(1, recipe.JUDGED_RESIDUALS // max(1, len(model.baseline.keys) - 1))
     origins = earlier.times.max() - memories[0] * 2 * np.arange(n_origins)
     pasts = [earlier.take(np.flatnonzero(earlier.times <= origin)) for origin in origins]
     paths = later.outputs - model.baseline.outputs(later.inputs)
     baselines = {
-        memory: [with_leads(replace(model.baseline, memory=memory), past, model) for past in pasts]
+        memory: [
+            with_residuals(replace(model.baseline, memory=memory), past, model) for past in pasts
+        ]
         for memory in memories
     }
 
-    def forecasts(memory: float, lead_share: float, trend_share: float) -> Iterator[Tensor]:
+    def forecasts(memory: float, residual_share: float, trend_share: float) -> Iterator[Tensor]:
         for baseline in baselines[memory]:
-            yield paths + replace(baseline, lead_share=lead_share, trend_share=trend_share).outputs(
-                later.inputs
-            )
+            yield paths + replace(
+                baseline, residual_share=residual_share, trend_share=trend_share
+            ).outputs(later.inputs)
 
     def loss(choice: tuple[float, float, float]) -> float:
         data = later.targets, torch.from_numpy(later.weights)
@@ -123,17 +129,17 @@ def _choose(
 
     grid = list(product(memories, shares, shares))
     losses = np.array(list(map(loss, grid))) + 1e-12
-    memory, lead_share, _ = grid[losses.argmin()]
+    memory, residual_share, _ = grid[losses.argmin()]
     # One window shows only one turn of the trend, so its share is a mean over those that did well.
     merits = (losses.min() / losses.reshape(-1, len(shares)).min(0)) ** recipe.MERIT_POWER
     trend_share = float(np.average(shares, weights=merits))
-    # One window can mislead. Residuals that persist show that a lead will, and residuals that do
+    # One window can mislead. Residuals that persist are worth carrying over, and those that do
     # not show that the line has held.
     whole = replace(model.baseline, trend_share=1.0).outputs(later.inputs)
     if (noise := _share_of_noise(replace(later, outputs=paths + whole))) is not None:
-        lead_share = max(lead_share, (1 - noise) ** 2)
+        residual_share = max(residual_share, (1 - noise) ** 2)
         trend_share += (1 - trend_share) * noise
-    choices = {"memory": memory, "lead_share": lead_share, "trend_share": trend_share}
+    choices = {"memory": memory, "residual_share": residual_share, "trend_share": trend_share}
     return choices, next(forecasts(**choices))
 
 

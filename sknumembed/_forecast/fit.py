@@ -1,7 +1,7 @@
 """Fit on rows in time.
 
 The model itself is fitted as any other, around a trend. Before that, a back-test on the latest rows
-chooses how the trend and each series' lead go on, and how much less sure of later rows to be.
+chooses how the trend and each series' residual go on, and how much less sure of later rows to be.
 """
 
 import copy
@@ -21,7 +21,7 @@ from sknumembed._fit.call import Call, Fitted
 from sknumembed._fit.fit import fit
 from sknumembed._forecast import recipe
 from sknumembed._forecast.back_test import Findings, back_test
-from sknumembed._forecast.leads import Residuals, later_spikes, with_leads
+from sknumembed._forecast.residuals import Residuals, later_spikes, with_residuals
 from sknumembed._tables.baseline import Baseline, baseline_inputs, series_keys
 from sknumembed._tables.ensemble import TableEnsemble
 from sknumembed._tables.model import Columns, TableModel
@@ -51,7 +51,7 @@ def fit_in_time(call: Call) -> Fitted:
         fitted = fit(_going_on_with(call, baseline=_learn_from_later_rows(call)), read_table)
     else:
         fitted = _fit_after_back_test(call, columns)
-    model = _with_latest_leads(cast(TableModel, fitted.model), call)
+    model = _with_latest_residuals(cast(TableModel, fitted.model), call)
     if isinstance(target, Numbers) and target.link == "identity":
         target.limits = np.array([lowest, np.full_like(lowest, np.inf)])
     return replace(fitted, model=model)
@@ -70,14 +70,14 @@ def _fit_after_back_test(call: Call, columns: Columns) -> Fitted:
     return fitted
 
 
-def _with_latest_leads(model: TableModel, call: Call) -> TableModel:
+def _with_latest_residuals(model: TableModel, call: Call) -> TableModel:
     baseline = model.baseline
     assert baseline
     rows = Residuals.of(model, call.target, call.examples)
     if not call.target.is_discrete:
         deviations = deviations_of(rows.misses(), series_keys(rows.inputs).numpy(), rows.times)
         baseline = replace(baseline, reach=np.abs(deviations).max(0).clip(baseline.reach))
-    return replace(model, baseline=with_leads(baseline, rows, model))
+    return replace(model, baseline=with_residuals(baseline, rows, model))
 
 
 def _going_on_with(call: Call, **changes: Any) -> Call:
@@ -211,12 +211,12 @@ def _temper(model: TableModel, call: Call, findings: Findings) -> None:
 
 
 def _learn_from_later_rows(call: Call) -> Baseline:
-    """Before new rows are learnt, let them correct the shares of the trend and of the leads."""
+    """Before new rows are learnt, let them correct the shares of the trend and of the residuals."""
     model = call.earlier_model
     baseline, rows = model.baseline, Residuals.of(model, call.target, call.examples)
-    shares = {"trend_share": baseline.trend_share, "lead_share": baseline.lead_share}
+    shares = {"trend_share": baseline.trend_share, "residual_share": baseline.residual_share}
     outputs = rows.outputs + baseline.outputs(rows.inputs)
-    outputs -= baseline.without_leads().outputs(rows.inputs)
+    outputs -= baseline.without_residuals().outputs(rows.inputs)
     first, second = call.target.derivatives(outputs, rows.targets)
     weights, now = torch.from_numpy(rows.weights)[:, None], baseline.outputs(rows.inputs)
     if baseline.powers.any():  # a new series has no scale yet

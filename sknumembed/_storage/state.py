@@ -71,8 +71,11 @@ TARGETS = {
 SCALER = same("scaled center spread gain offset low high")
 SELECTION = same("kept cell_scales id_columns id_values id_reach ranked_columns ranks")
 ROLES = same("signs offset time series")
-BASELINE = same("link slopes end means sizes units middle trend_share lead_share memory")
-BASELINE |= same("keys own_slopes leads last_times")
+BASELINE = same("link slopes end means sizes units middle trend_share memory")
+BASELINE |= same("keys own_slopes last_times") | {
+    "leads": "residuals",
+    "lead_share": "residual_share",
+}
 BASELINE |= same("powers reach jumps jump_times levels scales last_spikes")
 SUMMARY = same("quantiles cell_sizes n_rows")
 

@@ -1,4 +1,4 @@
-"""What is added to the ensemble's outputs: an offset column, a trend, and each series' lead."""
+"""What is added to the ensemble's outputs: an offset, a trend, and each series' residual."""
 
 from dataclasses import dataclass, field, replace
 
@@ -25,7 +25,7 @@ _BY_SERIES = (
     "jump_times",
     "levels",
     "scales",
-    "leads",
+    "residuals",
     "last_spikes",
     "last_times",
 )
@@ -37,7 +37,7 @@ class Baseline:
     """Maps `baseline_inputs` to the parts of the answer that are no path's, on the link's scale.
 
     The ensemble is trained to correct the offset, the trend and each series' level. A series'
-    *lead* is how far its latest rows lay above all that; a share of it is added to its later rows.
+    *residual* is how far its latest rows lay above all that; a share of it is added to later rows.
     The parts and the ensemble's outputs are in units of the series' *scale*.
     """
 
@@ -49,8 +49,8 @@ class Baseline:
     units: np.ndarray  # what a step of 1 in a raw output is worth
     middle: float = 0.0  # the mean time then, at which a series' own slope adds nothing
     trend_share: float = 0.0  # the share of the slope that goes on after `end`
-    lead_share: float = 0.0  # the share of a lead that is carried over; all of one far past `reach`
-    memory: float = 0.0  # the time in which a row's weight in a lead falls to 1 / e
+    residual_share: float = 0.0  # that is carried over; all of one far past `reach`
+    memory: float = 0.0  # the time in which a row's weight in a residual falls to 1 / e
     # A series' scale is its mean size to this power. With 0 for all targets, it has no level.
     powers: np.ndarray = field(default_factory=lambda: np.zeros(1))
     # The furthest that a row's residual has been from its neighbours', spikes aside.
@@ -62,7 +62,7 @@ class Baseline:
     jump_times: np.ndarray = field(default_factory=lambda: np.full(1, np.inf))
     levels: np.ndarray = field(default_factory=lambda: np.zeros((1, 1)))  # not divided by `scales`
     scales: np.ndarray = field(default_factory=lambda: np.ones((1, 1)))
-    leads: np.ndarray = field(default_factory=lambda: np.zeros((1, 1)))
+    residuals: np.ndarray = field(default_factory=lambda: np.zeros((1, 1)))
     # 1 or -1 where an update ended on a spike, which the next row may show to be a new level.
     last_spikes: np.ndarray = field(default_factory=lambda: np.zeros((1, 1)))
     last_times: np.ndarray = field(default_factory=lambda: np.full(1, -np.inf))
@@ -79,14 +79,14 @@ class Baseline:
         old = np.searchsorted(self.keys, keys) * np.isin(keys, self.keys)
         return replace(self, keys=keys, **{name: getattr(self, name)[old] for name in _BY_SERIES})
 
-    def without_leads(self) -> "Baseline":
-        return replace(self, leads=np.zeros_like(self.leads))
+    def without_residuals(self) -> "Baseline":
+        return replace(self, residuals=np.zeros_like(self.residuals))
 
     def scales_of(self, inputs: Tensor) -> Tensor:
         return torch.tensor(self.scales)[self.find_series(inputs)]
 
     def parts(self, inputs: Tensor) -> Tensor:
-        """Return the offset, the trend, and the level with the lead: (rows, 3, targets)."""
+        """Return the offset, the trend, and the level with the residual: (rows, 3, targets)."""
         offsets, times, series = inputs[:, :1], inputs[:, 1:2], self.find_series(inputs)
         if self.link == "log":
             offsets = offsets.log().clamp(min=_LOG_OF_ZERO)
@@ -101,11 +101,16 @@ class Baseline:
         has_jumped = times >= torch.tensor(self.jump_times)[series][:, None]
         trend = trend + torch.tensor(self.jumps)[series] * has_jumped
         is_later = times > torch.tensor(self.last_times)[series][:, None]
-        is_sure = (np.abs(self.leads / self.units) > recipe.OUTLIER * self.reach) & (self.reach > 0)
-        lead = torch.tensor(np.where(is_sure, 1, self.lead_share) * self.leads)[series] * is_later
+        is_sure = (np.abs(self.residuals / self.units) > recipe.OUTLIER * self.reach) & (
+            self.reach > 0
+        )
+        residual = (
+            torch.tensor(np.where(is_sure, 1, self.residual_share) * self.residuals)[series]
+            * is_later
+        )
         scales = torch.tensor(self.scales)[series]
         level = torch.tensor(self.levels)[series] / scales
-        parts = (offsets - torch.tensor(self.means[0])) / scales, trend, level + lead
+        parts = (offsets - torch.tensor(self.means[0])) / scales, trend, level + residual
         return torch.stack([part.expand_as(trend) for part in parts], 1)
 
     def outputs(self, inputs: Tensor) -> Tensor:

@@ -44,7 +44,7 @@ class Columns:
     def baseline_of(self, data: Table) -> np.ndarray | None:
         if not self.baseline:
             return None
-        return self.baseline.without_leads().parts(self.baseline_inputs(data)).sum(1).numpy()
+        return self.baseline.without_residuals().parts(self.baseline_inputs(data)).sum(1).numpy()
 
     def scales_of(self, data: Table) -> np.ndarray | None:
         if not self.baseline or not self.baseline.powers.any():

@@ -37,7 +37,7 @@ class Roles:
 
     @property
     def baseline_owners(self) -> list[int | None]:
-        """The columns to which an explanation credits the offset, the trend and the lead."""
+        """The columns to which an explanation credits the offset, the trend and the residual."""
         return [*self.baseline_columns, self.time][:3]
 
     @classmethod

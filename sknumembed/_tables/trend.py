@@ -41,7 +41,7 @@ def learn_baseline(
     times, y = inputs[:, 1].numpy(), as_columns(target, y)
     flat, link = np.zeros((3, y.shape[1])), "identity" if roles.offset is None else target.link
     baseline = Baseline(link, flat[0], float(times.max()), flat[:2], flat, np.ones(1), **choices)
-    for name in "own_slopes", "jumps", "levels", "leads", "last_spikes":
+    for name in "own_slopes", "jumps", "levels", "residuals", "last_spikes":
         setattr(baseline, name, flat[:1])
     baseline.means = np.average(baseline.parts(inputs)[:, :2].numpy(), 0, weights)
     baseline = with_sizes(baseline, inputs, y, weights, target)

@@ -1,4 +1,4 @@
-"""Forecasts: series, their leads, the trend, and how new rows move them on."""
+"""Forecasts: series, their residuals, the trend, and how new rows move them on."""
 
 import copy
 
@@ -22,7 +22,7 @@ from storage.test_released_files import FOLDER, read_record
 
 from sknumembed import NumericEmbedRegressor, explain, load_model, load_onnx
 from sknumembed._forecast import recipe
-from sknumembed._forecast.leads import Residuals
+from sknumembed._forecast.residuals import Residuals
 from sknumembed._tables.series import find_strays
 from sknumembed._tables.spikes import find_spikes
 from sknumembed._targets.classes import Classes
@@ -56,7 +56,7 @@ def naive_error(y, n_past, n_shops=12):
     return np.abs(y[n_past:].reshape(-1, n_shops) - y[n_past - n_shops : n_past]).mean()
 
 
-def leads(model, X):
+def residuals(model, X):
     """Return the part of the forecasts that is carried over from the series' latest rows."""
     inputs = model.model_.baseline_inputs(model._read_input(X))
     return model.model_.baseline.parts(inputs)[:, 2].numpy()
@@ -145,14 +145,14 @@ def test_every_container_gives_the_same_forecast(container):
     assert_same(model.predict(convert(X[60:])), expected)
 
 
-# Leads
+# Residuals
 
 
 @pytest.mark.parametrize("link", ["identity", "logit"])
-def test_a_lead_is_a_mean_of_residuals_that_forgets_with_age(link, monkeypatch):
+def test_a_residual_is_a_mean_of_residuals_that_forgets_with_age(link, monkeypatch):
     rng, (times, series) = np.random.default_rng(0), np.divmod(np.arange(28.0), 3)
     outputs, weights, y = rng.normal(size=28), rng.uniform(1, 3, 28), rng.integers(2, size=28)
-    monkeypatch.setattr("sknumembed._forecast.leads.ODD_ROWS", 0)  # no residual is winsorised
+    monkeypatch.setattr("sknumembed._forecast.residuals.ODD_ROWS", 0)  # no residual is winsorised
     target, targets = Numbers(np.zeros(1), np.ones(1)), torch.tensor(y)[:, None]
     if link == "logit":
         target, targets = table_clf(max_epochs=1).fit(y[:, None], y).target_, torch.tensor(y)
@@ -165,13 +165,13 @@ def test_a_lead_is_a_mean_of_residuals_that_forgets_with_age(link, monkeypatch):
         shares = weights[own] * np.exp((times[own] - times[own].max()) / 2.5)
         expected[number] = np.average((y - outputs)[own], weights=shares)
         if link == "logit":
-            shares, chances = np.append(shares, recipe.LEAD_PRIOR), expit(outputs)
+            shares, chances = np.append(shares, recipe.RESIDUAL_PRIOR), expit(outputs)
             means = [np.average([*v[own], chances.mean()], weights=shares) for v in (y, chances)]
             expected[number] = logit(means[0]) - logit(means[1])
-    assert_same(rows.leads(series.astype(int), 4, 2.5)[:, 0], expected)
+    assert_same(rows.recent_means(series.astype(int), 4, 2.5)[:, 0], expected)
 
 
-def test_leads_match_the_last_value_and_beat_a_fit_without_time(walks):
+def test_residuals_match_the_last_value_and_beat_a_fit_without_time(walks):
     model, X, y = walks
     without = forecaster(time_feature=None).fit(X[:PAST].drop(columns="t"), y[:PAST])
     ours = error(model, X[PAST:], y[PAST:])
@@ -179,11 +179,11 @@ def test_leads_match_the_last_value_and_beat_a_fit_without_time(walks):
     assert ours < 0.7 * error(without, X[PAST:].drop(columns="t"), y[PAST:])
 
 
-def test_only_later_rows_of_known_series_get_a_lead(walks):
+def test_only_later_rows_of_known_series_get_a_residual(walks):
     model, X, _ = walks
-    assert leads(model, X[PAST:]).all()
+    assert residuals(model, X[PAST:]).all()
     for rows in X[:PAST], X[-1:].assign(shop="west"), X[-1:].assign(item=7):
-        assert not leads(model, rows).any()
+        assert not residuals(model, rows).any()
 
 
 def test_a_series_of_one_row_and_one_without_a_name():
@@ -205,7 +205,7 @@ def test_rows_of_weight_zero_have_no_say(walks):
 
 @pytest.mark.parametrize("case", ["groups", "X_val", "no_stopping", "kernel", "monotone"])
 @pytest.mark.slow
-def test_leads_hold_however_the_model_is_fitted(case):
+def test_residuals_hold_however_the_model_is_fitted(case):
     X, y = panel()
     y = y + 0.5 * X["x"].to_numpy()
     params = {
@@ -571,7 +571,7 @@ def test_new_rows_end_a_trend(way, tmp_path):
     for start in range(350, 700, 50) if way == "partial_fit" else []:
         model.partial_fit(X[start : start + 50], y[start : start + 50])
     assert error(model, X[700:], y[700:]) < 4
-    if way == "warm_start":  # the bend itself is learnt, and not just hidden by the lead
+    if way == "warm_start":  # the bend itself is learnt, and not just hidden by the residual
         assert error(model, X[350:700], y[350:700]) < 3
         assert_survives_saving(model, X, tmp_path)
 
@@ -605,7 +605,7 @@ def test_a_stray_date_in_a_small_update_does_not_spoil_its_series():
     chunk.loc[460, "t"] = 3800
     with pytest.warns(UserWarning, match="'t' lies far .* row 4"):
         model.partial_fit(chunk, y[456:468])
-    assert leads(model.partial_fit(X[468:PAST], y[468:PAST]), X[PAST:]).all()
+    assert residuals(model.partial_fit(X[468:PAST], y[468:PAST]), X[PAST:]).all()
 
 
 @pytest.mark.parametrize("way", ["warm_start", "partial_fit"])
@@ -627,12 +627,12 @@ def test_a_released_forecast_learns_a_new_level(way):
 # Saved, served and explained
 
 
-def test_saving_keeps_the_leads_and_training_goes_on_alike(walks, tmp_path):
+def test_saving_keeps_the_residuals_and_training_goes_on_alike(walks, tmp_path):
     model, X, y = walks
     loaded = assert_survives_saving(model, X, tmp_path)
     assert loaded.series_features_ == model.series_features_
     loaded.partial_fit(X[PAST:-12], y[PAST:-12])
-    assert not leads(loaded, X[:-12]).any()
+    assert not residuals(loaded, X[:-12]).any()
     assert error(loaded, X[-12:], y[-12:]) < error(model, X[-12:], y[-12:])
 
 
@@ -645,12 +645,12 @@ def test_onnx_finds_each_series(walks, tmp_path):
     np.testing.assert_allclose(served.predict(X), model.predict(X), atol=1e-4)
 
 
-def test_explanations_credit_the_lead_to_the_series(walks):
+def test_explanations_credit_the_residual_to_the_series(walks):
     model, X, _ = walks
     assert_adds_up(model, X[-12:])
-    # Just after the last row, nothing but the lead has changed.
+    # Just after the last row, nothing but the residual has changed.
     last, after = (explain(model, X[-12:].assign(t=t)).values for t in (39, 39 + 1e-6))
-    np.testing.assert_allclose(after - last, leads(model, X[-12:]) * [0, 1, 0, 0], atol=1e-3)
+    np.testing.assert_allclose(after - last, residuals(model, X[-12:]) * [0, 1, 0, 0], atol=1e-3)
     assert model.feature_importances_.argmin() == 2
 
 

@@ -47,7 +47,9 @@ def learn_scales(
     for step in range(recipe.N_STEPS):
         scales = (own + scale).exp()[owners]
         batch = torch.randperm(len(points), generator=generator)[:batch_size]
-        if recipe.N_NEIGHBOURHOODS and step % 2 and len(batch) < len(points):  # a random batch is too thin to show fine detail
+        if (
+            recipe.N_NEIGHBOURHOODS and step % 2 and len(batch) < len(points)
+        ):  # a random batch is too thin to show fine detail
             batch = _neighbourhoods(points * scales.detach(), batch)
         scaled = points[batch] * scales
         covariance = signal.exp() * similarities(scaled, scaled, smoothness.sigmoid())

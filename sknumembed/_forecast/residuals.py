@@ -1,4 +1,4 @@
-"""Measure each series' lead: how far its latest rows lie above the model's outputs."""
+"""Measure each series' recent residual: how far its latest rows lie above the model's outputs."""
 
 from dataclasses import dataclass, replace
 from typing import Any
@@ -23,7 +23,7 @@ from sknumembed._targets.quantiles import Quantiles
 
 @dataclass
 class Residuals:
-    """Rows in time, with their encoded targets and the model's raw outputs without any lead.
+    """Rows in time, with their encoded targets, and raw outputs that carry no residual over.
 
     Both are in units of the series' scale.
     """
@@ -41,7 +41,7 @@ class Residuals:
         targets, weights = target.encode(y, shares)
         inputs = model.baseline_inputs(examples.data)
         outputs = torch.from_numpy(model.evaluate(examples.data, model.ensemble_outputs))
-        outputs = outputs + model.baseline.without_leads().outputs(inputs)
+        outputs = outputs + model.baseline.without_residuals().outputs(inputs)
         if (scales := model.scales_of(examples.data)) is not None:
             targets = targets / scales
         return cls(target, inputs, outputs, torch.from_numpy(targets), weights / weights.mean())
@@ -67,10 +67,10 @@ class Residuals:
         observed, predicted = self.means()
         return np.asarray((observed - predicted) / (predicted if self.target.link == "log" else 1))
 
-    def leads(self, series: np.ndarray, n_series: int, memory: float) -> np.ndarray:
+    def recent_means(self, series: np.ndarray, n_series: int, memory: float) -> np.ndarray:
         """Return (series, targets) in the units of the raw outputs; 0 for a series without rows.
 
-        A lead is an exponentially weighted mean of the residuals, the most extreme ones winsorised.
+        These are exponentially weighted means of the residuals, the most extreme ones winsorised.
         """
         target, (observed, predicted) = self.target, self.means()
         if not target.is_discrete:
@@ -88,11 +88,11 @@ class Residuals:
             np.add.at(total, series, shares * values)
         if target.link == "identity":
             return np.asarray((sums[1] - sums[2]) / sums[0].clip(1e-200))
-        # A little of a row as predicted keeps the lead finite where the latest targets are all 0.
+        # A prior at the prediction keeps the result finite where the latest targets are all 0.
         typical = predicted.mean(0)
         if target.link == "log":
             typical = np.minimum(typical, sums[2] / sums[0].clip(1e-200) + 1e-9 * typical)
-        means = (sums[1:] + recipe.LEAD_PRIOR * typical) / (sums[0] + recipe.LEAD_PRIOR)
+        means = (sums[1:] + recipe.RESIDUAL_PRIOR * typical) / (sums[0] + recipe.RESIDUAL_PRIOR)
         is_log = target.link == "log" or (isinstance(target, Classes) and target.n_outputs > 1)
         seen, expected = np.log(means.clip(1e-200)) if is_log else logit(means)
         return np.asarray(seen - expected)
@@ -117,50 +117,50 @@ def _latest_misses(rows: Residuals, series: np.ndarray, n_series: int) -> np.nda
 
 
 def later_spikes(baseline: Baseline, rows: Residuals) -> tuple[np.ndarray, Baseline]:
-    """Mark the spikes among an update's rows, whose earlier neighbours the leads stand in for."""
+    """Mark an update's spikes. The stored residuals stand in for the earlier neighbours."""
     series, misses = baseline.find_series(rows.inputs).numpy(), rows.misses()
-    leads = baseline.leads / baseline.units
-    leads = np.expm1(leads) if rows.target.link == "log" else leads
+    residuals = baseline.residuals / baseline.units
+    residuals = np.expm1(residuals) if rows.target.link == "log" else residuals
     # Where the last update ended on a spike, a next row on the same side confirms it.
-    values = np.vstack([misses, leads, leads + 1e100 * baseline.last_spikes])
-    numbers = np.r_[series, np.tile(np.arange(len(leads)), 2)]
-    times = np.r_[rows.times, np.repeat([-np.inf, -1e300], len(leads))]
+    values = np.vstack([misses, residuals, residuals + 1e100 * baseline.last_spikes])
+    numbers = np.r_[series, np.tile(np.arange(len(residuals)), 2)]
+    times = np.r_[rows.times, np.repeat([-np.inf, -1e300], len(residuals))]
     deviations = deviations_of(values, numbers, times)[: len(series)]
     deviations *= np.isfinite(baseline.last_times)[series, None]  # a new series has no neighbours
     sides = np.sign(deviations) * (np.abs(deviations) > SPIKE_GAP * baseline.reach)
     sides *= baseline.reach > 0
-    is_last = rows.times == last_times(series, len(leads), rows.times)[series]
+    is_last = rows.times == last_times(series, len(residuals), rows.times)[series]
     last_spikes = baseline.last_spikes.copy()
     last_spikes[series[is_last]] = sides[is_last]
     reach = np.abs(deviations * (sides == 0)).max(0).clip(baseline.reach)
     return sides.any(1), replace(baseline, last_spikes=last_spikes, reach=reach)
 
 
-def with_leads(baseline: Baseline, rows: Residuals, model: TableModel) -> Baseline:
+def with_residuals(baseline: Baseline, rows: Residuals, model: TableModel) -> Baseline:
     """Move each series on to where `rows` leave it."""
     columns: list[Any] = [model.encoder.columns[index] for index in model.roles.series]
     is_named = (rows.inputs[:, 2:].numpy() != [c.unknown_code for c in columns]).all(1)
-    # A lead begins with a jump, which could go against a constraint on the time.
+    # Adding a residual makes a jump, which could go against a constraint on the time.
     if not is_named.any() or model.roles.time in model.roles.constrained:
         return baseline
     rows = rows.take(np.flatnonzero(is_named))
     baseline = baseline.with_series(rows.inputs)
-    keys, leads, ends = baseline.keys, baseline.leads, baseline.last_times
+    keys, residuals, ends = baseline.keys, baseline.residuals, baseline.last_times
     series = baseline.find_series(rows.inputs).numpy()
-    found = rows.leads(series, len(keys), baseline.memory) * baseline.units
+    found = rows.recent_means(series, len(keys), baseline.memory) * baseline.units
 
-    # The earlier lead keeps the weight that its rows would have had, which falls with their age.
+    # The earlier residual keeps the weight that its rows would have, which falls with their age.
     last, first = (sign * last_times(series, len(keys), sign * rows.times) for sign in (1, -1))
     is_moved, kept = (last >= ends) & np.isfinite(last), np.ones(len(keys))
     covered = last[is_moved] - np.minimum(first, ends)[is_moved]
     kept[is_moved] = np.exp(-covered / max(baseline.memory, 1e-200))
-    leads = kept[:, None] * leads + (1 - kept[:, None]) * found
+    residuals = kept[:, None] * residuals + (1 - kept[:, None]) * found
 
     # After a jump the earlier rows tell nothing of a series' level.
     latest = _latest_misses(rows, series, len(keys))
     if rows.target.link == "log":
         latest = np.log1p(latest.clip(-0.999))
-    has_jumped = np.abs(latest - leads / baseline.units) > SPIKE_GAP * baseline.reach
+    has_jumped = np.abs(latest - residuals / baseline.units) > SPIKE_GAP * baseline.reach
     has_jumped &= is_moved[:, None] & (baseline.reach > 0)
-    leads = np.where(has_jumped, latest * baseline.units, leads)
-    return replace(baseline, leads=leads, last_times=np.maximum(last, ends))
+    residuals = np.where(has_jumped, latest * baseline.units, residuals)
+    return replace(baseline, residuals=residuals, last_times=np.maximum(last, ends))
