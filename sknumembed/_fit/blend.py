@@ -43,16 +43,19 @@ def scale_paths(ensemble: Ensemble, factor: float) -> None:
     ensemble.blend *= factor
 
 
+def drop_path(ensemble: Ensemble, path: int) -> None:
+    ensemble.blend = ensemble.blend[:, torch.arange(ensemble.blend.shape[1]) != path]
+
+
 def shift_outputs(ensemble: Ensemble, shift: Tensor) -> None:
     ensemble.offsets += shift
 
 
 class BlendFitter(RunCallback):
-    """After each epoch, weighs the paths on the validation rows, and keeps each member's best.
+    """After each epoch, weighs the paths on the validation rows, and keeps the best weights.
 
     The ensemble is scored after calibration: one that merely grows overconfident is still
-    improving. Members that share their rows are scored together. Under a `score` of the user's,
-    all members keep the same epoch. With `patience=None` nothing is restored.
+    improving. With `patience=None` nothing is restored.
     """
 
     def __init__(
@@ -64,13 +67,10 @@ class BlendFitter(RunCallback):
         restores: bool,
         match_totals: Callable[[], None] | None,
     ) -> None:
-        self.share_of_rows = job.share_of_rows
+        self.share_of_rows, self.is_shared = job.share_of_rows, rows.is_shared
         self.constant, self.patience, self.score = job.constant, patience, score
         self.restores, self.match_totals = restores and patience is not None, match_totals
-        self.is_shared, self.shape = (
-            rows.is_shared,
-            (1 if rows.is_shared else len(rows.rows), len(rows)),
-        )
+        self.shape = 1 if rows.is_shared else len(rows.rows), len(rows)
         # Shorter lists of rows were padded by repeating them, and the repeats must not count.
         sizes = np.array([len(np.unique(own)) for own in rows.rows[: self.shape[0]]])
         self.is_real = torch.from_numpy(np.arange(len(rows)) < sizes[:, None]).flatten()
@@ -79,10 +79,9 @@ class BlendFitter(RunCallback):
         self.target, ensemble = net.target, net.module_
         self.before = Blend(*(part.cpu() for part in net.blend))
         self.prior = self.latest = self.before.weights.clamp(min=1e-6)
-        self.best_scores = torch.full((ensemble.n_members,), -math.inf, dtype=torch.float64)
-        self.best_epochs = torch.zeros(ensemble.n_members, dtype=torch.int64)
-        self.best_weights = [view.clone() for view, _ in ensemble.member_views()]
-        self.best_paths = torch.zeros((), dtype=torch.float32)
+        self.changing = [ensemble.blend, ensemble.offsets, *(w.data for w in net.trained_weights)]
+        self.best = [tensor.clone() for tensor in self.changing]
+        self.best_score, self.best_epoch = -math.inf, 0
         self.results: list[Tensor] = []  # rows, targets, weights and paths: (members, rows, ...)
 
     def on_epoch_begin(self, net: EmbeddingNet, **kwargs: Any) -> None:
@@ -106,25 +105,16 @@ class BlendFitter(RunCallback):
         self.weights = weights * self.is_real
         if not self.paths.sum().isfinite():
             raise net.diverged("the validation outputs are not finite")
-        scores = self._score(net, self._calibrate(net)).expand(len(self.best_scores))
-        improved = (scores >= self.best_scores) | (self.best_epochs == 0)
-        self.best_scores[improved], self.best_epochs[improved] = scores[improved], len(net.history)
-        is_better = improved[: self.shape[0]].repeat_interleave(self.shape[1])
-        self.best_paths = self.paths.where(is_better[:, None, None], self.best_paths)
-        for best, (now, own) in zip(self.best_weights, net.module_.member_views(), strict=True):
-            members = improved[own].nonzero().squeeze(1).to(net.device)
-            best.index_copy_(0, members, now.index_select(0, members))
-        if self.patience and len(net.history) - self.best_epochs.max() >= self.patience:
+        score = self._score(net, self._calibrate(net))
+        if score >= self.best_score or not self.best_epoch:
+            self.best_score, self.best_epoch = score, len(net.history)
+            torch._foreach_copy_(self.best, self.changing)
+        if self.patience and len(net.history) - self.best_epoch >= self.patience:
             net.stop_after_epoch()
 
     def on_train_end(self, net: EmbeddingNet, **kwargs: Any) -> None:
         if self.restores:
-            for best, (now, _) in zip(self.best_weights, net.module_.member_views(), strict=True):
-                now.copy_(best)
-            # Members that keep different epochs have never been weighed together.
-            if len(self.best_epochs.unique()) > 1:
-                self.paths = self.best_paths
-                self._calibrate(net)
+            torch._foreach_copy_(self.changing, self.best)
 
     def loss_of(self, chosen: slice) -> float:
         """Return the latest calibrated loss of some of the paths. With none, it is a constant's."""
@@ -136,39 +126,34 @@ class BlendFitter(RunCallback):
 
     def _calibrate(self, net: EmbeddingNet) -> Blend:
         """Fit one blend to all members' rows, and return the blend under which they are scored."""
-        data = self.paths, self.targets, self.weights, self.constant
-        blend = fit_blend(self.target, *data, self.prior, self.latest, net.module_.last_share_cap)
-        self.latest, judged = blend.weights, blend
-        if self.shape[0] > 1:
-            weights = blend.weights.clone()
-            weights[: net.module_.n_networks] *= recipe.NETWORK_ODDS
-            blend = rescaled(self.target, *data, weights * blend.weights.sum() / weights.sum())
+        ensemble, data = net.module_, (self.paths, self.targets, self.weights, self.constant)
+        judged = fit_blend(self.target, *data, self.prior, self.latest, ensemble.last_share_cap)
+        blend, self.latest, ratios = judged, judged.weights, judged.weights.clone()
+        # A held-out row shows one member's noise, most of which cancels in the members' mean.
+        ratios[: ensemble.n_networks] *= math.sqrt(self.shape[0])
+        ratios *= ratios >= ratios.new_tensor(ensemble.min_shares()) * ratios.sum()
+        if not ratios.equal(blend.weights):
+            blend = rescaled(self.target, *data, ratios * blend.weights.sum() / ratios.sum())
         # An update moves the blend only as far as its few rows warrant.
-        blend = Blend(
-            *(a.lerp(b, self.share_of_rows) for a, b in zip(self.before, blend, strict=True))
-        )
-        net.module_.blend.copy_(blend.weights)
-        net.module_.offsets.copy_(blend.offsets)
+        ensemble.blend.copy_(self.before.weights.lerp(blend.weights, self.share_of_rows))
+        ensemble.offsets.copy_(self.before.offsets.lerp(blend.offsets, self.share_of_rows))
         if self.match_totals:
             self.match_totals()
         return net.blend if self.is_shared else judged
 
-    def _score(self, net: EmbeddingNet, blend: Blend) -> Tensor:
-        """Record the loss and the score, and return the scores by which epochs are chosen."""
+    def _score(self, net: EmbeddingNet, blend: Blend) -> float:
+        """Record the loss and the score, and return the score by which epochs are chosen."""
         size = 1 + _limits.VALIDATION_VALUES // self.paths[0].numel()
         blocks = zip(self.paths.split(size), self.targets.split(size), strict=True)
         losses = torch.cat([self.target.loss(blend(paths), targets) for paths, targets in blocks])
-        totals = self.weights.view(self.shape).sum(1).clamp(min=1e-30)
-        losses = (losses * self.weights).view(self.shape).sum(1) / totals
-        loss = losses.mean().item()
+        loss = float((losses * self.weights).sum() / self.weights.sum().clamp(min=1e-30))
         net.record_loss("valid_loss", loss)
         score = self._users_score(net, blend)
         net.history.record("valid_score", -loss if score is None else score)
         if score is None:
             # Once the classes are told apart, a lower loss only means more extreme outputs.
-            least = self.target.is_discrete / len(self.weights)
-            return -(losses + recipe.PEER_WEIGHT * loss).clamp(min=least)
-        return torch.tensor(score, dtype=torch.float64).nan_to_num(-math.inf)
+            return -max(loss, self.target.is_discrete / len(self.weights))
+        return -math.inf if math.isnan(score) else score
 
     def _users_score(self, net: EmbeddingNet, blend: Blend) -> float | None:
         if self.score is None:
@@ -176,7 +161,7 @@ class BlendFitter(RunCallback):
         real = self.is_real.nonzero().squeeze(1)
         real = real[self.rows[real].argsort(stable=True)]
         net.module_.eval()
-        is_first_epoch = not self.best_epochs.any()
+        is_first_epoch = not self.best_epoch
         try:
             score = float(self.score(self.rows[real].numpy(), blend(self.paths[real]).numpy()))
             if math.isfinite(score) or not is_first_epoch:

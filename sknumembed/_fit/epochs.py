@@ -84,11 +84,9 @@ class Epochs:
         net.callbacks_ = others  # ours hold validation rows and copies of the weights
         self._warn_if_untrained(net, n_before)
 
-        if blend and blend.restores:
-            epochs = blend.best_epochs.numpy()
-        else:
-            epoch = _loaded_epoch(loaders[-1], net) if loaders else None
-            epochs = np.full(net.module_.n_members, epoch or len(net.history))
+        epoch = _loaded_epoch(loaders[-1], net) if loaders else None
+        epoch = blend.best_epoch if blend and blend.restores else epoch
+        epochs = np.full(net.module_.n_members, epoch or len(net.history))
         if match and loaders:
             match()
         self._finish(net)

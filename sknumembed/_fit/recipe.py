@@ -2,10 +2,9 @@
 
 MIN_ROWS_TO_HOLD_OUT = 10  # even one held-out row for each member calibrates better than none
 FEW_ROWS = 50  # below this, equal rows become one row with their total weight
-NETWORK_ODDS = 2
+MIN_SHARE = 0.1  # a path with less of the blend gains nothing on new rows, and may be dropped
 N_FOLDS = 5  # each copy of a solved path then sees four fifths of the rows
 PATIENCE = 4  # epochs; the averaged weights give a smooth curve, which seldom turns again
-PEER_WEIGHT = 2  # one member's few rows are noisy, so the others have a say in its best epoch
 ANNEALING = 30  # a finished fit has settled like a stream that is this many times as long
 # Inputs are distinctive if fewer than this share of the rows would have a twin by chance.
 RARE_COINCIDENCE = 0.05

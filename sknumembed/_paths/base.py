@@ -98,6 +98,11 @@ class SolvedFeaturePath(FeaturePath, SolvedPath):
         """Return the config for this table, or None if the path does not suit it."""
 
     @property
+    def min_share(self) -> float:
+        """The share of the blend below which the path is dropped."""
+        return 0.0
+
+    @property
     def is_frozen(self) -> bool:
         """It is fitted without autograd, but a callback that clears `requires_grad` holds it."""
         return not all(weight.requires_grad for weight in self.parameters())

@@ -1,6 +1,5 @@
 """A table's networks, linear models and kernel, as one torch module."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -8,6 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from sknumembed._fit.blend import drop_path
+from sknumembed._fit.recipe import MIN_SHARE
 from sknumembed._paths import PATHS
 from sknumembed._paths.base import FeaturePath, SolvedFeaturePath
 from sknumembed._paths.linear.terms import Bag, Linear, LinearConfig, path_outputs
@@ -64,8 +65,7 @@ class TableEnsemble(Ensemble):
 
     def __init__(self, config: TableConfig, generator: torch.Generator) -> None:
         self.config, self.n_features = config, config.n_features
-        self.n_networks, self.solved_names = len(config.networks), ("linears", *config.paths)
-        self.n_linear_paths = sum(bool(linear.solver) for linear in config.linears)
+        self.n_networks = len(config.networks)
         n_paths = self.n_networks + self.n_linear_paths + len(config.paths)
         super().__init__(config.n_members, n_paths, config.n_outputs, generator)
         members = Members(self.n_members, generator)
@@ -75,8 +75,34 @@ class TableEnsemble(Ensemble):
         for name, kind in PATHS.items():
             own = config.paths.get(name)
             self.add_module(name, own and kind(own, self.n_outputs, generator))
-        self.last_share_cap = min((PATHS[name].max_share for name in config.paths), default=1.0)
         self.readers: list[Any] = [block for network in networks for block in network.readers]
+
+    @property
+    def last_share_cap(self) -> float:  # type: ignore[override]
+        return min((PATHS[name].max_share for name in self.config.paths), default=1.0)
+
+    @property
+    def n_linear_paths(self) -> int:
+        return sum(bool(linear.solver) for linear in self.config.linears)
+
+    def min_shares(self) -> list[float]:
+        """The sparse path cannot go, since the networks read its scores."""
+        solvers = [linear.solver for linear in self.config.linears if linear.solver]
+        linear = [MIN_SHARE * (solver == "dense") for solver in solvers]
+        others = [path.min_share for path in self.solved_feature_paths().values()]
+        return [0.0] * self.n_networks + linear + others
+
+    def drop_unused_paths(self) -> None:
+        """Spare every prediction the paths to which the blend has given no weight."""
+        is_used, first = self.blend.any(0).tolist(), self.n_networks + self.n_linear_paths
+        for place, name in reversed(list(enumerate(self.config.paths, first))):
+            if not is_used[place]:
+                del self.config.paths[name]
+                setattr(self, name, None)
+                drop_path(self, place)
+        if self.linears and self.linears[-1].solver == "dense" and not is_used[first - 1]:
+            del self.config.linears[-1], self.linears[-1]
+            drop_path(self, first - 1)
 
     def solved_feature_paths(self) -> dict[int, SolvedFeaturePath]:
         """Return the paths of `config.paths`, by their places in the blend."""
@@ -148,10 +174,3 @@ class TableEnsemble(Ensemble):
         for network, own in zip(self.networks, self.config.training, strict=True):
             groups += network.parameter_groups(own.optimizer, own.rate, settings.weight_decay)
         return groups
-
-    def by_member(self, name: str, weight: Tensor) -> tuple[Tensor, slice]:
-        if "codes." in name:  # a lookup table grows at its end, so its members are interleaved
-            return weight.unflatten(0, (-1, self.n_members)).transpose(0, 1), slice(None)
-        if own := re.search(r"\.(?:tables|lstms)\.(\d+)\.", name):
-            return weight[None], slice(int(own[1]), int(own[1]) + 1)
-        return super().by_member(name, weight)

@@ -9,9 +9,10 @@ import numpy as np
 
 from sknumembed import _limits
 from sknumembed._fit.plan import Job
+from sknumembed._fit.recipe import N_FOLDS
 from sknumembed._paths import PATHS
 from sknumembed._paths.base import Profile, extended_edges
-from sknumembed._paths.linear.recipe import count_folds, is_small
+from sknumembed._paths.linear.recipe import FEW_FOLDS, is_small
 from sknumembed._paths.linear.terms import LinearConfig, TermConfig
 from sknumembed._paths.network.backbones import NetworkConfig
 from sknumembed._paths.network.blocks import BlockConfig
@@ -26,7 +27,7 @@ from sknumembed.encoding._categories import MANY_LEVELS
 def first_config(params: TableParameters, job: Job, profile: Profile) -> TableConfig:
     """Lay out a new ensemble. `grown_config` fills in the sizes that can grow."""
     n_outputs, n_features = job.target.n_outputs, profile.n_features
-    recipes = distinct_recipes(params, len(job.y), n_outputs)
+    recipes = distinct_recipes(params, n_outputs)
     n_members = len(job.plan.split.is_held)
     config = TableConfig(n_members, n_outputs, n_features, _linears(job, profile), recipes)
     derived = config.derived_features()
@@ -46,10 +47,10 @@ def first_config(params: TableParameters, job: Job, profile: Profile) -> TableCo
     return config
 
 
-def distinct_recipes(params: TableParameters, n_rows: int, n_outputs: int) -> list[NetworkRecipe]:
+def distinct_recipes(params: TableParameters, n_outputs: int) -> list[NetworkRecipe]:
     """List the networks to train. Those that explicit parameters make alike are trained once."""
     found: dict[NetworkRecipe, NetworkRecipe] = {}
-    for default in recipe.network_recipes(params.effort, n_rows, n_outputs):
+    for default in recipe.network_recipes(params.effort, n_outputs):
         own = with_parameters(default, params)
         waves = own.frequency_scale if own.embedding == "periodic" else 0
         found.setdefault(replace(own, frequency_scale=waves), default)
@@ -163,8 +164,9 @@ def _linears(job: Job, profile: Profile) -> list[LinearConfig]:
             *vectors,
             *bags,
         ]
+        n_folds = N_FOLDS if width < recipe.MANY_OUTPUTS else FEW_FOLDS
         pools = has_many_levels or bool(vectors)
-        linears.append(LinearConfig(width, terms, "sparse", "score", pools, count_folds(width)))
+        linears.append(LinearConfig(width, terms, "sparse", "score", pools, n_folds))
     if bags:
         n_topics = min(recipe.TOPICS_PER_DIMENSION * job.plan.auto["embed_dim"], _limits.TOPICS)
         linears.append(LinearConfig(n_topics, bags, None, "topic"))

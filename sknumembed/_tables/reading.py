@@ -82,7 +82,7 @@ def read_table(
     summary = DataSummary.of(call, rows)
     selection = earlier.selection if earlier else _select(params, columns, rows, summary)
     n_columns = sum(not part.startswith(("dim", "id")) for _, part in selection.owners(encoder))
-    first = distinct_recipes(params, summary.n_rows, summary.target.n_outputs)[0]
+    first = distinct_recipes(params, summary.target.n_outputs)[0]
     defaults = recipe.defaults(params, with_parameters(first, params), n_columns, encoder, summary)
     return TableReading(rows, defaults, params, columns, selection, earlier, call.is_streaming)
 

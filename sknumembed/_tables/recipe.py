@@ -39,7 +39,7 @@ VECTOR_WEIGHT = 16
 
 # Sequences. Token dropout is slight, since a single event may decide.
 READER = LSTMConfig(32, 32, n_layers=1, bidirectional=True, pooling="max", token_dropout=0.02)
-READER_BATCH = 64
+READER_BATCH, READER_MEMBERS = 64, 3
 
 # Time.
 TREND_ITERATIONS = 6
@@ -67,28 +67,26 @@ class NetworkRecipe:
     hidden_layer_sizes: tuple[int, ...] = (64, 64)
 
 
-# Bins suit jagged columns, and waves suit fine but smooth detail. Waves gain only on many rows.
+# Bins suit jagged columns, and waves suit fine but smooth detail.
 BINS, WAVES = NetworkRecipe(), NetworkRecipe("periodic", frequency_scale=1.5)
 MANY_ROWS = 25_000
 MANY_OUTPUTS, WIDE_LAYERS = 10, (128, 128)  # many classes need more units, and more steps
 
 
-def network_recipes(effort: Effort, n_rows: int, n_outputs: int) -> list[NetworkRecipe]:
+def network_recipes(effort: Effort, n_outputs: int) -> list[NetworkRecipe]:
     bins = NetworkRecipe(hidden_layer_sizes=WIDE_LAYERS) if n_outputs >= MANY_OUTPUTS else BINS
     if effort == "thorough":
         return [bins, WAVES, NetworkRecipe(dropout=0.1, hidden_layer_sizes=WIDE_LAYERS)]
-    return [bins, WAVES] if n_rows >= WAVE_ROWS else [bins]
+    return [bins]
 
 
 # Members below FEW_ROWS, below MANY_ROWS, and on more. On few rows they cost little, and their
 # held-out rows steady the blend.
-MEMBERS, FEW_ROWS = {"standard": (10, 5, 3), "thorough": (10, 8, 5)}, 2500
-THOROUGH_LENGTH = 1.5  # longer runs gain only on many rows
+MEMBERS, FEW_ROWS = (10, 5, 4), 2500
+LONG_RUN = 1.4  # times the steps, on many rows or when thorough
 N_FREQUENCIES = 6  # more cost time and gain nothing
 
 MIN_KERNEL_EVENTS = 30
-XS = XD = XB = 1
-WAVE_ROWS = KERNEL_ROWS = 25000
 
 
 def defaults(
@@ -114,20 +112,19 @@ def defaults(
     n_steps = effort * max(50, min(3.2 * root, 0.2 * n_rows)) * ideal_batch / batch_size
     # Fewer rows, or fewer events, overfit sooner, and a shorter run must shrink its weights faster.
     decay = min(0.45, 3 * telling_rows(n_rows, data.n_events) ** (-1 / 3)) / effort
-    n_steps, decay, batch_size = n_steps * XS, decay * XD, int(batch_size * XB)
-    if params.effort == "thorough" and n_rows >= MANY_ROWS:
-        n_steps *= THOROUGH_LENGTH
-    n_members = MEMBERS[params.effort][(n_rows >= FEW_ROWS) + (n_rows >= MANY_ROWS)]
+    is_thorough, has_many_rows = params.effort == "thorough", n_rows >= MANY_ROWS
+    n_steps *= LONG_RUN if is_thorough or has_many_rows else 1
+    n_members = MEMBERS[(n_rows >= FEW_ROWS and not is_thorough) + has_many_rows]
     if params.backbone == "transformer":
         n_members = 2
     if data.is_validated and is_short(n_rows, n_columns, data.target.n_outputs):
         n_members, n_steps = 1, n_steps / 2
     if encoder.sequence_texts():  # an LSTM needs many small steps, and costs for each member
-        n_members = MEMBERS["standard"][-1] if n_rows < FEW_ROWS else 1
+        n_members = READER_MEMBERS if n_rows < FEW_ROWS else 1
         batch_size, n_steps = READER_BATCH, full_budget(n_rows)
         chunk_batch = READER_BATCH
     # On many rows the networks no longer need a kernel, and among many columns all rows are far.
-    pays = n_rows < KERNEL_ROWS and n_columns <= WIDE_COLUMNS
+    pays = n_rows < MANY_ROWS and n_columns <= WIDE_COLUMNS
     # Its scales would learn a handful of events by heart.
     pays &= data.n_events >= min(MIN_KERNEL_EVENTS, n_rows / ROWS_PER_EVENT)
     pays &= data.is_validated and not isinstance(data.target, Quantiles)

@@ -59,7 +59,7 @@ class TableLayout(Layout):
         rows = replace(
             rows_to_train_on(source, job), for_totals=self._for_totals(sums, with_scores)
         )
-        return SolvedTable(self.model, rows, inputs, sums, self.earlier_summary, self.is_new)
+        return SolvedTable(self.model, rows, inputs, sums, self.earlier_summary)
 
     def _for_totals(self, sums: list[list[Tensor]], with_scores: Tensor) -> Tensor:
         """Only a sparse path learns rows by heart. The others meet the totals as they predict."""
@@ -91,7 +91,6 @@ class SolvedTable(Solved):
     inputs: PathInputs
     sums: list[list[Tensor]]  # of each linear model's terms, out of fold
     earlier_summary: Summary | None
-    is_new: bool
 
     def source(self, data: Table, job: Job[EncodedTable]) -> TableSource:
         model, ensemble, encoded = self.model, self.model.network, self.model.encode(data)
@@ -116,7 +115,8 @@ class SolvedTable(Solved):
 
     def finish(self, job: Job) -> tuple[TableModel, AutoParams]:
         ensemble, is_wide = self.model.network, self.model.selection.is_wide
-        rows = self.inputs, self.sums, job.sample.weights
+        ensemble.drop_unused_paths()
+        rows = self.inputs, self.sums[: len(ensemble.linears)], job.sample.weights
         summary = summarise(ensemble, *rows, is_wide, self.earlier_summary)
         kernel = ensemble.config.paths.get("kernel")
         used = {"n_landmarks": kernel.n_landmarks if kernel else 0}

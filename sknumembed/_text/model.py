@@ -76,7 +76,6 @@ class SequenceEnsemble(Ensemble):
     """Maps token ids, a bag of n-grams and pretrained vectors to outputs. It has one member."""
 
     config: SequenceConfig
-    solved_names = "linears", "topics"
     empty_outputs: Tensor  # the answer for a document without tokens
 
     def __init__(self, config: SequenceConfig, generator: torch.Generator) -> None:

@@ -15,9 +15,8 @@ JUDGED_DOCUMENTS = 100  # fewer set the blend and the quantiles by chance
 POOL_BATCHES = 200  # lengths are sorted within pools, so that batches differ between epochs
 BLOCK_PADDING = 400  # tokens: about what starting another block costs in prediction
 
-# Where validation can judge it, the LSTM starts with one pass, and at least this many steps.
-ROUND_EPOCHS, MIN_FIRST_STEPS = 4, 18
-FIRST_TOKENS = 3_500_000  # at most; in a larger corpus, part of a pass shows what it adds
+# Where validation can judge it, the LSTM starts with part of a pass, and at least this many steps.
+FIRST_PASS, MIN_FIRST_STEPS, ROUND_EPOCHS = 0.5, 18, 2
 # It gets a round of twice the length if it cuts the loss by this share, which doubles each round.
 WORTHWHILE_GAIN = 0.05
 # It also goes on while the loss is above this share of a constant's: order takes long to be found.

@@ -21,7 +21,7 @@ from sknumembed._fit.stages import Layout, Reading, Round, Solved, rows_to_train
 from sknumembed._fit.validation import warn_of_unlike
 from sknumembed._paths.base import PathInputs
 from sknumembed._paths.linear.paths import LinearPath, learn_topics
-from sknumembed._paths.linear.recipe import count_folds
+from sknumembed._paths.linear.recipe import FEW_FOLDS
 from sknumembed._paths.linear.terms import LinearConfig, TermConfig, total
 from sknumembed._paths.lstm import LSTMConfig
 from sknumembed._targets.calibration import fit_shift
@@ -149,7 +149,7 @@ class SequenceReading(Reading):
             params.pooling,
             float(params.token_dropout),
         )
-        linears = [LinearConfig(width, own, "sparse", n_folds=count_folds(width)) for own in terms]
+        linears = [LinearConfig(width, own, "sparse", n_folds=FEW_FOLDS) for own in terms]
         topics = LinearConfig(recipe.N_TOPICS, [ngrams], None) if encoder.ngrams else None
         return SequenceConfig(width, lstm, vector_size, linears, topics)
 
@@ -278,7 +278,7 @@ class SolvedSequences(Solved):
         tasks = [Task(n, size, math.ceil(n_rows / size)) for n in range(network.n_networks)]
         is_adaptive = self.params.max_epochs == "auto" and network.blend.shape[1] > 1
         if is_adaptive and blend and blend.patience:
-            yield from adaptive_rounds(tasks, n_rows, len(job.encoded.codes.values), blend)
+            yield from adaptive_rounds(tasks, n_rows, blend)
         else:
             yield tasks, job.plan.auto["max_epochs"]
 
@@ -290,15 +290,11 @@ class SolvedSequences(Solved):
         return self.model, {}
 
 
-def adaptive_rounds(
-    tasks: list[Task], n_rows: int, n_tokens: int, blend: BlendFitter
-) -> Iterator[Round]:
+def adaptive_rounds(tasks: list[Task], n_rows: int, blend: BlendFitter) -> Iterator[Round]:
     """Yield a short first round, and ever longer ones of the LSTM alone while they pay."""
     lstm, *others = tasks
-    affordable = max(recipe.ROUND_EPOCHS, lstm.n_steps * recipe.FIRST_TOKENS / max(1, n_tokens))
-    n_steps = min(
-        max(recipe.MIN_FIRST_STEPS, lstm.n_steps), recipe.full_budget(n_rows) / 3, affordable
-    )
+    n_steps = max(recipe.MIN_FIRST_STEPS, recipe.FIRST_PASS * lstm.n_steps)
+    n_steps = min(n_steps, recipe.full_budget(n_rows) / 3)
 
     def lasting(n_steps: float) -> Task:
         return Task(0, lstm.batch_size, math.ceil(n_steps / recipe.ROUND_EPOCHS))

@@ -66,7 +66,7 @@ class WeightAverage(RunCallback):
     def on_train_begin(self, net: EmbeddingNet, **kwargs: Any) -> None:
         # A step must not cost as much as a whole table of which it uses a few rows.
         layers = (layer for layer in net.module_.modules() if not getattr(layer, "sparse", False))
-        trained = {weight for group in net.optimizer_.param_groups for weight in group["params"]}
+        trained = set(net.trained_weights)
         self.weights = [w.data for own in layers for w in own.parameters(False) if w in trained]
         self.averages, self.n_steps = [weight.clone() for weight in self.weights], 0
         self.latest: list[Tensor] = []  # set aside while the averages stand in their place

@@ -77,6 +77,10 @@ class EmbeddingNet(NeuralNet):
         )
         return self
 
+    @property
+    def trained_weights(self) -> list[Tensor]:
+        return [weight for group in self.optimizer_.param_groups for weight in group["params"]]
+
     def get_split_datasets(self, X: Datasets, y: None = None, **_: Any) -> tuple[Rows, Rows | None]:
         return X.train, X.valid
 

@@ -1,6 +1,6 @@
 """What the training core expects of an ensemble, and parts that all networks use."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Any, TypeVar
 
 import torch
@@ -29,7 +29,6 @@ class Ensemble(nn.Module):
     offsets: Tensor  # (members, outputs), added to the weighted sum
     config: Any  # a dataclass with everything that is needed to build it
     n_networks: int
-    solved_names: tuple[str, ...]  # of the submodules that skorch does not train
     last_share_cap = 1.0  # the largest share of the blend for the last path
 
     def __init__(
@@ -40,6 +39,10 @@ class Ensemble(nn.Module):
         self.register_buffer("blend", torch.ones(n_members, n_paths, dtype=torch.float64))
         self.register_buffer("offsets", torch.zeros(n_members, n_outputs, dtype=torch.float64))
 
+    def min_shares(self) -> list[float]:
+        """Return for each path the share of the blend below which it gets none."""
+        return [0.0] * self.blend.shape[1]
+
     def run_network(self, network: int, *inputs: Tensor) -> Tensor:
         """Return one network's (rows, outputs), for `n_members` equal blocks of rows."""
         raise NotImplementedError
@@ -47,16 +50,6 @@ class Ensemble(nn.Module):
     def parameter_groups(self, settings: OptimizerSettings) -> list[Group]:
         """Sort the networks' weights into groups for `GroupOptimizer`."""
         raise NotImplementedError
-
-    def member_views(self) -> Iterator[tuple[Tensor, slice]]:
-        """Yield what an epoch changes, and the members that its first axis runs over."""
-        yield from [(self.blend, slice(None)), (self.offsets, slice(None))]
-        for name, parameter in self.named_parameters():
-            if name.partition(".")[0] not in self.solved_names:
-                yield self.by_member(name, parameter.data)
-
-    def by_member(self, name: str, weight: Tensor) -> tuple[Tensor, slice]:
-        return weight.view(self.n_members, -1), slice(None)
 
     def adopt(self, smaller: "Ensemble") -> None:
         """Take over the weights of an ensemble whose tables may have had fewer rows."""

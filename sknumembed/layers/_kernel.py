@@ -4,6 +4,7 @@ import math
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from sknumembed.layers._common import check_columns, check_positive
 
@@ -76,7 +77,7 @@ class KernelEmbedding(nn.Module):
 
 def similarities(rows: Tensor, landmarks: Tensor, smoothness: Tensor) -> Tensor:
     """Compare `rows` (*, features) with `landmarks`, both already scaled."""
-    squares = (-2 * rows) @ landmarks.T
-    squares = squares.add_(rows.square().sum(-1, keepdim=True)).add_(landmarks.square().sum(1))
-    distances = (squares.relu_() + _SOFTENING).sqrt()
-    return (smoothness * distances).add_(1) * (-distances).exp()
+    squares = functional.linear(-2 * rows, landmarks, landmarks.square().sum(1) + _SOFTENING)
+    distances = squares.add_(rows.square().sum(-1, keepdim=True)).clamp_(min=_SOFTENING).sqrt_()
+    decays = distances.neg().exp_()
+    return decays.addcmul(decays * smoothness, distances)

@@ -7,9 +7,9 @@ from sknumembed._paths.kernel import recipe
 
 
 def mean_landmarks(
-    points: np.ndarray, places: np.ndarray, sources: np.ndarray, n_landmarks: int
+    points: np.ndarray, scales: np.ndarray, sources: np.ndarray, n_landmarks: int
 ) -> np.ndarray:
-    """Return at most `n_landmarks` means of `points` that are neighbours by their `places`.
+    """Return at most `n_landmarks` means of `points` that are neighbours under the `scales`.
 
     Each mean is over `LANDMARK_SOURCES` or more distinct points of different `sources`, in which
     every source counts alike. No point is in two means.
@@ -18,7 +18,7 @@ def mean_landmarks(
     n_cells = min(n_landmarks, len(points) // recipe.LANDMARK_SOURCES)
     if not n_cells:
         return points[:0]
-    order, starts = _partition(places[first], n_cells)
+    order, starts = _partition(points * scales, n_cells)
     points, sources = points[order], sources[first[order]]
     cells = _join_cells(sources, starts)
     if cells[0] < 0:

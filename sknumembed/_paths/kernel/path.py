@@ -10,6 +10,7 @@ from torch import Tensor
 
 from sknumembed import _limits
 from sknumembed._fit.plan import Job
+from sknumembed._fit.recipe import MIN_SHARE
 from sknumembed._paths.base import PathInputs, Profile, SolvedFeaturePath, extended_edges
 from sknumembed._paths.kernel import recipe
 from sknumembed._paths.kernel.landmarks import mean_landmarks
@@ -27,12 +28,12 @@ class KernelConfig:
     """The size of a kernel, and the features that are its inputs."""
 
     n_landmarks: int
-    batch_size: int  # on which the scales are learnt
     values: list[int]  # enter as they are
     ranked: list[int]  # enter as their rank among their `bin_edges`
     bin_edges: list[list[float]]
     missing: list[int]  # enter as 1 where they are missing
     levels: list[list[int]]  # (feature, code), each of which enters as 1 where it holds
+    is_optional: bool = False  # whether it is dropped if it gets little of the blend
 
 
 class KernelNetwork(SolvedFeaturePath):
@@ -115,7 +116,7 @@ class KernelPath(KernelNetwork):
         edges = {f: own for f, own in profile.edges.items() if len(own) > 1 and f != profile.time}
         levels, counts = [], profile.level_counts
         for feature, column in profile.categories.items():
-            common = [code for code in column.codes if counts[code] >= recipe.MIN_LEVEL_ROWS]
+            common = [code for code in column.codes if counts[code] >= recipe.LANDMARK_SOURCES]
             common = sorted(common, key=lambda code: -counts[code])[: recipe.MAX_LEVELS]
             levels += [[feature, code] for code in common if counts[code] < len(job.y)]
         affordable = job.sample.n_inputs // recipe.LANDMARK_SOURCES
@@ -123,18 +124,20 @@ class KernelPath(KernelNetwork):
         is_wide = -1 in profile.bag_features  # its features are only the fullest of its columns
         if profile.signs or is_wide or not (n_landmarks and (edges or levels)):
             return None
-        # Only a user who asks for fewer landmarks than the rows afford gets smaller batches too.
-        budget = recipe.LANDMARKS[params.effort] if n_landmarks == affordable else n_landmarks
         ranked = [feature for feature, own in edges.items() if len(own) > 2]
         return KernelConfig(
             n_landmarks=int(n_landmarks),
-            batch_size=max(recipe.MIN_BATCH, int(budget) // recipe.LANDMARKS_PER_BATCH),
             values=[*edges, *scores],
             ranked=ranked,
             bin_edges=[edges[feature].tolist() for feature in ranked],
             missing=list(profile.with_missing),
             levels=levels,
+            is_optional=params.n_landmarks == "auto",
         )
+
+    @property
+    def min_share(self) -> float:
+        return MIN_SHARE * self.config.is_optional
 
     def with_wider_ranges(self, edges: dict[int, np.ndarray]) -> KernelConfig:
         wider = extended_edges(self.config.bin_edges, self.config.ranked, edges)
@@ -169,16 +172,16 @@ class KernelPath(KernelNetwork):
         self, features: Tensor, rows: CrossFit, groups: np.ndarray | None, sources: np.ndarray
     ) -> Tensor:
         """Fit the network to these rows, and return their outputs out of fold."""
-        embedding, batch_size = self.embedding, self.config.batch_size
+        embedding = self.embedding
         prepared, generator = self.prepare(features), torch.Generator().manual_seed(rows.seed)
         self.standardize(prepared)
         points = self.points(prepared)
         # The levels of one column share a scale, and every other input has its own.
         owners = torch.from_numpy(np.unique(self.inputs, axis=0, return_inverse=True)[1].ravel())
-        penalty = learn_scales(embedding, points, owners, rows, groups, batch_size, generator)
+        penalty = learn_scales(embedding, points, owners, rows, groups, generator)
 
-        places = _with_targets(points * embedding.log_scales.exp(), rows)
-        means = mean_landmarks(points.numpy(), places.numpy(), sources, self.n_landmarks)
+        scales = embedding.log_scales.exp().numpy()
+        means = mean_landmarks(points.numpy(), scales, sources, self.n_landmarks)
         # These rows may afford fewer landmarks than there is room for. The rest have no weight.
         self.weights.zero_()
         embedding.landmarks.zero_()[: len(means)] = torch.from_numpy(means)
@@ -204,11 +207,3 @@ class KernelPath(KernelNetwork):
         self.weights.mul_(weight)
         self.bias.copy_(weight * rows.constant + offsets)
         return weight * outputs + offsets.float()
-
-
-def _with_targets(places: Tensor, rows: CrossFit) -> Tensor:
-    """Move rows of unlike targets apart, so that a mean does not blur the border between them."""
-    errors = rows.target.derivatives(rows.constant.float().expand(len(places), -1), rows.targets)[0]
-    spreads = [part.var(0, correction=0).sum().sqrt() for part in (places, errors)]
-    scale = recipe.TARGET_WEIGHT * spreads[0] / spreads[1].clamp(min=1e-12)
-    return torch.cat([places, scale * errors], dim=1)

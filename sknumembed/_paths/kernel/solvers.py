@@ -26,7 +26,6 @@ def learn_scales(
     owners: Tensor,
     rows: CrossFit,
     groups: np.ndarray | None,
-    batch_size: int,
     generator: torch.Generator,
 ) -> float:
     """Set the embedding's scales and smoothness, and return the L2 penalty that goes with them.
@@ -46,11 +45,7 @@ def learn_scales(
     optimizer = torch.optim.Adam([own, *shared], betas=(0.8, BETAS[1]), fused=True)
     for step in range(recipe.N_STEPS):
         scales = (own + scale).exp()[owners]
-        batch = torch.randperm(len(points), generator=generator)[:batch_size]
-        if (
-            recipe.N_NEIGHBOURHOODS and step % 2 and len(batch) < len(points)
-        ):  # a random batch is too thin to show fine detail
-            batch = _neighbourhoods(points * scales.detach(), batch)
+        batch = torch.randperm(len(points), generator=generator)[: recipe.BATCH_SIZE]
         scaled = points[batch] * scales
         covariance = signal.exp() * similarities(scaled, scaled, smoothness.sigmoid())
         covariance.diagonal().add_((noise.exp() + recipe.MIN_NOISE) / precisions[batch])
@@ -73,8 +68,7 @@ def learn_scales(
         embedding.smoothness.copy_(smoothness)
         group_size = 0 if groups is None else len(groups) / len(np.unique(groups))
         variance = noise.exp() + recipe.MIN_NOISE + group_size * group_noise.exp()
-        share = min(1, batch_size / len(points)) ** recipe.PENALTY_POWER
-        return float(share) * float(variance / signal.exp()) * curvature * design_effect
+        return float(variance / signal.exp()) * curvature * design_effect
 
 
 def _without_class_weights(rows: CrossFit) -> tuple[CrossFit, float]:
@@ -91,15 +85,6 @@ def _without_class_weights(rows: CrossFit) -> tuple[CrossFit, float]:
     constant = best_constant(rows.target, classes.numpy(), weights.numpy())
     design_effect = of_class.square().mean() / of_class.mean().square()
     return replace(rows, weights=weights, constant=constant), float(design_effect)
-
-
-def _neighbourhoods(points: Tensor, batch: Tensor) -> Tensor:
-    """Refill a batch with the rows that are nearest to its first few."""
-    centres = batch[: recipe.N_NEIGHBOURHOODS]
-    distances = points.square().sum(1).addmm(points[centres], points.T, alpha=-2)
-    nearest = distances.topk(len(batch) // len(centres), largest=False).indices
-    rows: Tensor = nearest.unique()
-    return rows
 
 
 def _working_responses(rows: CrossFit) -> tuple[Tensor, Tensor, float]:

@@ -3,9 +3,9 @@
 # The size of a feature, beside a text of unit length. A smaller one is regularised more.
 NUMBER_SIZE, LEVEL_SIZE, PAIR_SIZE = 0.4, 0.4, 0.35
 
-# The step size of each epoch. Growing steps act like a falling L2 penalty, so stopping when the
-# out-of-fold loss rises chooses that penalty.
-STEPS = [1 / 8, 1, 4, 4, 4, 4]
+# The step size of the first epoch, and of each later one. Every epoch weakens an implicit L2
+# penalty, so stopping when the out-of-fold loss gains less than MIN_GAIN chooses that penalty.
+FIRST_STEP, STEP, MAX_EPOCHS, MIN_GAIN = 0.5, 4.0, 5, 0.01
 CROWDING = 3  # how far a feature is slowed down for each further row of the batch that has it
 MAX_MOVE = 8.0  # of an output in one step, about, where the loss is too flat to set a limit
 LABEL_SMOOTHING = 0.2  # without it, rows that are already right stop teaching their rare words
@@ -17,7 +17,6 @@ TIME_SHARE = 0.7  # of what is left of `max_time`, so that the networks get the 
 TOPIC_GAIN = 0.2  # topics are many and invite overfitting, so they are small
 TOPIC_ROWS, MIN_TOPIC_ROWS = 20_000, 5  # that they are found from, and that an n-gram needs
 
-STREAM_STEP = 4.0  # for a feature's first row, where no fit has chosen it
 TEMPERING = 2  # times its share of the rows, by which a chunk may scale the path down
 MEMORY = 1000.0  # caps the evidence for a weight, so that it can still follow a drift
 
@@ -28,7 +27,7 @@ def batch_size(n_rows: int, n_outputs: int) -> int:
 
 
 RIDGE_ITERATIONS, LASSO_ITERATIONS = 8, 30  # for each penalty, from the solution for the last
-LASSO_ROWS = 30  # for each feature, below which the L1 penalty is tried too
+LASSO_ROWS = 10  # for each feature, below which the L1 penalty is tried too
 
 
 def is_small(n_rows: int, n_features: int, n_outputs: int) -> bool:
@@ -37,6 +36,6 @@ def is_small(n_rows: int, n_features: int, n_outputs: int) -> bool:
     return cells * min(n_rows, n_features) < 2e9 and (cells + 10 * n_rows) * n_outputs < 4e6
 
 
-def count_folds(n_outputs: int) -> int:
-    """A sparse path keeps a copy of its tables for each fold, so many outputs afford fewer."""
-    return 5 if n_outputs <= 8 else 3
+FEW_FOLDS = (
+    3  # a sparse path keeps a copy of its tables for each, so large tables afford only these
+)

@@ -28,6 +28,7 @@ class Slice:
 
     ids: Tensor
     by_row: Bag  # of places in `ids`
+    of_table: Bag  # the same, of the table's rows
     by_feature: Bag
     scales: Any  # of each row in each copy, (rows, copies, 1); None if the term has no n-grams
 
@@ -38,16 +39,19 @@ class Slice:
         places = np.empty(matrix.shape[1], np.int32)
         places[ids] = np.arange(len(ids))
         by_row = _bag(places[matrix.indices], matrix.indptr[:-1], matrix.data)
+        of_table = by_row._replace(
+            ids=torch.from_numpy(matrix.indices.astype(np.int32, copy=False))
+        )
         by_feature = _bag(columns.indices, columns.indptr[ids], columns.data)
         scales = None
         if relevance is not None:
             squares = by_row._replace(weights=by_row.weights.square())
             scales = inverse_lengths(squares.times(relevance[ids]))[..., None]
-        return cls(torch.from_numpy(ids).long(), by_row, by_feature, scales)
+        return cls(torch.from_numpy(ids).long(), by_row, of_table, by_feature, scales)
 
-    def times(self, weights: Tensor) -> Tensor:
+    def times(self, weights: Tensor, is_whole_table: bool = False) -> Tensor:
         """Map (ids, copies, outputs) to (rows, copies, outputs)."""
-        sums = self.by_row.times(weights)
+        sums = (self.of_table if is_whole_table else self.by_row).times(weights)
         return sums if self.scales is None else sums.mul_(self.scales)
 
     def transposed_times(self, values: Tensor) -> Tensor:
@@ -79,10 +83,9 @@ class Copies(nn.Module):
     def weights(self) -> list[Tensor]:
         return [table.weight.unflatten(1, self.shape) for table in self.tables]
 
-    def forward(self, slices: list[Slice]) -> tuple[list[Tensor], list[Tensor]]:
-        """Return each term's sums, (rows, copies, outputs), and the weights that it used."""
-        used = [w.index_select(0, part.ids) for part, w in zip(slices, self.weights, strict=True)]
-        return [part.times(weights) for part, weights in zip(slices, used, strict=True)], used
+    def forward(self, slices: list[Slice]) -> list[Tensor]:
+        """Return each term's sums, (rows, copies, outputs)."""
+        return [part.times(table, True) for part, table in zip(slices, self.weights, strict=True)]
 
 
 class LinearNet(NeuralNet):
@@ -114,7 +117,7 @@ class LinearNet(NeuralNet):
 
     def train_step(self, batch: Any, **_: Any) -> dict[str, Any]:
         rows, (number, slices, rate) = batch
-        data, (sums, used) = self.rows, self.module_(slices)
+        data, sums = self.rows, self.module_(slices)
         if not self.decays_:
             self.before_[number] = sums
         outputs, targets = total(sums), data.targets[rows]
@@ -136,8 +139,8 @@ class LinearNet(NeuralNet):
         curvature = second.maximum(first.abs() / recipe.MAX_MOVE).transpose(0, 1) * weights
         reach = (gradient * change).sum((0, 2)) / (curvature * change.square()).sum((0, 2))
         factors = reach.nan_to_num(0).clamp(0, 1)[:, None] * -rate
-        for part, table, old, move in zip(slices, self.module_.weights, used, moves, strict=True):
-            table.index_copy_(0, part.ids, old.addcmul_(move, factors))
+        for part, table, move in zip(slices, self.module_.weights, moves, strict=True):
+            table.index_add_(0, part.ids, move.mul_(factors))
         return {"loss": data.target.loss(outputs[:, -1], targets).mean(), "y_pred": outputs}
 
 
@@ -157,7 +160,8 @@ def fit_sparse(linear: Linear, matrices: list[sparse.csr_array], rows: CrossFit)
     copies.weights[0].add_(rows.constant)
     # Features that these rows lack keep what an earlier fit gave them.
     are_seen = [squares[:, -1] > 0 for squares in evidence]
-    earlier = [term.copies()[~seen] for term, seen in zip(linear.terms, are_seen, strict=True)]
+    pairs = zip(linear.terms, are_seen, strict=True)
+    earlier = [(term.fold_weights[~seen], term.table.weight[~seen]) for term, seen in pairs]
     net = LinearNet(copies, rows).initialize()
     net.smoothing_ = recipe.LABEL_SMOOTHING * (rows.target.is_discrete and not rows.are_totals)
     curvature, noise = _curvature_and_noise(rows)
@@ -166,19 +170,21 @@ def fit_sparse(linear: Linear, matrices: list[sparse.csr_array], rows: CrossFit)
     judged = np.flatnonzero(rows.folds >= 0)
     held = [batch for batch in batches if (rows.folds[batch[0]] >= 0).any()]
     lowest, blend, sums = math.inf, None, []
-    for number, step in enumerate(recipe.STEPS):
+    schedule = [recipe.FIRST_STEP] + [recipe.STEP] * (recipe.MAX_EPOCHS - 1)
+    for number, step in enumerate(schedule):
         steps = _steps(step / noise, relevance, crowding)
         net.steps_ = [own * known for own, known in zip(steps, are_known, strict=True)]
         net.fit_loop(batches, epochs=1)
-        now = _gather(held, [copies(slices)[0] for _, slices in held], rows) if held else []
+        now = _gather(held, [copies(slices) for _, slices in held], rows) if held else []
         loss, found = rows.calibrate(total(now)[judged], judged) if held else (lowest, None)
         if loss > 1.001 * lowest:
             break
+        has_settled = loss > (1 - recipe.MIN_GAIN) * lowest
         lowest, blend, sums = min(loss, lowest), found, now
         for term, weights in zip(linear.terms, copies.weights, strict=True):
             term.set_copies(weights)
-        linear.step.fill_(sum(recipe.STEPS[: number + 1]) / 2 / noise)
-        if time.monotonic() > rows.deadline:
+        linear.step.fill_(sum(schedule[: number + 1]) / 2 / noise)
+        if has_settled or time.monotonic() > rows.deadline:
             break
 
     for term, seen, squares, ratios in zip(
@@ -194,7 +200,7 @@ def fit_sparse(linear: Linear, matrices: list[sparse.csr_array], rows: CrossFit)
     if blend is not None:
         recalibrate(linear, sums, blend)
     for term, old, seen in zip(linear.terms, earlier, are_seen, strict=True):
-        term.fold_weights[~seen], term.table.weight[~seen] = old[:, :-1], old[:, -1]
+        term.fold_weights[~seen], term.table.weight[~seen] = old
     return sums
 
 

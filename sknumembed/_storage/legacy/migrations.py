@@ -72,8 +72,7 @@ def to_version_5(state: State) -> State:
         network |= {"legacy": {"recall": recall} if recall else {}, "paths": {}}
         network["recipes"] = network.pop("variants")
         if kernel:
-            n_asked = dict(state["values"]["auto_params_"]["dict"])["n_landmarks"]
-            network["paths"]["kernel"] = kernel | {"batch_size": max(256, n_asked // 3)}
+            network["paths"]["kernel"] = kernel
         for training in network["training"]:
             training.pop("length", None)
     records = state["records"]
