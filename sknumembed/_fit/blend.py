@@ -130,7 +130,8 @@ class BlendFitter(RunCallback):
         judged = fit_blend(self.target, *data, self.prior, self.latest, ensemble.last_share_cap)
         blend, self.latest, ratios = judged, judged.weights, judged.weights.clone()
         # A held-out row shows one member's noise, most of which cancels in the members' mean.
-        ratios[: ensemble.n_networks] *= math.sqrt(self.shape[0])
+        # So the networks deserve more weight, by about the cube root of the number of members.
+        ratios[: ensemble.n_networks] *= math.cbrt(self.shape[0])
         ratios *= ratios >= ratios.new_tensor(ensemble.min_shares()) * ratios.sum()
         if not ratios.equal(blend.weights):
             blend = rescaled(self.target, *data, ratios * blend.weights.sum() / ratios.sum())

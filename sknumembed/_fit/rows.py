@@ -81,7 +81,8 @@ def arrange_rows(
     is_distinct, n_inputs = np.asarray(differs[: len(input_keys) + 1].any(0)), int(inputs[-1]) + 1
     is_kept: np.ndarray = np.ones(len(order), bool)
     if coincidence * len(order) < recipe.RARE_COINCIDENCE and _are_copies(inputs, is_distinct):
-        is_kept = is_distinct
+        # An input that comes with several targets was observed several times, as a blank form is.
+        is_kept = is_distinct | (np.bincount(inputs[is_distinct]) > 1)[inputs]
     elif (
         len(order) < recipe.FEW_ROWS
     ):  # one copy among so few validation rows would decide too much

@@ -1,5 +1,6 @@
 """Every tuned number of the table model, with its reason."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -83,10 +84,11 @@ def network_recipes(effort: Effort, n_outputs: int) -> list[NetworkRecipe]:
 # Members below FEW_ROWS, below MANY_ROWS, and on more. On few rows they cost little, and their
 # held-out rows steady the blend.
 MEMBERS, FEW_ROWS = (10, 5, 4), 2500
-LONG_RUN = 1.4  # times the steps, on many rows or when thorough
+LONG_RUN = 1.4  # times the steps, on many rows or when thorough, and again for many outputs
 N_FREQUENCIES = 6  # more cost time and gain nothing
 
-MIN_KERNEL_EVENTS = 30
+MIN_KERNEL_EVENTS = 30  # the kernel's scales would learn fewer by heart
+MIN_DECAY = 0.05  # even very many rows gain from some
 
 
 def defaults(
@@ -96,22 +98,16 @@ def defaults(
     encoder: TableEncoder,
     data: DataSummary,
 ) -> Defaults:
-    n_rows, root = data.n_rows, data.n_rows**0.5
-    # Muon's cost for a step does not depend on the batch, so batches are large. A chunk that is
-    # seen only once needs more steps.
-    ideal_batch, chunk_batch = (
-        int(np.clip(2 ** round(np.log2(k * root)), 64, 2048)) for k in (6, 3)
-    )
+    n_rows, root = data.n_rows, math.sqrt(data.n_rows)
+    # Muon's cost for a step does not depend on the batch, so batches are large.
+    ideal_batch = int(np.clip(6 * root, 64, 2048))
     # Wide tables take the same rows in more, smaller steps, to bound the activations.
-    widest = max(256, 32_768 // n_columns)
-    batch_size, chunk_batch = min(ideal_batch, widest), min(chunk_batch, widest)
-    # A number, or one of many classes, takes longer to fit than a single boundary.
-    effort = (
-        (1.15 if data.target.n_outputs < MANY_OUTPUTS else 2.1) if data.target.is_discrete else 1.5
-    )
-    n_steps = effort * max(50, min(3.2 * root, 0.2 * n_rows)) * ideal_batch / batch_size
+    batch_size = min(ideal_batch, max(256, 32_768 // n_columns))
+    chunk_batch = min(batch_size, ideal_batch // 2)  # a chunk that is seen once needs more steps
+    length = LONG_RUN if data.target.n_outputs >= MANY_OUTPUTS else 1
+    n_steps = length * max(75, 4.5 * root) * ideal_batch / batch_size
     # Fewer rows, or fewer events, overfit sooner, and a shorter run must shrink its weights faster.
-    decay = min(0.45, 3 * telling_rows(n_rows, data.n_events) ** (-1 / 3)) / effort
+    decay = min(0.3, 2.3 / math.cbrt(telling_rows(n_rows, data.n_events))) / length
     is_thorough, has_many_rows = params.effort == "thorough", n_rows >= MANY_ROWS
     n_steps *= LONG_RUN if is_thorough or has_many_rows else 1
     n_members = MEMBERS[(n_rows >= FEW_ROWS and not is_thorough) + has_many_rows]
@@ -125,7 +121,6 @@ def defaults(
         chunk_batch = READER_BATCH
     # On many rows the networks no longer need a kernel, and among many columns all rows are far.
     pays = n_rows < MANY_ROWS and n_columns <= WIDE_COLUMNS
-    # Its scales would learn a handful of events by heart.
     pays &= data.n_events >= min(MIN_KERNEL_EVENTS, n_rows / ROWS_PER_EVENT)
     pays &= data.is_validated and not isinstance(data.target, Quantiles)
     values = {
@@ -141,11 +136,11 @@ def defaults(
         "n_bins": int(np.clip(min(n_rows // 24, 4096 // n_columns), 4, MAX_AUTO_BINS)),
         "n_estimators": n_members,
         "learning_rate": LEARNING_RATES[first.optimizer],
-        "weight_decay": round(max(decay, 0.05), 3),
+        "weight_decay": float(f"{max(decay, MIN_DECAY):.2}"),
         "batch_size": batch_size,
     }
     # A small chunk does not mean little data, so it gets the least decay.
-    for_one_pass = {"batch_size": chunk_batch, "weight_decay": 0.05}
+    for_one_pass = {"batch_size": chunk_batch, "weight_decay": MIN_DECAY}
     shape = "embedding", "frequency_scale", "embed_dim", "hidden_layer_sizes"
     return Defaults(values, n_steps, for_one_pass, (*shape, "n_estimators", "n_landmarks"))
 
@@ -160,7 +155,7 @@ def is_short(n_rows: int, n_columns: int, n_outputs: int) -> bool:
 
 
 def vector_gain(n_dimensions: int) -> float:
-    return float(min(1, VECTOR_WEIGHT / n_dimensions) ** 0.5)
+    return math.sqrt(min(1, VECTOR_WEIGHT / n_dimensions))
 
 
 SPARSE_SHARE, DENSE_SHARE = 0.2, 0.1  # of a linear path beside the networks, before validation

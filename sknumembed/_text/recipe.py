@@ -1,5 +1,7 @@
 """Every tuned number of the sequence model, with its reason."""
 
+import math
+
 import numpy as np
 
 from sknumembed._fit.plan import DataSummary, Defaults
@@ -16,7 +18,7 @@ POOL_BATCHES = 200  # lengths are sorted within pools, so that batches differ be
 BLOCK_PADDING = 400  # tokens: about what starting another block costs in prediction
 
 # Where validation can judge it, the LSTM starts with part of a pass, and at least this many steps.
-FIRST_PASS, MIN_FIRST_STEPS, ROUND_EPOCHS = 0.5, 18, 2
+FIRST_PASS, MIN_FIRST_STEPS, ROUND_EPOCHS = 0.25, 18, 2
 # It gets a round of twice the length if it cuts the loss by this share, which doubles each round.
 WORTHWHILE_GAIN = 0.05
 # It also goes on while the loss is above this share of a constant's: order takes long to be found.
@@ -34,7 +36,7 @@ VECTOR_UNITS, VECTOR_DROPOUT = 256, 0.5  # a hidden layer gains over a linear he
 VECTOR_RATE = 0.2  # of the learning rate: the head has many inputs
 N_TOPICS, TOPIC_ROWS = 16, 2000  # that `transform` gives, and the documents that they come from
 LEADING_SHARE = 2 / 3  # of the blend; on ordinary text the LSTM has less than half
-SEED_PRIOR, SEED_SCALE = 5.0, 1.0  # documents that temper a token's first vector, and its size
+SEED_PRIOR = 5.0  # documents that temper a token's first vector
 WEIGHTING = Weighting(
     piece=0.5,  # pieces and longer n-grams overlap what words and pairs already say
     long=0.65,
@@ -79,7 +81,7 @@ def is_adaptive(params: SequenceParameters) -> bool:
 
 def full_budget(n_rows: int) -> float:
     """Return the steps in which an LSTM learns what it can."""
-    return float(max(60, min(14 * n_rows**0.5, 60 * n_rows ** (1 / 3))))
+    return float(max(60, min(14 * math.sqrt(n_rows), 60 * math.cbrt(n_rows))))
 
 
 def longest_budget(n_rows: int) -> float:

@@ -326,4 +326,4 @@ def seed_tokens(network: SequenceEnsemble, ids: Ragged, job: Job) -> None:
     vectors /= vectors.std() + 1e-12
     present = ids.take(rows).presence(len(table)).T @ sparse.diags_array(weights)
     means = present @ vectors / (present.sum(axis=1)[:, None] + recipe.SEED_PRIOR)
-    table[FIRST_TOKEN:] += recipe.SEED_SCALE * torch.from_numpy(means[FIRST_TOKEN:])
+    table[FIRST_TOKEN:] += torch.from_numpy(means[FIRST_TOKEN:])

@@ -4,7 +4,7 @@ from sknumembed._training.recipe import SGD_RATE
 
 # A piecewise-linear step is stiff, which keeps the curve smooth. It starts to gain freedom at this
 # chi-squared of the target's jump there, and has all of JUMP_SCALE at twice this.
-JUMP_CHI_SQUARED, JUMP_SCALE = 4.0, 0.8
+JUMP_CHI_SQUARED, JUMP_SCALE = 6.0, 0.8
 # This share of the training cells is shown as new: as an unknown level, or with a faint share of
 # the scores of another row. Without that, a new level could get any answer, however extreme.
 UNKNOWN_RATE, FAINT_SHARE = 0.02, 0.25
