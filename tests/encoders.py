@@ -14,9 +14,11 @@ def each_row(n_rows):
     return Sources(np.arange(n_rows), minimum=1, are_few=False)
 
 
-def learn_texts(encoder, table):
+def learn_texts(encoder, table, is_first=False):
     cells, sources = encoder.encode_cells(table), each_row(table.n_rows)
-    encoder.learn_shared(cells, sources, encoder.n_codes, [], 9999, Weighting(1, 1, 1))
+    encoder.learn_shared(
+        cells, sources, None if is_first else encoder.n_codes, [], 9999, Weighting(1, 1, 1)
+    )
 
 
 def learn_tokens(encoder, corpus):
@@ -28,5 +30,5 @@ def trained(X, calendar_features=None, **choices):
     table = Table.read(X)
     choices |= {"text_features": "auto", "calendar_features": calendar_features}
     encoder = TableEncoder.from_table(table, np.ones(table.n_rows), "from_dtype", **choices)
-    learn_texts(encoder, table)
+    learn_texts(encoder, table, is_first=True)
     return TableEncoder.from_dict(json.loads(json.dumps(encoder.to_dict())))

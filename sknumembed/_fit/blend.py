@@ -134,7 +134,9 @@ class BlendFitter(RunCallback):
         ratios[: ensemble.n_networks] *= math.cbrt(self.shape[0])
         ratios *= ratios >= ratios.new_tensor(ensemble.min_shares()) * ratios.sum()
         if not ratios.equal(blend.weights):
-            blend = rescaled(self.target, *data, ratios * blend.weights.sum() / ratios.sum())
+            found = rescaled(self.target, *data, ratios * blend.weights.sum() / ratios.sum())
+            is_past_cap = ensemble.last_share_cap < min(1, found.weights[-1])
+            blend = judged if is_past_cap else found
         # An update moves the blend only as far as its few rows warrant.
         ensemble.blend.copy_(self.before.weights.lerp(blend.weights, self.share_of_rows))
         ensemble.offsets.copy_(self.before.offsets.lerp(blend.offsets, self.share_of_rows))

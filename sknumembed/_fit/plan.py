@@ -148,7 +148,7 @@ def _resolve(
     n_batches = -(-n_rows // values["batch_size"])
     n_epochs = n_epochs or max(2, round(defaults.n_steps / n_batches))
     values["max_epochs"] = chosen("max_epochs", n_epochs)
-    patience = values.get("n_iter_no_change", recipe.PATIENCE)
+    patience = values.get("n_iter_no_change", max(recipe.MIN_PATIENCE, values["max_epochs"] // 6))
     values["n_iter_no_change"] = chosen("n_iter_no_change", patience)
     if is_streaming:
         values.update(max_epochs=1, early_stopping=False)

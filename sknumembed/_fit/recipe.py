@@ -4,7 +4,7 @@ MIN_ROWS_TO_HOLD_OUT = 10  # even one held-out row for each member calibrates be
 FEW_ROWS = 50  # below this, equal rows become one row with their total weight
 MIN_SHARE = 0.05  # a path with less of the blend gains nothing on new rows, and may be dropped
 N_FOLDS = 5  # each copy of a solved path then sees four fifths of the rows
-PATIENCE = 4  # epochs; the averaged weights give a smooth curve, which seldom turns again
+MIN_PATIENCE = 4  # epochs; the averaged weights give a smooth curve, which seldom turns again
 ANNEALING = 30  # a finished fit has settled like a stream that is this many times as long
 # Inputs are distinctive if fewer than this share of the rows would have a twin by chance.
 RARE_COINCIDENCE = 0.05

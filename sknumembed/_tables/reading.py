@@ -70,7 +70,7 @@ def read_table(
     sample = call.sample(keys, _coincidence(encoder, cells))
     roles.check_target(call.target, y)
 
-    n_known_codes = len(earlier.level_counts) if earlier else 0
+    n_known_codes = len(earlier.level_counts) if earlier else None
     if not n_known_codes:
         warn_of_identifiers(encoder, cells.matrix, sample.order)
     n_scores = max(1, len(encoder.texts)) * max(1, call.target.n_outputs)

@@ -86,6 +86,7 @@ class WeightAverage(RunCallback):
     ) -> None:
         if training:
             share = recipe.AVERAGING / (recipe.AVERAGING + self.n_steps)
+            share /= max(share, batch[0].rate)  # a low rate leaves little jitter to average out
             torch._foreach_lerp_(self.averages, self.weights, share)
             self.n_steps += 1
 

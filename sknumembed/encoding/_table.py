@@ -147,7 +147,7 @@ class TableEncoder:
                 "sequence_features, categorical_features and text_features need dense input. "
                 "Pass X.toarray()."
             )
-        encoder, dated = cls([], had_missing=[]), []
+        encoder, dated = cls([]), []
         for index in range(table.n_columns):
             if is_plain[index]:
                 encoder.columns.append(Quantity(index, table.plain_kind() or "numeric"))
@@ -248,21 +248,23 @@ class TableEncoder:
         self,
         encoded: EncodedTable,
         sources: Sources,
-        first_new: int,
+        first_new: int | None,
         kept: list[int],
         max_ngrams: int,
         how: Weighting,
     ) -> EncodedTable:
         """Of the new levels and words, keep those that sources share, and complete the encoding.
 
-        `encoded` comes from `encode_cells`. Codes from `first_new` on are new, and the columns
-        `kept` keep all their levels.
+        `encoded` comes from `encode_cells`. Codes from `first_new` on are new; it is None in a
+        first fit. The columns `kept` keep all their levels.
         """
-        if self.had_missing is not None:
-            self.had_missing = sorted({*self.had_missing, *self._missing(encoded.matrix)})
+        if first_new is None or self.had_missing is not None:  # files of old formats lack them
+            self.had_missing = sorted({*(self.had_missing or ()), *self._missing(encoded.matrix)})
         columns = {i: c for i, c in enumerate(self.columns) if isinstance(c, Categories)}
         if columns:
-            self.n_codes = keep_shared_levels(columns, encoded.matrix, sources, first_new, kept)
+            self.n_codes = keep_shared_levels(
+                columns, encoded.matrix, sources, first_new or 0, kept
+            )
         return self._with_bags(encoded, lambda t, cells: t.learn(cells, sources, max_ngrams, how))
 
     def _missing(self, matrix: Matrix) -> list[int]:

@@ -99,10 +99,11 @@ def test_version_2_keeps_its_zones_and_parts_and_gains_no_gaps():
         assert version_2.transform(X)[0, 2:].tolist() == [5, 31, 4]
 
 
-def test_version_2_cuts_on_the_right_and_drops_padding_in_silence():
+def test_version_2_cuts_on_the_right_and_drops_padding():
     state = SEQUENCE_2 | {"kind": "ids", "vocabulary": [7, 8], "max_length": 2}
     encoder = stored_again(SequenceEncoder.from_dict(state))
-    assert encoder.transform([[7, 0, 8, 9]])["token_ids"].tolist() == [[2, 3]]
+    with pytest.warns(UserWarning, match="holds 0 between other ids"):
+        assert encoder.transform([[7, 0, 8, 9]])["token_ids"].tolist() == [[2, 3]]
 
 
 def test_version_2_gives_whole_documents_to_a_pretrained_encoder(monkeypatch):

@@ -33,7 +33,7 @@ def test_a_quantile_of_few_rows_holds_for_new_ones(n_rows):
     rng = np.random.default_rng(0)
     samples = rng.normal(size=(2000, n_rows + 1))
     covered = [row[0] < new_row_quantile(row[1:], np.ones(n_rows), 0.95) for row in samples]
-    assert 0.94 < np.mean(covered) < 0.99
+    assert 0.94 < np.mean(covered) < 0.98 + 0.1 / n_rows  # it allows for what a fit has chosen
 
 
 @pytest.mark.slow

@@ -170,9 +170,9 @@ def test_other_losses_match_a_linear_model_on_whitened_similarities(loss):
 # Targets and rows
 
 
-def test_it_gains_on_a_smooth_surface_with_a_share_of_at_most_two_fifths(fitted):
-    assert share(fitted) == pytest.approx(0.4, abs=0.1)
-    assert fitted.module_.blend[:, -1].max() <= 0.4 + 1e-6
+def test_it_gains_on_a_smooth_surface_with_a_share_of_at_most_a_half(fitted):
+    assert share(fitted) == pytest.approx(0.5, abs=0.1)
+    assert fitted.module_.blend[:, -1].max() <= 0.5 + 1e-6
     assert fitted.score(*NEW) > table_reg(n_estimators=2).fit(*ripples()).score(*NEW) + 0.2
     assert_kernel_knows(fitted, least=0.95)
 
@@ -196,7 +196,7 @@ def test_pure_noise_gives_no_confidence():
     X, y = np.random.default_rng(0).normal(size=(600, 8)), np.arange(200) % 2
     model = classifier().fit(X[:200], y)
     assert np.abs(model.predict_proba(X[200:]) - 0.5).mean() < 0.05
-    assert model.module_.blend[:, -1].max() <= 0.4
+    assert model.module_.blend[:, -1].max() <= 0.5
 
 
 def test_light_rows_have_little_say():

@@ -51,6 +51,8 @@ def test_a_network_matches_a_numpy_formula():
             for table in steps.cumsum(1):
                 centre = table @ state[f"{block}.edge_share"][j, 0]
                 inputs.append(np.interp(X[:, j], edges, table[: len(edges)]) - centre)
+        gates = state["gates"][k, 0]
+        inputs = np.r_[gates, gates.repeat(4)][:, None] * inputs
         hidden = np.maximum(0, state["layers.0.weight"][k] @ inputs + state["layers.0.bias"][k])
         logits.append(state["layers.1.weight"][k] @ hidden + state["layers.1.bias"][k])
     logit = 0.7 * np.concatenate(logits).mean(0) + clf.module_.offsets.mean().item()
@@ -112,9 +114,9 @@ def test_ngram_table_is_bounded_by_the_number_of_classes(monkeypatch):
     ("quick", "mixed", "steps"),
     [
         (0.5, [0.49], []),  # the LSTM adds little
-        (0.5, [0.45, 0.44], [10]),  # it adds, and then no more
-        (0.5, [0.45, 0.38, 0.37], [10, 20]),
-        (1.0, [1.0] * 9, [10, 20, 40]),  # nothing is learnt yet: the whole budget
+        (0.5, [0.45, 0.44], [18]),  # it adds, and then no more
+        (0.5, [0.45, 0.38, 0.37], [18, 36]),
+        (1.0, [1.0] * 9, [18, 36, 72]),  # nothing is learnt yet: the whole budget
     ],
 )
 def test_the_lstm_gets_more_rounds_only_where_they_may_pay(quick, mixed, steps, monkeypatch):
@@ -124,8 +126,8 @@ def test_the_lstm_gets_more_rounds_only_where_they_may_pay(quick, mixed, steps, 
     def loss_of(paths):
         return 1 if paths.stop == 0 else quick if paths.start else next(losses)
 
-    rounds = adaptive_rounds([Task(0, 32, 20)], 640, 6400, SimpleNamespace(loss_of=loss_of))
-    assert [task.n_steps for (task,), _ in rounds] == [5, *steps]
+    rounds = adaptive_rounds([Task(0, 32, 20)], 640, SimpleNamespace(loss_of=loss_of))
+    assert [task.n_steps for (task,), _ in rounds] == [9, *steps]
 
 
 def test_explicit_epochs_and_batches_are_obeyed():

@@ -13,7 +13,7 @@ from sklearn.pipeline import make_pipeline
 from skorch.callbacks import EarlyStopping
 
 from sknumembed import load_model, save_model
-from sknumembed._storage import names as records
+from sknumembed._storage import state as records
 from sknumembed._storage.legacy.migrations import FORMAT_VERSION
 
 

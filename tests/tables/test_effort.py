@@ -18,11 +18,10 @@ def numeric_blocks(model):
     return [network.blocks["numeric"] for network in networks(model)]
 
 
-def test_only_many_rows_get_a_periodic_network_too(monkeypatch):
-    monkeypatch.setattr("sknumembed._tables.recipe.MANY_ROWS", 100)
-    for n_rows, expected in (99, ["piecewise_linear"]), (100, ["piecewise_linear", "periodic"]):
-        blocks = numeric_blocks(table_clf().fit(*numbers(n_rows)))
-        assert [block.kind for block in blocks] == expected
+def test_only_a_thorough_model_gets_a_periodic_network_too():
+    for effort, n_periodic in ("standard", 0), ("thorough", 1):
+        blocks = numeric_blocks(table_clf(effort=effort).fit(*numbers()))
+        assert [block.kind for block in blocks].count("periodic") == n_periodic
 
 
 @pytest.mark.parametrize("effort", ["standard", "thorough"])

@@ -103,7 +103,7 @@ def test_a_pickled_stream_keeps_its_momentum():
 
 
 def test_sequences_refuse_it():
-    with pytest.raises(ValueError, match="'optimizer' parameter .* 'sgd'. Got 'muon'"):
+    with pytest.raises(ValueError, match="'optimizer' parameter .*'sgd'.* Got 'muon'"):
         sequence_clf(optimizer="muon").fit(["a", "b"], [0, 1])
 
 

@@ -164,22 +164,36 @@ def test_early_stopping_restores_the_best_epoch():
     assert error == pytest.approx(-reg.validation_scores_[best], rel=1e-5)
 
 
-def test_each_member_keeps_its_own_best_epoch():
+def test_the_members_keep_the_weights_that_were_validated_best():
     X, y = numbers(200)
     X = np.c_[X, y * np.arange(200) % 3]
     y = np.where(np.arange(200) % 4, y, 1 - y)
     spy = Spy()
-    clf = table_clf(max_epochs=15, n_estimators=10, categorical_features=[3], callbacks=[spy])
-    clf.fit(X, y)
-    assert len(set(clf.best_epochs_)) > 1
-    final = clf.module_.state_dict()
-    for member, epoch in enumerate(clf.best_epochs_):
-        parts = {
-            "networks.0.layers.0.weight": member,
-            "networks.0.blocks.codes.layer.weight": slice(member, None, len(clf.best_epochs_)),
-        }
-        for name, part in parts.items():
-            assert torch.equal(final[name][part], spy.epochs[epoch - 1][name][part])
+    clf = table_clf(max_epochs=40, n_estimators=10, categorical_features=[3], callbacks=[spy])
+    (epoch,) = set(clf.fit(X, y).best_epochs_)
+    assert epoch == 1 + np.argmax(clf.validation_scores_) < clf.n_iter_
+    for name, weight in clf.module_.networks.named_parameters("networks"):
+        assert torch.equal(weight, spy.epochs[epoch - 1][name])
+
+
+def test_validation_sees_a_running_mean_of_the_weights_and_training_goes_on_without_it():
+    class Steps(callbacks.Callback):
+        def on_train_begin(self, net, **kwargs):
+            self.weight = net.module_.networks[0].layers[0].weight
+            self.trained, self.validated = [], []
+
+        def on_batch_end(self, net, training, **kwargs):
+            (self.trained if training else self.validated).append(self.weight.detach().clone())
+
+    averaged, plain = Steps(), Steps()
+    X, y = numbers(200)
+    for spy, stops in (averaged, True), (plain, False):
+        clf = table_clf(callbacks=[spy], early_stopping=stops, lr_schedule="constant")
+        clf.fit(X, y, X_val=X[:50], y_val=y[:50])
+    assert torch.equal(torch.stack(averaged.trained), torch.stack(plain.trained))
+    shares = np.arange(1, len(plain.trained) + 1) * np.arange(2, len(plain.trained) + 2)
+    expected = np.average(torch.stack(plain.trained), 0, shares)
+    np.testing.assert_allclose(averaged.validated[-1], expected, atol=1e-5)
 
 
 @each_classifier
@@ -350,4 +364,4 @@ def test_a_wide_table_gets_smaller_batches_for_as_many_epochs():
         with pytest.raises(Planned) as planned:
             clf.fit(X, X[:, 0] > 0)
         plans.append(planned.value.args)
-    assert plans == [(1024, 26), (512, 26)]
+    assert plans == [(858, 27), (512, 27)]
