@@ -40,14 +40,6 @@ def many_rare_levels(rng):
     )
 
 
-def text_that_interacts(rng):
-    """The subject of the text decides the sign of a number's effect."""
-    subjects, x = rng.integers(2, size=N_ROWS), rng.normal(size=N_ROWS)
-    words = np.array(["".join(word) for word in rng.choice(list("abcdefghik"), (100, 5))])
-    ids = rng.integers(50, size=(N_ROWS, 8)) + 50 * subjects[:, None]
-    return {"text": list(map(" ".join, words[ids])), "x": x}, (2 * subjects - 1) * x
-
-
 def idle_columns(rng):
     X = rng.normal(size=(60, N_ROWS))
     return {f"x{i}": x for i, x in enumerate(X)}, X[0] * X[1] + np.abs(X[2])
@@ -59,7 +51,6 @@ INPUTS = {
     "dense-path": straight_line,
     "pairs": pairs_of_ids,
     "rare-levels": many_rare_levels,
-    "topics": text_that_interacts,
     "first-layer-decay": idle_columns,
 }
 

@@ -21,6 +21,7 @@ from sklearn.model_selection import train_test_split
 from threadpoolctl import threadpool_limits
 
 OURS = "sknumembed"
+PREDICTED_ROWS = 2000  # at most, in the call that is timed
 
 
 @dataclass
@@ -111,7 +112,8 @@ def measure(model: Model, task: Task, score: Callable[..., dict]) -> dict:
     with model.context():
         estimator = model.make(task)
         fit_time = seconds(lambda: estimator.fit(X_train, task.y_train, **task.fit_params))
-        predict_time = seconds(lambda: getattr(estimator, task.method)(X_test), budget=0.3)
+        some_rows = X_test[:PREDICTED_ROWS]
+        predict_time = seconds(lambda: getattr(estimator, task.method)(some_rows), budget=0.3)
         scores = score(estimator, X_test, task)
     return {"fit time": fit_time, "predict time": predict_time, **scores}
 

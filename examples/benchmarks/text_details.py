@@ -77,7 +77,7 @@ def fit_generated(n_rows, length):
 
 
 def growth(folder):
-    for shape in (2_000, 50), (20_000, 50), (2_000, 500):
+    for shape in (1_000, 50), (10_000, 50), (1_000, 500):
         time, imports, peak = in_new_process(partial(fit_generated, *shape))
         print(f"(documents, length) = {shape}: {time:.1f} s, {peak - imports:.0f} MB above imports")
 

@@ -21,12 +21,7 @@ from sknumembed._fit.call import Call, Fitted
 from sknumembed._fit.fit import fit
 from sknumembed._forecast import recipe
 from sknumembed._forecast.back_test import Findings, back_test
-from sknumembed._forecast.residuals import (
-    Residuals,
-    later_spikes,
-    with_residuals,
-    without_what_was_learnt,
-)
+from sknumembed._forecast.residuals import Residuals, later_spikes, with_residuals
 from sknumembed._tables.baseline import Baseline, baseline_inputs, series_keys
 from sknumembed._tables.ensemble import TableEnsemble
 from sknumembed._tables.model import Columns, TableModel
@@ -52,16 +47,25 @@ def fit_in_time(call: Call) -> Fitted:
     if call.earlier and not call.examples.data.n_rows:  # a small update may be all spikes
         return call.earlier
     lowest, target = _lowest_target(call), call.target
-    if is_update:
-        before = Residuals.of(call.earlier_model, target, call.examples)
-        baseline = _learn_from_later_rows(call.earlier_model.baseline, before)
-        fitted = fit(_going_on_with(call, baseline=baseline), read_table)
-    else:
-        before, fitted = None, _fit_after_back_test(call, columns)
-    model = _with_latest_residuals(cast(TableModel, fitted.model), call, before)
+    fitted = _update(call) if is_update else _fit_after_back_test(call, columns)
+    model = _with_latest_residuals(cast(TableModel, fitted.model), call)
     if isinstance(target, Numbers) and target.link == "identity":
         target.limits = np.array([lowest, np.full_like(lowest, np.inf)])
     return replace(fitted, model=model)
+
+
+def _update(call: Call) -> Fitted:
+    """What the ensemble learns of the series' residuals must not be added a second time."""
+    typical = call.earlier_model.summary.quantiles
+    before = call.earlier_model.mean_outputs(typical)
+    fitted = fit(_going_on_with(call, baseline=_learn_from_later_rows(call)), read_table)
+    model = cast(TableModel, fitted.model)
+    baseline = model.baseline
+    assert baseline
+    shift = (model.mean_outputs(typical) - before).reshape(len(baseline.slopes), -1).mean(1)
+    is_known = np.isfinite(baseline.last_times)[:, None]
+    baseline = replace(baseline, residuals=baseline.residuals - shift * baseline.units * is_known)
+    return replace(fitted, model=replace(model, baseline=baseline))
 
 
 def _fit_after_back_test(call: Call, columns: Columns) -> Fitted:
@@ -77,13 +81,10 @@ def _fit_after_back_test(call: Call, columns: Columns) -> Fitted:
     return fitted
 
 
-def _with_latest_residuals(model: TableModel, call: Call, before: Residuals | None) -> TableModel:
-    """`before` holds the same rows as the model saw them before an update."""
+def _with_latest_residuals(model: TableModel, call: Call) -> TableModel:
     baseline = model.baseline
     assert baseline
     rows = Residuals.of(model, call.target, call.examples)
-    if before:
-        baseline = without_what_was_learnt(baseline, before, rows)
     if not call.target.is_discrete:
         deviations = deviations_of(rows.misses(), series_keys(rows.inputs).numpy(), rows.times)
         baseline = replace(baseline, reach=np.abs(deviations).max(0).clip(baseline.reach))
@@ -220,19 +221,21 @@ def _temper(model: TableModel, call: Call, findings: Findings) -> None:
         shift_outputs(network, shift)
 
 
-def _learn_from_later_rows(baseline: Baseline, rows: Residuals) -> Baseline:
+def _learn_from_later_rows(call: Call) -> Baseline:
     """Before new rows are learnt, let them correct the shares of the trend and of the residuals."""
+    model = call.earlier_model
+    baseline, rows = model.baseline, Residuals.of(model, call.target, call.examples)
     shares = {"trend_share": baseline.trend_share, "residual_share": baseline.residual_share}
     outputs = rows.outputs + baseline.outputs(rows.inputs)
     outputs -= baseline.without_residuals().outputs(rows.inputs)
-    first, second = rows.target.derivatives(outputs, rows.targets)
+    first, second = call.target.derivatives(outputs, rows.targets)
     weights, now = torch.from_numpy(rows.weights)[:, None], baseline.outputs(rows.inputs)
     if baseline.powers.any():  # a new series has no scale yet
         weights = weights * (baseline.find_series(rows.inputs) > 0)[:, None]
     raised = (replace(baseline, **{name: share + 1}) for name, share in shares.items())
     moves = torch.stack([(own.outputs(rows.inputs) - now).expand_as(first) for own in raised])
     # One Newton step, against a prior that a few rows cannot overcome.
-    prior = recipe.SHARE_PRECISION * dispersion(rows.target, first, second, weights)
+    prior = recipe.SHARE_PRECISION * dispersion(call.target, first, second, weights)
     hessian = (moves * second * weights).flatten(1) @ moves.flatten(1).T + prior * torch.eye(2)
     steps = torch.linalg.pinv(hessian) @ (moves * first * weights).sum((1, 2))
     found = (torch.tensor(list(shares.values())) - steps).clamp(0, 1).tolist()

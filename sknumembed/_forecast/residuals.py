@@ -164,15 +164,3 @@ def with_residuals(baseline: Baseline, rows: Residuals, model: TableModel) -> Ba
     has_jumped &= is_moved[:, None] & (baseline.reach > 0)
     residuals = np.where(has_jumped, latest * baseline.units, residuals)
     return replace(baseline, residuals=residuals, last_times=np.maximum(last, ends))
-
-
-def without_what_was_learnt(baseline: Baseline, before: Residuals, after: Residuals) -> Baseline:
-    """An update learns a part of a series' residual, which must not be added a second time."""
-    series, residuals = baseline.find_series(after.inputs).numpy(), baseline.residuals
-    moves = (after.outputs - before.outputs).numpy().reshape(len(series), len(baseline.slopes), -1)
-    sums = np.zeros((len(residuals), moves.shape[1]))
-    np.add.at(sums, series, moves.mean(2) * baseline.units)
-    means = sums / np.bincount(series, minlength=len(sums)).clip(1)[:, None]
-    return replace(
-        baseline, residuals=residuals - means * np.isfinite(baseline.last_times)[:, None]
-    )

@@ -9,10 +9,9 @@ import numpy as np
 
 from sknumembed import _limits
 from sknumembed._fit.plan import Job
-from sknumembed._fit.recipe import N_FOLDS
 from sknumembed._paths import PATHS
 from sknumembed._paths.base import Profile, extended_edges
-from sknumembed._paths.linear.recipe import FEW_FOLDS, is_small
+from sknumembed._paths.linear.recipe import count_folds, is_small
 from sknumembed._paths.linear.terms import LinearConfig, TermConfig
 from sknumembed._paths.network.backbones import NetworkConfig
 from sknumembed._paths.network.blocks import BlockConfig
@@ -164,9 +163,8 @@ def _linears(job: Job, profile: Profile) -> list[LinearConfig]:
             *vectors,
             *bags,
         ]
-        n_folds = N_FOLDS if width < recipe.MANY_OUTPUTS else FEW_FOLDS
         pools = has_many_levels or bool(vectors)
-        linears.append(LinearConfig(width, terms, "sparse", "score", pools, n_folds))
+        linears.append(LinearConfig(width, terms, "sparse", "score", pools, count_folds(width)))
     if bags:
         n_topics = min(recipe.TOPICS_PER_DIMENSION * job.plan.auto["embed_dim"], _limits.TOPICS)
         linears.append(LinearConfig(n_topics, bags, None, "topic"))

@@ -13,7 +13,7 @@ from torch import Tensor
 from sknumembed import _limits
 from sknumembed._fit.model import Model
 from sknumembed._paths.linear.recipe import LEVEL_SIZE
-from sknumembed._paths.linear.terms import Levels, Linear
+from sknumembed._paths.linear.terms import Bag, Levels, Linear
 from sknumembed._paths.network.blocks import ShrunkCodes
 from sknumembed._tables.baseline import Baseline, baseline_inputs
 from sknumembed._tables.batches import prediction_blocks
@@ -145,6 +145,13 @@ class TableModel(TablePredictor):
     """With the spread of the trained ensemble's inputs, from which explanations start."""
 
     summary: Summary
+
+    @torch.no_grad()
+    def mean_outputs(self, quantiles: np.ndarray) -> np.ndarray:
+        """Run the ensemble on the `quantiles` of a summary, with empty bags, and take the mean."""
+        bags = self.with_one_column(0, np.zeros(len(quantiles))).bags
+        features = torch.tensor(quantiles[:, : self.network.n_features])
+        return np.asarray(self.network(features, list(map(Bag.of_rows, bags))).mean(0))
 
 
 @dataclass

@@ -21,7 +21,7 @@ from sknumembed._fit.stages import Layout, Reading, Round, Solved, rows_to_train
 from sknumembed._fit.validation import warn_of_unlike
 from sknumembed._paths.base import PathInputs
 from sknumembed._paths.linear.paths import LinearPath, learn_topics
-from sknumembed._paths.linear.recipe import FEW_FOLDS
+from sknumembed._paths.linear.recipe import count_folds
 from sknumembed._paths.linear.terms import LinearConfig, TermConfig, total
 from sknumembed._paths.lstm import LSTMConfig
 from sknumembed._targets.calibration import fit_shift
@@ -149,7 +149,7 @@ class SequenceReading(Reading):
             params.pooling,
             float(params.token_dropout),
         )
-        linears = [LinearConfig(width, own, "sparse", n_folds=FEW_FOLDS) for own in terms]
+        linears = [LinearConfig(width, own, "sparse", n_folds=count_folds(width)) for own in terms]
         topics = LinearConfig(recipe.N_TOPICS, [ngrams], None) if encoder.ngrams else None
         return SequenceConfig(width, lstm, vector_size, linears, topics)
 

@@ -1,5 +1,7 @@
 """The tuned numbers of the linear path, each with its reason."""
 
+from sknumembed._fit.recipe import N_FOLDS
+
 # The size of a feature, beside a text of unit length. A smaller one is regularised more.
 NUMBER_SIZE, LEVEL_SIZE, PAIR_SIZE = 0.4, 0.4, 0.35
 
@@ -36,6 +38,6 @@ def is_small(n_rows: int, n_features: int, n_outputs: int) -> bool:
     return cells * min(n_rows, n_features) < 2e9 and (cells + 10 * n_rows) * n_outputs < 4e6
 
 
-FEW_FOLDS = (
-    3  # a sparse path keeps a copy of its tables for each, so large tables afford only these
-)
+def count_folds(n_outputs: int) -> int:
+    """A sparse path keeps a copy of its tables for each fold, so many outputs afford fewer."""
+    return N_FOLDS if n_outputs <= 8 else 3
