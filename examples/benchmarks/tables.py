@@ -18,20 +18,19 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 import sknumembed
-from sknumembed._tables import recipe
 
-# Each switches one heuristic off: through a name in the recipe, or else through a parameter.
+# Each switches one heuristic off: through a parameter, or through a dotted name in the package.
 ABLATIONS = {
-    "unknown-rate": {"UNKNOWN_RATE": 0.0},
-    "dense-path": {"is_small": lambda *sizes: False},
+    "unknown-rate": {"_paths.network.recipe.UNKNOWN_RATE": 0.0},
+    "dense-path": {"_tables.layout.is_small": lambda *sizes: False},
     "kernel": {"n_landmarks": 0},
-    "periodic-network": {"embedding": "piecewise_linear"},
-    "jumps": {"JUMP_SCALE": 0.0},
-    "pairs": {"MAX_PAIRED_COLUMNS": 1},
-    "pairs-and-ids": {"MAX_PAIRED_COLUMNS": 0},
-    "rare-levels": {"MIN_EMBEDDED_ROWS": 2},
-    "shrinking": {"PRIOR_ROWS": 1e-3},
-    "first-layer-decay": {"first_layer_decay": lambda n_columns: 1.0},
+    "averaging": {"_training.recipe.AVERAGING": 1e9},
+    "jumps": {"_paths.network.recipe.JUMP_SCALE": 0.0},
+    "pairs": {"_tables.recipe.MAX_PAIRED_COLUMNS": 1},
+    "pairs-and-ids": {"_tables.recipe.MAX_PAIRED_COLUMNS": 0},
+    "rare-levels": {"_tables.recipe.MIN_EMBEDDED_ROWS": 2},
+    "shrinking": {"_paths.network.recipe.PRIOR_ROWS": 1e-3},
+    "first-layer-decay": {"_paths.network.recipe.first_layer_decay": lambda n_columns: 1.0},
     "decay-by-rows": {"weight_decay": 0.1},
     "text": {"text_features": None},
     "calendar": {"calendar_features": None},
@@ -83,10 +82,10 @@ def ours(task, **params):
 
 
 def ablated(changes):
-    patched = {name: value for name, value in changes.items() if hasattr(recipe, name)}
-    params = {name: value for name, value in changes.items() if name not in patched}
-    context = partial(mock.patch.dict, vars(recipe), patched)
-    return Model(OURS, partial(ours, **params), context=context)
+    ((name, value),) = changes.items()
+    if "." not in name:
+        return Model(OURS, partial(ours, **changes))
+    return Model(OURS, ours, context=partial(mock.patch, f"sknumembed.{name}", value))
 
 
 def catboost(task, **params):

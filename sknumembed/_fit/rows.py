@@ -31,9 +31,7 @@ class Sample:
     sources: Sources  # of the user's rows, in their own order
     n_inputs: int  # that are distinct
     is_grouped: bool
-    is_totals: (
-        bool  # whether the rows are parts of counts, of which each input had one for each class
-    )
+    is_totals: bool  # whether each input came with a count for each class, now split into parts
 
 
 @dataclass
@@ -83,9 +81,7 @@ def arrange_rows(
     if coincidence * len(order) < recipe.RARE_COINCIDENCE and _are_copies(inputs, is_distinct):
         # An input that comes with several targets was observed several times, as a blank form is.
         is_kept = is_distinct | (np.bincount(inputs[is_distinct]) > 1)[inputs]
-    elif (
-        len(order) < recipe.FEW_ROWS
-    ):  # one copy among so few validation rows would decide too much
+    elif len(order) < recipe.FEW_ROWS:  # one copy among so few validation rows would decide much
         is_kept = is_first
     elif has_classes:
         is_kept = is_first | ~_is_oversampled(target_key[order], is_first)

@@ -74,9 +74,7 @@ def back_test(
             target, later.outputs[:, None], *data, constant, torch.ones(1, dtype=torch.float64)
         )
         findings.trust = min(1.0, float(blend.weights))
-        findings.choices["residual_share"] *= (
-            findings.trust
-        )  # the residuals were among those logits
+        findings.choices["residual_share"] *= findings.trust  # they were among those logits
     elif isinstance(target, Quantiles):
         # The further half of the window lies further ahead than most forecasts do.
         nearer = later.take(np.flatnonzero(later.times <= np.median(later.times)))

@@ -138,9 +138,7 @@ def required_ranges(
     ranges = []
     for parameter, index, scale in cases:
         low, high, needed = _RANGES[scale]
-        if (
-            scale == "log" and to_predict
-        ):  # nothing happens without exposure, but it teaches nothing
+        if scale == "log" and to_predict:  # an exposure of 0 teaches nothing, but predicts 0
             low, needed = -1e-300, "a number of 0 or more"
         problem = f"{parameter} needs {needed} in every row. Fill it in or drop the row"
         ranges += [] if index is None else [(index, low, high, problem)]

@@ -16,6 +16,8 @@ from sknumembed._targets.quantiles import Quantiles
 from sknumembed._text.recipe import full_budget
 from sknumembed._training.parameters import Optimizer
 from sknumembed.encoding import TableEncoder
+from sknumembed.encoding._categories import Categories
+from sknumembed.encoding._cells import MANY_LEVELS
 from sknumembed.encoding._ngrams import Weighting
 
 # Columns.
@@ -84,7 +86,7 @@ def network_recipes(effort: Effort, n_outputs: int) -> list[NetworkRecipe]:
 # Members below FEW_ROWS, below MANY_ROWS, and on more. On few rows they cost little, and their
 # held-out rows steady the blend.
 MEMBERS, FEW_ROWS = (10, 5, 4), 2500
-LONG_RUN = 1.4  # times the steps, on many rows or when thorough, and again for many outputs
+LONG_RUN = 1.5  # times the steps, where more is to be learnt; early stopping limits the cost
 N_FREQUENCIES = 6  # more cost time and gain nothing
 
 MIN_KERNEL_EVENTS = 30  # the kernel's scales would learn fewer by heart
@@ -109,7 +111,10 @@ def defaults(
     # Fewer rows, or fewer events, overfit sooner, and a shorter run must shrink its weights faster.
     decay = min(0.3, 2.3 / math.cbrt(telling_rows(n_rows, data.n_events))) / length
     is_thorough, has_many_rows = params.effort == "thorough", n_rows >= MANY_ROWS
-    n_steps *= LONG_RUN if is_thorough or has_many_rows else 1
+    # How the levels of two columns go together shows only late.
+    categories = (column for column in encoder.columns if isinstance(column, Categories))
+    n_rich = sum(c.kind == "categorical" and len(c.levels) > MANY_LEVELS for c in categories)
+    n_steps *= LONG_RUN if is_thorough or has_many_rows or n_rich > 1 else 1
     n_members = MEMBERS[(n_rows >= FEW_ROWS and not is_thorough) + has_many_rows]
     if params.backbone == "transformer":
         n_members = 2

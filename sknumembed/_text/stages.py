@@ -116,9 +116,7 @@ class SequenceReading(Reading):
                 f"X gives an empty vocabulary: no token is in min_df={sources.minimum} or more "
                 "documents. Check that X is not empty or all padding, or lower min_df."
             )
-        if (
-            not earlier and params.ngram_range is not None
-        ):  # the documents decide the kinds of n-gram
+        if not earlier and params.ngram_range is not None:  # the documents decide the kinds
             has_words = encoder.kind == "text" and encoder.analyzer != "char"
             n_tokens = len(documents.codes.values)
             encoder.ngrams = recipe.ngram_index(params.ngram_range, has_words, n_tokens)

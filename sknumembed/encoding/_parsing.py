@@ -29,9 +29,7 @@ _CLOCK = r"([01]?\d|2[0-4]):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))?"
 _ZONE = r"(?:(z|utc?|gmt|[ecmp][sd]t)|([+-]\d\d):?(\d\d))(?: \([^()]*\))?"
 _TIME_OF_DAY = re.compile(rf",?[ t]{_CLOCK} ?([ap]m)? ?(?:{_ZONE})?$")
 _WEEKDAY = re.compile(r"^(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? ")
-_ASCTIME = re.compile(
-    r"^([a-z]{3} \d\d?) (\d\d:\d\d.{0,9}?) (\d{4})\b"
-)  # the year follows the time
+_ASCTIME = re.compile(r"^([a-z]{3} \d\d?) (\d\d:\d\d.{0,9}?) (\d{4})\b")  # the year comes last
 # The hours behind UTC that RFC 5322 gives these names.
 _MAIL_ZONES = {"edt": 4, "est": 5, "cdt": 5, "cst": 6, "mdt": 6, "mst": 7, "pdt": 7, "pst": 8}
 _DURATION = re.compile(rf"(?=.)(?:(-?\d+) days?(?:,? \+?|$))?(?:{_CLOCK})?")

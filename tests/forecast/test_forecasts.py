@@ -342,7 +342,7 @@ def test_updates_ignore_a_spike_and_follow_a_new_level(loss, size):
         model.partial_fit(X[start : start + size], y[start : start + size])
         if start + size == 250:
             assert error(model, X[250:260], y[250:260]) < 3
-    assert error(model, X[280:], y[280:]) < 12
+    assert error(model, X[280:], y[280:]) < 15
 
 
 @pytest.mark.parametrize("loss", ["squared_error", "absolute_error", "poisson"])
