@@ -3,14 +3,14 @@
 TRAINING_DOC = """lr_schedule : {"cosine", "constant"}, default="cosine"
         "cosine" warms up for 5% of the steps and then decays to zero at `max_epochs`.
     early_stopping : bool or "auto", default="auto"
-        Score validation rows after each epoch and restore the best weights. They are `X_val` if
-        given, and otherwise held out; "auto" holds rows out if there are at least 10.
+        Score a running average of the weights after each epoch, and keep the best. The rows for
+        that are `X_val`, or else held out; "auto" holds rows out if there are at least 10.
     validation_fraction : float or "auto", default="auto"
         Share of the rows that each member holds out. "auto" is 0.1, and for fewer than 1,000
         documents up to 0.5, since the n-grams learn from the held-out ones too.
     n_iter_no_change : int or "auto", default="auto"
-        Stop after this many epochs without a better validation score. "auto" is half of
-        `max_epochs`, and at least 5.
+        Stop after this many epochs without a better validation score. "auto" is a sixth of
+        `max_epochs`, and at least 4.
     scoring : str, callable or None, default="loss"
         What chooses the best epoch: the validation loss, a scikit-learn scorer or its name, or
         with None the estimator's `score`.
@@ -56,12 +56,10 @@ ATTRIBUTES_DOC = """n_features_in_ : int
     validation_scores_ : list of float or None
         Each epoch's `scoring`, or its negative validation loss; None without validation.
     best_epochs_ : ndarray of int
-        For each member, the epoch whose weights it kept, counted from 1. In a table there are
-        `n_estimators` members, and all the networks of a member keep the same epoch.
+        For each member, the epoch whose weights it kept, counted from 1. All keep the same one.
     auto_params_ : dict
-        The value used for each parameter that can be "auto". Passing them back gives the same
-        model for a table with one network. With several networks they are those of the first, and
-        for documents `max_epochs` counts the epochs of all rounds.
+        The value used for each parameter that can be "auto". With several networks they are those
+        of the first, and for documents `max_epochs` counts the epochs of all rounds.
     net_ : skorch.NeuralNet
         The net that trained the model, with its `history`.
     module_ : torch.nn.Module

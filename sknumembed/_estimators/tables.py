@@ -25,8 +25,8 @@ from sknumembed.encoding import TableEncoder
 from sknumembed.encoding._containers import Table
 
 _PARAMETERS_DOC = f"""effort : {{"standard", "thorough"}}, default="standard"
-        "standard" trains one network and a kernel, or from 25,000 rows on two networks.
-        "thorough" trains three networks with more members, and a larger kernel path, in several
+        "standard" trains one network, beside a kernel and linear paths.
+        "thorough" trains three networks for longer, and a larger kernel, in about eight
         times as long. The networks differ in the parameters that are left at "auto". A value that
         you give holds for all of them, and networks that it makes alike are trained once.
     embed_dim : int or "auto", default="auto"
@@ -36,13 +36,13 @@ _PARAMETERS_DOC = f"""effort : {{"standard", "thorough"}}, default="standard"
     embedding : {{"piecewise_linear", "periodic", "linear", "auto"}} or None, default="auto"
         The layer for numeric columns. The first two go beside the scaled value, "linear" replaces
         it, and None leaves the value alone. "auto" is "piecewise_linear", and "periodic" in
-        a second network. Categories are always embedded.
+        one of the thorough networks. Categories are always embedded.
     n_bins : int or "auto", default="auto"
         Most bins for a piecewise-linear column. "auto" is one for every 24 rows, from 4 to 192,
         and fewer in wide tables.
     frequency_scale : float or "auto", default="auto"
         Spread of the initial frequencies of the periodic embedding. "auto" is 0.3, and 1.5
-        in a second network.
+        in one of the thorough networks.
     backbone : {{"mlp", "transformer"}}, default="mlp"
         What reads the embeddings. The Transformer takes each column as a token.
     hidden_layer_sizes : sequence of int or "auto", default="auto"
@@ -54,15 +54,14 @@ _PARAMETERS_DOC = f"""effort : {{"standard", "thorough"}}, default="standard"
         Applied after each activation. "auto" is 0, and 0.1 in one of the thorough networks.
     n_estimators : int or "auto", default="auto"
         Copies of each network, its members, that train side by side and are averaged. Each holds
-        out other rows. "auto" is 10 below 2,500 rows, 5 below 25,000 and then 3; when thorough 10,
-        8 and 5. It is 2 for the Transformer,
-        and with `sequence_features` 1, or 3 below 2,500 rows.
+        out other rows. "auto" is 10 below 2,500 rows, 5 below 25,000 and then 4; when thorough 10,
+        10 and 5. It is 2 for the Transformer, and with `sequence_features` 1, or 3 on few rows.
     n_landmarks : int or "auto", default="auto"
         The most landmarks that the kernel path compares a row with; 0 leaves the path out. Each
-        is the mean of five or more training rows. "auto" is 2,048, or 4,096 when thorough.
-        It is 0 without validation, from 25,000 rows or 513 columns on,
-        and for quantiles and the absolute error. There is never a kernel with `monotonic_cst`, for
-        wide sparse input, or in a model that `partial_fit` began.
+        is the mean of five or more training rows. "auto" is 384, or 2,048 when thorough. It is 0
+        if the kernel gets under 5% of the blend, without validation, from 25,000 rows or 513
+        columns on, with under 30 rare events, and for quantiles and the absolute error. There is
+        never a kernel with `monotonic_cst`, for wide sparse input, or if `partial_fit` came first.
     min_frequency : int, default=2
         The fewest rows that a level, or a token of a cell, needs to be stored. Copies of a row
         count as one, and so do the rows of a group. 1 also stores what only one row has, which
@@ -110,7 +109,7 @@ _PARAMETERS_DOC = f"""effort : {{"standard", "thorough"}}, default="standard"
     learning_rate : float or "auto", default="auto"
         Peak learning rate. "auto" is 0.09 with "muon", 0.1 with "sgd", and otherwise 0.025.
     weight_decay : float or "auto", default="auto"
-        Decoupled for "muon" and "adamw", where "auto" falls from 0.4 to 0.05 as the rows and the
+        Decoupled for "muon" and "adamw", where "auto" falls from 0.3 to 0.05 as the rows and the
         steps grow, and is 0.05 in `partial_fit`. In the MLP's first layer it is
         multiplied by a tenth of the number of columns, kept between 1 and 6.
         With the other optimizers it is an L2 penalty, and "auto" is 0.
@@ -118,8 +117,8 @@ _PARAMETERS_DOC = f"""effort : {{"standard", "thorough"}}, default="standard"
         Rows for each member in a step. "auto" grows with the root of the rows, from 64 to 2048,
         but only to 256 in wide tables. It is 64 with `sequence_features`.
     max_epochs : int or "auto", default="auto"
-        "auto" gives a number of steps that grows with the root of the rows, and more for
-        regression and for ten or more classes.
+        "auto" gives a number of steps that grows with the root of the rows, and more for ten
+        or more outputs, for two columns of many levels, and from 25,000 rows on.
     {TRAINING_DOC}"""
 
 _ATTRIBUTES_DOC = f"""column_kinds_ : dict
