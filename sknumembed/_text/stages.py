@@ -276,7 +276,7 @@ class SolvedSequences(Solved):
         tasks = [Task(n, size, math.ceil(n_rows / size)) for n in range(network.n_networks)]
         is_adaptive = self.params.max_epochs == "auto" and network.blend.shape[1] > 1
         if is_adaptive and blend and blend.patience:
-            yield from adaptive_rounds(tasks, n_rows, blend)
+            yield from adaptive_rounds(tasks, n_rows, network.n_outputs, blend)
         else:
             yield tasks, job.plan.auto["max_epochs"]
 
@@ -288,10 +288,13 @@ class SolvedSequences(Solved):
         return self.model, {}
 
 
-def adaptive_rounds(tasks: list[Task], n_rows: int, blend: BlendFitter) -> Iterator[Round]:
+def adaptive_rounds(
+    tasks: list[Task], n_rows: int, n_outputs: int, blend: BlendFitter
+) -> Iterator[Round]:
     """Yield a short first round, and ever longer ones of the LSTM alone while they pay."""
     lstm, *others = tasks
-    n_steps = max(recipe.MIN_FIRST_STEPS, recipe.FIRST_PASS * lstm.n_steps)
+    # With many classes, the LSTM takes longer to show what it adds.
+    n_steps = max(recipe.MIN_FIRST_STEPS, recipe.FIRST_PASS * lstm.n_steps, n_outputs)
     n_steps = min(n_steps, recipe.full_budget(n_rows) / 3)
 
     def lasting(n_steps: float) -> Task:

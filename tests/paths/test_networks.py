@@ -126,7 +126,7 @@ def test_the_lstm_gets_more_rounds_only_where_they_may_pay(quick, mixed, steps, 
     def loss_of(paths):
         return 1 if paths.stop == 0 else quick if paths.start else next(losses)
 
-    rounds = adaptive_rounds([Task(0, 32, 20)], 640, SimpleNamespace(loss_of=loss_of))
+    rounds = adaptive_rounds([Task(0, 32, 20)], 640, 1, SimpleNamespace(loss_of=loss_of))
     assert [task.n_steps for (task,), _ in rounds] == [9, *steps]
 
 
