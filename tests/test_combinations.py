@@ -52,7 +52,7 @@ KNOWN_FAULTS = {
         ("60 rows mislead the dense path", "two_classes-60-tags-constraint-events", ACCURACY),
         (IDLE_PAIRS, "three_classes-1000-documents-groups", ["noise_costs_little"]),
         (IDLE_PAIRS, "two_classes-1000-documents-weights", ["near_a_linear_model"]),
-        (IDLE_PAIRS, "poisson-60-documents", ["near_a_linear_model"]),
+        (IDLE_PAIRS, "quantile-60-documents-weights", ["near_a_linear_model"]),
         (IDLE_PAIRS, "tweedie-60-documents-weights-groups", ["near_a_linear_model"]),
         (BY_HEART, "gamma-60-documents", ["totals_add_up"]),
         (BY_HEART, "poisson-60-documents", ["totals_add_up"]),

@@ -114,7 +114,8 @@ class SequenceEstimator(SequenceParameters, EmbedEstimator):
         -------
         ndarray of str
             ``score0`` and so on for the outputs, ``topic0`` and so on for the n-grams' topics,
-            and where they are given, ``lstm0`` and ``pretrained0`` and so on for those vectors.
+            ``lstm0`` and so on if the LSTM has over two thirds of the blend, and ``pretrained0``
+            and so on for an encoder's vector.
         """
         self._input_names(input_features)
         return np.array(self.model_.network.embedding_names(type(self).__name__), object)

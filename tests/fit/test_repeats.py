@@ -270,3 +270,12 @@ def test_bagging_with_a_class_of_one_row():
     X, _ = numbers(30)
     bagging = BaggingClassifier(table_clf(), n_estimators=6, random_state=0)
     assert bagging.fit(X, np.arange(30) == 7).predict_proba(X)[:, 1].mean() < 0.3
+
+
+def test_blank_forms_with_both_answers_are_observations_and_no_copies():
+    """Merged, they would be two heavy rows that contradict each other, and decide every epoch."""
+    X, y = numbers(1300)
+    X[:60], y[:60] = -9, np.arange(60) % 3 == 0
+    model = table_clf(max_epochs="auto").fit(X[:1000], y[:1000])
+    assert model.predict_proba(X[:1])[0, 1] == pytest.approx(1 / 3, abs=0.1)
+    assert log_loss(y[1000:], model.predict_proba(X[1000:])) < 0.1

@@ -29,7 +29,7 @@ from sklearn.metrics import log_loss, r2_score
 from sklearn.model_selection import GridSearchCV
 from skorch.callbacks import Freezer
 
-from sknumembed import _limits
+from sknumembed import NumericEmbedRegressor, _limits
 from sknumembed._paths.kernel import recipe
 from sknumembed._paths.kernel.solvers import solve_weights
 from sknumembed._paths.linear.folds import CrossFit
@@ -431,3 +431,20 @@ def test_its_explanation_is_plotted(fitted):
     display = ExplanationDisplay.from_estimator(fitted, NEW[0][:30])
     assert display.ax_.has_data()
     plt.close(display.figure_)
+
+
+def test_a_kernel_and_a_line_that_do_not_help_leave_the_model(tmp_path):
+    """Each of many steps in one column is a jump for the bins, and noise for a smooth path."""
+    rng = np.random.default_rng(0)
+    X = np.c_[rng.integers(40, size=(1500, 2)), rng.normal(size=1500)]
+    y = rng.normal(size=40)[X[:, :2].astype(int)].sum(1)
+    model = NumericEmbedRegressor(n_estimators=4, random_state=0).fit(X[:1200], y[:1200])
+    assert model.auto_params_["n_landmarks"] == 0
+    assert model.module_.kernel is None
+    assert "dense" not in [linear.solver for linear in model.module_.linears]
+    assert model.score(X[1200:], y[1200:]) > 0.99
+    assert_adds_up(model, X[:3])
+    loaded = assert_survives_saving(model, X[:5], tmp_path)
+    assert loaded.partial_fit(X[:100], y[:100]).score(X[1200:], y[1200:]) > 0.99
+    asked = NumericEmbedRegressor(n_estimators=4, n_landmarks=50, random_state=0)
+    assert asked.fit(X[:1200], y[:1200]).auto_params_["n_landmarks"] == 50
