@@ -75,8 +75,8 @@ _PARAMETERS_DOC = f"""embed_dim : int or "auto", default="auto"
     batch_size : int or "auto", default="auto"
         Documents in a step. "auto" is 32 or 96.
     max_epochs : int or "auto", default="auto"
-        Passes of the LSTM over the documents. With "auto" and validation, it first gets a quarter
-        of a pass or more, and then longer rounds while it lowers the validation loss,
+        Passes of the LSTM over the documents. With "auto" and validation, it first gets half
+        a pass or more, and then longer rounds while it lowers the validation loss,
         or while nothing has. Otherwise "auto" gives a number of steps that grows slowly with the
         documents. The linear paths are fitted before the first epoch.
     {TRAINING_DOC}"""

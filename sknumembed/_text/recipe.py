@@ -18,7 +18,7 @@ POOL_BATCHES = 200  # lengths are sorted within pools, so that batches differ be
 BLOCK_PADDING = 400  # tokens: about what starting another block costs in prediction
 
 # Where validation can judge it, the LSTM starts with part of a pass, and at least this many steps.
-FIRST_PASS, MIN_FIRST_STEPS, ROUND_EPOCHS = 0.25, 18, 2
+FIRST_PASS, MIN_FIRST_STEPS, ROUND_EPOCHS = 0.5, 18, 2
 # It gets a round of twice the length if it cuts the loss by this share, which doubles each round.
 WORTHWHILE_GAIN = 0.05
 # It also goes on while the loss is above this share of a constant's: order takes long to be found.
