@@ -26,7 +26,7 @@ from sknumembed.encoding._containers import Table
 
 _PARAMETERS_DOC = f"""effort : {{"standard", "thorough"}}, default="standard"
         "standard" trains one network, beside a kernel and linear paths.
-        "thorough" trains three networks for longer, and a larger kernel, in about eight
+        "thorough" trains three networks for longer, and a larger kernel, in about five
         times as long. The networks differ in the parameters that are left at "auto". A value that
         you give holds for all of them, and networks that it makes alike are trained once.
     embed_dim : int or "auto", default="auto"

@@ -32,12 +32,8 @@ def released(request, monkeypatch):
 
 
 def test_the_files_are_there():
-    assert [sum(name.startswith(f"v{n}") for name in NAMES) for n in (1, 2, 3, 4)] == [
-        13,
-        23,
-        17,
-        7,
-    ]
+    counts = [sum(name.startswith(f"v{version}") for name in NAMES) for version in range(1, 6)]
+    assert counts == [13, 23, 17, 7, 9]
     assert EXPORTS
 
 
