@@ -123,7 +123,7 @@ def noise(n, seed=0):
 @pytest.mark.parametrize("kind", ["table", "documents"])
 def test_a_rows_linear_score_does_not_depend_on_the_labels_of_its_fold(kind, monkeypatch):
     # The number of epochs and the calibration are a few numbers that all rows choose together.
-    monkeypatch.setattr(recipe, "MAX_EPOCHS", 1)
+    monkeypatch.setattr(recipe, "STEPS", [4])
     as_it_is = Blend(torch.ones(1, dtype=torch.float64), torch.zeros(1, dtype=torch.float64))
     monkeypatch.setattr(CrossFit, "calibrate", lambda *_: (0.0, as_it_is))
     solve, changes = paths.fit_sparse, []

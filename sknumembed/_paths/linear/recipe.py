@@ -5,9 +5,9 @@ from sknumembed._fit.recipe import N_FOLDS
 # The size of a feature, beside a text of unit length. A smaller one is regularised more.
 NUMBER_SIZE, LEVEL_SIZE, PAIR_SIZE = 0.4, 0.4, 0.35
 
-# The step size of the first epoch, and of each later one. Every epoch weakens an implicit L2
-# penalty, so stopping when the out-of-fold loss gains less than MIN_GAIN chooses that penalty.
-FIRST_STEP, STEP, MAX_EPOCHS, MIN_GAIN = 0.5, 4.0, 5, 0.01
+# The step size of each epoch. Growing steps act like a falling L2 penalty, so stopping when the
+# out-of-fold loss gains less than MIN_GAIN chooses that penalty.
+STEPS, MIN_GAIN = [0.125, 1, 4, 4, 4, 4], 0.01
 CROWDING = 3  # how far a feature is slowed down for each further row of the batch that has it
 MAX_MOVE = 8.0  # of an output in one step, about, where the loss is too flat to set a limit
 LABEL_SMOOTHING = 0.2  # without it, rows that are already right stop teaching their rare words

@@ -170,8 +170,7 @@ def fit_sparse(linear: Linear, matrices: list[sparse.csr_array], rows: CrossFit)
     judged = np.flatnonzero(rows.folds >= 0)
     held = [batch for batch in batches if (rows.folds[batch[0]] >= 0).any()]
     lowest, blend, sums = math.inf, None, []
-    schedule = [recipe.FIRST_STEP] + [recipe.STEP] * (recipe.MAX_EPOCHS - 1)
-    for number, step in enumerate(schedule):
+    for number, step in enumerate(recipe.STEPS):
         steps = _steps(step / noise, relevance, crowding)
         net.steps_ = [own * known for own, known in zip(steps, are_known, strict=True)]
         net.fit_loop(batches, epochs=1)
@@ -183,7 +182,7 @@ def fit_sparse(linear: Linear, matrices: list[sparse.csr_array], rows: CrossFit)
         lowest, blend, sums = min(loss, lowest), found, now
         for term, weights in zip(linear.terms, copies.weights, strict=True):
             term.set_copies(weights)
-        linear.step.fill_(sum(schedule[: number + 1]) / 2 / noise)
+        linear.step.fill_(sum(recipe.STEPS[: number + 1]) / 2 / noise)
         if has_settled or time.monotonic() > rows.deadline:
             break
 

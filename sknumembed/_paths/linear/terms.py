@@ -325,7 +325,7 @@ class Linear(nn.Module):
         self.bags = config.bags
         n_inputs = self.width * (len(self.bags) + self.pools_columns) if self.inputs else 0
         self.register_buffer("center", torch.zeros(n_inputs, dtype=DTYPE))
-        self.register_buffer("step", torch.tensor([recipe.STEP], dtype=DTYPE))
+        self.register_buffer("step", torch.tensor(recipe.STEPS[-1:], dtype=DTYPE))
 
     def forward(self, features: Tensor, bags: Sequence[Bag]) -> list[Tensor]:
         """Return each term's sums, (rows, width)."""
