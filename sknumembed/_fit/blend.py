@@ -230,3 +230,11 @@ def _outputs(net: EmbeddingNet, rows: Rows, with_networks: bool) -> Tensor:
         paths = net.evaluation_step(batch)[1].cpu()
         outputs[batch[0].rows] += weights[:n_networks] @ paths[:, :n_networks]
     return outputs.add_(offsets.cpu())
+
+
+def relax_amplification(ensemble: Ensemble, share: float) -> None:
+    """Bring weights that add up to more than 1 this `share` of the way back, on a log scale.
+
+    They make up for networks that stopped early, whose outputs grow with further training.
+    """
+    scale_paths(ensemble, max(1.0, float(ensemble.blend[0].sum())) ** -share)

@@ -9,7 +9,7 @@ import torch
 from scipy import sparse
 from torch import Tensor
 
-from sknumembed._fit.blend import BlendFitter, set_share, share_of, start_blend
+from sknumembed._fit.blend import BlendFitter, relax_amplification, set_share, share_of, start_blend
 from sknumembed._fit.plan import Job
 from sknumembed._fit.stages import Layout, Round, Solved, rows_to_train_on
 from sknumembed._fit.validation import warn_of_other_scale
@@ -56,6 +56,8 @@ class TableLayout(Layout):
         source = TableSource.of(ensemble, with_scores, outputs, sequences)
         if self.is_new:
             _initialize(ensemble, source, job)
+        elif all(weight.requires_grad for weight in ensemble.networks.parameters()):
+            relax_amplification(ensemble, job.update_rate * job.share_of_rows)
         rows = replace(
             rows_to_train_on(source, job), for_totals=self._for_totals(sums, with_scores)
         )
