@@ -50,7 +50,6 @@ KNOWN_FAULTS = {
     (mix, demand): cause
     for cause, mix, demands in [
         ("60 rows mislead the dense path", "two_classes-60-tags-constraint-events", ACCURACY),
-        (IDLE_PAIRS, "three_classes-1000-documents-groups", ["noise_costs_little"]),
         (IDLE_PAIRS, "three_classes-1000-documents-groups", ["near_a_linear_model"]),
         (
             "the networks overfit an idle column of ids in 250 rows",
@@ -58,7 +57,6 @@ KNOWN_FAULTS = {
             ["noise_costs_little"],
         ),
         (IDLE_PAIRS, "two_classes-1000-documents-weights", ["near_a_linear_model"]),
-        (IDLE_PAIRS, "quantile-60-documents-weights", ["near_a_linear_model"]),
         (IDLE_PAIRS, "tweedie-60-documents-weights-groups", ["near_a_linear_model"]),
         (BY_HEART, "gamma-60-documents", ["totals_add_up"]),
         (BY_HEART, "poisson-60-documents", ["totals_add_up"]),
