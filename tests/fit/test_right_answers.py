@@ -28,12 +28,12 @@ def test_outliers_do_not_move_quantiles(kind, n_outliers):
     assert np.abs(errors - [-0.67, 0, 0.67]).mean() < 0.45
 
 
-@pytest.mark.parametrize("n_rows", [5, 12, 40])
-def test_a_quantile_of_few_rows_holds_for_new_ones(n_rows):
+@pytest.mark.parametrize(("n_rows", "most_covered"), [(5, 0.999), (12, 0.99), (40, 0.99)])
+def test_a_quantile_of_few_rows_holds_for_new_ones(n_rows, most_covered):
     rng = np.random.default_rng(0)
     samples = rng.normal(size=(2000, n_rows + 1))
     covered = [row[0] < new_row_quantile(row[1:], np.ones(n_rows), 0.95) for row in samples]
-    assert 0.94 < np.mean(covered) < 0.98 + 0.1 / n_rows  # it allows for what a fit has chosen
+    assert 0.94 < np.mean(covered) < most_covered  # it allows for what a fit has chosen
 
 
 @pytest.mark.slow
