@@ -58,7 +58,7 @@ PRETRAINED = {
 }
 State = dict[str, Any]
 
-VERSION = 5
+VERSION = 6
 
 
 def write(record: object, fields: Fields) -> dict[str, Any]:
@@ -137,9 +137,14 @@ def _from_version_4(state: State) -> State:
     return state | {"columns": [column | added for column in state["columns"]]}
 
 
+def _from_version_5(state: State) -> State:
+    return state
+
+
 _STEPS: dict[int, Callable[[State], State]] = {
     1: _from_version_1,
     2: _from_version_2,
     3: _from_version_3,
     4: _from_version_4,
+    5: _from_version_5,
 }

@@ -14,8 +14,8 @@ from sknumembed.encoding._cells import clean_cell, fold_level, plain_cell
 from sknumembed.encoding._parsing import MISSING_MARKS
 from sknumembed.encoding._tokenizer import FLAG, LINKER, STRAIGHT_QUOTES, TOKENIZER, Tokenizer
 
-Version = Literal[1, 2, 3, 4, 5]
-CURRENT: Version = 5
+Version = Literal[1, 2, 3, 4, 5, 6]
+CURRENT: Version = 6
 
 
 @dataclass(frozen=True)
@@ -105,3 +105,4 @@ RULES: dict[Version, Rules] = {
 RULES[3] = replace(RULES[2], truncates_for_pretrained=True)
 RULES[4] = replace(RULES[3], reads_spelt_lists=True, keeps_latest_events=True)
 RULES[5] = replace(RULES[4], missing_marks=MISSING_MARKS | _SHEET_MARKS, reads_by_meaning=True)
+RULES[6] = RULES[5]

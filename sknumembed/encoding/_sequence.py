@@ -69,7 +69,7 @@ class SequenceEncoder:
         What the tokens are.
     ngrams : object or None
         The keys and weights of the n-gram table's rows.
-    rules : {1, 2, 3, 4, 5}
+    rules : {1, 2, 3, 4, 5, 6}
         The format version under which the encoder was first fitted. It reads text as that did.
     pretrained : object or None
         The ``name`` of the sentence encoder, and the ``probe`` vector by which it is recognised.

@@ -53,7 +53,7 @@ SEQUENCE = {
 
 def stored_again(encoder):
     state = json.loads(json.dumps(encoder.to_dict()))
-    assert state["version"] == 5
+    assert state["version"] == 6
     return type(encoder).from_dict(state)
 
 
@@ -168,7 +168,7 @@ def test_migration_is_pure_and_done_once(state):
 
 
 @pytest.mark.parametrize(("encoder", "state"), [(TableEncoder, TABLE), (SequenceEncoder, SEQUENCE)])
-@pytest.mark.parametrize(("version", "message"), [(6, "newer .* 6.*Upgrade"), ("2", "not valid")])
+@pytest.mark.parametrize(("version", "message"), [(7, "newer .* 7.*Upgrade"), ("2", "not valid")])
 def test_other_versions_are_refused(encoder, state, version, message):
     with pytest.raises(ValueError, match=message):
         encoder.from_dict(state | {"version": version})

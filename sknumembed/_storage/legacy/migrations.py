@@ -103,8 +103,18 @@ def _add_folds(linear: State, prefix: str, weights: State) -> None:
             weights[f"{name}fold_relevance"] = weights[f"{name}relevance.weight"].repeat(n_folds, 1)
 
 
+def to_version_6(state: State) -> State:
+    return state
+
+
 # Step i turns version i + 1 into version i + 2. A step sees stored names only, never our classes.
-_STEPS: list[Callable[[State], State]] = [to_version_2, to_version_3, to_version_4, to_version_5]
+_STEPS: list[Callable[[State], State]] = [
+    to_version_2,
+    to_version_3,
+    to_version_4,
+    to_version_5,
+    to_version_6,
+]
 FORMAT_VERSION = 1 + len(_STEPS)
 
 
