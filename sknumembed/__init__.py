@@ -4,10 +4,10 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from sknumembed._embeddings.embeddings import Embeddings
     from sknumembed._estimators.explain import explain
     from sknumembed._estimators.sequences import TokenSequenceClassifier, TokenSequenceRegressor
     from sknumembed._estimators.tables import NumericEmbedClassifier, NumericEmbedRegressor
-    from sknumembed._explaining.embeddings import Embeddings
     from sknumembed._explaining.explanation import Explanation
     from sknumembed._serving import load_onnx
     from sknumembed._storage.file import load_model, save_model
@@ -31,7 +31,7 @@ __all__ = [
 
 # Imported on first use, so that `load_onnx` and `encoding` work where torch is not installed.
 _HOMES = {
-    "Embeddings": "_explaining.embeddings",
+    "Embeddings": "_embeddings.embeddings",
     "Explanation": "_explaining.explanation",
     "NumericEmbedClassifier": "_estimators.tables",
     "NumericEmbedRegressor": "_estimators.tables",

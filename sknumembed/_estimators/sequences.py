@@ -8,11 +8,12 @@ from numpy.typing import ArrayLike
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
+from sknumembed._embeddings.embeddings import Embeddings
+from sknumembed._embeddings.tokens import token_embeddings
 from sknumembed._estimators.base import EmbedEstimator
 from sknumembed._estimators.checks import check_columns
 from sknumembed._estimators.docs import ATTRIBUTES_DOC, CLASS_WEIGHT_DOC, LOSS_DOC, TRAINING_DOC
 from sknumembed._estimators.tasks import EmbedClassifier, EmbedRegressor
-from sknumembed._explaining.embeddings import Embeddings, token_embeddings
 from sknumembed._fit.call import Call, Fitted
 from sknumembed._fit.fit import fit
 from sknumembed._text.model import SequenceModel

@@ -8,4 +8,3 @@ MAX_REFERENCES = 20  # more hardly change the values
 PATH_STEPS = 8  # gradients on the way from a reference to a row
 EFFECT_ROWS = 32  # that a curve is averaged over
 CENTRING_ROWS = 24  # are explained in every call, and one row's prediction already pays for 32
-N_POINTS = 500  # across a numeric column's range, between which a vector is interpolated

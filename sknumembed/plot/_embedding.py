@@ -7,8 +7,9 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
+from sknumembed._embeddings.columns import points_across
+from sknumembed._embeddings.embeddings import Embeddings
 from sknumembed._estimators.explain import column_names, last_step
-from sknumembed._explaining.embeddings import Embeddings, points_across
 from sknumembed._explaining.typical import column_effects
 from sknumembed.encoding._quantities import Quantity
 from sknumembed.plot._common import (

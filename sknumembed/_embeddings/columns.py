@@ -1,4 +1,4 @@
-"""Take the learnt vectors out of a model, for `get_embeddings`.
+"""Take the vectors of one column out of a model of a table.
 
 Each member of a table's ensemble has its own vectors, in an orientation of its own. So a key is
 described by what it adds to the first layer of every member, and the main directions of that are
@@ -6,25 +6,22 @@ kept. What the members agree on stays, and what a seed put there does not.
 """
 
 import warnings
-from collections.abc import Callable
-from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
-from numbers import Integral
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 from sklearn.decomposition import PCA
-from sklearn.preprocessing import normalize
 
 from sknumembed import _limits
-from sknumembed._explaining import recipe
+from sknumembed._embeddings import recipe
+from sknumembed._embeddings.embeddings import Embeddings
+from sknumembed._embeddings.tokens import stored_tokens
 from sknumembed._tables import recipe as table_recipe
 from sknumembed._tables.batches import prediction_blocks
 from sknumembed._tables.model import TableModel
-from sknumembed._text.model import SequenceModel
 from sknumembed._training.device import on_cpu
-from sknumembed.encoding import SequenceEncoder
 from sknumembed.encoding._categories import Categories
 from sknumembed.encoding._containers import Table
 from sknumembed.encoding._documents import Corpus
@@ -32,96 +29,6 @@ from sknumembed.encoding._quantities import Quantity
 from sknumembed.encoding._sources import SLOTS
 from sknumembed.encoding._table import EncodedTable
 from sknumembed.encoding._texts import Text
-
-
-@dataclass(eq=False, repr=False)
-class Embeddings:
-    """The vectors that a model has learnt for one column, or for the tokens of its documents.
-
-    ``embeddings[key]`` gives one vector. The key is read as `predict` reads it, and one that has
-    no vector raises ``KeyError``. A numeric column has a vector for any number.
-
-    Attributes
-    ----------
-    keys : list
-        The levels or tokens, the commonest first. For a numeric column, points across its range.
-    vectors : ndarray of shape (n_keys, n_dimensions)
-        One row for each key.
-
-    Examples
-    --------
-    >>> from sknumembed import TokenSequenceClassifier
-    >>> texts = ["fine film", "great film", "dull film", "fine, great fun", "dull fun"]
-    >>> clf = TokenSequenceClassifier(random_state=0).fit(texts, [1, 1, 0, 1, 0])
-    >>> words = clf.get_embeddings()
-    >>> words["Fine"].shape, words.most_similar("fine", n=1)[0][0]
-    ((32,), 'great')
-    """
-
-    keys: list[Any]
-    vectors: np.ndarray
-    # Maps a key to its row, which for a number may lie between two. None if it has no vector.
-    _locate: Callable[[Any], float | None] = field(kw_only=True)
-
-    def __len__(self) -> int:
-        return len(self.keys)
-
-    def __iter__(self) -> Any:
-        return iter(self.keys)
-
-    def __contains__(self, key: Any) -> bool:
-        return self._locate(key) is not None
-
-    def __repr__(self) -> str:
-        return f"Embeddings({len(self):,} keys, {self.vectors.shape[1]} dimensions)"
-
-    def __getitem__(self, key: Any) -> np.ndarray:
-        row, fraction = divmod(self._place(key), 1)
-        below, above = self.vectors[[int(row), int(row) + (fraction > 0)]]
-        return np.asarray(below + fraction * (above - below))
-
-    def most_similar(self, key: Any, n: int = 10) -> list[tuple[Any, float]]:
-        """List the keys whose vectors point most nearly the same way as that of `key`.
-
-        Parameters
-        ----------
-        key : object
-            A level, a token or a number.
-        n : int, default=10
-            The most keys to list.
-
-        Returns
-        -------
-        list of (key, float)
-            Keys with their cosine similarity, the nearest first, without `key` itself.
-        """
-        if not isinstance(n, Integral) or n < 0:
-            raise ValueError(f"n must be an integer that is not negative, got {n!r}.")
-        similarities = (self._directions @ normalize(self[key][None])[0]).clip(-1, 1)
-        order = np.argsort(-similarities, kind="stable")
-        nearest = order[order != self._place(key)][:n]
-        return [(self.keys[row], float(similarities[row])) for row in nearest]
-
-    @cached_property
-    def _directions(self) -> np.ndarray:
-        return np.asarray(normalize(self.vectors))
-
-    def _place(self, key: Any) -> float:
-        if (place := self._locate(key)) is None:
-            raise KeyError(
-                f"{key!r:.60} has no vector: training did not see it, or in too few rows. The "
-                f"keys are like {self.keys[:3]!r:.200}."
-            )
-        return place
-
-
-def token_embeddings(model: SequenceModel) -> Embeddings:
-    tokens = _stored_tokens(model.encoder, "The model")
-    vectors = model.network.embedding.weight.detach().numpy()[list(tokens.values())]
-    rows = {token: row for row, token in enumerate(tokens)}
-    return Embeddings(
-        list(tokens), vectors.astype(float), _locate=partial(_token_row, model.encoder, rows)
-    )
 
 
 def column_embeddings(model: TableModel, index: int) -> Embeddings:
@@ -188,7 +95,7 @@ def _of_levels(model: TableModel, index: int, column: Categories, size: int) -> 
 def _of_tokens(model: TableModel, text: Text, size: int) -> Embeddings:
     """Each token is put into a cell of its own."""
     column: Any = model.encoder.columns[text.column]
-    tokens = list(_stored_tokens(text.reader, f"Column {column.name!r}"))
+    tokens = list(stored_tokens(text.reader, f"Column {column.name!r}"))
     alone = text.reader.encode(Corpus([[token] for token in tokens], is_matrix=False))
     rows = model.with_one_column(text.column, [column.unknown_code] * len(tokens))
     owners, bags = model.selection.bag_owners(model.encoder), list(rows.bags)
@@ -199,13 +106,6 @@ def _of_tokens(model: TableModel, text: Text, size: int) -> Embeddings:
     vectors = _main_directions(model, replace(rows, bags=bags), size)
     numbers = {text.reader.vocabulary[token]: row for row, token in enumerate(tokens)}
     return Embeddings(tokens, vectors, _locate=partial(_cell_token_row, text, numbers))
-
-
-def _stored_tokens(encoder: SequenceEncoder, owner: str) -> dict[Any, int]:
-    slots = set(SLOTS)
-    if not (tokens := {t: row for t, row in encoder.vocabulary.items() if t not in slots}):
-        raise ValueError(f"{owner} has no embedding: no token occurs in enough rows.")
-    return tokens
 
 
 def _main_directions(model: TableModel, rows: EncodedTable, size: int) -> np.ndarray:
@@ -244,15 +144,3 @@ def _cell_token_row(text: Text, rows: dict[int, int], key: Any) -> int | None:
     cell = _as_cell(key if text.delimiter is None else [key])
     ids = replace(text, column=0).token_ids(cell).values
     return rows.get(ids[0]) if len(ids) == 1 else None
-
-
-def _token_row(encoder: SequenceEncoder, rows: dict[Any, int], key: Any) -> int | None:
-    if key in rows:
-        return rows[key]
-    if encoder.kind != "text":
-        return None
-    is_text = encoder.delimiter is None and encoder.nested_text
-    tokens = replace(encoder, pretrained=None).read(
-        Corpus([str(key) if is_text else [str(key)]], is_matrix=False)
-    )
-    return rows.get(tokens.symbols[0]) if len(tokens.codes.values) == 1 else None
