@@ -5,9 +5,7 @@ described by what it adds to the first layer of every member, and the main direc
 kept. What the members agree on stays, and what a seed put there does not.
 """
 
-import warnings
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,6 +14,7 @@ from sklearn.decomposition import PCA
 
 from sknumembed import _limits
 from sknumembed._embeddings import recipe
+from sknumembed._embeddings.cells import CellTokenEmbeddings, LevelEmbeddings, NumberEmbeddings
 from sknumembed._embeddings.embeddings import Embeddings
 from sknumembed._embeddings.tokens import stored_tokens
 from sknumembed._tables import recipe as table_recipe
@@ -23,7 +22,6 @@ from sknumembed._tables.batches import prediction_blocks
 from sknumembed._tables.model import TableModel
 from sknumembed._training.device import on_cpu
 from sknumembed.encoding._categories import Categories
-from sknumembed.encoding._containers import Table
 from sknumembed.encoding._documents import Corpus
 from sknumembed.encoding._quantities import Quantity
 from sknumembed.encoding._sources import SLOTS
@@ -44,8 +42,7 @@ def column_embeddings(model: TableModel, index: int) -> Embeddings:
     assert isinstance(column, Quantity)
     points = points_across(model, index)
     vectors = _main_directions(model, model.with_one_column(index, points), size)
-    keys = list((points * 1e6).astype("M8[us]")) if column.kind == "datetime" else points.tolist()
-    return Embeddings(keys, vectors, _locate=partial(_number_row, column, points))
+    return NumberEmbeddings(points, vectors, column)
 
 
 def points_across(model: TableModel, index: int) -> np.ndarray:
@@ -60,7 +57,8 @@ def points_across(model: TableModel, index: int) -> np.ndarray:
     low, high = np.arcsinh((ends - center) / spread)
     points = center + spread * np.sinh(np.linspace(low, high, recipe.N_POINTS))
     points[[0, -1]] = ends
-    return np.asarray(points)
+    is_time = model.encoder.columns[index].kind in ("datetime", "timedelta")
+    return np.unique(points.round(6) if is_time else points)  # times are keys in microseconds
 
 
 def _why_none(model: TableModel, index: int) -> str:
@@ -79,17 +77,19 @@ def _of_levels(model: TableModel, index: int, column: Categories, size: int) -> 
         blocks = model.network.config.networks[0].blocks.values()
         embedded = {code for block in blocks for code in block.embedded_codes}
     pairs = zip(column.codes, column.levels, strict=True)
-    levels = {code: level for code, level in pairs if code in embedded and level not in SLOTS}
-    if not levels:
+    if not (stored := {code: level for code, level in pairs if level not in SLOTS}):
+        raise ValueError(
+            f"Column {column.name!r} has no embedding: the model stores none of its levels. A "
+            "level needs `min_frequency` rows, which with `groups` must be of different groups."
+        )
+    if not (levels := {code: level for code, level in stored.items() if code in embedded}):
         raise ValueError(
             f"Column {column.name!r} has no embedding: no level has enough rows. Among many "
             f"levels, each needs {table_recipe.MIN_EMBEDDED_ROWS}."
         )
     codes = sorted(levels, key=lambda code: -model.level_counts[code])
     vectors = _main_directions(model, model.with_one_column(index, codes), size)
-    rows = {code: row for row, code in enumerate(codes)}
-    keys = [levels[code] for code in codes]
-    return Embeddings(keys, vectors, _locate=partial(_level_row, column, rows))
+    return LevelEmbeddings([levels[code] for code in codes], vectors, column)
 
 
 def _of_tokens(model: TableModel, text: Text, size: int) -> Embeddings:
@@ -104,8 +104,7 @@ def _of_tokens(model: TableModel, text: Text, size: int) -> Embeddings:
     for place, bag in zip(places, own.all_bags(), strict=True):
         bags[place] = bag
     vectors = _main_directions(model, replace(rows, bags=bags), size)
-    numbers = {text.reader.vocabulary[token]: row for row, token in enumerate(tokens)}
-    return Embeddings(tokens, vectors, _locate=partial(_cell_token_row, text, numbers))
+    return CellTokenEmbeddings(tokens, vectors, text.reader)
 
 
 def _main_directions(model: TableModel, rows: EncodedTable, size: int) -> np.ndarray:
@@ -119,28 +118,3 @@ def _main_directions(model: TableModel, rows: EncodedTable, size: int) -> np.nda
         sample = values[:: 1 + values.size // _limits.SAMPLE_VALUES].astype(float)
         vectors[:, : pca.n_components] = pca.fit(sample).transform(values)
     return vectors / model.network.n_members**0.5
-
-
-def _as_cell(key: Any) -> Table:
-    cells = np.empty((1, 1), object)
-    cells[0, 0] = key
-    return Table(cells)
-
-
-def _level_row(column: Categories, rows: dict[int, int], key: Any) -> int | None:
-    with warnings.catch_warnings(action="ignore"):  # an unseen level is reported by the caller
-        return rows.get(int(column.encode(_as_cell(key).column(0, column.rules))[0]))
-
-
-def _number_row(column: Quantity, points: np.ndarray, key: Any) -> float | None:
-    try:
-        (value,) = column.encode(_as_cell(key).column(0, column.rules))
-    except ValueError:
-        return None
-    return None if np.isnan(value) else float(np.interp(value, points, np.arange(len(points))))
-
-
-def _cell_token_row(text: Text, rows: dict[int, int], key: Any) -> int | None:
-    cell = _as_cell(key if text.delimiter is None else [key])
-    ids = replace(text, column=0).token_ids(cell).values
-    return rows.get(ids[0]) if len(ids) == 1 else None

@@ -144,7 +144,8 @@ class SequenceEstimator(SequenceParameters, EmbedEstimator):
         check_is_fitted(self)
         if column is not None:
             raise ValueError(f"Documents have no column {column!r}. Call get_embeddings().")
-        return token_embeddings(self.model_)
+        table = self.model_.network.embedding.weight.detach().numpy()
+        return token_embeddings(self.encoder_, table)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -167,7 +167,7 @@ def _map_points(embeddings: Embeddings, keys: Sequence[Any] | None, limit: int) 
     if unknown or not keys:
         raise ValueError(f"keys must be one or more keys of get_embeddings, got {unknown}.")
     labels = ["(missing)" if key is None else str(key) for key in keys]
-    return {"vectors": np.array([embeddings[key] for key in keys]), "labels": labels}
+    return {"vectors": embeddings[keys], "labels": labels}
 
 
 def _column_index(feature: Any, names: list[str]) -> int:

@@ -118,6 +118,52 @@ def test_a_number_has_a_vector_anywhere_in_its_range(mixed):
 
 
 @pytest.mark.parametrize(
+    ("spell", "between"),
+    [
+        (lambda n: pd.to_timedelta(n, "h"), "1 days 00:30:00"),
+        (lambda n: [f"{i}%" for i in n], "24.5%"),
+        (lambda n: [f"{i},5 %" for i in n], "25 %"),
+        (lambda n: pd.Timestamp("2024") + pd.to_timedelta(n, "s"), "2024-01-01T00:00:24"),
+    ],
+    ids=["durations", "percentages", "decimal commas", "dates"],
+)
+def test_the_keys_of_a_quantity_are_cells_of_its_column(spell, between):
+    numbers = np.arange(100) % 50
+    model = table_reg(max_epochs=1).fit(pd.DataFrame({"x": spell(numbers)}), numbers)
+    found = model.get_embeddings()
+    cells = pd.Series(found.keys)  # pandas gives dates and durations types of its own
+    assert_same(found[cells], found.vectors)
+    assert all(found.most_similar(cell, 1)[0][0] != cell for cell in cells[::10])
+    assert np.isfinite(model.predict(cells.to_frame("x"))).all()
+    nearest = np.linalg.norm(found.vectors - found[between], axis=1).argmin()
+    assert 0.45 < nearest / len(found) < 0.55
+    assert 24 not in found  # hours or seconds, 24% or 2400%?
+
+
+def test_a_lookup_neither_warns_nor_touches_the_warning_filters(mixed, monkeypatch):
+    """The filters belong to the process, so threads that swap them leave them wrong."""
+    tables = [mixed[0].get_embeddings(column) for column in mixed[1].columns[:6]]
+    odd = ["never seen", "['a', 'b']", "1/2/03", None, np.inf, 2.0**60, 1j, object(), ("a",)]
+    with monkeypatch.context() as patch:
+        patch.delattr("warnings.catch_warnings")
+        found = [[key for key in odd if key in table] for table in tables]
+    assert found == [[], [2.0**60], [], [], [], []]
+
+
+def test_vectors_carry_no_other_part_of_the_model(mixed):
+    for column in mixed[1].columns[:6]:
+        content = pickle.dumps(mixed[0].get_embeddings(column))
+        assert b"torch" not in content and b"NgramIndex" not in content
+
+
+def test_levels_of_single_groups_are_refused_for_that_reason():
+    X, y = curves()
+    model = table_reg(max_epochs=1, text_features=None).fit(X, y, groups=X["shop"])
+    with pytest.raises(ValueError, match="must be of different groups"):
+        model.get_embeddings("shop")
+
+
+@pytest.mark.parametrize(
     ("column", "cause"),
     [
         ("flag", "two values"),

@@ -5,6 +5,7 @@ from helpers import assert_same, frame, sequence_clf, table_clf, table_reg, text
 from matplotlib import pyplot
 from matplotlib.text import Text
 from scipy.spatial.distance import pdist
+from sklearn.linear_model import LinearRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
@@ -34,15 +35,38 @@ def test_loss_curves():
 
 def test_a_numeric_column_is_drawn_in_its_own_units():
     X, y = frame()
-    clf = table_clf().fit(X, y)
+    clf = table_clf(n_estimators=1).fit(X, y).set_output(transform="pandas")
     display = EmbeddingDisplay.from_estimator(clf, "amount")
     values = display.ax_.lines[0].get_xdata()
     assert (values[0], values[-1]) == (X["amount"].min(), X["amount"].max())
-    assert_same(display.vectors, clf.get_embeddings("amount").vectors)
+    # The vectors have axes of their own: the main directions of what the network gets.
+    drawn = display.vectors[::5]
+    inputs = clf.transform(X[:100].assign(amount=values[::5])).filter(regex="amount_(embed|value)")
+    assert drawn.std(0).all()
+    assert_same(LinearRegression().fit(inputs, drawn).predict(inputs), drawn)
     assert EmbeddingDisplay.from_estimator(clf, 4).values[0] == X["joined"].min()
     assert len(EmbeddingDisplay.from_estimator(clf, "member").ax_.lines) == 1
     with pytest.raises(ValueError, match="'nope' is not a column"):
         EmbeddingDisplay.from_estimator(clf, "nope")
+
+
+@pytest.mark.parametrize("column", ["amount", "joined", "wait", "share"])
+def test_a_curve_shows_the_predictions_at_the_values_on_its_axis(column):
+    X, steps = frame(300)[0], np.random.default_rng(1).integers(60, size=300)
+    X = X.assign(wait=pd.to_timedelta(steps, "h"), share=[f"{i}%" for i in steps])
+    y = 500 + 100 * X[column if column in ("amount", "joined") else "wait"].rank(pct=True)
+    X = X[["job", "visits", column]]
+    reg = table_reg(max_epochs=15, calendar_features=None).fit(X, y.fillna(550))
+    axis = EmbeddingDisplay.from_estimator(reg, column).ax_
+    values, curve = (part[::70] for part in axis.lines[0].get_data())
+    if column == "wait":
+        assert axis.get_xlabel() == "wait (seconds)"
+        values = pd.to_timedelta(values, "s")
+    elif column == "share":
+        values = [f"{value:.4%}" for value in values]
+    expected = [reg.predict(X.assign(**{column: value})).mean() for value in values]
+    assert np.ptp(expected) > 70
+    np.testing.assert_allclose(curve, expected, atol=1)
 
 
 def test_a_map_of_categories_keeps_distances_in_two_dimensions():
