@@ -125,7 +125,7 @@ def _with_credible_times(call: Call, columns: Columns) -> Call:
     span, known = np.inf, columns.baseline
     if known and known.slopes.any():  # it has then seen more than one time
         span = 2 * abs(max(known.end, known.last_times.max()) - known.middle)
-    return _without(call, find_strays(column.name, times, column.kind == "datetime", span))
+    return _without(call, find_strays(column.name, times, span))
 
 
 def _without_spikes(call: Call, columns: Columns, is_update: bool) -> Call:

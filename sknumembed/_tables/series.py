@@ -13,7 +13,6 @@ from sknumembed.encoding._containers import Table
 from sknumembed.encoding._hashing import hash_rows
 
 _MAX_CANDIDATES, _MAX_COLUMNS, _MAX_ROWS = 10, 3, 50_000  # bound the search
-_YEAR = 365 * 86_400  # seconds
 
 
 def find_series(table: Table, encoder: TableEncoder, roles: Roles) -> list[int]:
@@ -52,59 +51,49 @@ def _are_series(series: np.ndarray, steps: np.ndarray) -> bool:
     return bool(is_apart and 2 * len(pairs) > spans.sum() and len(pairs) >= 2 * len(sizes))
 
 
-def find_strays(name: str | int, times: np.ndarray, are_dates: bool, span: float) -> np.ndarray:
+def find_strays(name: str | int, times: np.ndarray, span: float) -> np.ndarray:
     """Mark, and warn of, a few rows that lie far from all the others in time.
 
     A small update has too few times to judge by, so the `span` of the earlier rows judges too.
     """
     distances = np.abs(times - np.median(times))
-    reach = recipe.STRAY_GAP * max(span, np.quantile(distances, 0.75))
-    is_stray = _lie_past_a_gap(times) | (distances > reach)
-    others = times[~is_stray]
-    is_late = (times > others.max()) & (distances <= min(reach, recipe.STRAY_GAP * np.ptp(others)))
-    if is_late.any():
-        is_stray[is_late] = _look_mistyped(times[is_late], others, are_dates)
+    is_stray = distances > recipe.STRAY_GAP * max(span, np.quantile(distances, 0.75))
+    is_stray |= _lie_past_a_gap(times)
     if is_stray.any():
         warn(
             f"time_feature {name!r} lies far from all other times in "
             f"{is_stray.sum()} rows, first in row {is_stray.argmax()}. They are left out, as they "
             "would bend the trend. Correct those times, or drop the rows."
         )
-    return np.asarray(is_stray)
-
-
-def _look_mistyped(late: np.ndarray, others: np.ndarray, are_dates: bool) -> np.ndarray:
-    """Tell mistyped times from those at which the rows go on after a pause.
-
-    A date in the wrong year is missing from the right one. Where times have no regular steps to
-    show that, a pause is followed by several times in close succession.
-    """
-    distinct, counts = np.unique(others, return_counts=True)
-    gaps, own = np.diff(distinct), np.unique(late)
-    step, near = np.median(gaps), 2 * gaps.max()
-    before, after = np.searchsorted(own, [late - near, late + near])
-    is_lone = after - before < 2
-    if not are_dates or step > 1.2 * gaps.min():
-        return np.asarray(is_lone)
-    months = late.astype("M8[s]").astype("M8[M]")
-    years = np.arange(1, 2 + (late.max() - distinct[0]) // _YEAR, dtype=int)[:, None]
-    moved = late + ((months - 12 * years).astype("M8[s]") - months).astype(float)
-    starts, stops = (np.searchsorted(np.sort(others), moved + x) for x in (-step / 2, step / 2))
-    is_within = (distinct[0] <= moved) & (moved <= distinct[-1] + gaps.max() + step / 2)
-    is_missed = (is_within & (stops - starts < np.median(counts))).any(0)
-    return np.asarray(is_missed & (is_lone | is_missed[~is_lone].all()))
+    return is_stray
 
 
 def _lie_past_a_gap(times: np.ndarray) -> np.ndarray:
+    """Mark the few rows that a wide gap parts from the others, unless they follow a pause.
+
+    Mistyped times are missing where they belong. So a run of late rows is taken to follow a pause
+    only if it has more rows than the widest gap between the ordinary times could have held.
+    """
     low = np.quantile(times, recipe.ODD_ROWS, method="higher")
     high = np.quantile(times, 1 - recipe.ODD_ROWS, method="lower")
-    distinct = np.unique(times)
-    gaps, is_inner = np.diff(distinct), (low <= distinct[:-1]) & (distinct[1:] <= high)
-    if is_inner.sum() < recipe.STRAY_GAP:
+    distinct, places, counts = np.unique(times, return_inverse=True, return_counts=True)
+    gaps, is_inner = np.diff(distinct, prepend=distinct[0]), (low < distinct) & (distinct <= high)
+    if counts[is_inner].sum() < recipe.STRAY_GAP:
         return np.zeros(len(times), bool)
-    is_wide = gaps > max(recipe.STRAY_GAP * gaps[is_inner].max(), (high - low) / recipe.STRAY_GAP)
-    stretches = np.searchsorted(distinct[1:][is_wide], np.append(times, low), "right")
-    return np.asarray(stretches[:-1] != stretches[-1])
+    widest, span = gaps[is_inner].max(), high - low
+    # An early row does harm only by bending the trend, which takes some distance. A late one also
+    # hides where its series ends.
+    is_wide = gaps > recipe.STRAY_GAP * widest
+    is_wide &= (distinct > high) | (gaps > span / recipe.STRAY_GAP)
+    stretches = is_wide.cumsum()
+    is_apart = stretches != stretches[is_inner][0]
+
+    usual = np.median(counts[is_inner])  # the most that count, as rows may share a placeholder
+    runs = (gaps > widest).cumsum()
+    sizes = np.bincount(runs, counts.clip(max=usual))[runs]
+    goes_on = sizes > usual * widest / np.median(gaps[is_inner])
+    goes_on &= (high < distinct) & (distinct < high + recipe.STRAY_GAP * span)
+    return np.asarray(is_apart & ~goes_on)[places]
 
 
 def warn_of_numbered_dates(name: str | int, times: np.ndarray) -> None:

@@ -517,6 +517,16 @@ def test_stray_dates_are_told_and_left_out():
     assert_same(model.predict(X), expected.predict(X))
 
 
+@pytest.mark.parametrize("typed", ["2031-03-04", "2022-10-28"])
+def test_one_mistyped_year_does_not_end_a_trend(typed):
+    X, y = sales(450)
+    rightly_typed = error(forecaster().fit(X[:350], y[:350]), X[350:], y[350:])
+    X.loc[300, "t"] = pd.Timestamp(typed)
+    with pytest.warns(UserWarning, match="'t' lies far .* row 300"):
+        model = forecaster().fit(X[:350], y[:350])
+    assert error(model, X[350:], y[350:]) < 1.2 * rightly_typed
+
+
 def days(*parts):
     return pd.DataFrame({"t": pd.Timestamp("2021") + pd.to_timedelta(np.r_[parts], "D")})
 
@@ -530,8 +540,15 @@ def test_the_rows_after_a_pause_set_the_level():
 @pytest.mark.parametrize(
     ("times", "n_strays"),
     [
-        (np.r_[:500, 590], 0),
-        (np.r_[:500, 590].repeat(8), 0),
+        (np.r_[:500, 590, 591], 0),
+        (np.r_[:500, 590, 591].repeat(8), 0),
+        (np.r_[:300, 301:700, 3715], 1),
+        (np.r_[:300, 301:700, 3715].repeat(8), 8),
+        (np.r_[:300, 301, 303:700, 3950, 3952], 2),
+        (np.r_[:700, [5000] * 10], 10),
+        (np.r_[:700, 760], 1),
+        (np.r_[np.arange(7).repeat(48), -54], 1),
+        (np.r_[np.arange(500).repeat(8), 665:669], 4),
         (np.r_[:200, 1200:1204], 0),
         (np.r_[np.arange(500) ** 1.2 // 1, 2500, 2502, 2505], 0),
         (np.r_[:499, 499 + 365], 1),
@@ -543,7 +560,7 @@ def test_the_rows_after_a_pause_set_the_level():
 )
 def test_a_pause_is_no_mistyped_year(times, n_strays, recwarn):
     seconds = pd.Timestamp("2021").timestamp() + 86_400.0 * times
-    assert find_strays("t", seconds, True, np.inf).sum() == n_strays
+    assert find_strays("t", seconds, np.inf).sum() == n_strays
     assert len(recwarn) == bool(n_strays)
 
 
