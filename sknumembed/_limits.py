@@ -23,6 +23,7 @@ PREDICTION_VALUES = 2_000_000  # activations in a block of table rows
 VALIDATION_VALUES = 1_000_000  # fewer, as all the training data is in memory too
 SEQUENCE_VALUES, SEQUENCE_ROWS = 8_000_000, 256  # the same for a block of documents
 SAMPLE_ROWS, SAMPLE_VALUES = 100_000, 8_000_000  # that statistics are taken from
+SIGHTINGS = 2_000_000  # rows, and rare values, that a stream remembers before it starts again
 SPLIT_ROWS = 20_000  # a larger table of totals is split into fewer parts
 HELD_OUT_VALUES = 8_000_000  # outputs for held-out rows; with many classes, fewer are held out
 CALIBRATION_VALUES = 150_000

@@ -1,7 +1,7 @@
 """What an estimator hands to a fit, how those rows are read, and what it gets back."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from sknumembed._fit.model import Model
-from sknumembed._fit.rows import Sample, TrainingSet, arrange_rows, chance_of_a_tie
+from sknumembed._fit.rows import Sample, TrainingSet, arrange_rows
 from sknumembed._fit.split import Holdout
 from sknumembed._targets.base import Target
 from sknumembed._targets.calibration import best_constant
@@ -18,7 +18,8 @@ from sknumembed._training.net import EmbeddingNet
 from sknumembed._training.parameters import AutoParams, TrainingParameters
 from sknumembed.encoding._cells import is_missing
 from sknumembed.encoding._containers import as_array
-from sknumembed.encoding._hashing import hash_rows, hash_texts
+from sknumembed.encoding._hashing import hash_rows, hash_texts, scramble
+from sknumembed.encoding._sightings import Sightings
 
 
 @dataclass
@@ -89,6 +90,7 @@ class Fitted:
     weight_scale: tuple[float, int]  # the mean weight, and the rows that it is taken over
     holdout: Holdout | None  # None once the model has trained on all its rows
     importances: np.ndarray | None = None  # kept once they have been asked for
+    sightings: Sightings = field(default_factory=Sightings)
 
 
 @dataclass(frozen=True)
@@ -123,18 +125,25 @@ class Call:
         """The targets in numbers: classes by their positions."""
         return self.target.as_numbers(self.examples.y, "y")
 
-    def sample(self, input_keys: list[np.ndarray], coincidence: float) -> Sample:
+    @cached_property
+    def sightings(self) -> Sightings:
+        """A copy of what the stream remembers, so that a call that fails leaves no trace."""
+        return replace(self.earlier.sightings) if self.earlier else Sightings()
+
+    def sample(self, input_keys: list[np.ndarray]) -> Sample:
         """Sort the rows by keys that tie only for equal inputs, and merge copies.
 
-        The first key is a hash that a later fit repeats. `coincidence` is the chance that two
-        inputs are equal, if their parts were drawn independently.
+        The first key is a hash that a later fit repeats.
         """
         y, examples = self.y, self.examples
         target_key = y.reshape(-1) if y.size == len(y) else hash_rows(y)
         by_row = input_keys, target_key, examples.weights, examples.groups
         has_classes = self.target.is_discrete and y.ndim == 1
-        coincidence *= chance_of_a_tie(target_key)
-        return arrange_rows(*by_row, has_classes, coincidence, self.params.min_sources)
+        sample = arrange_rows(*by_row, has_classes, self.params.min_sources)
+        if not self.is_streaming:
+            return sample
+        row_hashes = scramble(input_keys[0]) + hash_rows(y.reshape(len(y), -1))
+        return replace(sample, sources=sample.sources.in_stream(self.sightings, row_hashes))
 
     def training_set(
         self,

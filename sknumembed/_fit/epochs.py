@@ -122,7 +122,8 @@ class Epochs:
         pairs = [(w, old[name]) for name, w in net.module_.named_parameters() if name in old]
         if self.call.params.callbacks:  # their schedules go on
             net.optimizer_.inherit_rates(earlier.optimizer_)
-        if self.call.is_streaming and earlier.settings.name == net.settings.name:
+        has_moments = bool(earlier.optimizer_.state)  # a file has none, so it warms up again
+        if self.call.is_streaming and earlier.settings.name == net.settings.name and has_moments:
             net.stream_steps_ = earlier.stream_steps_
             for weight, before in pairs:
                 net.optimizer_.inherit_state(weight, earlier.optimizer_.state.get(before, {}))

@@ -25,7 +25,8 @@ def fit(call: Call, read: Callable[[Call], Reading]) -> Fitted:
         net, best_epochs, n_epochs = _train_networks(call, job, solved)
         model, used = solved.finish(job)
     auto = job.plan.auto | used | {"max_epochs": max(job.plan.auto["max_epochs"], n_epochs)}
-    return Fitted(model, net, best_epochs, auto, job.weight_scale, job.plan.split.holdout)
+    holdout = job.plan.split.holdout
+    return Fitted(model, net, best_epochs, auto, job.weight_scale, holdout, None, call.sightings)
 
 
 def _train_networks(call: Call, job: Job, solved: Solved) -> tuple[EmbeddingNet, np.ndarray, int]:

@@ -1,7 +1,8 @@
 """Put the training rows in an order that depends on nothing but their content.
 
-A row is one observation, and its weight says how much it counts. Copies of a row are merged
-into one, and a row of totals is split into several; `docs/weights.md` says when.
+A row is one observation, and its weight says how much it counts. Equal rows may be copies or true
+repeats, which the data cannot tell apart. So they are merged only where a whole table or class was
+copied, and otherwise validation hedges between the two. `docs/weights.md` has the rules.
 """
 
 from dataclasses import dataclass
@@ -27,7 +28,7 @@ class Sample:
     units: np.ndarray  # rows with the same number stay on one side of every split
     fingerprints: np.ndarray  # of each row or its group, which a later fit finds again
     input_hashes: np.ndarray  # of each row's input alone, which `transform` finds again
-    is_lone: np.ndarray  # whether no other row has that input
+    is_whole_input: np.ndarray  # whether all rows with that input are held out together
     sources: Sources  # of the user's rows, in their own order
     n_inputs: int  # that are distinct
     is_grouped: bool
@@ -64,34 +65,33 @@ def arrange_rows(
     weights: np.ndarray,
     groups: np.ndarray | None,
     has_classes: bool,
-    coincidence: float,
     min_sources: int,
 ) -> Sample:
-    """Sort the rows by the keys. With `has_classes`, `target_key` holds each row's class.
-
-    `coincidence` is the chance that two unrelated rows have the same input.
-    """
+    """Sort the rows by the keys. With `has_classes`, `target_key` holds each row's class."""
     keys = [*input_keys, target_key, *([] if groups is None else [groups])]
     order = np.lexsort([weights, *keys[::-1]])
     differs = np.array([np.r_[True, key[order][1:] != key[order][:-1]] for key in keys])
     is_first, inputs = np.asarray(differs.any(0)), differs[: len(input_keys)].any(0).cumsum() - 1
 
-    is_distinct, n_inputs = np.asarray(differs[: len(input_keys) + 1].any(0)), int(inputs[-1]) + 1
-    is_kept: np.ndarray = np.ones(len(order), bool)
-    if coincidence * len(order) < recipe.RARE_COINCIDENCE and _are_copies(inputs, is_distinct):
-        # An input that comes with several targets was observed several times, as a blank form is.
-        is_kept = is_distinct | (np.bincount(inputs[is_distinct]) > 1)[inputs]
-    elif len(order) < recipe.FEW_ROWS:  # one copy among so few validation rows would decide much
+    n_inputs = int(inputs[-1]) + 1
+    copy_numbers = _places_in_runs(is_first)  # 0 for the first of equal rows
+    n_copies = _count_copies(is_first)
+    if len(order) < recipe.FEW_ROWS:  # one copy among so few validation rows would decide much
         is_kept = is_first
-    elif has_classes:
+    elif has_classes and n_copies == 1:
         is_kept = is_first | ~_is_oversampled(target_key[order], is_first)
+    else:
+        is_kept = copy_numbers % n_copies == 0
     starts = np.flatnonzero(is_kept)
     rows, inputs, totals = order[starts], inputs[starts], np.add.reduceat(weights[order], starts)
-    units = (
-        np.arange(len(rows)) if groups is None else np.unique(groups[rows], return_inverse=True)[1]
-    )
+    is_whole_input = _are_held_out_whole(inputs, input_keys[0][rows])
+    if groups is None:
+        units = np.cumsum(~is_whole_input | (np.diff(inputs, prepend=-1) > 0)) - 1
+        of_kept_rows = np.cumsum(_places_in_runs(is_first[starts]) != 1) - 1
+    else:
+        units = of_kept_rows = np.unique(groups[rows], return_inverse=True)[1]
     of_rows = np.empty_like(order)
-    of_rows[order] = units[is_kept.cumsum() - 1]
+    of_rows[order] = of_kept_rows[is_kept.cumsum() - 1]
     sources = Sources(of_rows, min_sources, len(rows) < recipe.FEW_ROWS)
 
     # Observations that share an input would agree about as often as they differ.
@@ -104,13 +104,14 @@ def arrange_rows(
         units = np.unique(inputs * (parts.max() + 1) + parts, return_inverse=True)[1]
         by_unit = np.argsort(units, kind="stable")
         rows, inputs, totals, units = (x[by_unit] for x in (rows, inputs, totals, units))
+        is_whole_input = np.bincount(inputs)[inputs] == 1
     return Sample(
         order=rows,
         weights=totals,
         units=units,
         fingerprints=(input_keys[0] if groups is None else groups)[rows],
         input_hashes=input_keys[0][rows],
-        is_lone=np.bincount(inputs)[inputs] == 1,
+        is_whole_input=is_whole_input,
         sources=sources,
         n_inputs=n_inputs,
         is_grouped=groups is not None,
@@ -132,16 +133,24 @@ def _split_counts(weights: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarr
     return rows, parts, dealt[rows, parts] * (weights / counts)[rows]
 
 
-def _are_copies(inputs: np.ndarray, is_distinct: np.ndarray) -> bool:
-    """Tell whether equal rows that chance cannot explain are one observation again.
+def _places_in_runs(is_start: np.ndarray) -> np.ndarray:
+    places = np.arange(len(is_start))
+    return np.asarray(places - np.maximum.accumulate(places * is_start))
 
-    They are not if inputs often come with several targets, as a shop's rows do. Nor are they in a
-    table of a few distinct inputs that each come many times.
-    """
-    n_targets = np.bincount(inputs[is_distinct])
-    n_repeats = len(inputs) / len(n_targets)
-    is_lookup = n_repeats > max(recipe.MANY_REPEATS, len(n_targets) / recipe.MANY_REPEATS)
-    return not is_lookup and bool(np.mean(n_targets > 1) < recipe.RARE_COINCIDENCE)
+
+def _count_copies(is_first: np.ndarray) -> int:
+    """Return how many times the table was copied as a whole, which divides every row's count."""
+    counts = np.diff(np.flatnonzero(is_first), append=len(is_first))
+    divisor = int(np.gcd.reduce(counts))
+    return 1 if divisor > min(recipe.MAX_COPIES, recipe.COMMON_INPUT * len(counts)) else divisor
+
+
+def _are_held_out_whole(inputs: np.ndarray, input_hashes: np.ndarray) -> np.ndarray:
+    """Mark the rows that are alone with their input, and those of a share of the other inputs."""
+    sizes = np.bincount(inputs)
+    is_drawn = (input_hashes >> np.uint64(32)) % np.uint64(recipe.WHOLE_INPUTS) == 0
+    is_common = sizes > recipe.COMMON_INPUT * len(sizes)
+    return np.asarray((sizes[inputs] == 1) | (is_drawn & ~is_common[inputs]))
 
 
 def _is_oversampled(classes: np.ndarray, is_first: np.ndarray) -> np.ndarray:
@@ -151,9 +160,3 @@ def _is_oversampled(classes: np.ndarray, is_first: np.ndarray) -> np.ndarray:
     is_plain = n_recurring < 0.05 * n_distinct
     is_copied = (n_recurring > n_distinct / 2) & (n_recurring >= 5)
     return np.asarray((is_copied & is_plain.any())[classes])
-
-
-def chance_of_a_tie(values: np.ndarray) -> float:
-    """Estimate the chance that two values are equal. It is never 0, and 1 for a single value."""
-    counts, n = np.unique(values, return_counts=True)[1], len(values)
-    return float((counts @ (counts - 1.0) + 1) / (n * (n - 1) + 1))

@@ -1,7 +1,7 @@
 """Split the rows once: those that each member holds out, and the folds of the solved paths.
 
-Rows are held out by their content, so that a later fit finds them again. A *unit* is a row, the
-rows of one group or one part of an input's totals, and always stays on one side.
+Rows are held out by their content, so that a later fit finds them again. A *unit* always stays on
+one side: it is a row, the rows of one input or of one group, or one part of an input's totals.
 """
 
 from dataclasses import dataclass
@@ -112,8 +112,8 @@ def _units(data: TrainingSet) -> tuple[np.ndarray, np.ndarray]:
     """Return each unit's fingerprint and its stratum."""
     sample, y, is_discrete = data.sample, data.y, data.target.is_discrete
     first = np.unique(sample.units, return_index=True)[1]
-    by_class = is_discrete and y.ndim == 1 and len(first) == len(y) and not sample.is_grouped
-    strata = y if by_class else np.zeros_like(first)
+    by_class = is_discrete and y.ndim == 1 and not (sample.is_grouped or sample.is_totals)
+    strata = y[first] if by_class else np.zeros_like(first)
     fingerprints = _tell_apart(sample.fingerprints[first], strata)
     if sample.is_grouped and is_discrete:
         # Never hold out a group that contains every row of some class: give it its own stratum.

@@ -42,7 +42,6 @@ from sknumembed._targets.classes import Classes, Labels
 from sknumembed._targets.numbers import Numbers, Positives
 from sknumembed._targets.quantiles import Quantiles
 from sknumembed._text.model import SequenceConfig, SequenceModel
-from sknumembed._training.net import EmbeddingNet
 from sknumembed._training.network import EnsembleT
 from sknumembed._training.parameters import OptimizerSettings
 from sknumembed.encoding import SequenceEncoder, TableEncoder
@@ -56,7 +55,7 @@ def same(names: str) -> dict[str, str]:
 
 ESTIMATOR = same("feature_names_in_ n_features_in_ _sklearn_output_config")
 FITTED = {"auto_params_": "auto", "best_epochs_": "best_epochs", "weight_scale_": "weight_scale"}
-PROGRESS = {"rows_seen": "rows_seen_", "stream_steps": "stream_steps_"}
+PROGRESS = {"rows_seen": "rows_seen_"}
 HOLDOUT = same("seed is_grouped bounds")
 
 NUMBERS = same("center spread is_vector limits")
@@ -149,19 +148,8 @@ def to_state(estimator: EmbedEstimator) -> State:
             {key: _pack(value) for key, value in epoch.items() if np.isscalar(value)}
             for epoch in estimator.net_.history
         ],
-        "optimizer": _optimizer_state(estimator.net_),
         "weights": {name: tensor.numpy() for name, tensor in model.network.state_dict().items()},
     }
-
-
-def _optimizer_state(net: EmbeddingNet) -> State | None:
-    """Only a model in mid-stream has one."""
-    states = {
-        name: {key: tensor.numpy() for key, tensor in net.optimizer_.state[weight].items()}
-        for name, weight in net.module_.named_parameters()
-        if weight in net.optimizer_.state
-    }
-    return {"name": net.settings.name, "states": states} if states else None
 
 
 def from_state(state: State) -> EmbedEstimator:
@@ -176,16 +164,11 @@ def from_state(state: State) -> EmbedEstimator:
     kind = stored_target["kind"]
     target = _TARGET_TYPES[kind](**read(stored_target, TARGETS[kind]))
     model = _table_model(state) if "scaler_" in records else _sequence_model(state)
-    fitted, optimizer = (
-        read(values, FITTED),
-        state["optimizer"] or {"name": "adamw", "states": {}},
-    )
-    auto, weights = fitted["auto"], dict(model.network.named_parameters())
-    settings = OptimizerSettings(optimizer["name"], auto["learning_rate"], auto["weight_decay"])
+    fitted = read(values, FITTED)
+    auto = fitted["auto"]
+    settings = OptimizerSettings("adamw", auto["learning_rate"], auto["weight_decay"])
     net = make_net(model, target, settings, History({"batches": [], **e} for e in state["history"]))
     net.__dict__.update(read(records["progress"], PROGRESS))
-    for name, arrays in optimizer["states"].items():
-        net.optimizer_.inherit_state(weights[name], {k: torch.tensor(a) for k, a in arrays.items()})
     holdout = Holdout(**read(records["holdout"], HOLDOUT)) if "holdout" in records else None
     estimator.model_, estimator.target_ = model, target
     estimator.fitted_ = Fitted(model, net, holdout=holdout, **fitted)

@@ -18,6 +18,7 @@ from sknumembed._paths.linear.recipe import LEVEL_SIZE
 from sknumembed._tables import recipe
 from sknumembed._warnings import warn
 from sknumembed.encoding import TableEncoder
+from sknumembed.encoding._blurring import rounded_up
 from sknumembed.encoding._categories import MANY_LEVELS, Categories
 from sknumembed.encoding._scaling import Matrix
 from sknumembed.encoding._sources import Sources
@@ -70,7 +71,9 @@ class FeatureSelection:
             return self
         cells, largest = sparse.coo_array(matrix), np.zeros(matrix.shape[1])
         np.fmax.at(largest, cells.col, np.abs(cells.data.astype(np.float64)))
-        scales = np.where((largest > 0) & sources.share(cells), 1 / np.maximum(largest, 1e-300), 0)
+        unscaled = {index: index for index in np.flatnonzero(self.cell_scales == 0).tolist()}
+        is_shared = sources.count_new(cells, unscaled) >= sources.minimum
+        scales = np.where((largest > 0) & is_shared, 1 / rounded_up(largest.clip(1e-300)), 0)
         return replace(self, cell_scales=np.where(self.cell_scales == 0, scales, self.cell_scales))
 
     def with_ranks(self, encoder: TableEncoder, constrained: list[int]) -> "FeatureSelection":

@@ -150,7 +150,8 @@ def _linears(job: Job, profile: Profile) -> list[LinearConfig]:
         term = TermConfig(kind, features, first_code=profile.first_code, **options)
         return [term] if features else []
 
-    has_many_levels = max(sizes.values(), default=0) > MANY_LEVELS
+    # In a stream, any column may come to have many levels.
+    has_many_levels = any(size > MANY_LEVELS or profile.is_stream for size in sizes.values())
     linears = []
     if bags or vectors or has_many_levels:
         pairs = _pairs(sizes)[: _limits.PAIR_WEIGHTS // (width * n_rows)]

@@ -1,10 +1,8 @@
 """The first stages of a table's fit: read its columns, and lay an ensemble out for them."""
 
 import copy
-import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from itertools import islice
 from typing import Any, cast
 
 import numpy as np
@@ -13,7 +11,7 @@ import torch
 from sknumembed import _limits
 from sknumembed._fit.call import Call
 from sknumembed._fit.plan import DataSummary, Job
-from sknumembed._fit.rows import Sample, TrainingSet, chance_of_a_tie
+from sknumembed._fit.rows import Sample, TrainingSet
 from sknumembed._fit.stages import Reading
 from sknumembed._paths.base import PathInputs, Profile
 from sknumembed._paths.network.blocks import ShrunkCodes
@@ -38,10 +36,11 @@ from sknumembed._tables.trend import learn_baseline, with_sizes
 from sknumembed._targets.correction import output_units
 from sknumembed._training.network import grown
 from sknumembed.encoding import TableEncoder
+from sknumembed.encoding._blurring import blurred_sample
 from sknumembed.encoding._categories import Categories
 from sknumembed.encoding._containers import Choice, Table, column_mask
 from sknumembed.encoding._hashing import hash_rows
-from sknumembed.encoding._scaling import Scaler, bin_edges, dense_columns, sample_values
+from sknumembed.encoding._scaling import Scaler, bin_edges, dense_columns, thinned
 from sknumembed.encoding._table import EncodedTable
 
 
@@ -67,7 +66,7 @@ def read_table(
         encoder.use_pretrained(params.pretrained, data, bool(params.verbose))
     cells = encoder.encode_cells(data)
     keys = [encoder.hash_inputs(data, cells), hash_rows(cells.matrix)]
-    sample = call.sample(keys, _coincidence(encoder, cells))
+    sample = call.sample(keys)
     roles.check_target(call.target, y)
 
     n_known_codes = len(earlier.level_counts) if earlier else None
@@ -128,13 +127,6 @@ def extend_columns(
             "trained on. Fit afresh."
         )
     return Columns(encoder, known.roles, known.baseline)
-
-
-def _coincidence(encoder: TableEncoder, cells: EncodedTable) -> float:
-    if any(column.kind in ("text", "tokens") for column in encoder.columns):
-        return 0.0
-    chances = map(chance_of_a_tie, dense_columns(cells.matrix[: _limits.SAMPLE_ROWS]))
-    return math.prod(islice(chances, _limits.COMPARED_COLUMNS))
 
 
 def _baseline(
@@ -212,7 +204,8 @@ class TableReading(Reading):
             is_scaled = [bool(self.params.scaling) or c in roles.columns for c, _ in owners]
             scaler = Scaler.unfitted(is_number & is_scaled)
         parts = encoder, selection, roles, scaler
-        profile = profile_features(encoded, job.sample.order, *parts, job.plan.auto["n_bins"])
+        profile = profile_features(encoded, job.sample, *parts, job.plan.auto["n_bins"])
+        profile.is_stream = self.is_streaming
         if not self.is_streaming:
             profile.ranges = {
                 f: [*own[:1].tolist(), *own[-1:].tolist()] for f, own in profile.edges.items()
@@ -241,14 +234,15 @@ def coded_features(encoder: TableEncoder, selection: FeatureSelection) -> np.nda
 
 def profile_features(
     encoded: EncodedTable,
-    rows: np.ndarray,
+    training: Sample,
     encoder: TableEncoder,
     selection: FeatureSelection,
     roles: Roles,
     scaler: Scaler,
     n_bins: int,
 ) -> Profile:
-    """Look at `rows` of the selected features, and fit `scaler` to them."""
+    """Look at the training rows of the selected features, and fit `scaler` to them."""
+    rows, sources = training.order, training.sources.take(training.order)
     owners, is_coded = selection.owners(encoder), coded_features(encoder, selection)
     edges, with_missing, categories = {}, [], {}
     counts = np.zeros(encoder.n_codes, np.int64)
@@ -266,7 +260,8 @@ def profile_features(
             vectors.setdefault(owners[feature][0], []).append(feature)
         elif not is_coded[feature]:
             # A feature without values stays 0, which hides it from the ensemble.
-            sample = sample_values(values, rows[:0] if feature in hidden else rows)
+            shown = values[rows[:0] if feature in hidden else rows].astype(np.float64)
+            sample = thinned(blurred_sample(shown, sources, feature))
             scaler.learn(feature, sample, recipe.SOFT_RANGE)
             edges[feature] = bin_edges(scaler.transform(sample[:, None], [feature])[:, 0], n_bins)
             if not part and np.isnan(values).any():  # a date's parts are missing when it is

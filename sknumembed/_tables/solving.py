@@ -118,7 +118,11 @@ class SolvedTable(Solved):
     def finish(self, job: Job) -> tuple[TableModel, AutoParams]:
         ensemble, is_wide = self.model.network, self.model.selection.is_wide
         ensemble.drop_unused_paths()
-        rows = self.inputs, self.sums[: len(ensemble.linears)], job.sample.weights
+        rows = (
+            self.inputs,
+            self.sums[: len(ensemble.linears)],
+            job.sample.sources.take(job.sample.order),
+        )
         summary = summarise(ensemble, *rows, is_wide, self.earlier_summary)
         kernel = ensemble.config.paths.get("kernel")
         used = {"n_landmarks": kernel.n_landmarks if kernel else 0}

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from sknumembed._targets.base import PerOutput, known_only
 from sknumembed._targets.reading import check_columns_are_filled, read_targets
+from sknumembed.encoding._blurring import rounded_up
 
 UNLIMITED = np.array([[-np.inf], [np.inf]])
 NO_SPREAD = 1e-150  # or less, of a target that has not varied yet
@@ -63,7 +64,11 @@ class Numbers(PerOutput):
         if self.width:
             center = np.where(np.isnan(targets).all(0), self.center, center)
             # A target may be constant in each chunk and still vary between them.
-            spread = np.maximum(spread, np.abs(center - self.center))
+            # The difference is rounded, as it may be that of two single rows.
+            gap = np.abs(center - self.center)
+            is_wider = gap > spread
+            spread = np.where(is_wider, rounded_up(gap.clip(1e-300)), spread)
+            center = np.where(is_wider, center / 2 + self.center / 2, center)
             center, spread = np.where(
                 self.spread > NO_SPREAD, [self.center, self.spread], [center, spread]
             )
@@ -144,7 +149,8 @@ class Positives(Numbers):
             self.is_vector = y.ndim == 1
         self.center, self.spread = np.zeros_like(mean), spread
         largest = np.fmax(np.fmax.reduce(y.reshape(len(y), -1)), spread)
-        self.limits = np.array([np.zeros_like(mean), np.fmax(ceiling, _HEADROOM * largest)])
+        coarse = spread * rounded_up(largest / spread)  # the largest target is one row's own
+        self.limits = np.array([np.zeros_like(mean), np.fmax(ceiling, _HEADROOM * coarse)])
 
     def encode(self, y: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         targets, weights = super().encode(y, weights)

@@ -7,7 +7,9 @@ import torch
 from sklearn.metrics import d2_pinball_score
 from torch import Tensor
 
-from sknumembed._targets.numbers import Numbers
+from sknumembed._targets.numbers import NO_SPREAD, Numbers
+from sknumembed.encoding._blurring import rounded_up
+from sknumembed.encoding._sources import MIN_SOURCES
 
 _REACH = 3  # times the usual range of the targets, past which one does not stretch their scale
 _MAX_SPREADS = 100  # from the centre, at which targets are clipped
@@ -47,9 +49,16 @@ class Quantiles(Numbers):
             * max(0, 1 - n_in_tail / _TAIL_ROWS)
             * (self.has_tails and not self.width)
         )
-        lowest = np.maximum(lowest - slack, np.where(lowest >= 0, 0, -np.inf))
         super().learn(np.column_stack(list(map(_winsorize, targets.T))).reshape(y.shape), weights)
-        self.limits = np.array([np.fmin(low, lowest), np.fmax(high, highest + slack)])
+        floor = np.where(lowest >= 0, 0, -np.inf)
+        lowest, highest = (self._hidden(end, targets) for end in (lowest - slack, highest + slack))
+        self.limits = np.array([np.fmin(low, np.maximum(lowest, floor)), np.fmax(high, highest)])
+
+    def _hidden(self, end: np.ndarray, targets: np.ndarray) -> np.ndarray:
+        """Round an end of the targets' range outwards, unless it is the value of several rows."""
+        distance, unit = end - self.center, self.spread.clip(NO_SPREAD)
+        coarse = np.sign(distance) * unit * rounded_up((np.abs(distance) / unit).clip(1e-9))
+        return np.where((targets == end).sum(0) > MIN_SOURCES, end, self.center + coarse)
 
     def clipped(self, y: np.ndarray) -> np.ndarray:
         """A quantile does not depend on how far off an outlier lies, but the loss's size would."""

@@ -16,7 +16,6 @@ from sknumembed import _limits
 from sknumembed._fit.blend import BlendFitter, share_of, start_blend
 from sknumembed._fit.call import Call
 from sknumembed._fit.plan import DataSummary, Job
-from sknumembed._fit.rows import chance_of_a_tie
 from sknumembed._fit.stages import Layout, Reading, Round, Solved, rows_to_train_on
 from sknumembed._fit.validation import warn_of_unlike
 from sknumembed._paths.base import PathInputs
@@ -58,16 +57,14 @@ def read_documents(call: Call) -> "SequenceReading":
     ):
         encoder.analyzer = "char"
         documents = encoder.read(data)
-    codes = documents.codes
-    coincidence = float(chance_of_a_tie(codes.values) ** codes.lengths.mean())
-    rows = call.training_set(documents, call.sample([hash_documents(documents)], coincidence))
+    rows = call.training_set(documents, call.sample([hash_documents(documents)]))
 
     # Where no class has rows to spare, a pretrained encoder must lead, and nothing is validated.
     summary, target = DataSummary.of(call, rows), call.target
     is_few = summary.n_rows <= recipe.FEW_SHOTS * max(2, target.n_outputs)
     spares_rows = not (encoder.pretrained and target.is_discrete and is_few)
     summary = replace(summary, is_validated=summary.is_validated and spares_rows)
-    codes = codes.take(rows.sample.order)
+    codes = documents.codes.take(rows.sample.order)
     defaults = recipe.defaults(params, codes, len(documents.symbols), summary)
     defaults = replace(defaults, spares_rows=spares_rows)
     return SequenceReading(rows, defaults, params, encoder, earlier and earlier.network)
@@ -109,11 +106,11 @@ class SequenceReading(Reading):
         encoder = replace(self.encoder, ngrams=copy.copy(self.encoder.ngrams))
         documents = job.encoded.take(job.sample.order)
         sources = job.sample.sources.take(job.sample.order)
-        sources = replace(sources, minimum=job.plan.auto["min_df"])
-        encoder.learn_tokens(documents, sources, params.max_features)
-        if not encoder.vocabulary and (not documents.kind or sources.minimum > MIN_SOURCES):
+        min_df = job.plan.auto["min_df"]
+        encoder.learn_tokens(documents, replace(sources, minimum=min_df), params.max_features)
+        if not encoder.vocabulary and (not documents.kind or min_df > MIN_SOURCES):
             raise ValueError(
-                f"X gives an empty vocabulary: no token is in min_df={sources.minimum} or more "
+                f"X gives an empty vocabulary: no token is in min_df={min_df} or more "
                 "documents. Check that X is not empty or all padding, or lower min_df."
             )
         if not earlier and params.ngram_range is not None:  # the documents decide the kinds

@@ -5,6 +5,7 @@
 
 import math
 import time
+from collections import defaultdict
 from collections.abc import Iterator
 from itertools import count
 from typing import Any
@@ -72,6 +73,10 @@ class GroupOptimizer(torch.optim.Optimizer):
         defaults = {"rule": name, "lr": lr, "weight_decay": weight_decay, "betas": recipe.BETAS}
         # An LRScheduler needs "initial_lr" when there is a history.
         super().__init__(groups, defaults | {"scale": 1.0, "initial_lr": lr})
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Leave out the moments. After a small update they are the gradient of its few rows."""
+        return super().__getstate__() | {"state": defaultdict(dict)}
 
     @torch.no_grad()
     def step(self, closure: None = None, factor: float = 1.0) -> None:  # type: ignore[override]

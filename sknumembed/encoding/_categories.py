@@ -1,7 +1,7 @@
 """Columns that hold categories, matched by value and numbered as rows of one shared table."""
 
 from bisect import bisect
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal
 
@@ -67,7 +67,10 @@ class Categories:
 
         Return for each forgotten code the one that takes its place: a slot's, or the unknown one.
         """
-        shared, slots = set(sources.shared_values(codes).tolist()), self._slot_codes.copy()
+        pairs = zip(self.codes, self._folded, strict=True)
+        new_levels = {code: folded for code, folded in pairs if code >= first_new}
+        shared = replace(sources, column=self.name).shared_codes(codes, new_levels)
+        slots = self._slot_codes.copy()
         kept, rare = [], {}
         uses_slots = sources.uses_slots and self.kind == "categorical"  # else its tokens do
         for level, folded, code in zip(self.levels, self._folded, self.codes, strict=True):

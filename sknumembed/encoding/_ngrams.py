@@ -99,7 +99,10 @@ class NgramIndex:
         self._set(np.append(self.keys, keys[new]), np.append(self.weights, idf.astype(np.float32)))
         del keys, frequency, length, order, starts
         counts = self._stack(kept) if is_small else self.count(ids, pieces, codes)
-        is_allowed |= sources.share(counts)
+        # A word's pieces spell it, so they need as many sources as the word does.
+        is_piece = np.append(False, self.keys >> _LENGTH_SHIFT == 0)
+        needed = np.where(is_piece, sources.minimum, sources.for_combinations().minimum)
+        is_allowed |= sources.count(counts) >= needed
         self._set(self.keys[is_allowed[1:]], self.weights[is_allowed[1:]])
         return counts if is_allowed.all() else counts[:, is_allowed]
 

@@ -101,13 +101,11 @@ def dense_columns(matrix: Matrix) -> Iterator[np.ndarray]:
         yield column
 
 
-def sample_values(column: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    """Return the sorted, filled values in `rows`, thinned evenly if there are very many."""
-    values = column[rows].astype(np.float64)
-    values = np.sort(values[~np.isnan(values)])
-    if len(values) <= SAMPLE_ROWS:
-        return values
-    return values[np.linspace(0, len(values) - 1, SAMPLE_ROWS).astype(np.int64)]
+def thinned(sorted_values: np.ndarray) -> np.ndarray:
+    """Keep evenly spaced ones of very many values, and both ends."""
+    if len(sorted_values) <= SAMPLE_ROWS:
+        return sorted_values
+    return sorted_values[np.linspace(0, len(sorted_values) - 1, SAMPLE_ROWS).astype(np.int64)]
 
 
 def bin_edges(values: np.ndarray, n_bins: int) -> np.ndarray:

@@ -153,9 +153,11 @@ class SequenceEncoder:
         self, documents: Documents, sources: Sources, max_features: int | None
     ) -> None:
         """Append the unseen tokens that enough sources share, those of the most sources first."""
-        symbols, counts = documents.symbols, sources.count(documents.presence())
+        symbols = documents.symbols
+        new_tokens = {i: token for i, token in enumerate(symbols) if token not in self.vocabulary}
+        counts = sources.count_new(documents.presence(), new_tokens)
         order = np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)].tolist()
-        unseen = [i for i in order if symbols[i] not in self.vocabulary]
+        unseen = [i for i in order if i in new_tokens]
         new = [symbols[i] for i in unseen if counts[i] >= sources.minimum]
         if sources.uses_slots:
             new += sorted(
@@ -184,7 +186,6 @@ class SequenceEncoder:
         if self.ngrams is None:
             return Sequences(ids, None, documents.vectors)
         pieces = self.ngrams.pieces_of(documents.symbols)
-        sources = sources.for_combinations()
         counts = self.ngrams.learn(ids, pieces, documents.codes, sources, max_rows, how)
         return Sequences(self.cut(ids), self.ngrams.weigh(counts), documents.vectors)
 

@@ -109,7 +109,7 @@ class Text:
         remedy = "Use partial_fit" + ", or set text_features=None" * (self.delimiter is None)
         check_limit(what, sum(map(len, texts)), MAX_TEXT_CHARACTERS, f"{remedy}.")
         documents = self.reader.read(self._corpus(texts))
-        sources = replace(sources, cells=rows)
+        sources = replace(sources, cells=rows, column=f"tokens of {column.name}")
         if documents.kind:
             self.reader.learn_tokens(documents, sources, max_rows)
         return rows, self.reader.learn_ngrams(documents, sources, max_rows, how)

@@ -1,7 +1,5 @@
 """partial_fit and warm_start."""
 
-import pickle
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -43,7 +41,7 @@ def test_classes_are_checked_and_a_refusal_changes_nothing(make, data):
     with pytest.raises(ValueError, match="balanced"):
         make(class_weight="balanced").partial_fit(X, y, [0, 1])
     clf = make().partial_fit(X[:5], y[:5], [0, 1])
-    untouched = pickle.loads(pickle.dumps(clf))
+    untouched = make().partial_fit(X[:5], y[:5], [0, 1])
     with pytest.raises(ValueError, match="differs from the earlier"):
         clf.partial_fit(X, y, [0, 1, 2])
     with pytest.raises(ValueError, match="holds the label 2"):
@@ -80,7 +78,7 @@ def test_new_categories_missing_values_and_late_columns_are_learnt(backbone):
 
 def test_a_category_table_may_grow_large():
     clf = table_clf().partial_fit([["a"], ["b"]], [0, 1], classes=[0, 1])
-    X, y = [[f"level {i % 5000}"] for i in range(10_000)], np.arange(10_000) % 2
+    X, y = [[f"level {i % 5000}"] for i in range(15_002)], np.arange(15_002) % 2
     for _ in range(4):
         clf.partial_fit(X, y)
     assert any(getattr(part, "sparse", False) for part in clf.module_.networks.modules())

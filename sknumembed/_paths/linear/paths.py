@@ -73,13 +73,13 @@ class LinearPath(SolvedPath):
         return sums
 
     def _by_input(self, job: Job, is_held: np.ndarray | bool) -> CrossFit:
-        """Let a row's input choose its fold. Rows that share their input are dealt out instead."""
+        """Let a row's input choose its fold. Rows that are held out one by one are dealt out."""
         sample, n_folds = job.sample, self.linear.n_folds
         if not n_folds:
             return cross_fit(job, np.full(len(job.y), -1))
         dealt = sample.units if sample.is_totals else np.arange(len(job.y))
         own = self.linear.folds_of(torch.from_numpy(sample.input_hashes)).numpy()
-        folds = np.where(sample.is_lone, own, dealt)
+        folds = np.where(sample.is_whole_input, own, dealt)
         return cross_fit(job, np.where(is_held, folds % n_folds, -1), n_folds)
 
     def _sums(self, inputs: PathInputs) -> list[Tensor]:

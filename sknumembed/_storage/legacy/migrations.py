@@ -104,6 +104,7 @@ def _add_folds(linear: State, prefix: str, weights: State) -> None:
 
 
 def to_version_6(state: State) -> State:
+    del state["optimizer"]  # its moments could give back the rows of the last update
     return state
 
 
