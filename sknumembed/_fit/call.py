@@ -128,7 +128,9 @@ class Call:
     @cached_property
     def sightings(self) -> Sightings:
         """A copy of what the stream remembers, so that a call that fails leaves no trace."""
-        return replace(self.earlier.sightings) if self.earlier else Sightings()
+        return (
+            replace(self.earlier.sightings) if self.earlier and self.is_streaming else Sightings()
+        )
 
     def sample(self, input_keys: list[np.ndarray]) -> Sample:
         """Sort the rows by keys that tie only for equal inputs, and merge copies.
@@ -140,10 +142,17 @@ class Call:
         by_row = input_keys, target_key, examples.weights, examples.groups
         has_classes = self.target.is_discrete and y.ndim == 1
         sample = arrange_rows(*by_row, has_classes, self.params.min_sources)
+        row_hashes = scramble(input_keys[0]) + hash_rows(y.reshape(len(y), -1))
+        counts = self.sightings.count_equal_rows(row_hashes)
         if not self.is_streaming:
             return sample
-        row_hashes = scramble(input_keys[0]) + hash_rows(y.reshape(len(y), -1))
-        return replace(sample, sources=sample.sources.in_stream(self.sightings, row_hashes))
+        # A further pass repeats every row, so the rarest row tells the number of passes.
+        n_passes = counts.min()
+        return replace(
+            sample,
+            sources=sample.sources.in_stream(self.sightings, row_hashes, counts // n_passes),
+            is_further_pass=bool(n_passes > 1) and self.sightings.are_rows_distinct,
+        )
 
     def training_set(
         self,
@@ -163,6 +172,7 @@ class Call:
         mean, n_rows = float((weights / len(y)).sum()), n_earlier + len(y)
         if self.earlier and self.is_streaming:
             mean += (self.earlier.weight_scale[0] - mean) * (n_earlier / n_rows)
+        n_rows = n_earlier if sample.is_further_pass else n_rows  # they are no new evidence
         weights = np.asarray(weights / mean, np.float32)
         constant = best_constant(trained, targets, weights)
         baseline = None if baseline is None else baseline / output_units(target)

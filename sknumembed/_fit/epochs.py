@@ -18,6 +18,7 @@ from sknumembed._fit import recipe
 from sknumembed._fit.blend import BlendFitter, Score, can_match_totals, match_totals
 from sknumembed._fit.call import Call
 from sknumembed._fit.model import Model
+from sknumembed._fit.passes import temper_networks
 from sknumembed._fit.plan import Job
 from sknumembed._fit.stages import Solved
 from sknumembed._targets.base import Target
@@ -74,6 +75,8 @@ class Epochs:
         own: list[tuple[str, Any]] = [("training_monitor", TrainingMonitor())]
         own += [("weight_average", WeightAverage())] if blend and blend.restores else []
         own += [("blend", blend)] if blend else []
+        if self.job.sample.is_further_pass and (is_held := self.job.plan.split.is_held).any():
+            own += [("tempering", AtTrainEnd(partial(temper_networks, net, self.rows, is_held)))]
         own += [("totals", AtTrainEnd(match))] if match else []
         own += [("progress", progress)] if self.call.params.verbose else []
         net.callbacks_ = own + others

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from sknumembed._fit import recipe
 from sknumembed._fit.call import Call
+from sknumembed._fit.passes import held_out_in_a_further_pass
 from sknumembed._fit.rows import TrainingSet
 from sknumembed._fit.split import Holdout, Split
 from sknumembed._targets.base import Target
@@ -77,6 +78,8 @@ class Plan:
         is_update = call.is_streaming or n_earlier > 0
         is_few_shot = not (defaults.spares_rows or is_update)
         split = Split.of(data, holdout, n_members, seed)
+        if data.sample.is_further_pass:
+            split = replace(split, is_held=held_out_in_a_further_pass(data.sample, n_members))
         return cls(
             auto=auto,
             split=replace(split, folds=np.full(len(data.y), -1)) if is_few_shot else split,
@@ -109,7 +112,7 @@ class Job(TrainingSet[Encoded], Generic[Encoded]):
 
     def next_share(self, path: Any, share: float) -> float:
         """Return the `share` of the blend with which a fitted path goes on. A refit restores it."""
-        n_learnt = self.update_rate * len(self.y)
+        n_learnt = self.update_rate * len(self.y) * (not self.sample.is_further_pass)
         return float(path.share_after(share, n_learnt) if self.plan.is_update else path.first_share)
 
     @property

@@ -33,6 +33,7 @@ class Sample:
     n_inputs: int  # that are distinct
     is_grouped: bool
     is_totals: bool  # whether each input came with a count for each class, now split into parts
+    is_further_pass: bool = False  # whether a stream brings rows again that the model has learnt
 
 
 @dataclass

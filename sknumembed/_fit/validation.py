@@ -21,7 +21,7 @@ def validation_rows(call: Call, job: Job, solved: Solved) -> tuple[Rows | None, 
     if call.validation:
         given = _given_rows(call, call.validation, job, solved)
         return given, _score(call, solved.model, call.validation, given)
-    if not job.plan.split.is_held.any():
+    if not job.plan.is_validated:
         return None, None
     held_out = solved.rows.with_rows(member_rows(job.plan.split.is_held))
     if not call.scorer:

@@ -169,6 +169,10 @@ class TableEnsemble(Ensemble):
         outputs: Tensor = self.networks[network](prepared.transpose(1, 2).contiguous(), *ids)
         return outputs.transpose(1, 2).flatten(0, 1)
 
+    def output_layers(self, network: int) -> list[Any]:
+        own = self.networks[network]
+        return [own.linear_layers()[-1], *(own.monotone.layers[-1:] if own.monotone else [])]
+
     def parameter_groups(self, settings: OptimizerSettings) -> list[Group]:
         groups = []
         for network, own in zip(self.networks, self.config.training, strict=True):

@@ -152,6 +152,9 @@ class SequenceEnsemble(Ensemble):
         # In float64, so that the batch's shape leaves no trace.
         return (pooled.double() @ self.head.weight.T.double()).to(DTYPE) + self.head.bias
 
+    def output_layers(self, network: int) -> list[Any]:
+        return [self.vector_network.layers[-1] if network and self.vector_network else self.head]
+
     def parameter_groups(self, settings: OptimizerSettings) -> list[Group]:
         parts: list[tuple[list[Any], float]] = [([self.embedding, self.lstm, self.head], 1.0)]
         parts += [([self.vector_network], recipe.VECTOR_RATE)] if self.vector_network else []

@@ -66,8 +66,13 @@ class OrderFeatures(nn.Module):
         return torch.cat([*parts, is_there.sum(2).log1p()], dim=1)
 
 
-def find_order(ids: Ragged, gradients: np.ndarray, sources: Sources) -> OrderConfig | None:
+def find_order(
+    ids: Ragged, gradients: np.ndarray, sources: Sources, are_classes: bool
+) -> OrderConfig | None:
     """Choose `OrderFeatures` by score tests against the loss's `gradients`, (rows, outputs)."""
+    # Where classes are told apart, the gradients are tiny and follow the label, so that anything
+    # near the label would pass. A score's variance is then the model's own, p * (1 - p).
+    least_variance = np.abs(gradients).mean(0) / 2 * are_classes
     gradients = gradients - gradients.mean(0)
     frequency = ids.rows_holding(int(ids.values.max(initial=0)) + 1)
     common = np.argsort(-frequency, kind="stable")[: recipe.ORDER_TOKENS]
@@ -84,7 +89,7 @@ def find_order(ids: Ragged, gradients: np.ndarray, sources: Sources) -> OrderCon
         return None
     design = design[:, used].T
     # Where a class is rare, a feature's own rows may lack it and so understate the variance.
-    usual = np.outer(abs(design).sum(axis=1), gradients.var(0))
+    usual = np.outer(abs(design).sum(axis=1), np.maximum(gradients.var(0), least_variance))
     variances = np.maximum(abs(design) @ gradients**2, usual)
     scores = np.abs(design @ gradients) / np.sqrt(variances + 1e-12)
     p_values = (2 * gradients.shape[1] * ndtr(-scores.max(1))).clip(max=1)

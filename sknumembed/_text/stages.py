@@ -216,7 +216,9 @@ def _find_order(source: SequenceSource, outputs: Tensor, job: Job) -> OrderConfi
     gradients = job.target.derivatives(outputs[rows], torch.from_numpy(job.targets[rows]))[0]
     sources = job.sample.sources.take(job.sample.order[rows]).for_combinations()
     ids = source.sequences.ids.take(rows)
-    return find_order(ids, gradients.numpy() * job.weights[rows, None], sources)
+    return find_order(
+        ids, gradients.numpy() * job.weights[rows, None], sources, job.target.is_discrete
+    )
 
 
 def _with_order(network: SequenceEnsemble, order: OrderConfig) -> SequenceConfig:

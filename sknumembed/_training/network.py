@@ -47,6 +47,10 @@ class Ensemble(nn.Module):
         """Return one network's (rows, outputs), for `n_members` equal blocks of rows."""
         raise NotImplementedError
 
+    def output_layers(self, network: int) -> list[Any]:
+        """List the linear layers whose sum is one network's outputs."""
+        raise NotImplementedError
+
     def parameter_groups(self, settings: OptimizerSettings) -> list[Group]:
         """Sort the networks' weights into groups for `GroupOptimizer`."""
         raise NotImplementedError

@@ -26,6 +26,7 @@ class Sightings:
     rare_values: np.ndarray = field(default_factory=_no_hashes)  # sorted sightings
     rows: np.ndarray = field(default_factory=_no_hashes)  # sorted hashes
     row_counts: np.ndarray = field(default_factory=lambda: np.empty(0, np.int64))
+    are_rows_distinct: bool = False  # whether most of the first rows differed from each other
     first_numbers: dict[int, float] = field(default_factory=dict)  # of features without a scale
 
     def __reduce__(self) -> tuple[type, tuple[()]]:
@@ -35,20 +36,19 @@ class Sightings:
         return replace(self)
 
     def count_equal_rows(self, row_hashes: np.ndarray) -> np.ndarray:
-        """Add a chunk's rows, and return how often each has come in a pass over the data.
-
-        A further pass repeats every row, so the chunk's rarest row tells the number of passes.
-        """
+        """Add a chunk's rows, and return how often each has come so far."""
         if len(self.rows) > SIGHTINGS:
             self.rows, self.row_counts = self.rows[:0], self.row_counts[:0]
         distinct, numbers, counts = np.unique(row_hashes, return_inverse=True, return_counts=True)
+        if not len(self.rows):
+            self.are_rows_distinct = len(distinct) > len(row_hashes) / 2
         is_new = ~_is_among(distinct, self.rows)
         gaps = np.searchsorted(self.rows, distinct[is_new])
         self.rows = np.insert(self.rows, gaps, distinct[is_new])
         self.row_counts = np.insert(self.row_counts, gaps, 0)
         places = np.searchsorted(self.rows, distinct)
         self.row_counts[places] += counts
-        return np.asarray(self.row_counts[places][numbers] // self.row_counts[places].min())
+        return np.asarray(self.row_counts[places][numbers])
 
     def count_sources(self, values: np.ndarray, sources: np.ndarray) -> np.ndarray:
         """Note that each of the `sources` has its one of the `values`. Both are hashes.

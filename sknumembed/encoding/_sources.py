@@ -42,9 +42,10 @@ class Sources:
     def take(self, rows: np.ndarray) -> "Sources":
         return replace(self, of_rows=self.of_rows[rows])
 
-    def in_stream(self, sightings: Sightings, row_hashes: np.ndarray) -> "Sources":
-        """Let these rows, a stream's next chunk, share values with those of earlier chunks."""
-        n_equal = sightings.count_equal_rows(row_hashes)
+    def in_stream(
+        self, sightings: Sightings, row_hashes: np.ndarray, n_equal: np.ndarray
+    ) -> "Sources":
+        """Let a chunk's rows, each of which has come `n_equal` times, join the earlier chunks."""
         first_rows = np.unique(self.of_rows, return_index=True)[1]
         # From the third on, each equal row is a further source, in whichever chunk it comes.
         copy_numbers = (n_equal[first_rows] - MIN_SOURCES).clip(0).astype(np.uint64)

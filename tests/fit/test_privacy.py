@@ -1,5 +1,6 @@
 """A fitted model holds nothing that only one row has, in a saved file, a pickle or an ONNX file."""
 
+import json
 import os
 import pickle
 import stat
@@ -10,11 +11,13 @@ import pytest
 from helpers import numbers, sequence_clf, sequence_reg, table_clf, table_reg, texts
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from safetensors.numpy import load_file
 from scipy import sparse
 
 from sknumembed import NumericEmbedClassifier, TokenSequenceClassifier, export_onnx, save_model
 from sknumembed._fit.split import Holdout, _places
 from sknumembed._paths.kernel.landmarks import mean_landmarks
+from sknumembed.encoding._blurring import blurred
 from sknumembed.encoding._sources import Sources
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")  # the planted cells are odd
@@ -22,7 +25,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")  # the planted ce
 WORDS = ["late", "parcel", "came", "broken", "thanks", "again", "quick", "help"]
 SECRETS = st.text("bcdfghjkqvwxz", min_size=12, max_size=12)
 ROUTES = ["fit", "two passes", "update", "warm start"]
-HOLDERS = ["one row", "copies", "one group"]
+HOLDERS = ["one row", "two copies", "one group"]
 
 
 def table_with(secret, n_rows, seed, is_odd=True):
@@ -52,7 +55,9 @@ def table_with(secret, n_rows, seed, is_odd=True):
 
 def trained(model, X, route, holder):
     """Train with the last row of `X` held as `holder` says."""
-    rows = np.r_[: len(X), [len(X) - 1] * 3 * (holder != "one row")].astype(int)
+    rows = np.r_[: len(X), [len(X) - 1] * {"two copies": 1, "one group": 3}.get(holder, 0)].astype(
+        int
+    )
     X, y = X.iloc[rows], rows % 2
     groups = None
     if holder == "one group":
@@ -206,3 +211,92 @@ def test_a_temporary_file_is_never_more_readable_than_its_target(mode, tmp_path,
     save_model(table_clf().fit(*numbers()), path)
     assert seen == [0o600]
     assert stat.S_IMODE(path.stat().st_mode) == mode
+
+
+@pytest.mark.parametrize(("n_equal", "is_stored"), [(2, False), (3, True)])
+def test_a_value_of_equal_rows_needs_three_of_them(n_equal, is_stored, tmp_path):
+    rows = np.r_[:59, [59] * n_equal]
+    X = table_with("zvqxkjwbdfgh", 60, seed=0).iloc[rows]
+    for model, inputs in (table_clf(max_epochs=1), X), (sequence_clf(max_epochs=1), X["text"]):
+        assert (b"zvqxkjwbdfgh" in contents(model.fit(inputs, rows % 2), tmp_path)) == is_stored
+
+
+@pytest.mark.parametrize("how", ["whole table", "class"])
+def test_a_table_or_a_class_that_was_copied_gives_no_row_away(how, tmp_path):
+    rows = np.r_[:60, np.tile(np.arange(60) if how == "whole table" else np.arange(3, 60, 4), 3)]
+    X = table_with("zvqxkjwbdfgh", 60, seed=0).iloc[rows]
+    assert b"zvqxkjwbdfgh" not in contents(table_clf(max_epochs=1).fit(X, rows % 4 == 3), tmp_path)
+
+
+def test_shuffled_passes_of_a_stream_give_no_row_away(tmp_path):
+    X, rng = table_with("zvqxkjwbdfgh", 120, seed=0), np.random.default_rng(0)
+    order = np.concatenate([rng.permutation(120) for _ in range(5)])
+    for model, inputs in (table_clf(), X), (sequence_clf(), X["text"]):
+        for rows in np.split(order, 8):  # some chunks span two passes
+            model.partial_fit(inputs.iloc[rows], rows % 2, classes=[0, 1])
+        assert b"zvqxkjwbdfgh" not in contents(model, tmp_path)
+        assert len(model.fitted_.sightings.rare_values)
+        assert not len(pickle.loads(pickle.dumps(model)).fitted_.sightings.rare_values)
+
+
+def stored_numbers(model, folder):
+    """Return every float in a saved file: in its tensors, and in its JSON."""
+    save_model(model, folder / "model")
+    tensors, found = load_file(folder / "model"), []
+    json.loads(tensors["estimator"].tobytes(), parse_float=lambda text: found.append(float(text)))
+    return np.concatenate([found, *(t.ravel() for t in tensors.values() if t.dtype.kind == "f")])
+
+
+@pytest.mark.parametrize("route", ["fit", "heavy row", "groups", "update", "single rows"])
+@pytest.mark.parametrize("loss", ["absolute_error", "poisson"])
+def test_no_stored_number_is_one_rows_own(route, loss, tmp_path):
+    rng = np.random.default_rng(0)
+    X, y = rng.uniform(1e3, 1e4, (70, 2)), rng.uniform(1e3, 1e4, 70)
+    X[-1], y[-1] = 12_345.678, 23_456.789
+    model = table_reg(loss=loss, hidden_layer_sizes=(2,), n_estimators=1, n_landmarks=8)
+    if route == "groups":
+        model.fit(X.repeat(2, 0), np.c_[y, y + 1].ravel(), groups=np.arange(140) // 2)
+    elif route == "single rows":
+        for row in range(-1, 5):
+            model.partial_fit(X[[row]], y[[row]])
+    elif route == "update":
+        model.fit(X[:-1], y[:-1]).partial_fit(X[-1:], y[-1:])
+    else:
+        model.fit(X, y, np.r_[np.ones(69), 30 if route == "heavy row" else 1])
+    own = np.r_[X.ravel(), model.model_.scaler.transform(X).ravel(), y, 2 * y]
+    assert not np.isclose(stored_numbers(model, tmp_path)[:, None], own, rtol=2e-7, atol=0).any()
+
+
+def test_a_heavy_row_is_not_the_commonest_value_of_each_column():
+    X = np.random.default_rng(0).integers(10, size=(200, 6))
+    quantiles = table_reg().fit(X, X[:, 0], np.r_[200, np.ones(199)]).model_.summary.quantiles
+    assert max(np.unique(column, return_counts=True)[1].max() for column in quantiles.T) < 30
+
+
+@given(st.lists(st.tuples(st.integers(-20, 20), st.integers(0, 9)), min_size=1, max_size=30))
+def test_blurring_keeps_shared_values_and_no_two_means_have_a_value_in_common(rows):
+    values, holders = 3.0 ** np.array([v for v, _ in rows]), np.array([h for _, h in rows])
+    result = blurred(values, Sources(holders, 2, False))
+    is_shared = np.array([len(set(holders[values == value])) > 1 for value in values])
+    np.testing.assert_array_equal(result[is_shared], values[is_shared])
+    assert not np.isin(result, values[~is_shared]).any()
+    assert len(set(result[~np.isnan(result)]) - set(values)) == len(set(values[~is_shared])) // 2
+
+
+def test_an_update_leaves_no_gradient_in_a_file_or_a_pickle(tmp_path):
+    X, y = numbers(200)
+    model = table_clf().fit(X, y)
+    n_before = len(stored_numbers(model, tmp_path))
+    assert model.partial_fit(X[:1] + 0.1, [0]).net_.optimizer_.state
+    assert len(stored_numbers(model, tmp_path)) < n_before + 10  # the new epoch's losses
+    for copied in model, model.net_:
+        assert b"exp_avg" not in pickle.dumps(copied)
+
+
+def test_the_pieces_of_a_word_below_the_minimum_are_not_stored():
+    X, y = texts(200)
+    model = sequence_clf(min_df=4).fit(
+        [*X, "w5 quixotic", "w6 quixotic", "quixotic"], [*y, 0, 1, 0]
+    )
+    found = model.encoder_.transform(["quixotic", "zzzzzzzz"])["ngram_ids"]
+    np.testing.assert_array_equal(*found)

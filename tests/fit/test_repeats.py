@@ -9,16 +9,24 @@ from helpers import (
     assert_same,
     numbers,
     outputs,
+    sequence_reg,
     table_clf,
     table_reg,
 )
 from scipy import sparse
 from scipy.special import expit
-from sklearn.ensemble import BaggingClassifier
+from sklearn.ensemble import BaggingClassifier, HistGradientBoostingClassifier
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss, r2_score
 
-from sknumembed import NumericEmbedClassifier, NumericEmbedRegressor, load_model, save_model
+from sknumembed import (
+    NumericEmbedClassifier,
+    NumericEmbedRegressor,
+    TokenSequenceClassifier,
+    TokenSequenceRegressor,
+    load_model,
+    save_model,
+)
 
 each_estimator = pytest.mark.parametrize(("make", "data"), ESTIMATORS)
 each_classifier = pytest.mark.parametrize(("make", "data"), CLASSIFIERS)
@@ -85,7 +93,7 @@ def whole_weights(kind, y, rng):
     }[kind]
 
 
-def loss_over_logistic_regressions(kind, as_copies, with_id):
+def loss_over_a_peers(kind, as_copies, with_id, peer=LogisticRegression):
     rng = np.random.default_rng(0)
     x = rng.normal(size=(3500, 4))
     y = (rng.random(3500) < expit(1.2 * x[:, 0] - 1.5)).astype(int)
@@ -95,7 +103,7 @@ def loss_over_logistic_regressions(kind, as_copies, with_id):
     rows = np.arange(500).repeat(weights if as_copies else 1)
     ours = NumericEmbedClassifier(random_state=0)
     ours.fit(X.iloc[rows], y[rows], None if as_copies else weights)
-    plain = LogisticRegression().fit(x[:500], y[:500], weights)
+    plain = peer().fit(x[:500], y[:500], weights)
     loss, plain_loss = (
         log_loss(y[500:], proba, sample_weight=1 + 13 * y[500:] * (kind == "class"))
         for proba in (ours.predict_proba(X[500:]), plain.predict_proba(x[500:]))
@@ -116,23 +124,28 @@ def loss_over_logistic_regressions(kind, as_copies, with_id):
     ],
 )
 def test_whole_weights_are_near_weighted_logistic_regression(kind, with_id):
-    assert loss_over_logistic_regressions(kind, False, with_id) < 1.15
+    assert loss_over_a_peers(kind, False, with_id) < 1.15
+
+
+@pytest.mark.parametrize(
+    ("kind", "with_id"), [("small", False), ("class", True), ("one heavy", False)]
+)
+@pytest.mark.filterwarnings("ignore:.*looks like an identifier")
+def test_copied_rows_are_near_logistic_regression(kind, with_id):
+    assert loss_over_a_peers(kind, True, with_id) < 1.15
 
 
 @pytest.mark.parametrize(
     ("kind", "with_id"),
     [
-        ("small", False),
         pytest.param("large", False, marks=pytest.mark.exhaustive),
         ("bootstrap", False),
         ("bootstrap", True),
-        ("class", True),
-        ("one heavy", False),
     ],
 )
 @pytest.mark.filterwarnings("ignore:.*looks like an identifier")
-def test_copied_rows_are_near_logistic_regression(kind, with_id):
-    assert loss_over_logistic_regressions(kind, True, with_id) < 1.15
+def test_copies_that_look_like_repeats_do_less_harm_than_to_boosted_trees(kind, with_id):
+    assert loss_over_a_peers(kind, True, with_id, HistGradientBoostingClassifier) < 1
 
 
 def test_a_weighted_questionnaire_is_near_logistic_regression():
@@ -279,3 +292,43 @@ def test_blank_forms_with_both_answers_are_observations_and_no_copies():
     model = table_clf(max_epochs="auto").fit(X[:1000], y[:1000])
     assert model.predict_proba(X[:1])[0, 1] == pytest.approx(1 / 3, abs=0.1)
     assert log_loss(y[1000:], model.predict_proba(X[1000:])) < 0.1
+
+
+def catalogue(kind, n, rng):
+    """Return `n` different inputs, of which nothing tells the target but the input itself."""
+    if kind == "answers":
+        return rng.random((n, 25)) < 0.4
+    if kind == "products":
+        return np.array([[f"P-{i}", rng.integers(500) / 10] for i in range(n)], object)
+    return np.array([" ".join(f"w{i}" for i in row) for row in rng.integers(700, size=(n, 4))])
+
+
+@pytest.mark.parametrize(
+    ("kind", "estimator"),
+    [
+        ("products", NumericEmbedRegressor),
+        ("answers", NumericEmbedClassifier),
+        ("messages", TokenSequenceClassifier),
+        pytest.param("messages", TokenSequenceRegressor, marks=pytest.mark.slow),
+    ],
+)
+def test_rows_that_recur_with_their_target_are_learnt(kind, estimator):
+    rng = np.random.default_rng(0)
+    X, y = catalogue(kind, 120, rng), rng.integers(4, size=120)
+    past, future = rng.integers(120, size=(2, 1200))
+    assert estimator(random_state=0).fit(X[past], y[past]).score(X[future], y[future]) > 0.9
+
+
+@pytest.mark.parametrize("kind", ["levels", "tags", "documents"])
+@pytest.mark.parametrize("noise", [0, 0.2])
+def test_a_stream_learns_what_comes_once_in_each_chunk(kind, noise):
+    rng = np.random.default_rng(0)
+    names, effects = np.array([f"n{i}x" for i in range(150)]), rng.normal(size=150)
+    X = names if kind == "documents" else pd.DataFrame({"name": pd.Categorical(names)})
+    X = pd.DataFrame({"name": [[name] for name in names]}) if kind == "tags" else X
+    model = sequence_reg() if kind == "documents" else table_reg()
+    for _ in range(20):
+        rows = rng.choice(150, 60, replace=False)
+        chunk = X[rows] if kind == "documents" else X.iloc[rows]
+        model.partial_fit(chunk, effects[rows] + noise * rng.normal(size=60))
+    assert model.score(X, effects) > 0.6

@@ -15,9 +15,10 @@ from helpers import (
     table_clf,
     table_reg,
 )
+from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
 
-from sknumembed import load_model, save_model
+from sknumembed import NumericEmbedClassifier, load_model, save_model
 
 
 @pytest.mark.parametrize(("make", "data"), CLASSIFIERS)
@@ -235,3 +236,29 @@ def test_a_small_warm_start_keeps_the_intervals():
     model = table_reg(loss="quantile", quantile=[0.05, 0.95], max_epochs="auto", warm_start=True)
     low, high = model.fit(X[:470], y[:470]).fit(X[470:500], y[470:500]).predict(X[500:]).T
     assert np.mean((low < y[500:]) & (y[500:] < high)) == pytest.approx(0.9, abs=0.05)
+
+
+@pytest.mark.parametrize("is_fitted", [False, True])
+def test_twenty_passes_over_few_rows_leave_the_model_about_as_good_as_a_line(is_fitted):
+    rng = np.random.default_rng(2)
+    X = rng.normal(size=(1060, 5))
+    y = X[:, 0] + 0.5 * X[:, 1] > rng.logistic(size=1060)
+    model = NumericEmbedClassifier(random_state=0)
+    if is_fitted:
+        model.fit(X[:60], y[:60])
+    for _ in range(20):
+        model.partial_fit(X[:60], y[:60], classes=[False, True])
+    ours, plain = (
+        log_loss(y[60:], m.predict_proba(X[60:]))
+        for m in (model, LogisticRegression().fit(X[:60], y[:60]))
+    )
+    assert ours < plain + (0.03 if is_fitted else 0.15)
+
+
+@pytest.mark.slow
+def test_rare_counts_from_passes_over_text_add_up_on_new_documents():
+    (X, chances), model = notes(4000), sequence_reg(loss="poisson")
+    y = np.random.default_rng(1).poisson(chances / 6)
+    for start in [0, 500, 1000, 1500] * 3:
+        model.partial_fit(X["note"][start : start + 500], y[start : start + 500])
+    assert model.predict(X["note"][2000:]).mean() == pytest.approx(y[:2000].mean(), rel=0.15)

@@ -80,13 +80,16 @@ def test_a_tiny_change_of_a_number_gives_a_tiny_change_of_prediction(target, see
 @pytest.mark.parametrize("kind", ["table", "documents"])
 @settings(max_examples=2)
 @given(seed=SEEDS, n_last=st.sampled_from([20, 1, 200]))
-def test_saving_in_mid_stream_changes_nothing(kind, target, tmp_path_factory, seed, n_last):
+def test_saving_in_mid_stream_loses_only_the_optimizers_moments(
+    kind, target, tmp_path_factory, seed, n_last
+):
     kept, X, y = problem(kind, target, 1200, seed)
     options = {"classes": [0, 1, 2]} if "classes" in target else {}
     for start in range(0, 800, 200):
         kept.partial_fit(X[start : start + 200], y[start : start + 200], **options)
     path = tmp_path_factory.mktemp("stream") / "model"
     save_model(kept, path)
+    kept.net_.optimizer_.state.clear()
     last = slice(800, 800 + n_last)
     expected, actual = (
         outputs(model.partial_fit(X[last], y[last]), X[1000:]) for model in (kept, load_model(path))

@@ -78,7 +78,7 @@ def test_a_motif_at_a_fixed_place_is_found_in_raw_strings():
 
 
 def test_a_bag_of_words_gets_no_order_path_and_transform_holds_its_ngrams():
-    X, y = texts(600, seed=1)
+    X, y = texts(600)
     model = TokenSequenceClassifier(random_state=0).fit(X[:400], y[:400])
     assert model.module_.order is None
     features = model.transform(X)

@@ -1,7 +1,6 @@
 """The training core: skorch, stopping, weights, seeds and failures."""
 
 import copy
-import os
 import pickle
 import random
 import signal
@@ -217,7 +216,7 @@ def test_a_users_early_stopping_only_stops(make, data):
 def test_ctrl_c_reaches_the_caller_and_leaves_the_model(make, data, resume):
     class CtrlC(callbacks.Callback):
         def on_epoch_end(self, net, **kwargs):
-            os.kill(os.getpid(), signal.SIGINT)
+            signal.raise_signal(signal.SIGINT)  # on Windows, os.kill would end the process
 
     X, y = data()
     model = make().fit(X, y)

@@ -46,7 +46,8 @@ class LinearPath(SolvedPath):
         return [out_of_fold.where(is_held, own) for out_of_fold, own in pairs]
 
     def update(self, inputs: PathInputs, job: Job) -> list[Tensor]:
-        if self._is_fixed():
+        # The dense path was solved under a penalty, which further passes would only wear away.
+        if self._is_fixed() or (self.linear.solver == "dense" and job.sample.is_further_pass):
             return self._sums(inputs)
         matrices, intercept = self._matrices(inputs), self.linear.terms[0]
         if not intercept.evidence.any() and not intercept.table.weight.any():
