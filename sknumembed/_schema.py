@@ -44,7 +44,8 @@ SEQUENCE_ENCODER = {
     "rules": "rules",
 }
 CALENDAR = {"column": "column", "zone": "zone", "parts": "parts"}
-VECTOR = {"name": "name", "kind": "kind", "center": "center", "scale": "scale", "rules": "rules"}
+VECTOR_SCALE = {"center": "center", "scale": "scale"}
+VECTOR = {"name": "name", "kind": "kind", "rules": "rules", **VECTOR_SCALE}
 TEXT = {"column": "column", "delimiter": "delimiter", "is_sequence": "is_sequence"}
 PRETRAINED = {
     "name": "name",

@@ -85,7 +85,7 @@ class _OnnxModel:
         # Only the graph of a wide table has an optional input, whose default lists every column.
         self._n_wide_columns = 0
         if isinstance(self.encoder_, TableEncoder) and session.get_overridable_initializers():
-            self._n_wide_columns = len(self.encoder_.sources())
+            self._n_wide_columns = len(self.encoder_.features)
 
     def _run(self, X: Any) -> np.ndarray:
         return np.concatenate([self.session_.run(None, inputs)[0] for inputs in self._inputs(X)])

@@ -6,7 +6,6 @@ kept. What the members agree on stays, and what a seed put there does not.
 """
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import torch
@@ -19,36 +18,40 @@ from sknumembed._embeddings.embeddings import Embeddings
 from sknumembed._embeddings.tokens import stored_tokens
 from sknumembed._tables import recipe as table_recipe
 from sknumembed._tables.batches import prediction_blocks
+from sknumembed._tables.features import main_places
 from sknumembed._tables.model import TableModel
 from sknumembed._training.device import on_cpu
 from sknumembed.encoding._categories import Categories
 from sknumembed.encoding._documents import Corpus
-from sknumembed.encoding._quantities import Quantity
+from sknumembed.encoding._encoded import EncodedTable
+from sknumembed.encoding._features import TIMES, Role
 from sknumembed.encoding._sources import SLOTS
-from sknumembed.encoding._table import EncodedTable
 from sknumembed.encoding._texts import Text
 
 
 def column_embeddings(model: TableModel, index: int) -> Embeddings:
-    column = model.encoder.columns[index]
-    parts = [part for owner, part, _ in model.embedding_layout() if owner == index]
-    if column.kind in ("text", "tokens"):
-        (text,) = (text for text in model.encoder.texts if text.column == index)
-        return _of_tokens(model, text, sum(part.startswith("topic") for part in parts))
-    if not (size := sum(part.startswith("embed") for part in parts)):
+    column, place = model.encoder.columns[index], main_places(model.features()).get(index)
+    if column.text and model.encoder.features[index].role is Role.WHOLE_CELL:
+        n_topics = sum(linear.width for linear in model.network.linears if not linear.solver)
+        return _of_tokens(model, column.text, n_topics)
+    if place is None or not (size := embedding_size(model, place)):
         raise ValueError(f"Column {column.name!r} has no embedding: {_why_none(model, index)}.")
-    if isinstance(column, Categories):
-        return _of_levels(model, index, column, size)
-    assert isinstance(column, Quantity)
+    if categories := model.encoder.categories.get(index):
+        return _of_levels(model, index, categories, size)
     points = points_across(model, index)
     vectors = _main_directions(model, model.with_one_column(index, points), size)
     return NumberEmbeddings(points, vectors, column)
 
 
+def embedding_size(model: TableModel, place: int) -> int:
+    """Return the length of the vector that the first network gives a feature, or 0 for none."""
+    blocks = model.network.config.networks[0].blocks.values()
+    return sum(block.embed_dim for block in blocks if place in block.features)
+
+
 def points_across(model: TableModel, index: int) -> np.ndarray:
     """Spread points over a numeric column's range, as evenly as the network sees them."""
-    scaler, owners = model.scaler, model.owners()
-    place = owners.index((index, "")) if (index, "") in owners else None
+    scaler, place = model.scaler, main_places(model.features()).get(index)
     if place is None or index == model.roles.offset or scaler.low[place] > scaler.high[place]:
         name = model.encoder.columns[index].name
         raise ValueError(f"Column {name!r} has no embedding: {_why_none(model, index)}.")
@@ -57,18 +60,23 @@ def points_across(model: TableModel, index: int) -> np.ndarray:
     low, high = np.arcsinh((ends - center) / spread)
     points = center + spread * np.sinh(np.linspace(low, high, recipe.N_POINTS))
     points[[0, -1]] = ends
-    is_time = model.encoder.columns[index].kind in ("datetime", "timedelta")
+    is_time = model.encoder.features[index].role in TIMES
     return np.unique(points.round(6) if is_time else points)  # times are keys in microseconds
 
 
 def _why_none(model: TableModel, index: int) -> str:
-    kind = model.encoder.columns[index].kind
     if index == model.roles.offset:
         return "it is the offset"
-    if (index, "") not in model.owners():
+    if index not in main_places(model.features()):
         return "it is mostly zero, so only the linear path reads it"
-    reasons = {"empty": "it had no values at fit", "vector": "its cells are vectors already"}
-    return reasons.get(kind, "it has only one or two values, or embedding=None left it as it is")
+    reasons = {
+        Role.UNFILLED: "it had no values at fit",
+        Role.PRESENCE: "its cells are vectors already",
+    }
+    return reasons.get(
+        model.encoder.features[index].role,
+        "it has only one or two values, or embedding=None left it as it is",
+    )
 
 
 def _of_levels(model: TableModel, index: int, column: Categories, size: int) -> Embeddings:
@@ -94,7 +102,7 @@ def _of_levels(model: TableModel, index: int, column: Categories, size: int) -> 
 
 def _of_tokens(model: TableModel, text: Text, size: int) -> Embeddings:
     """Each token is put into a cell of its own."""
-    column: Any = model.encoder.columns[text.column]
+    column = model.encoder.categories[text.column]
     tokens = list(stored_tokens(text.reader, f"Column {column.name!r}"))
     alone = text.reader.encode(Corpus([[token] for token in tokens], is_matrix=False))
     rows = model.with_one_column(text.column, [column.unknown_code] * len(tokens))

@@ -24,6 +24,8 @@ from sknumembed._tables.reading import read_table
 from sknumembed._tables.roles import position_of
 from sknumembed.encoding import TableEncoder
 from sknumembed.encoding._containers import Table
+from sknumembed.encoding._features import Role
+from sknumembed.encoding._matching import check_order
 
 _PARAMETERS_DOC = f"""effort : {{"standard", "thorough"}}, default="standard"
         "standard" trains one network, beside a kernel and linear paths.
@@ -153,7 +155,8 @@ class TableEstimator(TableParameters, EmbedEstimator):
 
     @property
     def is_categorical_(self) -> np.ndarray:
-        return np.array([column.kind == "categorical" for column in self.encoder_.columns])
+        main = self.encoder_.features[: len(self.encoder_.columns)]
+        return np.array([feature.role is Role.LEVEL for feature in main])
 
     @property
     def series_features_(self) -> list[str | int]:
@@ -236,7 +239,7 @@ class TableEstimator(TableParameters, EmbedEstimator):
             if all(isinstance(name, str) for name in table.keys):
                 self.feature_names_in_ = np.array(table.keys, object)
         if is_fitted:
-            self.encoder_.check_order(table)
+            check_order(table, self.encoder_.columns)
         return table
 
 

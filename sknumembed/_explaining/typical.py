@@ -9,6 +9,7 @@ from torch import Tensor
 from sknumembed._explaining import recipe
 from sknumembed._explaining.explanation import in_units
 from sknumembed._paths.linear.terms import Bag
+from sknumembed._tables.features import main_places
 from sknumembed._tables.model import TableModel
 from sknumembed._tables.summary import described_sources
 from sknumembed._targets.base import Target
@@ -59,7 +60,7 @@ def column_effects(
     model: TableModel, target: Target, column: int, values: np.ndarray
 ) -> np.ndarray:
     """Return (values, outputs): the mean output of typical rows that are given each value."""
-    place, n = model.owners().index((column, "")), len(values)
+    place, n = main_places(model.features())[column], len(values)
     scaled = torch.from_numpy(model.scaler.transform(values[:, None], [place])[:, 0])
     outputs, bags = [], list(map(Bag.of_rows, model.with_one_column(column, values).bags))
     with torch.no_grad(), on_cpu():

@@ -19,9 +19,8 @@ class Players:
     """Numbers the players, and tells which one each feature and each bag belongs to."""
 
     def __init__(self, model: TableModel) -> None:
-        owners = [column for column, _ in model.owners()] + model.selection.bag_owners(
-            model.encoder
-        )
+        owners = [feature.column for feature in model.features()]
+        owners += model.selection.bag_owners(model.encoder)
         self.columns, numbers = np.unique(owners, return_inverse=True)  # -1 is the bag of cells
         self.of_source = torch.from_numpy(numbers)
         self.sources = torch.from_numpy(described_sources(model.network))

@@ -35,6 +35,7 @@ from sknumembed._targets.numbers import Numbers
 from sknumembed._targets.quantiles import Quantiles
 from sknumembed._warnings import warn
 from sknumembed.encoding._containers import column_mask
+from sknumembed.encoding._features import Role
 from sknumembed.encoding._scaling import dense_columns
 
 
@@ -120,7 +121,8 @@ def _with_credible_times(call: Call, columns: Columns) -> Call:
     roles = replace(columns.roles, offset=None, series=[])
     times = baseline_inputs(call.examples.data, columns.encoder, roles, "identity")[:, 1].numpy()
     assert roles.time is not None
-    if (column := columns.encoder.columns[roles.time]).kind == "numeric":
+    column, role = columns.encoder.columns[roles.time], columns.encoder.features[roles.time].role
+    if role is Role.NUMBER:
         warn_of_numbered_dates(column.name, times)
     span, known = np.inf, columns.baseline
     if known and known.slopes.any():  # it has then seen more than one time
@@ -146,8 +148,8 @@ def _without_spikes(call: Call, columns: Columns, is_update: bool) -> Call:
     if is_spike.sum() > 1:
         features = dense_columns(columns.encoder.encode(examples.data).matrix)
         # Any day is set apart by its own date, so only a recurring one counts.
-        places, owners = np.arange(len(times)), columns.encoder.sources()
-        occasions = (times if index == roles.time else places for index, _ in owners)
+        places, owners = np.arange(len(times)), columns.encoder.features
+        occasions = (times if own.column == roles.time else places for own in owners)
         pairs = zip(features, occasions, strict=True)
         is_spike = unexplained(is_spike, islice(pairs, _limits.COMPARED_COLUMNS))
     return _without(call, is_spike)

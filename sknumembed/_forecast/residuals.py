@@ -1,7 +1,6 @@
 """Measure each series' recent residual: how far its latest rows lie above the model's outputs."""
 
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 import torch
@@ -138,7 +137,7 @@ def later_spikes(baseline: Baseline, rows: Residuals) -> tuple[np.ndarray, Basel
 
 def with_residuals(baseline: Baseline, rows: Residuals, model: TableModel) -> Baseline:
     """Move each series on to where `rows` leave it."""
-    columns: list[Any] = [model.encoder.columns[index] for index in model.roles.series]
+    columns = [model.encoder.categories[index] for index in model.roles.series]
     is_named = (rows.inputs[:, 2:].numpy() != [c.unknown_code for c in columns]).all(1)
     # Adding a residual makes a jump, which could go against a constraint on the time.
     if not is_named.any() or model.roles.time in model.roles.constrained:

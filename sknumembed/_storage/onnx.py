@@ -132,7 +132,7 @@ class _TableGraph(nn.Module):
         self.network = copy.deepcopy(model.network)
         self.scaler = {name: torch.tensor(a) for name, a in vars(model.scaler).items()}
         self.target, self.selection, self.baseline = target, model.selection, model.baseline
-        self.n_columns = len(model.encoder.sources())
+        self.n_columns = len(model.encoder.features)
         self.n_texts = len(model.encoder.texts + model.encoder.sequence_texts())
         kept, roles = self.selection.kept or range(self.n_columns), model.roles
         self.baseline_columns = [c if c is None else kept.index(c) for c in roles.baseline_columns]

@@ -153,15 +153,10 @@ def baseline_inputs(
     inputs = np.zeros((table.n_rows, len(columns)))
     for place, index in enumerate(columns):
         if index is not None:
-            inputs[:, place] = encoded_column(table, encoder, index)
+            inputs[:, place] = encoder.encode_column(table, index)
     for index, low, high, problem in required_ranges(roles, link, to_predict):
         values = inputs[:, columns.index(index)]
         if not (is_valid := (low < values) & (values < high)).all():
             row = int(is_valid.argmin())
             raise ValueError(table.column(index).error_message(row, float(values[row]), problem))
     return torch.from_numpy(inputs)
-
-
-def encoded_column(table: Table, encoder: TableEncoder, index: int) -> np.ndarray:
-    known = encoder.columns[index]
-    return known.encode(table.column(index, known.rules))

@@ -12,9 +12,9 @@ from sknumembed._paths.linear.terms import Bag
 from sknumembed._tables.ensemble import TableEnsemble
 from sknumembed._text.batches import batches_by_length
 from sknumembed._training.batches import split_evenly, stack_paths
+from sknumembed.encoding._encoded import EncodedTable
 from sknumembed.encoding._ragged import Ragged
 from sknumembed.encoding._scaling import Matrix, Scaler
-from sknumembed.encoding._table import EncodedTable
 
 # Kernels round the rows left over from a full vector differently, so blocks are filled up.
 ROW_MULTIPLE = 32

@@ -20,9 +20,10 @@ from sknumembed._warnings import warn
 from sknumembed.encoding import TableEncoder
 from sknumembed.encoding._blurring import rounded_up
 from sknumembed.encoding._categories import MANY_LEVELS, Categories
+from sknumembed.encoding._encoded import EncodedTable
+from sknumembed.encoding._features import Feature, Role
 from sknumembed.encoding._scaling import Matrix
 from sknumembed.encoding._sources import Sources
-from sknumembed.encoding._table import EncodedTable
 from sknumembed.layers._numeric import find_bins
 
 
@@ -80,7 +81,7 @@ class FeatureSelection:
         """Read the levels of constrained categories as their places in the declared order."""
         ranks, ranked = np.full(encoder.n_codes, np.nan), []
         for index in constrained:
-            if isinstance(column := encoder.columns[index], Categories):
+            if column := encoder.categories.get(index):
                 ranks[column.codes] = column.ranks()
                 ranked.append(index)
         return replace(self, ranked_columns=ranked, ranks=ranks[: len(ranks) * bool(ranked)])
@@ -131,16 +132,29 @@ class FeatureSelection:
         scaled = values.masked_fill(values.isnan(), 0) * scales
         return kept, (scaled.clamp(-1, 1) * LEVEL_SIZE).float()
 
-    def owners(self, encoder: TableEncoder) -> list[tuple[int, str]]:
-        """Tell for each feature which of the user's columns it comes from, and which part."""
-        sources = encoder.sources()
-        kept = sources if self.kept is None else [sources[index] for index in self.kept]
-        return kept + [(index, "id") for index in self.id_columns]
+    def features(self, encoder: TableEncoder) -> list[Feature]:
+        """Describe each column of the matrix that `apply` returns."""
+        features = list(encoder.features)
+        for index in self.ranked_columns:
+            features[index] = Feature(index, Role.NUMBER)
+        kept = features if self.kept is None else [features[place] for place in self.kept]
+        return kept + [Feature(index, Role.ID, label="id") for index in self.id_columns]
+
+    def categories(self, encoder: TableEncoder) -> dict[int, Categories]:
+        """Return the levels behind those of the `features` that hold the encoder's codes."""
+        places = range(len(encoder.features)) if self.kept is None else self.kept
+        coded = encoder.categories.keys() - set(self.ranked_columns)
+        return {new: encoder.categories[old] for new, old in enumerate(places) if old in coded}
 
     def bag_owners(self, encoder: TableEncoder) -> list[int]:
         """Tell each bag's column, or -1 for the bag of cells."""
         texts = encoder.texts + encoder.sequence_texts()
         return [text.column for text in texts] + [-1] * self.is_wide
+
+
+def main_places(features: list[Feature]) -> dict[int | None, int]:
+    """Map each column that has features to the place of its main one, which is its first."""
+    return {feature.column: place for place, feature in reversed(list(enumerate(features)))}
 
 
 def find_ids(matrix: np.ndarray, sample: Sample, columns: list[int]) -> dict[int, np.ndarray]:
@@ -185,9 +199,8 @@ def id_codes(
 
 def warn_of_identifiers(encoder: TableEncoder, matrix: np.ndarray, rows: np.ndarray) -> None:
     """Name the columns of which nearly nothing is learnt, as they may have been misread."""
-    with_words = {text.column for text in encoder.texts}
-    for index, column in enumerate(encoder.columns):
-        if isinstance(column, Categories) and index not in with_words:
+    for index, column in encoder.categories.items():
+        if not column.text:
             counts = np.bincount(matrix[rows, index].astype(np.int64))
             if len(column.levels) > MANY_LEVELS and (counts == 1).sum() > 0.8 * len(rows):
                 warn(

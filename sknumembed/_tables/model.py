@@ -22,11 +22,11 @@ from sknumembed._tables.features import FeatureSelection
 from sknumembed._tables.roles import Roles
 from sknumembed._tables.summary import Summary
 from sknumembed.encoding import TableEncoder
-from sknumembed.encoding._categories import Categories
 from sknumembed.encoding._containers import Table
+from sknumembed.encoding._encoded import EncodedTable
+from sknumembed.encoding._features import Feature, Role
 from sknumembed.encoding._ragged import Ragged
 from sknumembed.encoding._scaling import Scaler
-from sknumembed.encoding._table import EncodedTable
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,15 +68,16 @@ class TablePredictor(Columns, Model[Table]):
         """Return the features, not yet scaled, and the bags."""
         return self.selection.apply(self.encoder.encode(table))
 
-    def owners(self) -> list[tuple[int, str]]:
-        """Tell for each feature which of the user's columns it comes from, and which part."""
-        return self.selection.owners(self.encoder)
+    def features(self) -> list[Feature]:
+        """Describe each column of the matrix that `encode` returns."""
+        return self.selection.features(self.encoder)
 
     def embedding_layout(self) -> list[tuple[int, str, int]]:
         """List the column, the name and the place in `TableEnsemble.embed` of each embedding."""
         bag_owners = [*self.selection.bag_owners(self.encoder), -1]
         derived = self.network.config.derived_features()
-        owners = self.owners() + [(bag_owners[bag], name) for bag, name in derived]
+        owners = [(feature.column, feature.label) for feature in self.features()]
+        owners += [(bag_owners[bag], name) for bag, name in derived]
         entries = []
         inputs, n_outputs = self.network.networks[0].inputs, self.network.n_outputs
         scores = [
@@ -91,7 +92,9 @@ class TablePredictor(Columns, Model[Table]):
     def chunks(self, data: Table) -> Iterator[Table]:
         # A text cell brings about as many values as a hundred others.
         n_cells = data.n_columns if not data.is_sparse else 1 + data.data.nnz // data.n_rows
-        n_cells += sum(place.stop - place.start for place in self.encoder.vector_slices().values())
+        n_cells += sum(
+            feature.role is Role.DIMENSION for feature in self.encoder.features[data.n_columns :]
+        )
         return data.chunks(
             max(256, _limits.CHUNK_CELLS // (n_cells + 100 * len(self.encoder.texts)))
         )
@@ -123,15 +126,14 @@ class TablePredictor(Columns, Model[Table]):
         return np.concatenate(parts)
 
     def _level_outputs(self) -> list["LevelOutputs"]:
-        columns = (self.encoder.columns[column] for column, _ in self.owners())
-        codes = {f: c.codes for f, c in enumerate(columns) if isinstance(c, Categories)}
+        codes = {f: own.codes for f, own in self.selection.categories(self.encoder).items()}
         return LevelOutputs.all_of(self.network, codes)
 
     def with_one_column(self, index: int, values: ArrayLike) -> EncodedTable:
         """Return features and bags for rows that have these encoded values, and else only zeros."""
-        n_rows, n_columns = np.size(values), len(self.encoder.sources())
+        n_rows, n_columns = np.size(values), len(self.encoder.features)
         entries = np.asarray(values, float), np.full(n_rows, index), np.arange(n_rows + 1)
-        bags = [sparse.csr_array((n_rows, text.n_rows), dtype="f") for text in self.encoder.texts]
+        bags = [sparse.csr_array((n_rows, text.bag_size), dtype="f") for text in self.encoder.texts]
         empty = Ragged.from_lengths(np.zeros(0, np.int32), [0] * n_rows)
         matrix, sequences = (
             sparse.csr_array(entries, (n_rows, n_columns)),

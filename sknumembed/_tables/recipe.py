@@ -16,8 +16,8 @@ from sknumembed._targets.quantiles import Quantiles
 from sknumembed._text.recipe import full_budget
 from sknumembed._training.parameters import Optimizer
 from sknumembed.encoding import TableEncoder
-from sknumembed.encoding._categories import Categories
 from sknumembed.encoding._cells import MANY_LEVELS
+from sknumembed.encoding._features import Role
 from sknumembed.encoding._ngrams import Weighting
 
 # Columns.
@@ -112,8 +112,8 @@ def defaults(
     decay = min(0.3, 2.3 / math.cbrt(telling_rows(n_rows, data.n_events))) / length
     is_thorough, has_many_rows = params.effort == "thorough", n_rows >= MANY_ROWS
     # How the levels of two columns go together shows only late.
-    categories = (column for column in encoder.columns if isinstance(column, Categories))
-    n_rich = sum(c.kind == "categorical" and len(c.levels) > MANY_LEVELS for c in categories)
+    levels = (own for own in encoder.categories.values() if own.role is Role.LEVEL)
+    n_rich = sum(len(own.levels) > MANY_LEVELS for own in levels)
     n_steps *= LONG_RUN if is_thorough or has_many_rows or n_rich > 1 else 1
     n_members = MEMBERS[(n_rows >= FEW_ROWS and not is_thorough) + has_many_rows]
     if params.backbone == "transformer":

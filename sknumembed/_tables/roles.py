@@ -10,8 +10,9 @@ from sknumembed._tables.parameters import TableParameters
 from sknumembed._targets.base import Target
 from sknumembed._targets.classes import Labels
 from sknumembed.encoding import TableEncoder
+from sknumembed.encoding._features import ORDERED, Role
 
-_ORDERED = "numeric", "boolean", "datetime", "timedelta", "empty"
+_AMOUNTS = frozenset({Role.NUMBER, Role.UNFILLED})
 
 
 @dataclass
@@ -46,12 +47,12 @@ class Roles:
         roles = cls(_signs(params.monotonic_cst, encoder))
         if params.offset_feature is not None:
             roles.offset = position_of("offset_feature", params.offset_feature, encoder)
-            _check_kind("offset_feature", encoder.columns[roles.offset], ("numeric", "empty"))
+            _check_role("offset_feature", encoder, roles.offset, _AMOUNTS)
             if roles.constrained.get(roles.offset) == -1:
                 raise ValueError("The prediction rises with offset_feature, so -1 cannot hold.")
         if params.time_feature is not None:
             roles.time = position_of("time_feature", params.time_feature, encoder)
-            _check_kind("time_feature", encoder.columns[roles.time], _ORDERED, " or dates")
+            _check_role("time_feature", encoder, roles.time, ORDERED, " or dates")
             if roles.time == roles.offset:
                 raise ValueError("offset_feature and time_feature name the same column.")
         return roles
@@ -81,9 +82,9 @@ def _signs(given: Any, encoder: TableEncoder) -> list[int]:
                 f"monotonic_cst has {len(given)} entries, but X has {len(signs)} columns."
             )
         signs = [int(sign) for sign in given]
-    for column, sign in zip(encoder.columns, signs, strict=True):
-        if sign and not (column.kind == "categorical" and getattr(column, "order", None)):
-            _check_kind("monotonic_cst", column, _ORDERED, ", or give it an ordered dtype")
+    for index in np.flatnonzero(signs).tolist():
+        if not (encoder.features[index].role is Role.LEVEL and encoder.categories[index].order):
+            _check_role("monotonic_cst", encoder, index, ORDERED, ", or give it an ordered dtype")
     return signs if any(signs) else []
 
 
@@ -99,9 +100,12 @@ def position_of(parameter: str, column: Any, encoder: TableEncoder) -> int:
     return names.index(column)
 
 
-def _check_kind(parameter: str, column: Any, kinds: tuple[str, ...], remedy: str = "") -> None:
-    if column.kind not in kinds:
-        needed = "values that have an order" if kinds == _ORDERED else "numbers"
+def _check_role(
+    parameter: str, encoder: TableEncoder, index: int, allowed: frozenset[Role], remedy: str = ""
+) -> None:
+    if encoder.features[index].role not in allowed:
+        column = encoder.columns[index]
+        needed = "values that have an order" if allowed == ORDERED else "numbers"
         raise ValueError(
             f"{parameter} names column {column.name!r}, which is {column.kind}, but it needs "
             f"{needed}. Convert the column to numbers{remedy}."

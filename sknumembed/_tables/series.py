@@ -5,11 +5,11 @@ from itertools import combinations
 import numpy as np
 
 from sknumembed._tables import recipe
-from sknumembed._tables.baseline import encoded_column
 from sknumembed._tables.roles import Roles
 from sknumembed._warnings import warn
 from sknumembed.encoding import TableEncoder
 from sknumembed.encoding._containers import Table
+from sknumembed.encoding._features import CATEGORIES, NUMBERS
 from sknumembed.encoding._hashing import hash_rows
 
 _MAX_CANDIDATES, _MAX_COLUMNS, _MAX_ROWS = 10, 3, 50_000  # bound the search
@@ -18,19 +18,20 @@ _MAX_CANDIDATES, _MAX_COLUMNS, _MAX_ROWS = 10, 3, 50_000  # bound the search
 def find_series(table: Table, encoder: TableEncoder, roles: Roles) -> list[int]:
     """Return the fewest columns whose values recur over time and, with it, tell the rows apart."""
     assert roles.time is not None
-    times = encoded_column(table, encoder, roles.time)
+    times = encoder.encode_column(table, roles.time)
     rows = np.flatnonzero(times >= np.sort(times)[-_MAX_ROWS:][0])
     steps = np.unique(times[rows], return_inverse=True)[1]
     candidates: dict[int, np.ndarray] = {}
     # Strings come first: a store's size may tell the stores apart as well as its name does.
-    for kinds in ("categorical", "text"), ("numeric", "boolean"):
+    for wanted in CATEGORIES, NUMBERS:
         for index, column in enumerate([] if table.is_sparse else encoder.columns):
             if (
-                column.kind in kinds
+                encoder.features[index].role in wanted
+                and not column.takes_lists
                 and index not in roles.columns
                 and len(candidates) < _MAX_CANDIDATES
             ):
-                values = encoded_column(table, encoder, index)[rows]
+                values = encoder.encode_column(table, index)[rows]
                 if (values == values.round()).all() and 1 < len(np.unique(values)) <= len(rows) / 2:
                     candidates[index] = values
     for size in range(_MAX_COLUMNS + 1):

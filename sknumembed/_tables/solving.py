@@ -5,8 +5,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
-import torch
-from scipy import sparse
 from torch import Tensor
 
 from sknumembed._fit.blend import BlendFitter, relax_amplification, set_share, share_of, start_blend
@@ -14,20 +12,20 @@ from sknumembed._fit.plan import Job
 from sknumembed._fit.stages import Layout, Round, Solved, rows_to_train_on
 from sknumembed._fit.validation import warn_of_other_scale
 from sknumembed._paths.base import PathInputs
-from sknumembed._paths.linear.paths import LinearPath, learn_topics
-from sknumembed._paths.linear.terms import Bag, Cells, Numbers, Pairs, path_outputs, total
+from sknumembed._paths.linear.paths import LinearPath
+from sknumembed._paths.linear.terms import Bag, path_outputs, total
 from sknumembed._paths.network.blocks import Piecewise, set_step_scales
 from sknumembed._tables import recipe
 from sknumembed._tables.batches import TableSource, scaled_features
-from sknumembed._tables.ensemble import TableConfig, TableEnsemble
+from sknumembed._tables.ensemble import TableEnsemble
 from sknumembed._tables.model import TableModel, TablePredictor
 from sknumembed._tables.summary import Summary, summarise
 from sknumembed._training.batches import Task, stack_paths
 from sknumembed._training.parameters import AutoParams
 from sknumembed.encoding._containers import Table
-from sknumembed.encoding._scaling import Scaler, dense_columns
-from sknumembed.encoding._sources import Sources
-from sknumembed.encoding._table import EncodedTable
+from sknumembed.encoding._encoded import EncodedTable
+from sknumembed.encoding._features import Role
+from sknumembed.encoding._scaling import dense_columns
 
 
 @dataclass(frozen=True)
@@ -97,10 +95,15 @@ class SolvedTable(Solved):
     def source(self, data: Table, job: Job[EncodedTable]) -> TableSource:
         model, ensemble, encoded = self.model, self.model.network, self.model.encode(data)
         sample = job.encoded.take(job.sample.order[:: 1 + len(job.targets) // 2000])
-        columns = [model.encoder.columns[index] for index, part in model.owners() if not part]
-        train = model.selection.apply(sample).matrix
-        triples = zip(columns, dense_columns(train), dense_columns(encoded.matrix), strict=False)
-        numbers = ((f"column {c.name!r}", a, b) for c, a, b in triples if c.kind == "numeric")
+        train, columns = model.selection.apply(sample).matrix, model.encoder.columns
+        triples = zip(
+            model.features(), dense_columns(train), dense_columns(encoded.matrix), strict=True
+        )
+        numbers = (
+            (f"column {columns[feature.column].name!r}", seen, given)
+            for feature, seen, given in triples
+            if feature.role is Role.NUMBER and feature.column not in model.selection.ranked_columns
+        )
         warn_of_other_scale("X_val", numbers if model.roles.time is None else ())
         features = scaled_features(encoded.matrix, np.arange(data.n_rows), model.scaler)
         bags = list(map(Bag.of_rows, encoded.bags))
@@ -127,44 +130,3 @@ class SolvedTable(Solved):
         kernel = ensemble.config.paths.get("kernel")
         used = {"n_landmarks": kernel.n_landmarks if kernel else 0}
         return TableModel(**vars(self.model), summary=summary), used
-
-
-def shared_pairs(config: TableConfig, features: Tensor, sources: Sources) -> np.ndarray:
-    """Return the keys of the pairs of levels that sources share, and size a new config for them."""
-    keys = np.empty(0)
-    for term in (term for linear in config.linears for term in linear.terms):
-        if term.kind == "pairs":
-            of_rows = Pairs(1, term).keys_of(features).numpy()
-            keys = sources.for_combinations().shared_values(of_rows)
-            term.n_keys = len(keys)
-    return keys
-
-
-def learn_without_target(
-    ensemble: TableEnsemble,
-    bags: list[sparse.csr_array],
-    scaler: Scaler,
-    pair_keys: np.ndarray | None,
-) -> None:
-    """Only a new ensemble has `pair_keys`. An older one keeps its pairs and its topics."""
-    for linear in ensemble.linears:
-        for term in linear.terms:
-            if isinstance(term, Numbers) and linear.solver:
-                _learn_unscaling(term, scaler)
-            elif isinstance(term, Pairs) and pair_keys is not None:
-                term.keys[1:] = torch.from_numpy(pair_keys)
-            elif isinstance(term, Cells) and pair_keys is not None and not linear.solver:
-                learn_topics(term, bags[term.bag])
-
-
-def _learn_unscaling(term: Numbers, scaler: Scaler) -> None:
-    """Let a straight line go on past the training range, by half its width on either side."""
-    columns = list(term.features)
-    low, high = np.nan_to_num([scaler.low[columns], scaler.high[columns]], posinf=0, neginf=0)
-    with np.errstate(over="ignore"):
-        ends = scaler.transform(
-            np.array([low - (high / 2 - low / 2), high + (high / 2 - low / 2)]), columns
-        )
-    gain, offset = scaler.gain[columns], scaler.offset[columns]
-    inverse = np.where(gain > 0, 1 / np.maximum(gain, 1e-30), 0)
-    term.unscaling.copy_(torch.tensor(np.array([offset, inverse, *((ends - offset) * inverse)])))

@@ -21,7 +21,7 @@ from sknumembed._targets.classes import Classes
 from sknumembed._targets.numbers import known_mean
 from sknumembed._targets.quantiles import Quantiles
 from sknumembed.encoding import TableEncoder
-from sknumembed.encoding._categories import Categories
+from sknumembed.encoding._features import CATEGORIES, Role
 from sknumembed.encoding._scaling import Matrix, dense_columns
 
 _UNPENALISED = 10.0  # a column of this size is hardly touched by the ridge penalty
@@ -134,11 +134,11 @@ def _jump_rows(
     """Return the first row after each jump, unless a column's rare change explains it."""
     before, after = np.hstack([find_jumps(column, series, times) for column in y.T])
     is_own, order = times[before] < times[after], np.lexsort([times, series])
-    columns = zip(encoder.sources(), dense_columns(matrix), strict=True)
-    for (index, _), values in islice(columns, _limits.COMPARED_COLUMNS * is_own.any()):
+    columns = zip(encoder.features, dense_columns(matrix), strict=True)
+    for feature, values in islice(columns, _limits.COMPARED_COLUMNS * is_own.any()):
         values = np.nan_to_num(values, nan=np.finfo(float).min)
         changes = (values[order[1:]] != values[order[:-1]]) & (np.diff(series[order]) == 0)
-        if index != roles.time and changes.mean() <= 1 / (recipe.ROWS_FOR_A_JUMP - 1):
+        if feature.column != roles.time and changes.mean() <= 1 / (recipe.ROWS_FOR_A_JUMP - 1):
             is_own &= values[before] == values[after]
     return np.asarray(after[is_own])
 
@@ -155,16 +155,16 @@ def _other_columns(matrix: Matrix, encoder: TableEncoder, roles: Roles) -> list[
     year or a row number, takes nothing from the slope.
     """
     parts, n_rows = [], matrix.shape[0]
-    for (index, part), values in zip(encoder.sources(), dense_columns(matrix), strict=True):
-        column = encoder.columns[index]
-        if not part and (index in (roles.offset, roles.time) or column.kind == "datetime"):
+    for place, values in enumerate(dense_columns(matrix)):
+        role = encoder.features[place].role
+        if place in (roles.offset, roles.time) or role is Role.DATE:
             continue
         size = (recipe.COVARIATE_PENALTY * n_rows) ** -0.5
-        if not part and isinstance(column, Categories):
+        if role in CATEGORIES:
             codes = np.unique(values, return_inverse=True)[1]
             # Levels that follow each other in time, if free, would leave the slope to a few rows.
             size = min(1, size * (codes.max() + 1) ** 0.5)
-            size = _UNPENALISED if index in roles.series else size
+            size = _UNPENALISED if place in roles.series else size
             parts.append(_one_hot(codes, np.full(n_rows, size)))
         else:
             centred = np.nan_to_num(values - known_mean(values[:, None], np.ones(n_rows)))

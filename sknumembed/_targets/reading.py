@@ -11,7 +11,8 @@ from sklearn.exceptions import DataConversionWarning
 from sknumembed._warnings import warn
 from sknumembed.encoding._cells import clean_text, is_missing
 from sknumembed.encoding._containers import Table, as_array
-from sknumembed.encoding._inference import check_no_totals, read_numbers
+from sknumembed.encoding._inference import check_no_totals
+from sknumembed.encoding._quantities import read_numbers
 
 
 def _as_array(y: Any, name: str) -> np.ndarray:

@@ -1,11 +1,15 @@
 """What a date says beside its instant: its place in the day, the week, the month and the year."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import combinations
 from typing import Any, Literal
 
 import numpy as np
 
-from sknumembed.encoding._containers import Column
+from sknumembed.encoding._containers import Choice, Column, Table
+from sknumembed.encoding._features import Feature, Role
+from sknumembed.encoding._kind import Kind
 from sknumembed.encoding._parsing import Zone, offset_of, offsets_in, zone_of
 from sknumembed.encoding._rules import Rules, refuse
 
@@ -13,6 +17,7 @@ from sknumembed.encoding._rules import Rules, refuse
 Part = Literal["hour", "weekday", "monthday", "monthend", "yearsin", "yearcos", "yearday"]
 AS_WRITTEN = "as written"  # in the place of a zone: each date is read by its own clock
 _DAY = 86_400
+_MAX_PAIRED_DATES = 5  # the gaps between date columns grow with the square of their number
 # The days that a column must span for a part to be read. Within one month or year, the place in it
 # rises with the date itself, and a model would take a trend for a cycle.
 _MIN_SPANS: dict[Part, int] = {
@@ -49,6 +54,9 @@ class Calendar:
                 if span > _MIN_SPANS[part] and np.ptp(own)
             ]
         return calendar
+
+    def features(self) -> list[Feature]:
+        return [Feature(self.column, Role.CALENDAR, i, part) for i, part in enumerate(self.parts)]
 
     @property
     def has_zone(self) -> bool:
@@ -92,6 +100,25 @@ class Calendar:
                 "without one, which may be local or UTC. Give them their zone, as tz_localize does."
             )
             refuse(message, rules)
+
+
+def learn_calendars(
+    table: Table, columns: Sequence[Kind], dates: Choice, keeps_all_parts: bool
+) -> tuple[list[Calendar], list[list[int]]]:
+    """Return the calendars of the date columns, and the pairs of columns whose gap is a feature."""
+    calendars, paired = [], []
+    for index, known in enumerate(columns):
+        role = known.features(index)[0].role
+        if dates.named[index] and role not in (Role.DATE, Role.UNFILLED):
+            raise ValueError(f"calendar_features names column {known.name!r}, which has no dates.")
+        if dates.named[index] or (dates.is_auto and role is Role.DATE):
+            column = known.cells(table, index)
+            seconds, *_ = known.encode_features(column)
+            calendar = Calendar.learn(index, column, seconds, keeps_all_parts)
+            calendars += [calendar] if calendar.parts else []
+            paired += [index] if role is Role.DATE or keeps_all_parts else []
+    pairs = combinations(paired, 2) if len(paired) <= _MAX_PAIRED_DATES else ()
+    return calendars, [list(pair) for pair in pairs]
 
 
 def column_zone(column: Column) -> Zone:

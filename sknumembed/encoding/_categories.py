@@ -1,12 +1,14 @@
-"""Columns that hold categories, matched by value and numbered as rows of one shared table."""
+"""The kind of column that holds categories. The levels of all columns share one range of codes."""
 
 from bisect import bisect
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from sknumembed import _schema
 from sknumembed._limits import MAX_LEVELS, check_limit
 from sknumembed._warnings import warn
 from sknumembed.encoding._cells import (
@@ -20,11 +22,15 @@ from sknumembed.encoding._cells import (
     loose_key,
 )
 from sknumembed.encoding._containers import Column
+from sknumembed.encoding._features import Feature, Role
 from sknumembed.encoding._hashing import hash_texts
+from sknumembed.encoding._inference import warn_of_lost_quantities
+from sknumembed.encoding._kind import Candidate, Kind
 from sknumembed.encoding._parsing import MISSING_MARKS, parse_number
 from sknumembed.encoding._rules import CURRENT, RULES, Version, refuse
 from sknumembed.encoding._sources import SLOTS, Sources, slot_of
 from sknumembed.encoding._spelling import printed_list
+from sknumembed.encoding._texts import Text
 
 # In fewer rows than this, as in a small fold, all the values may be new by chance.
 _MANY_ROWS = 20
@@ -34,33 +40,76 @@ _TEXT: set[Form] = {"code", "name"}
 
 
 @dataclass
-class Categories:
+class Categories(Kind):
     """One column's levels and their codes. The level None is the missing value."""
+
+    stored_kinds, stored_fields = ("categorical",), _schema.CATEGORIES
+    role: ClassVar[Role] = Role.LEVEL
 
     name: str | int
     unknown_code: int
     levels: list[str | None] = field(default_factory=list)
     codes: list[int] = field(default_factory=list)
-    kind: Literal["categorical", "text", "tokens"] = "categorical"
+    kind: str = "categorical"
     forms: list[Form] = field(default_factory=list)  # of all values at fit, also the rare ones
     is_open: bool = False  # whether there were so many values that new ones are to be expected
     order: list[str | None] = field(default_factory=list)  # all the levels of an ordered dtype
     rules: Version = CURRENT
     is_numbered: bool = False  # whether these are series that came as numbers, and are served so
+    text: Text | None = None
 
-    def learn(self, column: Column, next_code: int, declared: bool) -> int:
-        """Add the column's new levels from `next_code` on, and return the next free code."""
+    @classmethod
+    def choose(cls, candidate: Candidate) -> "Categories | None":
+        column, is_declared = candidate.column, candidate.is_declared_categorical
+        if not is_declared:
+            warn_of_lost_quantities(column.name, candidate.strings, has_words=False)
+        return cls.of_column(column, candidate.first_code, allows_respellings=is_declared)
+
+    @classmethod
+    def of_column(
+        cls, column: Column, first_code: int, allows_respellings: bool, text: Text | None = None
+    ) -> Self:
+        """Number the column's levels. `first_code` becomes the code of all unknown ones."""
+        categories = cls(column.name, first_code, text=text)
+        categories.learn(column, first_code + 1, allows_respellings)
+        return categories
+
+    def features(self, index: int) -> list[Feature]:
+        return [Feature(index, self.role)]
+
+    def encode_features(self, column: Column) -> Iterable[np.ndarray]:
+        return [self.encode(column)]
+
+    def categories(self) -> list["Categories"]:
+        return [self]
+
+    def extended(self, chunk: Candidate) -> "Kind":
+        column = self.cells(chunk.table, chunk.index)
+        self.check_chunk(column)
+        self.learn(column, chunk.first_code, allows_respellings=True)
+        return self
+
+    @property
+    def needs_dtype(self) -> bool:
+        """An ordered dtype gives an unseen level its place among the known ones."""
+        return bool(self.order)
+
+    @property
+    def highest_code(self) -> int:
+        return max([self.unknown_code, *self.codes])
+
+    def learn(self, column: Column, next_code: int, allows_respellings: bool) -> None:
+        """Add the column's new levels, with the codes from `next_code` on."""
         keys = {level_key(cell) for cell in column.factorized()[1]}
         # Sorted by folded spelling, so that the letter case of a file changes nothing.
         folded = {key: self._fold(key) for key in keys}
         seen = sorted(keys, key=lambda key: (folded[key] or "", key or ""))
         self._update_profile(column, seen)
-        if not self.levels and not declared:
+        if not self.levels and not allows_respellings:
             self._warn_about_spelling([key for key in seen if key is not None])
         new = [key for key in seen if self._find(key) is None] if self.levels else seen
         self._folded = [*self._folded, *(folded[key] for key in new)]
         self._set([*self.levels, *new], [*self.codes, *range(next_code, next_code + len(new))])
-        return next_code + len(new)
 
     def keep_shared(self, codes: np.ndarray, sources: Sources, first_new: int) -> dict[int, int]:
         """Forget the new levels that too few sources have among the rows' `codes`.
@@ -136,13 +185,10 @@ class Categories:
 
     def _update_profile(self, column: Column, seen: list[str | None]) -> None:
         """Record the column profile, by which a later change of spelling or type is noticed."""
-        if self.kind == "tokens":  # joined tokens have no one form
-            self.is_open = True
-            return
         forms = {form_of(key) for key in seen if key and not _is_mark(key)}
         # A column with only missing marks, such as "?", is expected to hold strings later too.
         self.forms = sorted({*self.forms, *forms} or (_TEXT if any(seen) else ()))
-        self.is_open |= len(seen) > MANY_LEVELS or self.kind != "categorical"
+        self.is_open |= len(seen) > MANY_LEVELS or self.role is not Role.LEVEL
         if RULES[self.rules].follows_declared_order:
             self.order = [level_key(cell) for cell in column.declared_order()] or self.order
 
@@ -226,7 +272,7 @@ class Categories:
 
     def _check_lists(self, unseen: list[str]) -> None:
         """Warn of a printed list in a column whose cells fit did not take for lists."""
-        if self.kind != "categorical" or not RULES[self.rules].reads_spelt_lists:
+        if self.role is not Role.LEVEL or not RULES[self.rules].reads_spelt_lists:
             return
         key = next(filter(printed_list, unseen), None)
         if key and not any(level and printed_list(level) for level in self.levels):
@@ -253,7 +299,7 @@ class Categories:
             loose.setdefault(key, []).append(code)
         # In a column of yes and no, every spelling of true and false has one meaning.
         pairs = [pair for pair in YES_AND_NO if all(word in loose for word in pair)]
-        if len(pairs) == 1 and self.kind == "categorical" and RULES[self.rules].reads_by_meaning:
+        if len(pairs) == 1 and self.role is Role.LEVEL and RULES[self.rules].reads_by_meaning:
             codes = [loose[word] for word in pairs[0]]
             others = {word: codes[not truth] for word, truth in TRUTHS.items()}
             loose = others | loose if len(loose) <= _YES_NO_LEVELS else loose
@@ -263,10 +309,6 @@ class Categories:
     def _fallback_codes(self) -> dict[str | None, int]:
         """Codes for unseen values: the nearest level in an order, and "NA" for a missing cell."""
         fallback_codes = self._nearest_known(self.order)
-        if self.kind == "tokens" and RULES[self.rules].reads_spelt_lists:
-            # With a delimiter, an empty list is a blank cell. So either stands for the other.
-            exact = self._lookups[0]
-            return {key: exact[other] for key, other in (("", None), (None, "")) if other in exact}
         # CSV readers turn levels such as "None" and "NA" into missing values.
         is_lost = RULES[self.rules].stands_for_missing
         lost = [code for key, code in self._lookups[0].items() if key and is_lost(key)]
@@ -309,7 +351,7 @@ def keep_shared_levels(
     kept: list[int],
 ) -> int:
     """Forget rare levels in the `columns` and the `matrix`, and return the number of codes left."""
-    n_codes = 1 + max(max([c.unknown_code, *c.codes]) for c in columns.values())
+    n_codes = 1 + max(c.highest_code for c in columns.values())
     stand_ins = np.arange(n_codes)
     for index, column in columns.items():
         if index not in kept:

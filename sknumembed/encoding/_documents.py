@@ -55,7 +55,7 @@ class Documents:
 
 
 @dataclass
-class Reading:
+class SymbolSettings:
     """The settings by which rows become symbols."""
 
     analyzer: Analyzer
@@ -126,7 +126,9 @@ class Corpus:
                 self.rows[start : start + size], self.is_matrix, range(start, start + size)
             )
 
-    def documents(self, reading: Reading, nested_text: bool, expects_text: bool) -> Documents:
+    def documents(
+        self, reading: SymbolSettings, nested_text: bool, expects_text: bool
+    ) -> Documents:
         """Tokenise the rows, drop padding, and keep at most `max_length` symbols of each.
 
         With `nested_text`, rows such as `["some text"]` are documents, not lists of one token.
@@ -153,7 +155,7 @@ class Corpus:
             return documents
         return self._add_lists(documents, cells, [text is None for text in texts], reading)
 
-    def texts(self, reading: Reading) -> list[str]:
+    def texts(self, reading: SymbolSettings) -> list[str]:
         """Return what is kept of each document, as written. Tokens are joined by spaces."""
         if not reading.rules.truncates_for_pretrained:
             return [_joined(row) for row in self.rows]
@@ -164,7 +166,7 @@ class Corpus:
         return all(len(row) == 1 for row in self.rows if _is_sequence(row))
 
     def _add_lists(
-        self, texts: Documents, rows: list[Any], is_list: list[bool], reading: Reading
+        self, texts: Documents, rows: list[Any], is_list: list[bool], reading: SymbolSettings
     ) -> Documents:
         """Fill in the rows that are lists of tokens, which `texts` has left empty."""
         lists = self._from_lists(
@@ -186,7 +188,7 @@ class Corpus:
         parts = [[symbol] for symbol in texts.symbols + lists.symbols]
         return _assemble(codes, parts, reading, "text")
 
-    def _from_lists(self, rows: list[Any], reading: Reading) -> Documents:
+    def _from_lists(self, rows: list[Any], reading: SymbolSettings) -> Documents:
         try:
             codes, distinct = _number(self._token_lists(rows))
         except TypeError as error:
@@ -213,7 +215,9 @@ class Corpus:
                     "Reshape your data: pass [ids] for one sequence, or one list for each row."
                 )
 
-    def _from_tokens(self, codes: Ragged, distinct: list[Any], reading: Reading) -> Documents:
+    def _from_tokens(
+        self, codes: Ragged, distinct: list[Any], reading: SymbolSettings
+    ) -> Documents:
         def error_message(code: int, problem: str) -> str:
             row = np.searchsorted(codes.offsets, np.argmax(codes.values == code), "right") - 1
             return f"Row {self.row_numbers[row]} of X holds {distinct[code]!r:.40}: {problem}."
@@ -290,7 +294,7 @@ def _joined(row: Any) -> str:
     return " ".join(map(_joined, row)) if text is None else text
 
 
-def _kept_text(row: Any, reading: Reading) -> str:
+def _kept_text(row: Any, reading: SymbolSettings) -> str:
     text = _as_text(next(iter(row)) if holds_one(row) else row)
     if text is None:
         return _joined(reading.cut(list(row)))
@@ -311,7 +315,7 @@ def _is_running_text(cell: Any) -> bool:
     return isinstance(cell, str) and (" " in cell.strip() or len(split_words(cell, False, 6)) > 5)
 
 
-def _symbol(token: Any, reading: Reading) -> Symbol | None:
+def _symbol(token: Any, reading: SymbolSettings) -> Symbol | None:
     if isinstance(token, str):
         return str(reading.rules.tokenizer.normalize(token, reading.lowercase)) or None
     if is_missing(token):
@@ -328,7 +332,7 @@ def _symbol(token: Any, reading: Reading) -> Symbol | None:
     return int(number) if number.is_integer() else number
 
 
-def _from_text(texts: Iterable[str], reading: Reading) -> Documents:
+def _from_text(texts: Iterable[str], reading: SymbolSettings) -> Documents:
     analyzer = reading.analyzer
     shortened = (reading.cut(text, _CHARACTERS_PER_TOKEN) for text in texts)
     # Splitting can stop early only if the first tokens are the ones that are kept.
@@ -345,7 +349,7 @@ def _from_text(texts: Iterable[str], reading: Reading) -> Documents:
     return _sort_symbols(codes, list(map(str, distinct)), "text")
 
 
-def _analyze(analyzer: Callable[[str], Any], text: str, reading: Reading) -> Iterable[Any]:
+def _analyze(analyzer: Callable[[str], Any], text: str, reading: SymbolSettings) -> Iterable[Any]:
     tokens = analyzer(text) if text else ()
     if isinstance(tokens, str) or not isinstance(tokens, Iterable):
         raise TypeError(f"analyzer must return a list of tokens, but returned {tokens!r:.40}.")
@@ -366,7 +370,7 @@ def _number(rows: Iterable[Iterable[Any]]) -> tuple[Ragged, list[Any]]:
 
 
 def _assemble(
-    codes: Ragged, parts: Iterable[list[Any]], reading: Reading, kind: str | None
+    codes: Ragged, parts: Iterable[list[Any]], reading: SymbolSettings, kind: str | None
 ) -> Documents:
     """Replace each code by the symbols in `parts[code]`, and truncate the rows."""
     (part_codes, distinct), limit = _number(parts), reading.max_length

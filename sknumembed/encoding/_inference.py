@@ -1,30 +1,29 @@
-"""Decide whether a column holds quantities, and how they are spelt."""
+"""Find the notation in which most cells of a column can be read as quantities."""
 
 import re
 from collections import Counter
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from sknumembed._warnings import warn
 from sknumembed.encoding._cells import MANY_LEVELS
 from sknumembed.encoding._containers import Column
-from sknumembed.encoding._parsing import MISSING_MARKS, parse_compact_date, parse_date
-from sknumembed.encoding._quantities import (
+from sknumembed.encoding._notation import (
     SERIAL_DAYS,
     SYMBOL,
-    Quantity,
+    Notation,
     is_numbered_name,
     parse_amount,
 )
+from sknumembed.encoding._parsing import MISSING_MARKS, parse_compact_date, parse_date
 from sknumembed.encoding._rules import CURRENT, RULES, Version
 from sknumembed.encoding._spelling import sample_of
 from sknumembed.encoding._tokenizer import ascii_digits
 
-LIKELY_SERIALS = 32_874, 51_136  # a spreadsheet's numbers for the years 1990 to 2039
 _NEARLY_ALL = 0.9  # of its filled rows must read as quantities, for a column to hold them
-_FEW_LEVELS = 10  # so few values lose nothing as categories
+FEW_LEVELS = 10  # so few values lose nothing as categories
 _FEW_UNITS = 5  # more are the streets of addresses, or the letters of seats
 _SAMPLE_SIZE = 100
 _ZERO_FIRST, _ZERO_IN_FRACTION = re.compile(r"0\d+"), re.compile(r"\.0\d")
@@ -33,65 +32,8 @@ _LOOKS_MEASURED = re.compile(
     r"\W{0,2}\d|[A-Z]{3} \d+[.,]\d|.*\b(19|20)\d\d\b"
     r"|(Jan|Feb|Ma[ry]|Apr|Ju[nl]|Aug|Sep|Oct|Nov|Dec)\W+\d"
 )
+AnyNotation = TypeVar("AnyNotation", bound=Notation)
 Counts = dict[Any, float]  # the rows of each distinct, filled cell
-
-
-def infer_quantity(
-    column: Column, counts: np.ndarray, rules: Version = CURRENT, has_dates: bool = False
-) -> Quantity | None:
-    """Decide how to read a column whose rows count `counts` times; None means categories."""
-    plain = Quantity(column.name, column.kind, rules=rules)
-    if column.cells is None:
-        if np.isnan(np.fmax.reduce(column.values)):
-            return replace(plain, kind="empty")
-        if column.kind != "numeric" or not (has_dates or _may_be_dates_or_ids(column.values)):
-            return _checked(plain, column, column.values)
-    filled = filled_cells(column, counts, rules)
-    if any(isinstance(c, str) and c.casefold() in MISSING_MARKS for c in column.cells or ()):
-        plain.missing_marks = sorted(MISSING_MARKS)
-    if not filled:
-        return None if any(column.cells or ()) else replace(plain, kind="empty")
-    if all(str(cell).lower() in ("true", "false") for cell in filled):
-        return replace(plain, kind="boolean")
-    sample = _sample(filled)
-    readings = _readings(plain, sample, column.quarters, has_dates)
-    if column.cells is None and readings[0].kind == "numeric":
-        return None if _lose_digits(filled, column) else _checked(plain, column, column.values)
-    reading, values = _best(readings, filled, sample)
-    if reading is None or (reading.kind == "numeric" and _are_codes(filled, values, column)):
-        return None
-    if odd := [cell for cell in filled if cell not in values]:
-        if len(filled) <= _FEW_LEVELS:
-            return None
-        unit = f" in {reading.unit!r}" * bool(reading.unit)
-        warn(
-            f"Column {column.name!r} is nearly all {reading.kind}{unit} but holds {odd[0]!r:.60}, "
-            "so such values are read as missing. Correct the values, or name the column in "
-            "categorical_features."
-        )
-    short = [cell for cell in values if reading.layout_of(cell) == "short year"]
-    if short and all(parse_date(f"20{cell}", day_first=False) is not None for cell in short):
-        warn(
-            f"Column {column.name!r} holds {short[0]!r:.60}, whose two-digit year could stand "
-            "first or last. It is read as the last; to be sure, write four digits."
-        )
-    layouts = sorted(filter(None, set(map(reading.layout_of, values))))
-    codes, cells = column.factorized()
-    rows = np.array([values.get(cell, np.nan) for cell in cells])[codes]
-    return _checked(replace(reading, skips_text=bool(odd), layouts=layouts), column, rows)
-
-
-def read_numbers(column: Column) -> np.ndarray:
-    """Read a column that must hold numbers, such as a regressor's target."""
-    plain, filled = Quantity(column.name, "numeric"), filled_cells(column)
-    sample = _sample(filled) if filled else []
-    readings = _number_readings(plain, sample)
-    reading, values = _best(readings, filled, sample, share=0)
-    for cell in (cell for cell in filled if cell not in values):
-        row = column.first_row_of((column.cells or []).index(cell))
-        problem = "every row needs a number, with one decimal mark and one unit. Correct or drop it"
-        raise ValueError(column.error_message(row, cell, problem))
-    return (reading or plain).encode(column)
 
 
 def filled_cells(column: Column, counts: Any = None, rules: Version = CURRENT) -> Counts:
@@ -127,48 +69,25 @@ def warn_of_lost_quantities(name: str | int, cells: list[str], has_words: bool) 
 def check_no_totals(name: str, values: np.ndarray) -> None:
     """Refuse a last row that is the sum of many others, which no single one comes near."""
     rest, last = values[:-1], float(values[-1])
-    if len(rest) > _FEW_LEVELS and 0 < 3 * float(np.fmax.reduce(rest)) < last:
+    if len(rest) > FEW_LEVELS and 0 < 3 * float(np.fmax.reduce(rest)) < last:
         is_sum = np.isclose(np.nansum(rest / last), 1, rtol=1e-9, atol=0)
-        if is_sum and len(np.unique(rest)) > _FEW_LEVELS:
+        if is_sum and len(np.unique(rest)) > FEW_LEVELS:
             raise ValueError(
                 f"{name} ends in {last:.12g}, the sum of all its other rows, so the last row is a "
                 "row of totals. Drop it from X and y."
             )
 
 
-def _checked(quantity: Quantity, column: Column, values: np.ndarray) -> Quantity:
-    """Look for what a spreadsheet leaves among numbers: a row of totals, and its own dates."""
-    if quantity.kind == "numeric":
-        check_no_totals(f"Column {column.name!r}", values)
-        low, high = LIKELY_SERIALS
-        least, most = float(np.fmin.reduce(values)), float(np.fmax.reduce(values))
-        if not quantity.unit and low <= least <= most < high:
-            days = np.unique(values[~np.isnan(values)])
-            if len(days) > _FEW_LEVELS and not (days % 1).any():
-                warn(
-                    f"Column {column.name!r} holds only numbers such as {days[0]:.0f}, which may "
-                    "be a spreadsheet's serial dates. They are read as numbers. If they are dates, "
-                    "name the column in calendar_features."
-                )
-    return quantity
-
-
-def _may_be_dates_or_ids(values: np.ndarray) -> bool:
-    """Spare most columns of numbers the reading of each value."""
-    large = values[np.abs(values.astype(np.float64)) > 1e7]
-    if values.dtype.kind in "iu" and (np.abs(large.astype(np.float64)) >= 2**53).any():
-        return True
-    return any(parse_compact_date(str(n)) for n in large[:: 1 + len(large) // 50].tolist())
-
-
-def _sample(filled: Counts) -> list[Any]:
+def sample_cells(filled: Counts) -> list[Any]:
     """Take the cells of evenly spaced rows, so that shares do not depend on the number of rows."""
     cells, ends = list(filled), np.cumsum(list(filled.values()))
     places = np.searchsorted(ends, (np.arange(_SAMPLE_SIZE) + 0.5) / _SAMPLE_SIZE * ends[-1])
     return [cells[place] for place in places.tolist()]
 
 
-def _readings(plain: Quantity, sample: list[Any], quarters: str, has_dates: bool) -> list[Quantity]:
+def possible_notations(
+    plain: AnyNotation, sample: list[Any], quarters: str, has_dates: bool
+) -> list[AnyNotation]:
     """List the ways in which a column may be read, strictest first."""
     days = [parse_compact_date(ascii_digits(str(c))) is not None for c in set(sample) - {0, "0"}]
     # Beside zeros, one number that could be a date is more likely an amount.
@@ -181,7 +100,7 @@ def _readings(plain: Quantity, sample: list[Any], quarters: str, has_dates: bool
     dates = [replace(plain, kind="datetime", unit=quarters, day_first=order) for order in orders]
     if is_compact:
         return dates[:1]
-    numbers = _number_readings(replace(plain, kind="numeric"), sample)
+    numbers = number_notations(replace(plain, kind="numeric"), sample)
     if has_dates and all(10_000 < (numbers[0].read(cell) or 0) < 80_000 for cell in sample):
         return [replace(dates[0], unit=SERIAL_DAYS)]
     others = [*dates, replace(plain, kind="timedelta")]
@@ -189,7 +108,7 @@ def _readings(plain: Quantity, sample: list[Any], quarters: str, has_dates: bool
     return others + numbers if numbers[0].unit else numbers + others
 
 
-def _number_readings(plain: Quantity, sample: list[Any]) -> list[Quantity]:
+def number_notations(plain: AnyNotation, sample: list[Any]) -> list[AnyNotation]:
     """The unit is the commonest currency sign, or else the text that most numbers have."""
     texts = [ascii_digits(cell) for cell in sample if isinstance(cell, str)]
     amounts = {text: _any_amount(text) for text in set(texts)}
@@ -208,20 +127,20 @@ def _any_amount(text: str) -> tuple[float, str] | None:
     return parse_amount(text, ".") or parse_amount(text, ",")
 
 
-def _best(
-    readings: list[Quantity], filled: Counts, sample: list[Any], share: float = _NEARLY_ALL
-) -> tuple[Quantity | None, dict[Any, float]]:
-    """Return the first reading that suits most rows, and its values, if they reach `share`."""
+def best_notation(
+    notations: list[AnyNotation], filled: Counts, sample: list[Any], share: float = _NEARLY_ALL
+) -> tuple[AnyNotation | None, dict[Any, float]]:
+    """Return the first notation that suits most rows, and its values, if they reach `share`."""
     best, values, most = None, {}, 0.0
     drawn = Counter(sample)
-    for reading in readings:
-        suited = {cell: value for cell in drawn if (value := reading.read(cell)) is not None}
+    for notation in notations:
+        suited = {cell: value for cell in drawn if (value := notation.read(cell)) is not None}
         if sum(drawn[cell] for cell in suited) < 0.8 * share * len(sample):
             continue
-        read = {cell: value for cell in filled if (value := reading.read(cell)) is not None}
+        read = {cell: value for cell in filled if (value := notation.read(cell)) is not None}
         if (n_rows := sum(filled[cell] for cell in read)) > most:
-            best, values, most = reading, read, n_rows
-        elif n_rows == most and best and best.kind == reading.kind:
+            best, values, most = notation, read, n_rows
+        elif n_rows == most and best and best.kind == notation.kind:
             for cell in [cell for cell in read if read[cell] != values.get(cell, read[cell])][:1]:
                 choice = "month first" if best.kind == "datetime" else "with a decimal point"
                 warn(
@@ -235,10 +154,10 @@ def _best(
     return replace(best, decimal=best.decimal or None), values
 
 
-def _are_codes(filled: Counts, values: dict[Any, float], column: Column) -> bool:
+def are_codes(filled: Counts, values: dict[Any, float], column: Column) -> bool:
     """Tell whether a float would lose what tells the cells apart."""
     texts = {cell for cell in values if isinstance(cell, str)}
-    if _lose_digits(filled, column) or any(map(_ZERO_FIRST.fullmatch, texts)):
+    if lose_digits(filled, column) or any(map(_ZERO_FIRST.fullmatch, texts)):
         return True
     if any(match[1] in texts for match in map(_TRAILING_ZEROS.fullmatch, texts) if match):
         return not any(map(_ZERO_IN_FRACTION.search, texts))  # 3.05 is an amount, and no version
@@ -250,7 +169,7 @@ def _are_codes(filled: Counts, values: dict[Any, float], column: Column) -> bool
     return has_dash or (has_bounds and len(set(values.values())) < len(values))
 
 
-def _lose_digits(filled: Counts, column: Column) -> bool:
+def lose_digits(filled: Counts, column: Column) -> bool:
     """Long integers that seldom repeat even as floats are measurements, such as nanoseconds."""
     digits = (str(cell).removeprefix("-") for cell in filled if not isinstance(cell, float))
     long = [int(text) for text in digits if 15 < len(text) < 300 and text.isdecimal()]

@@ -1,92 +1,106 @@
-"""Columns that hold quantities: numbers, bools, dates and durations, also when typed as text."""
+"""The kind of column that holds numbers, bools, dates or durations, also when typed as text."""
 
-import datetime as dt
 import re
 import time
-from dataclasses import dataclass, field
-from typing import Any, Literal
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
+from sknumembed import _schema
 from sknumembed._warnings import warn
-from sknumembed.encoding import _parsing
-from sknumembed.encoding._cells import NUMBER_TYPES, TRUTHS
-from sknumembed.encoding._containers import Column
-from sknumembed.encoding._parsing import parse_number
+from sknumembed.encoding._cells import MANY_LEVELS, NUMBER_TYPES
+from sknumembed.encoding._containers import Column, Table
+from sknumembed.encoding._features import Feature, Role
+from sknumembed.encoding._inference import (
+    FEW_LEVELS,
+    are_codes,
+    best_notation,
+    check_no_totals,
+    filled_cells,
+    lose_digits,
+    number_notations,
+    possible_notations,
+    sample_cells,
+)
+from sknumembed.encoding._kind import Candidate, Kind
+from sknumembed.encoding._notation import Layout, Notation
+from sknumembed.encoding._parsing import MISSING_MARKS, parse_compact_date, parse_date
 from sknumembed.encoding._rules import CURRENT, RULES, Version, refuse
-from sknumembed.encoding._tokenizer import ascii_digits
 
-SYMBOL = re.compile("[$¢£¥\u0e3f\u20a0-\u20c0]")
-_CURRENCY = (
-    rf"[a-z]{{0,3}}{SYMBOL.pattern}|usd|eur|gbp|jpy|cny|rmb|chf|cad|aud|nzd|inr|brl|mxn|zar|rub|"
-    "sek|nok|dkk|pln|czk|huf|try|krw|sgd|hkd|idr|php|thb|myr|vnd|pkr|aed|sar|ngn|kes|rs|rp|kr"
-)
-_PRINTED = re.compile(r"(?:decimal|np\.\w+)\('?([^']*)'?\)")
-_BRACKETS = re.compile(r"([^\d(]*+)\(([^()]*+)\)(\D*)")  # an accountant's minus sign
-_NOTHING = re.compile(rf"({SYMBOL.pattern}) ?-|- ?({SYMBOL.pattern})")  # and an accountant's zero
-# A bound, a sign, a currency or a word, the digits, a minus sign behind them, and a unit.
-# In "12,-" the dash stands for no cents, and "12.jpg" and "12@example.org" have no unit.
-_AMOUNT = re.compile(
-    rf"(?:[<>]=?|[≤≥~≈])? ?([+-]?)(?:({_CURRENCY})\.? ?|([a-z]{{2,12}})[.:]? )?"
-    r"([+-]?[.,]?\d(?:[\d.,']|\ (?=\d))*+(?:e[+-]?\d+)?)(?:(?<=[.,])--?|(-)(?!\S))?\+? ?"
-    rf"((?<!\.)(?:[^\W\d_]|[%‰°\"]|{SYMBOL.pattern}|/(?=\D|5$|100?$))[^@]{{0,24}})?"
-)
-_GROUPED = {
-    ".": re.compile(r"[+-]?[1-9]\d{0,2}(?:(?:,\d\d)*[, ']\d{3})+(?:\.\d*)?"),
-    ",": re.compile(r"[+-]?[1-9]\d{0,2}(?:[. ']\d{3})+(?:,\d*)?"),
+_THREE_DIGIT_IDS = re.compile(r"[1-9]\d\d(?:,[1-9]\d\d)*")
+LIKELY_SERIALS = 32_874, 51_136  # a spreadsheet's numbers for the years 1990 to 2039
+_ROLES = {
+    "numeric": Role.NUMBER,
+    "boolean": Role.TRUTH,
+    "datetime": Role.DATE,
+    "timedelta": Role.DURATION,
+    "empty": Role.UNFILLED,
 }
-_PLURAL = re.compile(r"(?<=[a-z]{2})s?\.?$")
-_NUMBERED = re.compile(rf"(?!(?:{_CURRENCY})[ .]|[a-z]*{SYMBOL.pattern})[a-z]\D*\d+(?![\d.,])")
-
-
-def parse_amount(text: str, decimal: str) -> tuple[float, str] | None:
-    """Read a number, and the text around it as its unit. "<5" and "5+" are their bound, 5."""
-    text, is_negative = text.lower(), False
-    if match := _NOTHING.fullmatch(text):
-        return 0.0, match[1] or match[2]
-    if ")" in text:
-        if match := _PRINTED.fullmatch(text):
-            text = match[1]
-        elif match := _BRACKETS.fullmatch(text):
-            text, is_negative = "".join(match.groups()), True
-    if (match := _AMOUNT.fullmatch(text)) is None:
-        return None
-    sign, currency, word, digits, minus, after = match.groups(default="")
-    if _GROUPED[decimal].fullmatch(digits):
-        digits = re.sub(rf"[^-+\d{decimal}]", "", digits)
-    elif decimal == "," and "." in digits:
-        return None
-    if (number := parse_number(sign + digits.replace(decimal, "."))) is None:
-        return None
-    number = -abs(number) if is_negative or minus else number
-    after = "th" if after in ("st", "nd", "rd") else _PLURAL.sub("", after, 1)
-    return (number / 100 if after == "%" else number), currency + word + after
-
-
-def is_numbered_name(text: str) -> bool:
-    """Tell "shop 12" and "rs12", which name things, from the amounts "USD 12" and "pH 7.2"."""
-    return bool(_NUMBERED.match(text.lower()))
-
-
-# Ambiguous spellings: "01/02/23" lacks a century, and "20:00" beside "1:05:00" may be minutes.
-Layout = Literal["short year", "h:m", "h:m:s"]
-SERIAL_DAYS = "serial days"  # the unit of dates that fit was given as a spreadsheet's numbers
-_MULTIPLIERS = "%", "k", "m"  # among "5%" or "5k", a bare 12 has two meanings
 
 
 @dataclass
-class Quantity:
+class Quantity(Notation, Kind):
     """How one column's cells become float64 values. Dates and durations become seconds."""
 
-    name: str | int
-    kind: str  # "numeric", "boolean", "datetime", "timedelta", or "empty" if never filled
-    decimal: str | None = None  # None admits only numbers that read the same with either mark
-    unit: str = ""  # the text around numbers; for dates `SERIAL_DAYS`, or quarters such as "Q-MAR"
-    day_first: bool | None = None  # None admits only dates that read the same both ways
+    stored_kinds, stored_fields = tuple(_ROLES), _schema.QUANTITY
+
     missing_marks: list[str] = field(default_factory=list)
     layouts: list[Layout] = field(default_factory=list)  # those of the text at fit
-    rules: Version = CURRENT
     skips_text: bool = False  # whether fit met odd cells, so that more of them are no news
+
+    @classmethod
+    def choose(cls, candidate: Candidate) -> "Quantity | None":
+        if candidate.named_as_levels or candidate.named_as_bag or candidate.holds_lists:
+            return None
+        if candidate.follows_dtype and candidate.column.is_category:
+            return None
+        if candidate.may_be_tags and are_ids_like_amounts(candidate.strings):
+            return None
+        column, has_dates = candidate.column, candidate.named_as_dates
+        return infer_quantity(column, candidate.counts, has_dates=has_dates)
+
+    @staticmethod
+    def plain_columns(table: Table) -> np.ndarray:
+        """Mark the columns of an array that are surely just numbers, without reading each one.
+
+        The others may hold dates, long ids or a row of totals.
+        """
+        if table.is_sparse or not table.plain_kind():
+            return np.full(table.n_columns, table.is_sparse)
+        highest = np.fmax.reduce(table.data, axis=0).astype(np.float64)
+        is_ordinary = (highest < LIKELY_SERIALS[0]) & (highest > -(2**53))
+        return np.asarray(is_ordinary & (table.data[-1] < np.fmax(highest, 2)))
+
+    def features(self, index: int) -> list[Feature]:
+        return [Feature(index, _ROLES[self.kind])]
+
+    def encode_features(self, column: Column) -> Iterable[np.ndarray]:
+        return [self.encode(column)]
+
+    @property
+    def keeps_numbers(self) -> bool:
+        return self.kind in ("numeric", "boolean") and self.unit != "%"
+
+    def extended(self, chunk: Candidate) -> "Quantity":
+        """Learn the notation of a column that is filled for the first time."""
+        if self.kind != "empty":
+            return self
+        if chunk.has_list_objects:
+            raise ValueError(
+                f"Column {self.name!r} was empty when training began and now holds lists. "
+                "Start again with a chunk in which it has a list or a vector."
+            )
+        if not filled_cells(column := self.cells(chunk.table, chunk.index)):
+            return self
+        if quantity := infer_quantity(column, chunk.counts, self.rules, chunk.named_as_dates):
+            return quantity
+        raise ValueError(
+            f"Column {self.name!r} was empty when training began and now holds "
+            f"categories, such as {next(filter(None, column.cells or []), '')!r:.60}. "
+            "Start again with it named in categorical_features or text_features."
+        )
 
     def encode(self, column: Column) -> np.ndarray:
         if self.kind == "empty":
@@ -118,7 +132,7 @@ class Quantity:
 
     def look_up(self, cell: Any) -> float | None:
         """Return the value of a raw cell that needs no parsing and no warning, or else None."""
-        if self.kind not in ("numeric", "boolean") or self.unit == "%":
+        if not self.keeps_numbers:
             return None
         if cell is None:
             return np.nan
@@ -126,6 +140,18 @@ class Quantity:
             return None
         is_usual = cell in (0, 1) if self.kind == "boolean" else -1e38 < cell < 1e38
         return float(cell) if is_usual or cell != cell else None
+
+    def value_of(self, cell: Any) -> float | None:
+        is_ambiguous = self.unit == "%" and cell and not isinstance(cell, str)  # 5% or 500%
+        return None if is_ambiguous else self.read(cell)
+
+    def as_cells(self, values: np.ndarray) -> list[Any]:
+        if self.kind in ("datetime", "timedelta"):
+            return list(np.round(values * 1e6).astype(np.int64).astype(f"{self.kind}64[us]"))
+        if self.unit == "%":
+            percentages = (f"{100 * value:.15g}%" for value in values)
+            return [text.replace(".", self.decimal or ".") for text in percentages]
+        return list(values)
 
     def _check_odd(
         self, column: Column, codes: np.ndarray, cells: list[Any], odd: list[int]
@@ -177,52 +203,92 @@ class Quantity:
                 continue
             return warn(f"Column {self.name!r} holds {cell!r:.60}, {problem}.")
 
-    def layout_of(self, cell: Any) -> Layout | None:
-        if not isinstance(cell, str):
-            return None
-        if self.kind == "datetime" and _parsing.has_short_year(cell):
-            return "short year"
-        if self.kind == "timedelta" and ":" in cell and "day" not in cell:
-            return "h:m" if cell.count(":") == 1 else "h:m:s"
+
+def infer_quantity(
+    column: Column, counts: np.ndarray, rules: Version = CURRENT, has_dates: bool = False
+) -> Quantity | None:
+    """Decide how to read a column whose rows count `counts` times; None means categories."""
+    plain = Quantity(column.name, column.kind, rules=rules)
+    if column.cells is None:
+        if np.isnan(np.fmax.reduce(column.values)):
+            return replace(plain, kind="empty")
+        if column.kind != "numeric" or not (has_dates or _may_be_dates_or_ids(column.values)):
+            return _checked(plain, column, column.values)
+    filled = filled_cells(column, counts, rules)
+    if any(isinstance(c, str) and c.casefold() in MISSING_MARKS for c in column.cells or ()):
+        plain.missing_marks = sorted(MISSING_MARKS)
+    if not filled:
+        return None if any(column.cells or ()) else replace(plain, kind="empty")
+    if all(str(cell).lower() in ("true", "false") for cell in filled):
+        return replace(plain, kind="boolean")
+    sample = sample_cells(filled)
+    notations = possible_notations(plain, sample, column.quarters, has_dates)
+    if column.cells is None and notations[0].kind == "numeric":
+        return None if lose_digits(filled, column) else _checked(plain, column, column.values)
+    notation, values = best_notation(notations, filled, sample)
+    if notation is None or (notation.kind == "numeric" and are_codes(filled, values, column)):
         return None
+    if odd := [cell for cell in filled if cell not in values]:
+        if len(filled) <= FEW_LEVELS:
+            return None
+        unit = f" in {notation.unit!r}" * bool(notation.unit)
+        warn(
+            f"Column {column.name!r} is nearly all {notation.kind}{unit} but holds {odd[0]!r:.60}, "
+            "so such values are read as missing. Correct the values, or name the column in "
+            "categorical_features."
+        )
+    short = [cell for cell in values if notation.layout_of(cell) == "short year"]
+    if short and all(parse_date(f"20{cell}", day_first=False) is not None for cell in short):
+        warn(
+            f"Column {column.name!r} holds {short[0]!r:.60}, whose two-digit year could stand "
+            "first or last. It is read as the last; to be sure, write four digits."
+        )
+    layouts = sorted(filter(None, set(map(notation.layout_of, values))))
+    codes, cells = column.factorized()
+    rows = np.array([values.get(cell, np.nan) for cell in cells])[codes]
+    return _checked(replace(notation, skips_text=bool(odd), layouts=layouts), column, rows)
 
-    def read(self, cell: Any) -> float | None:
-        """Return the value of a clean cell, or None if it is not of this column's kind."""
-        if isinstance(cell, str):
-            return self._read_text(ascii_digits(cell))
-        if isinstance(cell, dt.date | np.datetime64):
-            return _parsing.to_seconds(cell) if self.kind == "datetime" else None
-        if isinstance(cell, dt.time | dt.timedelta | np.timedelta64):
-            return _parsing.to_seconds(cell) if self.kind == "timedelta" else None
-        number = float(cell) if abs(cell) <= 1e308 or isinstance(cell, float) else np.inf
-        if self.kind == "datetime" and RULES[self.rules].reads_by_meaning:
-            return _parsing.parse_day_number(number, self.unit == SERIAL_DAYS)
-        return number if self.kind in ("numeric", "boolean") else None
 
-    def _read_text(self, text: str) -> float | None:
-        if self.kind == "timedelta":
-            return _parsing.parse_duration(text)
-        if self.kind == "boolean" and text.lower() in TRUTHS:
-            return float(TRUTHS[text.lower()])
-        number = None if self.decimal == "," else _parsing.parse_number(text)
-        if self.kind == "datetime":
-            return self._read_date(text) if number is None else self.read(number)
-        is_open = self.decimal is None and RULES[self.rules].reads_by_meaning
-        if number is None and (self.decimal or is_open):
-            amounts = {parse_amount(text, mark) for mark in self.decimal or ".,"}
-            number, unit = found[0] if len(found := list(filter(None, amounts))) == 1 else (0, None)
-            if unit != "":
-                # If fit saw plain numbers, a currency's sign adds nothing to them.
-                is_sign = is_open and SYMBOL.fullmatch(unit or "")
-                return number if unit == self.unit or is_sign else None
-        return None if number and self.unit in _MULTIPLIERS else number
+def read_numbers(column: Column) -> np.ndarray:
+    """Read a column that must hold numbers, such as a regressor's target."""
+    plain, filled = Quantity(column.name, "numeric"), filled_cells(column)
+    sample = sample_cells(filled) if filled else []
+    notations = number_notations(plain, sample)
+    notation, values = best_notation(notations, filled, sample, share=0)
+    for cell in (cell for cell in filled if cell not in values):
+        row = column.first_row_of((column.cells or []).index(cell))
+        problem = "every row needs a number, with one decimal mark and one unit. Correct or drop it"
+        raise ValueError(column.error_message(row, cell, problem))
+    return (notation or plain).encode(column)
 
-    def _read_date(self, text: str) -> float | None:
-        if (value := _parsing.parse_compact_date(text)) is None:
-            value = _parsing.parse_date(text, bool(self.day_first))
-        if self.day_first is None and not text[:4].isdigit():
-            other = _parsing.parse_date(text, day_first=True)
-            if None not in (value, other) and value != other:
-                return None
-            value = other if value is None else value
-        return _parsing.parse_period(text, self.unit) if value is None else value
+
+def _checked(quantity: Quantity, column: Column, values: np.ndarray) -> Quantity:
+    """Look for what a spreadsheet leaves among numbers: a row of totals, and its own dates."""
+    if quantity.kind == "numeric":
+        check_no_totals(f"Column {column.name!r}", values)
+        low, high = LIKELY_SERIALS
+        least, most = float(np.fmin.reduce(values)), float(np.fmax.reduce(values))
+        if not quantity.unit and low <= least <= most < high:
+            days = np.unique(values[~np.isnan(values)])
+            if len(days) > FEW_LEVELS and not (days % 1).any():
+                warn(
+                    f"Column {column.name!r} holds only numbers such as {days[0]:.0f}, which may "
+                    "be a spreadsheet's serial dates. They are read as numbers. If they are dates, "
+                    "name the column in calendar_features."
+                )
+    return quantity
+
+
+def _may_be_dates_or_ids(values: np.ndarray) -> bool:
+    """Spare most columns of numbers the reading of each value."""
+    large = values[np.abs(values.astype(np.float64)) > 1e7]
+    if values.dtype.kind in "iu" and (np.abs(large.astype(np.float64)) >= 2**53).any():
+        return True
+    return any(parse_compact_date(str(n)) for n in large[:: 1 + len(large) // 50].tolist())
+
+
+def are_ids_like_amounts(cells: list[str]) -> bool:
+    """Tell lists such as "101,135,120" from amounts, in which some group would begin with 0."""
+    if not all(map(_THREE_DIGIT_IDS.fullmatch, cells)):
+        return False
+    return sum(cell.count(",") for cell in cells) > 2 * MANY_LEVELS

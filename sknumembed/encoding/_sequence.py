@@ -16,9 +16,9 @@ from sknumembed.encoding._documents import (
     Analyzer,
     Corpus,
     Documents,
-    Reading,
     Side,
     Symbol,
+    SymbolSettings,
     holds_one,
 )
 from sknumembed.encoding._ngrams import NgramIndex, Weighting
@@ -120,7 +120,7 @@ class SequenceEncoder:
             self.nested_text &= self.delimiter is None
         if self.delimiter is not None:
             corpus = with_lists(corpus, self.delimiter, self.vocabulary, self.kind)
-        reading = Reading(
+        reading = SymbolSettings(
             self.analyzer,
             self.lowercase,
             self.max_length,

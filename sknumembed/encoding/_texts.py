@@ -1,57 +1,27 @@
-"""Columns that are read as bags: text through its words and pieces, lists through their tokens."""
+"""Read a column as bags: text through its words and their pieces, lists through their tokens."""
 
+from copy import copy
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
-import regex
 from scipy import sparse
 
 from sknumembed import _schema
 from sknumembed._limits import MAX_CELL_LENGTH, MAX_TEXT_CHARACTERS, TEXT_TOKENS, check_limit
-from sknumembed.encoding._cells import MANY_LEVELS, level_key
+from sknumembed.encoding._cells import level_key
 from sknumembed.encoding._containers import Column, Table
 from sknumembed.encoding._documents import Corpus
-from sknumembed.encoding._lists import SEPARATOR, Vector, join_tokens
+from sknumembed.encoding._lists import SEPARATOR, join_tokens
 from sknumembed.encoding._ngrams import NgramIndex, Weighting
 from sknumembed.encoding._pretrained import PretrainedEncoder
 from sknumembed.encoding._ragged import Ragged
 from sknumembed.encoding._rules import RULES
 from sknumembed.encoding._sequence import FIRST_TOKEN, UNKNOWN, SequenceEncoder, Sequences
 from sknumembed.encoding._sources import Sources
+from sknumembed.encoding._vector_scale import VectorScale
 
-# A word has no digits, which codes and identifiers have. In some scripts it is one character.
-_WORD = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}]|\b[\p{L}\p{M}]{2,}\b")
-_CODE = regex.compile(r"\S*\d\S*|\p{Lu}{1,4}")
-# A date in a layout that is not read: a time, and no words but weekdays, months and zones.
-_CALENDAR_WORD = "mon|tue|wed|thu|fri|sat|sun|jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec"
-_TIMESTAMP = regex.compile(rf"(?=.*\d:\d\d)(?>\P{{L}}|(?i:{_CALENDAR_WORD})[a-z]*|[A-Z]{{1,3}}T)+")
-_PHRASE_WORDS, _SENTENCE_WORDS = 3, 7
-_SAMPLE_SIZE = 300
 _PRETRAINED_CHARACTERS = 20_000  # of a cell; a tokeniser would split all of it before it cuts
-
-
-def kind_of_strings(column: Column) -> Literal["text", "names"] | None:
-    """Tell free text, and short strings of many spellings, from codes and plain categories."""
-    cells = sorted({cell for cell in column.cells or [] if isinstance(cell, str)})
-    sample = [cell[:300] for cell in cells[:: 1 + len(cells) // _SAMPLE_SIZE]]
-    found: list[list[str]] = [
-        [] if _CODE.fullmatch(cell) or _TIMESTAMP.fullmatch(cell) else _WORD.findall(cell)
-        for cell in sample
-    ]
-    words = list(map(len, found))
-    # In "user 12", only the number tells the cells apart.
-    is_numbered = len(found) > 1 and len(set(map(tuple, found))) == 1
-    if np.count_nonzero(words) <= len(words) / 2 or is_numbered:
-        return None
-    is_many = len(cells) > MANY_LEVELS
-    seldom_repeats = len(cells) > len(column.values) / 2
-    # Cells that seldom repeat are of no use as levels, so a few words make them text.
-    if np.mean(words) >= (_PHRASE_WORDS if seldom_repeats else _SENTENCE_WORDS) and (
-        is_many or seldom_repeats
-    ):
-        return "text"
-    return "names" if is_many else None
 
 
 @dataclass
@@ -62,7 +32,7 @@ class Text:
     reader: SequenceEncoder
     delimiter: str | None = None  # between the tokens in a string; "" for lists, None for text
     is_sequence: bool = False  # whether `sequence_features` names the column
-    vector: Vector | None = None  # centres and scales the output of a pretrained encoder
+    vector: VectorScale | None = None  # centres and scales the output of a pretrained encoder
 
     @classmethod
     def empty(cls, column: int, delimiter: str | None, is_sequence: bool) -> "Text":
@@ -73,9 +43,13 @@ class Text:
         reader.truncation_side = "left" if is_sequence else "right"  # keep the latest events
         return cls(column, reader, delimiter, is_sequence)
 
+    def copy(self) -> "Text":
+        """Return a reader whose vocabulary can grow while this one stays as it is."""
+        return replace(self, reader=replace(self.reader, ngrams=copy(self.reader.ngrams)))
+
     @property
-    def n_rows(self) -> int:
-        """The columns of the bag: the n-grams, or else the token ids."""
+    def bag_size(self) -> int:
+        """The number of columns of the bag: one for each n-gram, or else for each token id."""
         return len(self.reader.ngrams.keys) + 1 if self.reader.ngrams else self.vocab_size
 
     def bag(self, encoded: Sequences) -> sparse.csr_array:
@@ -127,7 +101,7 @@ class Text:
     def learn_vectors(self, column: Column, pretrained: PretrainedEncoder, verbose: bool) -> None:
         """Learn the centre and scale of the encoder's output, counting each distinct cell once."""
         values = _pretrained_vectors(_distinct_cells(column)[1], pretrained, verbose)
-        self.vector = Vector.from_values(column.name, values)
+        self.vector = VectorScale.from_values(values)
 
     def vectors(self, column: Column, pretrained: PretrainedEncoder) -> np.ndarray:
         """Return the encoder's scaled output for each row, and NaN for a row without text."""
@@ -139,15 +113,16 @@ class Text:
         reader = self.reader.to_dict()
         if ngrams := reader["ngrams"]:
             ngrams |= {name: ngrams[name].tolist() for name in ("keys", "weights")}
-        vector = self.vector and _schema.write(self.vector, _schema.VECTOR)
+        vector = self.vector and _schema.write(self.vector, _schema.VECTOR_SCALE)
         return _schema.write(self, _schema.TEXT) | {"reader": reader, "vector": vector}
 
     @classmethod
     def from_dict(cls, state: dict[str, Any]) -> "Text":
+        vector = state["vector"]
         return cls(
             **_schema.read(state, _schema.TEXT),
             reader=SequenceEncoder.from_dict(state["reader"]),
-            vector=state["vector"] and Vector(**_schema.read(state["vector"], _schema.VECTOR)),
+            vector=vector and VectorScale(**_schema.read(vector, _schema.VECTOR_SCALE)),
         )
 
     def _corpus(self, texts: list[str]) -> Corpus:

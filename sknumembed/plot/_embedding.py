@@ -7,11 +7,12 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from sknumembed._embeddings.columns import points_across
+from sknumembed._embeddings.columns import embedding_size, points_across
 from sknumembed._embeddings.embeddings import Embeddings
 from sknumembed._estimators.explain import column_names, last_step
 from sknumembed._explaining.typical import column_effects
-from sknumembed.encoding._quantities import Quantity
+from sknumembed._tables.features import main_places
+from sknumembed.encoding._features import ORDERED, Role
 from sknumembed.plot._common import (
     LITERAL,
     get_axes,
@@ -121,7 +122,7 @@ class EmbeddingDisplay:
             return cls(**points, name="Tokens").plot(ax)
         names = column_names(estimator)
         index = _column_index(feature or 0, names)
-        if keys is None and isinstance(last.encoder_.columns[index], Quantity):
+        if keys is None and last.encoder_.features[index].role in ORDERED:
             return cls(**_curve_points(last, index, names[index])).plot(ax)
         points = _map_points(last.get_embeddings(index), keys, max_labels)
         return cls(**points, name=names[index]).plot(ax)
@@ -179,15 +180,15 @@ def _column_index(feature: Any, names: list[str]) -> int:
 
 
 def _curve_points(estimator: Any, index: int, name: str) -> dict[str, Any]:
-    model, kind = estimator.model_, estimator.encoder_.columns[index].kind
+    model, role = estimator.model_, estimator.encoder_.features[index].role
     values = points_across(model, index)
-    is_embedded = any(part[:2] == (index, "embed0") for part in model.embedding_layout())
+    is_embedded = embedding_size(model, main_places(model.features())[index]) > 0
     vectors = estimator.get_embeddings(index).vectors if is_embedded else values[:, None]
     curves = column_effects(model, estimator.target_, index, values).T
     effects = dict(zip(output_names(estimator), curves, strict=True))
-    if kind == "datetime":
+    if role is Role.DATE:
         values = (values * 1e3).astype("datetime64[ms]")
-    name += " (seconds)" if kind == "timedelta" else ""
+    name += " (seconds)" if role is Role.DURATION else ""
     unit = output_unit(estimator, next(iter(effects)) if len(effects) == 1 else None)
     return {"vectors": vectors, "values": values, "name": name, "effects": effects, "unit": unit}
 

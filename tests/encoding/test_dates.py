@@ -22,6 +22,7 @@ from helpers import (
 )
 
 from sknumembed.encoding import TableEncoder
+from sknumembed.encoding._features import Feature, Role
 
 
 def instants(n=200, zone=None, start="2021-01-01", days=730):
@@ -37,7 +38,7 @@ def fit(X, **params):
 
 
 def parts(model):
-    return [part for _, part in model.encoder_.sources() if part]
+    return [feature.label for feature in model.encoder_.features if feature.label]
 
 
 PARTS = ["hour", "weekday", "monthday", "monthend", "yearsin", "yearcos"]
@@ -190,7 +191,7 @@ def test_the_gap_between_two_dates_is_learnt_and_belongs_to_the_second(tmp_path)
     X = pd.DataFrame({"sent": instants(600), "size": 1.0})
     X["came"] = (X["sent"] + pd.to_timedelta(wait, "D")).mask(X.index == 5)
     clf = table_clf(max_epochs=20).fit(X[:400], wait[:400] > 6)
-    assert clf.encoder_.sources()[-1] == (2, "gap0")
+    assert clf.encoder_.features[-1] == Feature(2, Role.GAP, 0, "gap0")
     assert_same(clf.encoder_.transform(X[:6])[:, -1] / 86400, [0, 1, 2, 3, 4, np.nan])
     assert assert_survives_saving(clf, X, tmp_path).score(X[400:], wait[400:] > 6) > 0.9
     assert np.abs(assert_adds_up(clf, X[:9]).values).mean(0).argmax() == 2

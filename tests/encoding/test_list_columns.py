@@ -15,6 +15,7 @@ from helpers import (
 from scipy.spatial.distance import pdist
 
 from sknumembed.encoding._containers import Table
+from sknumembed.encoding._features import Feature, Role
 
 
 def baskets(n=300):
@@ -166,7 +167,7 @@ def test_a_vector_keeps_its_geometry(unit):
     values = np.array(vectors(50)[0][1:])
     cells = [None, *values * unit]
     encoder = quick(cells).encoder_
-    assert encoder.vector_slices() == {0: slice(2, 7)}
+    assert encoder.features[2:] == [Feature(0, Role.DIMENSION, i, f"dim{i}") for i in range(5)]
     matrix = encoder.transform(frame(cells))
     assert np.isnan(matrix[0, [0, 2, 6]]).all()
     assert_same([*matrix[1:, 2:].mean(0), matrix[1:, 2:].var(0).mean()], [0] * 5 + [1])

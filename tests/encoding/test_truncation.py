@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sknumembed.encoding import SequenceEncoder
-from sknumembed.encoding._documents import Corpus, Reading
+from sknumembed.encoding._documents import Corpus, SymbolSettings
 from sknumembed.encoding._rules import CURRENT, RULES
 
 
@@ -42,7 +42,7 @@ def test_the_end_of_a_very_long_text_is_reached():
 )
 def test_a_pretrained_encoder_gets_the_kept_text_as_written(analyzer, right, left):
     for side, expected in ("right", right), ("left", left):
-        reading = Reading(analyzer, True, 3, 0, RULES[CURRENT], side)
+        reading = SymbolSettings(analyzer, True, 3, 0, RULES[CURRENT], side)
         assert Corpus.read(["Oh,  No more!", "Ah", None]).texts(reading) == [expected, "Ah", ""]
 
 

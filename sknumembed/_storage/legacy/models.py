@@ -15,7 +15,6 @@ from sknumembed._tables.ensemble import TableConfig, TableEnsemble
 from sknumembed._tables.model import TablePredictor
 from sknumembed._tables.summary import Summary
 from sknumembed._text.model import SequenceConfig, SequenceEnsemble
-from sknumembed.encoding._categories import Categories
 from sknumembed.layers._numeric import find_bins
 
 _TOLERANCE = 1e-5  # above the rounding of scaled float32 features, in any runtime
@@ -100,10 +99,9 @@ def estimated_summary(model: TablePredictor) -> Summary:
             parts = block.features, block.layer.edges.numpy(), block.edge_share[:, 0].numpy()
             for feature, edges, shares in zip(*parts, strict=True):
                 values[:, feature] = edges[np.searchsorted(shares.cumsum()[:-1], levels)]
-    for feature, column in enumerate(model.encoder.columns):
-        if isinstance(column, Categories):
-            codes = np.array(column.codes or [column.unknown_code])
-            values[:, feature] = codes[(levels * len(codes)).astype(int)]
+    for feature, column in model.encoder.categories.items():
+        codes = np.array(column.codes or [column.unknown_code])
+        values[:, feature] = codes[(levels * len(codes)).astype(int)]
     return Summary(values.astype(np.float32), None, n_rows=0)
 
 
