@@ -23,7 +23,7 @@ def held_out_in_a_further_pass(sample: Sample, n_members: int) -> np.ndarray:
 
 
 def temper_networks(net: EmbeddingNet, rows: Rows, is_held: np.ndarray) -> None:
-    """Shrink each network towards its mean output, as far as the held-out rows ask."""
+    """Shrink each network's outputs as far as the held-out rows ask."""
     most = is_held.sum(1).max()
     held = np.argsort(~is_held, axis=1, kind="stable")[:, :most]  # filled up with other rows
     outputs, order = [], []
@@ -39,6 +39,5 @@ def temper_networks(net: EmbeddingNet, rows: Rows, is_held: np.ndarray) -> None:
         scale = float(fit_blend(rows.target, own, *data, mean, mean.new_ones(1)).weights)
         last, *others = net.module_.output_layers(network)
         if scale < 1 and last.weight.requires_grad:
-            for weight in (weight for layer in (last, *others) for weight in layer.parameters()):
-                weight.data.mul_(scale)
-            last.bias.data += ((1 - scale) * mean).to(last.bias).view(last.bias.shape[-2:])
+            for layer in last, *others:  # the biases stay, as one chunk tells little of the level
+                layer.weight.data.mul_(scale)

@@ -56,7 +56,7 @@ def read_table(
     roles.check_target(call.target, y)
 
     n_known_codes = len(earlier.level_counts) if earlier else None
-    if not n_known_codes:
+    if not n_known_codes and not call.is_streaming:  # later chunks may repeat its values
         warn_of_identifiers(encoder, cells.matrix, sample.order)
     n_scores = max(1, len(encoder.texts)) * max(1, call.target.n_outputs)
     ngrams = _limits.max_ngrams(n_scores), recipe.WEIGHTING

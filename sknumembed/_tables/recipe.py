@@ -174,10 +174,10 @@ def first_blend(config: Any, shares_of_others: list[float], job: Job) -> np.ndar
     dense = DENSE_SHARE + config.n_features / n_rows + (EVEN_ROWS / n_rows) ** 2
     solvers = [linear.solver for linear in config.linears if linear.solver]
     linear = [dense if solver == "dense" else SPARSE_SHARE for solver in solvers]
-    shares = np.array([1 / len(config.networks)] * len(config.networks) + linear)
+    # The others take their shares from the networks, so that on few rows the dense path leads.
+    networks = [(1 - sum(shares_of_others)) / len(config.networks)] * len(config.networks)
+    shares = np.array(networks + linear + shares_of_others)
     shares /= shares.sum()
-    for share in shares_of_others:
-        shares = np.append(shares * (1 - share), share)
     if job.plan.is_validated and job.target.link != "identity":
         shares /= 1 + TEMPERING_ROWS / n_rows
     return shares

@@ -140,6 +140,8 @@ class Positives(Numbers):
     def learn(self, y: np.ndarray, weights: np.ndarray) -> None:
         mean = known_mean(y.reshape(len(y), -1), weights)
         spread = np.where(mean > 0, mean, _NO_SCALE)
+        if len(y) == 1:  # a stream keeps its first scale, which must not be that row's target
+            spread = np.where(mean > 0, rounded_up(spread), spread)
         # Without a ceiling, the exponential would turn a text that was learnt by heart into a
         # count of thousands.
         ceiling = self.limits[1] if self.width else 0

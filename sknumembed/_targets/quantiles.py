@@ -51,14 +51,17 @@ class Quantiles(Numbers):
         )
         super().learn(np.column_stack(list(map(_winsorize, targets.T))).reshape(y.shape), weights)
         floor = np.where(lowest >= 0, 0, -np.inf)
-        lowest, highest = (self._hidden(end, targets) for end in (lowest - slack, highest + slack))
+        lowest = self._hidden(lowest - slack, targets, -1)
+        highest = self._hidden(highest + slack, targets, 1)
         self.limits = np.array([np.fmin(low, np.maximum(lowest, floor)), np.fmax(high, highest)])
 
-    def _hidden(self, end: np.ndarray, targets: np.ndarray) -> np.ndarray:
+    def _hidden(self, end: np.ndarray, targets: np.ndarray, side: int) -> np.ndarray:
         """Round an end of the targets' range outwards, unless it is the value of several rows."""
         distance, unit = end - self.center, self.spread.clip(NO_SPREAD)
-        coarse = np.sign(distance) * unit * rounded_up((np.abs(distance) / unit).clip(1e-9))
-        return np.where((targets == end).sum(0) > MIN_SOURCES, end, self.center + coarse)
+        steps = np.sign(distance) * rounded_up((np.abs(distance) / unit).clip(1e-9))
+        from_zero = side * rounded_up(np.abs(end).clip(1e-300))  # a single row has no spread
+        coarse = np.where(self.spread > NO_SPREAD, self.center + unit * steps, from_zero)
+        return np.where((targets == end).sum(0) > MIN_SOURCES, end, coarse)
 
     def clipped(self, y: np.ndarray) -> np.ndarray:
         """A quantile does not depend on how far off an outlier lies, but the loss's size would."""

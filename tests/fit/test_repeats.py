@@ -327,7 +327,7 @@ def test_a_stream_learns_what_comes_once_in_each_chunk(kind, noise):
     X = names if kind == "documents" else pd.DataFrame({"name": pd.Categorical(names)})
     X = pd.DataFrame({"name": [[name] for name in names]}) if kind == "tags" else X
     model = sequence_reg() if kind == "documents" else table_reg()
-    for _ in range(20):
+    for _ in range(30):
         rows = rng.choice(150, 60, replace=False)
         chunk = X[rows] if kind == "documents" else X.iloc[rows]
         model.partial_fit(chunk, effects[rows] + noise * rng.normal(size=60))
