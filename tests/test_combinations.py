@@ -62,11 +62,6 @@ KNOWN_FAULTS = {
         (BY_HEART, "poisson-60-documents", ["totals_add_up"]),
         (BY_HEART, "tweedie-60-documents-weights-groups", ["totals_add_up"]),
         (
-            "as the kernel fades, a linear path that overfits 60 rows takes its share",
-            "three_classes-60-tags-vector-dates-weights-groups",
-            ["more_passes_do_no_harm"],
-        ),
-        (
             "these noisy rows show only half of the true trend",
             "absolute_error-250-text-tags-dates-missing-time-groups",
             ["quantiles_cover"],
