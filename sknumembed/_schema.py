@@ -30,8 +30,10 @@ CATEGORIES = {
     "is_open": "is_open",
     "order": "order",
     "is_numbered": "is_numbered",
+    "are_numbers": "are_numbers",
     "rules": "rules",
 }
+ID_LEVELS = CATEGORIES | {"column": "column"}
 SEQUENCE_ENCODER = {
     "analyzer": "analyzer",
     "lowercase": "lowercase",
@@ -139,7 +141,11 @@ def _from_version_4(state: State) -> State:
 
 
 def _from_version_5(state: State) -> State:
-    return state
+    """No number is a level too, and the levels of every column are handed out as strings."""
+    if "columns" not in state:
+        return state
+    added = {"are_numbers": False}
+    return state | {"columns": [column | added for column in state["columns"]], "ids": []}
 
 
 _STEPS: dict[int, Callable[[State], State]] = {

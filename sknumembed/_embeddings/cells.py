@@ -19,7 +19,7 @@ class LevelEmbeddings(Embeddings):
     """Finds a level under any spelling that a cell may have, such as "YORK" for "York"."""
 
     def __init__(self, levels: list[str | None], vectors: np.ndarray, column: Categories) -> None:
-        super().__init__(levels, vectors)
+        super().__init__(column.as_keys(levels), vectors)
         self._spellings = replace(column, levels=levels, codes=list(range(len(levels))), order=[])
 
     def _read_key(self, key: Any) -> int | None:

@@ -18,7 +18,6 @@ from sknumembed._embeddings.embeddings import Embeddings
 from sknumembed._embeddings.tokens import stored_tokens
 from sknumembed._tables import recipe as table_recipe
 from sknumembed._tables.batches import prediction_blocks
-from sknumembed._tables.features import main_places
 from sknumembed._tables.model import TableModel
 from sknumembed._training.device import on_cpu
 from sknumembed.encoding._categories import Categories
@@ -30,14 +29,15 @@ from sknumembed.encoding._texts import Text
 
 
 def column_embeddings(model: TableModel, index: int) -> Embeddings:
-    column, place = model.encoder.columns[index], main_places(model.features()).get(index)
+    column, levels_place = model.encoder.columns[index], model.encoder.levels_of(index)
     if column.text and model.encoder.features[index].role is Role.WHOLE_CELL:
         n_topics = sum(linear.width for linear in model.network.linears if not linear.solver)
         return _of_tokens(model, column.text, n_topics)
+    place = model.selection.place_of(index if levels_place is None else levels_place)
     if place is None or not (size := embedding_size(model, place)):
         raise ValueError(f"Column {column.name!r} has no embedding: {_why_none(model, index)}.")
-    if categories := model.encoder.categories.get(index):
-        return _of_levels(model, index, categories, size)
+    if levels_place is not None:
+        return _of_levels(model, levels_place, model.encoder.categories[levels_place], size)
     points = points_across(model, index)
     vectors = _main_directions(model, model.with_one_column(index, points), size)
     return NumberEmbeddings(points, vectors, column)
@@ -51,7 +51,7 @@ def embedding_size(model: TableModel, place: int) -> int:
 
 def points_across(model: TableModel, index: int) -> np.ndarray:
     """Spread points over a numeric column's range, as evenly as the network sees them."""
-    scaler, place = model.scaler, main_places(model.features()).get(index)
+    scaler, place = model.scaler, model.selection.place_of(index)
     if place is None or index == model.roles.offset or scaler.low[place] > scaler.high[place]:
         name = model.encoder.columns[index].name
         raise ValueError(f"Column {name!r} has no embedding: {_why_none(model, index)}.")
@@ -67,7 +67,7 @@ def points_across(model: TableModel, index: int) -> np.ndarray:
 def _why_none(model: TableModel, index: int) -> str:
     if index == model.roles.offset:
         return "it is the offset"
-    if index not in main_places(model.features()):
+    if model.selection.place_of(index) is None:
         return "it is mostly zero, so only the linear path reads it"
     reasons = {
         Role.UNFILLED: "it had no values at fit",
@@ -79,9 +79,9 @@ def _why_none(model: TableModel, index: int) -> str:
     )
 
 
-def _of_levels(model: TableModel, index: int, column: Categories, size: int) -> Embeddings:
+def _of_levels(model: TableModel, place: int, column: Categories, size: int) -> Embeddings:
     embedded = set(column.codes)
-    if index not in model.selection.ranked_columns:  # those are embedded by their order
+    if place not in model.selection.ranked_columns:  # those are embedded by their order
         blocks = model.network.config.networks[0].blocks.values()
         embedded = {code for block in blocks for code in block.embedded_codes}
     pairs = zip(column.codes, column.levels, strict=True)
@@ -96,7 +96,7 @@ def _of_levels(model: TableModel, index: int, column: Categories, size: int) -> 
             f"levels, each needs {table_recipe.MIN_EMBEDDED_ROWS}."
         )
     codes = sorted(levels, key=lambda code: -model.level_counts[code])
-    vectors = _main_directions(model, model.with_one_column(index, codes), size)
+    vectors = _main_directions(model, model.with_one_column(place, codes), size)
     return LevelEmbeddings([levels[code] for code in codes], vectors, column)
 
 

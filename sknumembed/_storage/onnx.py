@@ -132,11 +132,12 @@ class _TableGraph(nn.Module):
         self.network = copy.deepcopy(model.network)
         self.scaler = {name: torch.tensor(a) for name, a in vars(model.scaler).items()}
         self.target, self.selection, self.baseline = target, model.selection, model.baseline
-        self.n_columns = len(model.encoder.features)
+        self.n_columns = model.encoder.n_served_features
         self.n_texts = len(model.encoder.texts + model.encoder.sequence_texts())
         kept, roles = self.selection.kept or range(self.n_columns), model.roles
         self.baseline_columns = [c if c is None else kept.index(c) for c in roles.baseline_columns]
         self.series = {kept.index(i): c for i, c in model.encoder.numbered_series().items()}
+        self.ids = model.encoder.ids
         use_onnx_lstms(self.network)
 
         is_wide = self.selection.is_wide
@@ -169,8 +170,11 @@ class _TableGraph(nn.Module):
         scaler = self.scaler
         X, bags = self._split(X, columns)
         for place, series in self.series.items():
-            codes = _series_codes(X[:, place], series)[:, None]
+            codes = _codes_of_numbers(X[:, place], series)[:, None]
             X = torch.cat([X[:, :place], codes, X[:, place + 1 :]], dim=1)
+        X = torch.cat(
+            [X, *(_codes_of_numbers(X[:, own.column], own)[:, None] for own in self.ids)], 1
+        )
         first = torch.zeros_like(X[:, :1])
         if self.baseline:
             inputs = [first if c is None else X[:, c : c + 1] for c in self.baseline_columns]
@@ -184,13 +188,12 @@ class _TableGraph(nn.Module):
         return self.target.inverse_link(outputs)
 
 
-def _series_codes(numbers: Tensor, series: Categories) -> Tensor:
-    """Look up each row's series by its number, as `Categories.encode` does."""
-    known, codes = (numbers.new_tensor(part) for part in zip(*series.numbers.items(), strict=True))
-    edges = numbers.new_tensor([-np.inf, *list(series.numbers)[1:], np.inf]) - 0.5
+def _codes_of_numbers(numbers: Tensor, levels: Categories) -> Tensor:
+    """Look up each row's series or id by its whole number, as the encoder does."""
+    known, codes = map(numbers.new_tensor, levels.sorted_numbers)
+    edges = numbers.new_tensor([*levels.sorted_numbers[0], np.inf]) - 0.5
     place = find_bins(edges[None], numbers[None])[0]
-    missing = dict(zip(series.levels, series.codes, strict=True)).get(None, series.unknown_code)
-    others = torch.where(numbers.isnan(), missing, series.unknown_code).double()
+    others = torch.where(numbers.isnan(), levels.missing_code, levels.unknown_code).double()
     return torch.where(known[place] == numbers, codes[place], others)
 
 

@@ -1,8 +1,8 @@
 """From an encoded table to the features and bags that the ensemble takes.
 
-Numbers that recur, and are too many or too scattered for bins, may be ids. They stay numbers for
-the network. The linear model also takes each value as a level, and since it is cross-fitted, that
-costs nothing where the values are amounts after all.
+Some numbers recur, and are too many or too scattered for bins, but were not shown to be ids: a
+latitude, say, or a code with a weak effect. They stay numbers for the networks, and the sparse path
+also gives each value a weight. It is cross-fitted, so that does no harm to a true amount.
 """
 
 from collections.abc import Sequence
@@ -145,6 +145,12 @@ class FeatureSelection:
         places = range(len(encoder.features)) if self.kept is None else self.kept
         coded = encoder.categories.keys() - set(self.ranked_columns)
         return {new: encoder.categories[old] for new, old in enumerate(places) if old in coded}
+
+    def place_of(self, encoded_place: int) -> int | None:
+        """Return where a feature of the encoder stands among the `features`, if it is kept."""
+        if self.kept is None:
+            return encoded_place
+        return self.kept.index(encoded_place) if encoded_place in self.kept else None
 
     def bag_owners(self, encoder: TableEncoder) -> list[int]:
         """Tell each bag's column, or -1 for the bag of cells."""

@@ -13,6 +13,7 @@ from sknumembed._fit.rows import Sample, TrainingSet
 from sknumembed._tables import recipe
 from sknumembed._tables.baseline import Baseline, baseline_inputs
 from sknumembed._tables.features import FeatureSelection, warn_of_identifiers
+from sknumembed._tables.ids import find_id_columns
 from sknumembed._tables.laying_out import TableReading
 from sknumembed._tables.layout import (
     distinct_recipes,
@@ -58,6 +59,8 @@ def read_table(
     n_known_codes = len(earlier.level_counts) if earlier else None
     if not n_known_codes and not call.is_streaming:  # later chunks may repeat its values
         warn_of_identifiers(encoder, cells.matrix, sample.order)
+    if not earlier:
+        cells = encoder.with_ids(cells, _id_columns(call, columns, cells, sample))
     n_scores = max(1, len(encoder.texts)) * max(1, call.target.n_outputs)
     ngrams = _limits.max_ngrams(n_scores), recipe.WEIGHTING
     encoded = encoder.learn_shared(cells, sample.sources, n_known_codes, roles.series, *ngrams)
@@ -129,10 +132,26 @@ def _baseline(
     return learn_baseline(inputs, cells.matrix[order], encoder, roles, *rows, choices)
 
 
+def _free_numbers(params: TableParameters, columns: Columns) -> list[int]:
+    """List the columns of plain numbers that may be read in another way than the user wrote."""
+    encoder = columns.encoder
+    with_ids = {own.column for own in encoder.ids}
+    main = encoder.features[: len(encoder.columns)] if params.scaling else []
+    numeric = {feature.column for feature in main if feature.role in NUMBERS}
+    return sorted(numeric - columns.roles.columns - with_ids)
+
+
+def _id_columns(call: Call, columns: Columns, cells: EncodedTable, sample: Sample) -> list[int]:
+    free = _free_numbers(cast(TableParameters, call.params), columns)
+    if len(free) > recipe.WIDE_COLUMNS or not isinstance(cells.matrix, np.ndarray):
+        return []
+    has_classes = call.target.is_discrete and call.y.ndim == 1
+    features = columns.encoder.features
+    return find_id_columns(cells.matrix, features, free, call.y, has_classes, sample)
+
+
 def _select(
     params: TableParameters, columns: Columns, rows: TrainingSet, summary: DataSummary
 ) -> FeatureSelection:
-    main = columns.encoder.features[: len(columns.encoder.columns)] if params.scaling else []
-    numeric = {feature.column for feature in main if feature.role in NUMBERS}
-    free = sorted(numeric - columns.roles.columns)
+    free = _free_numbers(params, columns)
     return FeatureSelection.choose(rows.encoded.matrix, rows.sample, free, summary.is_validated)

@@ -31,6 +31,17 @@ MANY_LEVELS_DIM = 16  # a level may have a taste or a curve of its own, unlike a
 # Past this many columns, if mostly zeros, the network takes only the fullest as columns.
 WIDE_COLUMNS, WIDE_DENSITY, KEPT_COLUMNS = 512, 0.1, 64
 
+# Telling ids from amounts.
+ID_EVIDENCE = 4  # standard errors; a false alarm costs time, as it brings a further path
+FURTHER_ID_EVIDENCE = 2.5  # beside a column that has the evidence above
+ID_SMOOTHNESS = 0.15  # of the variance between its values' effects, by which an amount may be rough
+MIN_IDS = 8  # fewer values cannot give that much evidence
+ID_BINS, ID_SHRINKAGE = 16, 5  # of each column's rough effect; the shrinkage is in rows
+ID_TARGETS = 8  # classes or outputs that are looked at
+ID_PARTNERS = 4  # the columns with the most values are also tested in pairs
+ID_ITERATIONS = 12
+ID_FOLDS = 3  # each tests the product of two columns that the others have found
+
 # The linear models.
 MAX_PAIRED_COLUMNS = 10  # those with the most levels: pairs tell ids apart in their context
 # Pieces carry a misspelt word to its kin.

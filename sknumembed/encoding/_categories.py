@@ -55,7 +55,8 @@ class Categories(Kind):
     is_open: bool = False  # whether there were so many values that new ones are to be expected
     order: list[str | None] = field(default_factory=list)  # all the levels of an ordered dtype
     rules: Version = CURRENT
-    is_numbered: bool = False  # whether these are series that came as numbers, and are served so
+    is_numbered: bool = False  # whether an ONNX graph takes the levels as the numbers that they are
+    are_numbers: bool = False  # whether the cells at fit were numbers, and no text
     text: Text | None = None
 
     @classmethod
@@ -70,7 +71,9 @@ class Categories(Kind):
         cls, column: Column, first_code: int, allows_respellings: bool, text: Text | None = None
     ) -> Self:
         """Number the column's levels. `first_code` becomes the code of all unknown ones."""
-        categories = cls(column.name, first_code, text=text)
+        types = {type(cell) for cell in column.factorized()[1] if cell is not None}
+        are_numbers = bool(types) and types <= {int, float}
+        categories = cls(column.name, first_code, are_numbers=are_numbers, text=text)
         categories.learn(column, first_code + 1, allows_respellings)
         return categories
 
@@ -154,7 +157,7 @@ class Categories(Kind):
 
     @cached_property
     def numbers(self) -> dict[float, int]:
-        """The code of each numbered series, unless some have been given other names."""
+        """Each level's code by its number, if `is_numbered` and all levels are whole numbers."""
         if not self.is_numbered:
             return {}
         pairs = zip(self.levels, self._folded, self.codes, strict=True)
@@ -162,6 +165,20 @@ class Categories(Kind):
         are_whole = all(abs(number) < 2**53 and number.is_integer() for number in found)
         is_exact = are_whole and len(found) == len(self.levels) - (None in self.levels)
         return dict(sorted(found.items())) if is_exact else {}
+
+    @cached_property
+    def sorted_numbers(self) -> tuple[np.ndarray, np.ndarray]:
+        """The keys and the codes of `numbers`, after a first entry that matches no number."""
+        codes = [self.unknown_code, *self.numbers.values()]
+        return np.array([-np.inf, *self.numbers]), np.array(codes)
+
+    @property
+    def missing_code(self) -> int:
+        return self._lookups[0].get(None, self.unknown_code)
+
+    def as_keys(self, levels: list[str | None]) -> list[Any]:
+        """Give `levels` the type in which they came. One that a stream added as text stays so."""
+        return [_as_key(level) if level and self.are_numbers else level for level in levels]
 
     def as_numbers(self, column: Column) -> np.ndarray:
         rows, cells = column.factorized()
@@ -180,7 +197,7 @@ class Categories(Kind):
 
     def _set(self, levels: list[str | None], codes: list[int]) -> None:
         self.levels, self.codes = levels, codes
-        for cache in "_lookups", "_fallback_codes", "_slot_codes", "numbers":
+        for cache in "_lookups", "_fallback_codes", "_slot_codes", "numbers", "sorted_numbers":
             vars(self).pop(cache, None)
 
     def _update_profile(self, column: Column, seen: list[str | None]) -> None:
@@ -364,6 +381,13 @@ def keep_shared_levels(
         matrix[:, index] = new_codes[matrix[:, index].astype(np.int64)]
         column.renumber(new_codes)
     return len(used)
+
+
+def _as_key(level: str) -> int | float | str:
+    if level.removeprefix("-").isdecimal():
+        return int(level)
+    number = parse_number(level)
+    return level if number is None else number
 
 
 def _as_number(key: str | None) -> float:

@@ -16,7 +16,7 @@ class Role(Enum):
     DIMENSION = auto()  # of a vector that is already scaled; the index is its position there
     CALENDAR = auto()  # a part of a date, such as its weekday
     GAP = auto()  # a date minus the date in another column; the index is that column
-    LEVEL = auto()  # the code of a category
+    LEVEL = auto()  # the code of a category; under index 0, the category is the whole cell
     WHOLE_CELL = auto()  # the code of a whole text or list, which is mainly read as a bag
     ID = auto()  # a negative code for a recurring number, which only the sparse path reads
 

@@ -19,6 +19,7 @@ from sknumembed.encoding._containers import Choice, Column, Selection, Table, ch
 from sknumembed.encoding._encoded import EncodedTable
 from sknumembed.encoding._features import CATEGORIES, NUMBERS, Feature, Role
 from sknumembed.encoding._hashing import hash_rows
+from sknumembed.encoding._ids import IdLevels
 from sknumembed.encoding._kind import Candidate, Kind
 from sknumembed.encoding._kinds import Choices, choose_kinds, next_free_code, stored_kind
 from sknumembed.encoding._ngrams import Weighting
@@ -64,6 +65,9 @@ class TableEncoder:
         if it has moved.
     had_missing : list or None
         Positions of the columns that had missing values in training, or None if that is unknown.
+    ids : list
+        For columns of whole numbers that are also read as levels: the ``column``'s position, and
+        its ``levels``.
 
     Attributes
     ----------
@@ -87,6 +91,7 @@ class TableEncoder:
     gaps: list[list[int]] = field(default_factory=list)
     pretrained: PretrainedEncoder | None = None
     had_missing: list[int] | None = None
+    ids: list[IdLevels] = field(default_factory=list)
 
     @classmethod
     def from_table(
@@ -147,6 +152,8 @@ class TableEncoder:
             coded = (place for place in places if features[place].role in CATEGORIES)
             categories |= dict(zip(coded, known.categories(), strict=True))
         features += [f for text in texts if text.vector for f in text.vector.features(text.column)]
+        categories |= dict(enumerate(self.ids, len(features)))
+        features += [Feature(own.column, Role.LEVEL, 0, "level") for own in self.ids]
         return _Arrangement(
             features,
             further_places,
@@ -185,6 +192,23 @@ class TableEncoder:
                 text.learn_vectors(text.cells(table), self.pretrained, verbose)
         self._rearrange()
 
+    def with_ids(self, encoded: EncodedTable, columns: list[int]) -> EncodedTable:
+        """From now on read these `columns` of whole numbers as levels too, and add their codes."""
+        added = []
+        for index in columns:
+            known = self.columns[index]
+            added.append(IdLevels(known.name, self.n_codes, rules=known.rules, column=index))
+            added[-1].learn_numbers(encoded.matrix[:, index].astype(np.float64), self.n_codes + 1)
+            self.n_codes = added[-1].highest_code + 1
+        self.ids = [*self.ids, *added]
+        self._rearrange()
+        return replace(encoded, matrix=_with_id_codes(encoded.matrix, added))
+
+    def levels_of(self, index: int) -> int | None:
+        """Return the place of the feature whose levels are one column's whole cells, if any."""
+        places = (place for place in self.categories if self.features[place].column == index)
+        return max((place for place in places if self.features[place].index == 0), default=None)
+
     def learn_shared(
         self,
         encoded: EncodedTable,
@@ -218,7 +242,9 @@ class TableEncoder:
 
     def copy(self) -> "TableEncoder":
         """Return an encoder that can be extended while this one stays as it is."""
-        return replace(self, columns=[column.copy() for column in self.columns])
+        return replace(
+            self, columns=[column.copy() for column in self.columns], ids=list(map(copy, self.ids))
+        )
 
     def extend(self, table: Table, counts: np.ndarray) -> None:
         """Learn the levels that are new in `table`, and columns filled for the first time."""
@@ -232,6 +258,9 @@ class TableEncoder:
                 self.calendars = [
                     replace(c, zone=zone) if c.column == index else c for c in self.calendars
                 ]
+        for own in self.ids:
+            own.learn_numbers(self.encode_column(table, own.column).astype(float), self.n_codes)
+            self.n_codes = next_free_code(own, self.n_codes)
         self._rearrange()
 
     def align(self, table: Table) -> Table:
@@ -292,20 +321,35 @@ class TableEncoder:
             if place < len(self.columns):
                 column = cells.get(place) or self.columns[place].cells(table, place)
                 matrix[:, place] = categories.hash_cells(column)
-        if self.pretrained:  # its rounding depends on the batch that a text is in
+        # An id's code adds nothing to its number, and a pretrained encoder's rounding depends on
+        # the batch that a text is in.
+        if self.ids or self.pretrained:
             matrix[:, self._first_pretrained_place() :] = 0
         return hash_rows(matrix, digits=36)
 
+    @property
+    def n_served_features(self) -> int:
+        """How many features an ONNX graph takes. The codes of the `ids`, which it finds, follow."""
+        return len(self.features) - len(self.ids)
+
     def _first_pretrained_place(self) -> int:
-        return len(self.features) - sum(len(t.vector.center) for t in self.texts if t.vector)
+        return self.n_served_features - sum(len(t.vector.center) for t in self.texts if t.vector)
 
     def encode_cells(self, table: Table) -> EncodedTable:
         """Fill the matrix, and leave the cells of the texts to be made into bags."""
-        table, raw = self._with_raw_cells(self.align(table))
+        encoded = self._served_features(self.align(table))
+        return (
+            replace(encoded, matrix=_with_id_codes(encoded.matrix, self.ids))
+            if self.ids
+            else encoded
+        )
+
+    def _served_features(self, table: Table) -> EncodedTable:
+        table, raw = self._with_raw_cells(table)
         if not raw and (plain := self._plain_matrix(table)) is not None:
             return EncodedTable(plain, [])
         calendars = {calendar.column: calendar for calendar in self.calendars}
-        matrix = np.empty((table.n_rows, len(self.features)), order="F")
+        matrix = np.empty((table.n_rows, self.n_served_features), order="F")
         encoded, next_place = EncodedTable(matrix, []), table.n_columns
         for index, known in enumerate(self.columns):
             if raw and not known.text and index not in calendars:
@@ -351,7 +395,8 @@ class TableEncoder:
 
     def numbered_series(self) -> dict[int, Categories]:
         """Return the columns that an ONNX graph takes as numbers, and itself turns into codes."""
-        return {place: own for place, own in self.categories.items() if own.numbers}
+        main = (place for place in self.categories if place < len(self.columns))
+        return {place: self.categories[place] for place in main if self.categories[place].numbers}
 
     def sequence_texts(self) -> list[Text]:
         """Return the `texts` of the columns that `sequence_features` names."""
@@ -388,7 +433,8 @@ class TableEncoder:
 
     def as_matrix(self, table: Table) -> np.ndarray:
         """Do as `transform` does, for a table that has been checked."""
-        encoded = self.encode(table)
+        table = self.align(table)
+        encoded = self.complete(table, self._served_features(table))
         matrix = encoded.matrix
         matrix = matrix.toarray() if isinstance(matrix, sparse.csr_array) else matrix
         for index, series in self.numbered_series().items():
@@ -409,6 +455,7 @@ class TableEncoder:
             "gaps": deepcopy(self.gaps),
             "pretrained": self.pretrained and _schema.write(self.pretrained, _schema.PRETRAINED),
             "had_missing": copy(self.had_missing),
+            "ids": deepcopy([_schema.write(own, _schema.ID_LEVELS) for own in self.ids]),
         }
 
     @classmethod
@@ -426,7 +473,19 @@ class TableEncoder:
             **_schema.read(state["pretrained"], _schema.PRETRAINED)
         )
         n_codes, gaps, had_missing = state["n_codes"], state["gaps"], state["had_missing"]
-        return cls(columns, n_codes, calendars, gaps, pretrained, had_missing)
+        ids = [IdLevels(**_schema.read(own, _schema.ID_LEVELS)) for own in state["ids"]]
+        return cls(columns, n_codes, calendars, gaps, pretrained, had_missing, ids)
+
+
+def _with_id_codes(matrix: Matrix, ids: list[IdLevels]) -> Matrix:
+    if not ids:
+        return matrix
+    dense = matrix.toarray() if isinstance(matrix, sparse.csr_array) else matrix
+    extended = np.empty((len(dense), dense.shape[1] + len(ids)), order="F")
+    extended[:, : dense.shape[1]] = dense
+    for place, own in enumerate(ids, dense.shape[1]):
+        extended[:, place] = own.codes_of(extended[:, own.column])
+    return extended
 
 
 def _fill(matrix: np.ndarray, places: Iterable[int], features: Iterable[np.ndarray]) -> None:

@@ -122,7 +122,11 @@ class EmbeddingDisplay:
             return cls(**points, name="Tokens").plot(ax)
         names = column_names(estimator)
         index = _column_index(feature or 0, names)
-        if keys is None and last.encoder_.features[index].role in ORDERED:
+        if (
+            keys is None
+            and last.encoder_.features[index].role in ORDERED
+            and last.encoder_.levels_of(index) is None
+        ):
             return cls(**_curve_points(last, index, names[index])).plot(ax)
         points = _map_points(last.get_embeddings(index), keys, max_labels)
         return cls(**points, name=names[index]).plot(ax)

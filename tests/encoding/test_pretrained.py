@@ -32,6 +32,7 @@ from sknumembed import (
 )
 from sknumembed.encoding import TableEncoder, _pretrained
 from sknumembed.encoding._containers import Table
+from sknumembed.encoding._features import Feature, Role
 from sknumembed.encoding._ngrams import Weighting
 from sknumembed.encoding._pretrained import PretrainedEncoder
 from sknumembed.encoding._sources import Sources
@@ -124,8 +125,7 @@ def table_encoder(rows, source, text_features=(0,)):
 def test_a_tables_text_gains_vectors_and_its_tokens_do_not(encoder):
     rows = [[word, [word], 1.5] for word in [*WORDS, None]]
     columns = table_encoder(rows, encoder)
-    assert columns.vector_slices() == {0: slice(3, 9)}
-    assert columns.sources()[3:] == [(0, f"dim{i}") for i in range(6)]
+    assert columns.features[3:] == [Feature(0, Role.DIMENSION, i, f"dim{i}") for i in range(6)]
     values = columns.transform(rows)[:, 3:9]
     assert np.isnan(values[-1]).all()
     assert ((values[:-1, 0] > 0) == Y).all()

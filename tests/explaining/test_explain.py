@@ -238,5 +238,6 @@ def test_ids_given_as_numbers_get_their_own_effects():
     truth = np.c_[effects[X[:, 0].astype(int) // 977], np.zeros(3000), X[:, 2]]
     X[:, :2] = rng.choice(10**6, 60, replace=False)[X[:, :2].astype(int) // 977]
     reg = table_reg(max_epochs=16).fit(X, truth.sum(1))
-    assert list(reg.model_.selection.id_columns) == [0, 1]
+    assert [own.column for own in reg.encoder_.ids] == [0]
+    assert reg.model_.selection.id_columns == [1]
     assert np.abs(explain(reg, X[:200]).values - (truth - truth.mean(0))[:200]).mean() < 0.1

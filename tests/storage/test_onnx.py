@@ -124,9 +124,10 @@ def test_large_targets_from_ids_given_as_numbers(tmp_path):
     rng = np.random.default_rng(0)
     ids = rng.choice(10**9, 50, replace=False)
     X = np.c_[rng.choice(ids, (600, 2)), rng.normal(size=600)]
-    reg = table_reg(embedding=None, **TINY).fit(X, 1e9 + X[:, :2] % 7)
-    assert list(reg.model_.selection.id_columns) == [0, 1]
-    X[0, 0], X[1, 1] = 5, np.nan
+    reg = table_reg(embedding=None, **TINY).fit(X, 1e9 + X[:, [0, 0]] % [7, 5])
+    assert [own.column for own in reg.encoder_.ids] == [0]
+    assert reg.model_.selection.id_columns == [1]
+    X[0, 0], X[1, 1], X[2, 0], X[3, 1], X[4, 0] = 5, np.nan, np.nan, 5, X[5, 0] + 0.25
     assert_agrees(reg, [X, X[:1]], tmp_path)
     assert_survives_saving(reg, X, tmp_path)
 
