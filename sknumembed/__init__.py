@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from sknumembed._embeddings.embeddings import Embeddings
+    from sknumembed._estimators.embedder import TokenEmbedder
     from sknumembed._estimators.explain import explain
     from sknumembed._estimators.sequences import TokenSequenceClassifier, TokenSequenceRegressor
     from sknumembed._estimators.tables import NumericEmbedClassifier, NumericEmbedRegressor
@@ -19,6 +20,7 @@ __all__ = [
     "Explanation",
     "NumericEmbedClassifier",
     "NumericEmbedRegressor",
+    "TokenEmbedder",
     "TokenSequenceClassifier",
     "TokenSequenceRegressor",
     "__version__",
@@ -35,6 +37,7 @@ _HOMES = {
     "Explanation": "_explaining.explanation",
     "NumericEmbedClassifier": "_estimators.tables",
     "NumericEmbedRegressor": "_estimators.tables",
+    "TokenEmbedder": "_estimators.embedder",
     "TokenSequenceClassifier": "_estimators.sequences",
     "TokenSequenceRegressor": "_estimators.sequences",
     "explain": "_estimators.explain",

@@ -6,6 +6,7 @@ MAX_VOCABULARY = 5_000_000
 MAX_LENGTH, MAX_DOCUMENT = 100_000, 1_000_000  # tokens for the LSTM, and for the n-grams
 MAX_CELL_LENGTH, MAX_TEXT_CHARACTERS = 1_000_000, 200_000_000
 TEXT_TOKENS = 2000  # of a cell are read
+MAX_PAIRS = 150_000_000  # of different tokens that meet within a window
 MAX_VECTOR_LENGTH = 8192
 MAX_BINS = 4096
 MAX_LANDMARKS = 8192
@@ -17,6 +18,7 @@ MAX_BATCH_VALUES = 500_000_000
 # Working memory. These bound temporaries, and are not tuned for accuracy.
 CHUNK_CELLS = 1_000_000  # of a table, encoded at once to predict
 CHUNK_DOCUMENTS = 2048
+RANKED_SCORES = 8_000_000  # of rows for tokens, in a block of recommendations
 SERVED_ROWS, SERVED_DOCUMENTS = 1024, 32  # in one run of an ONNX graph
 SERVED_CELLS = 200_000  # likewise, of a wide table's rows when each is padded to the fullest
 PREDICTION_VALUES = 2_000_000  # activations in a block of table rows

@@ -41,6 +41,7 @@ SEQUENCE_ENCODER = {
     "truncation_side": "truncation_side",
     "padding_idx": "padding_idx",
     "nested_text": "nested_text",
+    "respells_lists": "respells_lists",
     "delimiter": "delimiter",
     "kind": "kind",
     "rules": "rules",
@@ -143,7 +144,7 @@ def _from_version_4(state: State) -> State:
 def _from_version_5(state: State) -> State:
     """No number is a level too, and the levels of every column are handed out as strings."""
     if "columns" not in state:
-        return state
+        return state | {"respells_lists": True}
     added = {"are_numbers": False}
     return state | {"columns": [column | added for column in state["columns"]], "ids": []}
 

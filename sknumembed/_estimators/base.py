@@ -1,27 +1,24 @@
-"""What all estimators share: one `fit`, which joins a model of `X` to a target for `y`."""
+"""What the supervised estimators share: one `fit`, which joins a model to a target."""
 
 import copy
 import math
 import time
-from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Collection
 from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
 from sklearn import config_context
-from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
+from sklearn.base import BaseEstimator, OneToOneFeatureMixin
 from sklearn.metrics import get_scorer
-from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from sknumembed._estimators.checks import check_parameters
+from sknumembed._estimators.estimator import Estimator
 from sknumembed._fit.call import Call, Examples, Fitted, Scorer, read_groups, read_weights
 from sknumembed._fit.model import Model, finite
 from sknumembed._limits import TIME_RESERVE
 from sknumembed._targets.base import Target
-from sknumembed._training.device import on_cpu
 from sknumembed._training.net import EmbeddingNet
 from sknumembed._training.network import Ensemble
 from sknumembed._training.parameters import AutoParams, TrainingParameters
@@ -29,8 +26,8 @@ from sknumembed.encoding._containers import Table
 from sknumembed.encoding._documents import Corpus
 
 
-class EmbedEstimator(TransformerMixin, BaseEstimator, TrainingParameters):
-    """Base of all estimators. One subclass names the input, and another the target."""
+class EmbedEstimator(Estimator, TrainingParameters):
+    """Base of the supervised estimators. One subclass names the input, and another the target."""
 
     model_: Model
     target_: Target
@@ -94,11 +91,6 @@ class EmbedEstimator(TransformerMixin, BaseEstimator, TrainingParameters):
             draft._train(X, y, sample_weight, validation=validation, groups=groups)
         return self
 
-    def fit_transform(self, X: Any, y: Any = None, **fit_params: Any) -> np.ndarray:
-        """Fit, and return the embeddings of `X`. The arguments are those of `fit`."""
-        X = list(X) if isinstance(X, Iterator) else X  # a generator can be read only once
-        return self.fit(X, y, **fit_params).transform(X)
-
     def transform(self, X: Any) -> np.ndarray:
         """Return the learnt embeddings.
 
@@ -144,26 +136,6 @@ class EmbedEstimator(TransformerMixin, BaseEstimator, TrainingParameters):
     def validation_scores_(self) -> list[float] | None:
         scores = [epoch.get("valid_score", np.nan) for epoch in self.net_.history]
         return None if np.isnan(scores).all() else scores
-
-    def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "model_")
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = True
-        return tags
-
-    @contextmanager
-    def _draft(self, resume: bool) -> Iterator[Self]:
-        """Lend a shallow copy to train, and take its state only if that succeeds."""
-        check_parameters(self)
-        draft = copy.copy(self)
-        if not resume:
-            for name in [name for name in vars(draft) if name[-1] == "_" and name[:2] != "__"]:
-                delattr(draft, name)
-        with torch.inference_mode(False), torch.enable_grad(), on_cpu():
-            yield draft
-        self.__dict__ = draft.__dict__
 
     def _train(
         self,

@@ -10,6 +10,7 @@ import torch
 from narwhals.dependencies import is_polars_dataframe
 from sklearn.base import BaseEstimator
 from sklearn.metrics import get_scorer_names
+from sklearn.utils import get_tags
 from sklearn.utils._param_validation import (
     Interval,
     Options,
@@ -130,10 +131,20 @@ _CONSTRAINTS: dict[str, list[Any]] = {
     "verbose": ["verbose"],
     "weight_decay": [_NOT_NEGATIVE, _AUTO],
 }
+# Where the estimator without a target differs from the supervised ones.
+_EMBEDDER_CONSTRAINTS: dict[str, list[Any]] = {
+    "embed_dim": [_COUNT],
+    "lowercase": ["boolean", _AUTO],
+    "min_df": [_COUNT],
+    "padding_idx": [Integral, _AUTO, None],
+    "window": [_COUNT, _AUTO, None],
+}
 
 
 def check_parameters(estimator: BaseEstimator) -> None:
     constraints = {name: own for names, own in _CONSTRAINTS.items() for name in names.split()}
+    if not get_tags(estimator).target_tags.required:
+        constraints |= _EMBEDDER_CONSTRAINTS
     for field in fields(estimator):
         if get_origin(field.type) is Literal:
             constraints[field.name] = [StrOptions(set(get_args(field.type)))]

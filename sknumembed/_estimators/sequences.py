@@ -11,8 +11,8 @@ from sklearn.utils.validation import check_is_fitted
 from sknumembed._embeddings.embeddings import Embeddings
 from sknumembed._embeddings.tokens import token_embeddings
 from sknumembed._estimators.base import EmbedEstimator
-from sknumembed._estimators.checks import check_columns
 from sknumembed._estimators.docs import ATTRIBUTES_DOC, CLASS_WEIGHT_DOC, LOSS_DOC, TRAINING_DOC
+from sknumembed._estimators.estimator import read_corpus
 from sknumembed._estimators.tasks import EmbedClassifier, EmbedRegressor
 from sknumembed._fit.call import Call, Fitted
 from sknumembed._fit.fit import fit
@@ -156,17 +156,7 @@ class SequenceEstimator(SequenceParameters, EmbedEstimator):
         return fit(call, read_documents)
 
     def _read(self, X: Any, reset: bool) -> Corpus:
-        corpus = Corpus.read(X)
-        if corpus.is_matrix and (reset or hasattr(self, "n_features_in_")):
-            named = X if hasattr(X, "columns") else corpus.rows
-            try:
-                check_columns(self, named, reset)
-            except ValueError as error:
-                error.add_note("To pass sequences of another length, pass lists: X.tolist().")
-                raise
-        elif reset and (width := corpus.common_width()):
-            self.n_features_in_ = width
-        return corpus
+        return read_corpus(self, X, reset)
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

@@ -120,6 +120,15 @@ def arrange_rows(
     )
 
 
+def arrange_unlabelled(hashes: np.ndarray, min_sources: int) -> tuple[np.ndarray, Sources]:
+    """Sort rows without a target by their hashes. Return those to train on, and their sources."""
+    order = np.argsort(hashes, kind="stable")
+    is_first = np.r_[True, np.diff(hashes[order]) != 0]
+    is_kept = _places_in_runs(is_first) % _count_copies(is_first) == 0
+    of_rows = np.cumsum(_places_in_runs(is_first[is_kept]) != 1) - 1
+    return order[is_kept], Sources(of_rows, min_sources, are_few=False)
+
+
 def _split_counts(weights: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Deal the observations that each weight counts into parts, so that some can be held out.
 

@@ -64,6 +64,7 @@ class SymbolSettings:
     padding_idx: int | None
     rules: Rules
     truncation_side: Side = "right"
+    respells_lists: bool = True
 
     def cut(self, items: _Cut, per_token: int = 1) -> _Cut:
         """Keep `per_token` items for each of `max_length` tokens, at the end that is read."""
@@ -316,6 +317,8 @@ def _is_running_text(cell: Any) -> bool:
 
 
 def _symbol(token: Any, reading: SymbolSettings) -> Symbol | None:
+    if isinstance(token, str) and not reading.respells_lists:
+        return str(token) or None
     if isinstance(token, str):
         return str(reading.rules.tokenizer.normalize(token, reading.lowercase)) or None
     if is_missing(token):

@@ -78,6 +78,8 @@ class SequenceEncoder:
     delimiter : str or None
         None if the documents at fit were text. Otherwise a string that spells a list is read as
         that list, and this is the mark between its tokens, or "" if fit saw only lists.
+    respells_lists : bool
+        Whether the strings in a list of tokens are normalised as text is, or kept as they are.
 
     Examples
     --------
@@ -101,6 +103,7 @@ class SequenceEncoder:
     pretrained: PretrainedEncoder | None = None
     truncation_side: Side = "right"
     delimiter: str | None = _UNDECIDED  # the first documents that are read decide
+    respells_lists: bool = True
 
     @property
     def _reads_whole(self) -> bool:
@@ -127,6 +130,7 @@ class SequenceEncoder:
             self.padding_idx,
             RULES[self.rules],
             self.truncation_side,
+            self.respells_lists,
         )
         whole = replace(reading, max_length=MAX_DOCUMENT + 1) if self._reads_whole else reading
         documents = corpus.documents(whole, self.nested_text, self.kind == "text")

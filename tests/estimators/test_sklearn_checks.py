@@ -13,6 +13,7 @@ from sklearn.utils import estimator_checks, get_tags
 from sknumembed import (
     NumericEmbedClassifier,
     NumericEmbedRegressor,
+    TokenEmbedder,
     TokenSequenceClassifier,
     TokenSequenceRegressor,
 )
@@ -22,9 +23,12 @@ REGRESSORS = [NumericEmbedRegressor(), TokenSequenceRegressor()]
 TRANSFORMER = NumericEmbedClassifier(backbone="transformer")
 ESTIMATORS = [*CLASSIFIERS, *REGRESSORS, TRANSFORMER]
 
-# Several checks feed measurements to the sequence classifier, which rightly warns.
+# Several checks feed measurements to the estimators for tokens, which rightly warn.
 pytestmark = pytest.mark.filterwarnings(
-    "ignore:.*token ids are whole numbers", "ignore:.*holds 0 between other ids"
+    "ignore:.*token ids are whole numbers",
+    "ignore:.*holds 0 between other ids",
+    "ignore:No token is in min_df",
+    "ignore:No row of X has two different tokens",
 )
 
 
@@ -36,6 +40,11 @@ def test_classifier_as_constructed(estimator, check):
 
 @estimator_checks.parametrize_with_checks([NumericEmbedClassifier(**QUICK_TABLE)])
 def test_table_classifier_in_brief(estimator, check):
+    check(estimator)
+
+
+@estimator_checks.parametrize_with_checks([TokenEmbedder()])
+def test_embedder_as_constructed(estimator, check):
     check(estimator)
 
 
@@ -54,7 +63,7 @@ def test_others_as_constructed(estimator, check):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("estimator", CLASSIFIERS + REGRESSORS, ids=repr)
+@pytest.mark.parametrize("estimator", [*CLASSIFIERS, *REGRESSORS, TokenEmbedder()], ids=repr)
 @pytest.mark.filterwarnings("ignore:X (has|does not have valid) feature names")
 @pytest.mark.parametrize(
     "name",
@@ -70,7 +79,9 @@ def test_others_as_constructed(estimator, check):
     ],
 )
 def test_check_outside_the_default_suite(estimator, name):
-    brief = clone(estimator).set_params(max_epochs=1)  # these checks are about names alone
+    brief = clone(estimator)
+    if "max_epochs" in brief.get_params():
+        brief.set_params(max_epochs=1)  # these checks are about names alone
     getattr(estimator_checks, name)(type(estimator).__name__, brief)
 
 

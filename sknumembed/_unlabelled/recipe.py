@@ -1,0 +1,30 @@
+"""Every tuned number of the vectors without labels, with its reason."""
+
+# The singular value decomposition
+N_ITERATIONS = 3  # more hardly change the recommendations or the neighbours
+EXTRA_DIRECTIONS = 16  # are carried along, so that the last of the wanted ones converge too
+# With a dimension for each row the vectors would span the rows, which could then be rebuilt.
+ROWS_PER_DIMENSION = 4
+MIN_DIMENSIONS = 4  # so that even a handful of rows can show a few groups of tokens
+
+# Whole rows. The search starts from the first value of each list, which does best on average.
+DAMPINGS = 0.25, 0.0, 0.5  # a token's counts are divided by its number of rows to this power
+HALVED_RANKS = 32, 128, 8  # the direction at this place is shrunk by half, and later ones by more
+POPULARITIES = 0.0, -0.15, 0.15  # scores are multiplied by the token's rows to this power
+HELD_OUT_SHARE = 0.2
+MIN_HELD_OUT = 20  # rows; a choice on fewer would be chance
+N_QUERIES = 1000  # held-out rows with hidden tokens; where rows are few, each is used repeatedly
+
+# Windows
+TEXT_WINDOW = 10  # a narrow window finds words of the same grammar, and a wide one of a topic
+# A token that occurs more often than this is thinned out. That lets the window reach past "the",
+# and saves the most time where the text is longest.
+COMMON_COUNT = 1000
+# Added to each pair's expected count, since one meeting of two rare tokens says little.
+PRIOR_COUNT = 0.3
+SINGULAR_VALUE_POWER = 0.75  # 0.5 suits the neighbours of words best, and 1 the vectors of rows
+IDF_POWER = 0.5  # common words count less in a row's vector, but in short texts they still matter
+WINDOW_POPULARITY = 0.5  # as in `POPULARITIES`; similarity alone would recommend rare tokens
+
+# The score
+HIDDEN_SHARE, N_RANKED = 0.3, 10
