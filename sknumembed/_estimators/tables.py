@@ -101,7 +101,7 @@ _PARAMETERS_DOC = f"""effort : {{"standard", "thorough"}}, default="standard"
     time_feature : str, int or None, default=None
         The date or number that puts the rows in order. The model is fitted around a trend, and
         each series goes on from where its latest rows stand. A back-test on the latest quarter of
-        the rows chooses how much of both to continue, and widens the intervals.
+        the rows chooses how much of both to continue, and how intervals widen with distance.
     series_features : array-like, "auto" or None, default="auto"
         With `time_feature`: names, positions or a mask of the columns that say which series a row
         belongs to. They are read as categories. "auto" takes up to three columns whose values

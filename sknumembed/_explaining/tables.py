@@ -147,6 +147,14 @@ def explain_table(model: TableModel, target: Target, table: Table) -> Explanatio
             for column, part in zip(model.roles.baseline_owners, parts.swapaxes(0, 1), strict=True):
                 if column is not None:
                     block[:, column] += part
+            if intervals := baseline.intervals:
+                horizons, is_continued = (x[:, None] for x in baseline.horizons(inputs))
+                origin = torch.from_numpy(raw_base / scales)
+                at_base = intervals.narrowed(origin, is_continued)
+                moved = intervals.narrowed(origin + torch.from_numpy(block / scales), is_continued)
+                block[:] = (moved - at_base).numpy() * scales
+                of_time = (at_base - origin + intervals.margins_at(horizons)).numpy() * scales
+                block[:, model.roles.time] += of_time[:, 0]
         totals = in_units(target, finite(model.outputs(chunk))) - base
         for row in range(0, len(block), size):
             rows = slice(row, row + size)

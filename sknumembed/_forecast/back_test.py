@@ -10,21 +10,23 @@ from typing import Any
 
 import numpy as np
 import torch
-from scipy.special import logsumexp, ndtri
+from scipy.special import logsumexp
 from torch import Tensor
 
 from sknumembed._fit.call import Call
 from sknumembed._fit.fit import fit
 from sknumembed._fit.recipe import MIN_ROWS_TO_HOLD_OUT
 from sknumembed._forecast import recipe
+from sknumembed._forecast.drift import with_drift, with_shrinkage, with_skews
 from sknumembed._forecast.residuals import Residuals, with_residuals
 from sknumembed._tables.baseline import series_keys
+from sknumembed._tables.intervals import Intervals
 from sknumembed._tables.model import TableModel
 from sknumembed._tables.reading import choose_columns, read_table
 from sknumembed._tables.spikes import Runs
 from sknumembed._targets.calibration import best_constant, fit_blend, mean_loss
 from sknumembed._targets.numbers import Numbers
-from sknumembed._targets.quantiles import Quantiles, new_row_quantile
+from sknumembed._targets.quantiles import Quantiles
 
 
 @dataclass
@@ -35,7 +37,7 @@ class Findings:
         str, Any
     ]  # of the baseline's `powers`, `trend_share`, `residual_share` and `memory`
     trust: float = 1.0  # a factor on the logits of classes
-    margin: float = 0.0  # by which a quantile moves out, for each standard normal deviate
+    intervals: Intervals | None = None  # with the drift in the units of `y`
 
 
 def back_test(
@@ -61,11 +63,17 @@ def back_test(
         target = copy.copy(call.target)
         trial = Call(params, target, earlier, deadline)
         model = fit(trial, partial(read_table, known=columns, choices={"powers": own})).model
-        assert isinstance(model, TableModel)
+        assert isinstance(model, TableModel) and model.baseline
         rows = Residuals.of(model, target, call.examples)
         past, later = (rows.take(np.flatnonzero(side)) for side in (times <= cut, times > cut))
-        choices, later.outputs = _choose(model, past, later)
-        trials.append((model, later, Findings(choices | {"powers": own})))
+        choices, outputs = _choose(model, past, later)
+        findings = Findings(choices | {"powers": own})
+        if isinstance(target, Quantiles):
+            intervals = with_shrinkage(with_skews(None, past), past)
+            baseline = replace(model.baseline, **choices, intervals=intervals)
+            found = with_drift(model, with_residuals(baseline, past, model), later)
+            findings.intervals = replace(found, drift=found.drift * target.spread)
+        trials.append((model, replace(later, outputs=outputs), findings))
     _, later, findings = trials[_best_trial(trials)]
     target, data = later.target, (later.targets, torch.from_numpy(later.weights))
     if target.is_discrete:
@@ -75,10 +83,6 @@ def back_test(
         )
         findings.trust = min(1.0, float(blend.weights))
         findings.choices["residual_share"] *= findings.trust  # they were among those logits
-    elif isinstance(target, Quantiles):
-        # The further half of the window lies further ahead than most forecasts do.
-        nearer = later.take(np.flatnonzero(later.times <= np.median(later.times)))
-        findings.margin = _needed_margin(target, nearer) * float(target.spread.mean())
     return findings
 
 
@@ -98,7 +102,7 @@ def _best_trial(trials: list[tuple[TableModel, Residuals, Findings]]) -> int:
 
 def _choose(
     model: TableModel, earlier: Residuals, later: Residuals
-) -> tuple[dict[str, float], Tensor]:
+) -> tuple[dict[str, Any], Tensor]:
     """Return the choices for the baseline, and under them the outputs for the `later` rows."""
     assert model.baseline
     span = float(np.ptp(np.append(earlier.times, later.times)))
@@ -149,15 +153,3 @@ def _share_of_noise(rows: Residuals) -> float | None:
         if (steps := np.diff(runs.values)[np.diff(runs.series) == 0]).any():
             shares.append(min(1.0, np.mean(steps**2) / np.mean(runs.values**2) / 2))
     return float(np.mean(shares)) if shares else None
-
-
-def _needed_margin(target: Quantiles, later: Residuals) -> float:
-    """Return the least margin under which the outermost quantiles hold for the `later` rows."""
-    levels = np.broadcast_to(target.levels, target.n_outputs)
-    is_outer = np.isin(levels, [levels.min(), levels.max()]) & (levels != 0.5)
-    if not is_outer.any():
-        return 0.0
-    misses = (later.targets - target.predictions(later.outputs)).numpy()[:, is_outer]
-    needed = np.fmax.reduce(misses / ndtri(levels[is_outer]), axis=1)
-    coverage = (levels.max() if levels.max() > 0.5 else 1) - levels.min() * (levels.min() < 0.5)
-    return max(0.0, new_row_quantile(needed, later.weights, coverage))

@@ -12,16 +12,17 @@ from typing import Any, cast
 
 import numpy as np
 import torch
-from scipy.special import ndtri
 from torch import Tensor
 
 from sknumembed import _limits
 from sknumembed._fit.blend import scale_paths, shift_outputs
 from sknumembed._fit.call import Call, Fitted
 from sknumembed._fit.fit import fit
+from sknumembed._fit.recipe import MIN_ROWS_TO_HOLD_OUT
 from sknumembed._forecast import recipe
 from sknumembed._forecast.back_test import Findings, back_test
-from sknumembed._forecast.residuals import Residuals, later_spikes, with_residuals
+from sknumembed._forecast.drift import with_drift, with_shrinkage, with_skews
+from sknumembed._forecast.residuals import Residuals, later_spikes, with_reach, with_residuals
 from sknumembed._tables.baseline import Baseline, baseline_inputs, series_keys
 from sknumembed._tables.ensemble import TableEnsemble
 from sknumembed._tables.model import Columns, TableModel
@@ -77,9 +78,16 @@ def _fit_after_back_test(call: Call, columns: Columns) -> Fitted:
         call = _going_on_with(call, network=_with_spread_time_bins(call.earlier_model, times))
     findings = back_test(call, times, columns.roles.series, _size_powers(call, inputs))
     fitted = fit(_going_on_with(call, baseline=None), partial(read_table, choices=findings.choices))
+    model = cast(TableModel, fitted.model)
     if not call.validation:  # the user's own later rows have calibrated the model already
-        _temper(cast(TableModel, fitted.model), call, findings)
-    return fitted
+        _temper(model, call, findings)
+    if isinstance(call.target, Quantiles):
+        call.target.widening = 1.0  # only files of format 3 have another
+    if found := findings.intervals:
+        assert model.baseline
+        intervals = replace(found, drift=found.drift / model.baseline.units)
+        model = replace(model, baseline=replace(model.baseline, intervals=intervals))
+    return replace(fitted, model=model)
 
 
 def _with_latest_residuals(model: TableModel, call: Call) -> TableModel:
@@ -88,7 +96,15 @@ def _with_latest_residuals(model: TableModel, call: Call) -> TableModel:
     rows = Residuals.of(model, call.target, call.examples)
     if not call.target.is_discrete:
         deviations = deviations_of(rows.misses(), series_keys(rows.inputs).numpy(), rows.times)
-        baseline = replace(baseline, reach=np.abs(deviations).max(0).clip(baseline.reach))
+        baseline = with_reach(baseline, deviations)
+    n_earlier = call.count_earlier_rows(len(rows.times))
+    # An update has too few rows to give intervals to the model of an older file.
+    if isinstance(call.target, Quantiles) and (baseline.intervals or not n_earlier):
+        share = len(rows.times) / (len(rows.times) + n_earlier)
+        intervals = with_skews(baseline.intervals, rows, share)
+        if intervals.n_times:  # narrower intervals need a drift to make up for it
+            intervals = with_shrinkage(intervals, rows)
+        baseline = replace(baseline, intervals=intervals)
     return replace(model, baseline=with_residuals(baseline, rows, model))
 
 
@@ -212,11 +228,7 @@ def _lowest_target(call: Call) -> np.ndarray:
 def _temper(model: TableModel, call: Call, findings: Findings) -> None:
     """Be as much less sure of later rows as the back-test had to be."""
     network, target = model.network, call.target
-    if isinstance(target, Quantiles):
-        target.widening = 1.0  # only files of format 3 have another
-        deviates = findings.margin * ndtri(target.levels) / target.spread.mean()
-        shift_outputs(network, torch.tensor(deviates))
-    elif findings.trust < 1:
+    if findings.trust < 1:
         scale_paths(network, findings.trust)
         rows = Residuals.of(model, target, call.examples)
         shift = fit_shift(target, rows.outputs, rows.targets, torch.tensor(rows.weights))
@@ -227,6 +239,8 @@ def _learn_from_later_rows(call: Call) -> Baseline:
     """Before new rows are learnt, let them correct the shares of the trend and of the residuals."""
     model = call.earlier_model
     baseline, rows = model.baseline, Residuals.of(model, call.target, call.examples)
+    if baseline.intervals and len(rows.times) >= MIN_ROWS_TO_HOLD_OUT:
+        baseline = replace(baseline, intervals=with_drift(model, baseline, rows))
     shares = {"trend_share": baseline.trend_share, "residual_share": baseline.residual_share}
     outputs = rows.outputs + baseline.outputs(rows.inputs)
     outputs -= baseline.without_residuals().outputs(rows.inputs)

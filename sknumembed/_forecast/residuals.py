@@ -9,7 +9,7 @@ from torch import Tensor
 
 from sknumembed._fit.call import Examples
 from sknumembed._forecast import recipe
-from sknumembed._tables.baseline import Baseline
+from sknumembed._tables.baseline import Baseline, series_keys
 from sknumembed._tables.model import TableModel
 from sknumembed._tables.recipe import ODD_ROWS, SPIKE_GAP
 from sknumembed._tables.spikes import Runs, deviations_of
@@ -18,6 +18,7 @@ from sknumembed._targets.base import Target
 from sknumembed._targets.classes import Classes
 from sknumembed._targets.numbers import known_mean
 from sknumembed._targets.quantiles import Quantiles
+from sknumembed.encoding._blurring import rounded_up
 
 
 @dataclass
@@ -66,7 +67,21 @@ class Residuals:
         observed, predicted = self.means()
         return np.asarray((observed - predicted) / (predicted if self.target.link == "log" else 1))
 
-    def recent_means(self, series: np.ndarray, n_series: int, memory: float) -> np.ndarray:
+    def steps(self) -> np.ndarray:
+        """Return how far each miss lies above its series' previous one; NaN for a first one."""
+        misses, series = self.misses(), series_keys(self.inputs).numpy()
+        steps = np.full(misses.shape, np.nan)
+        for own, column in zip(steps.T, misses.T, strict=True):
+            runs = Runs.of(column, series, self.times)
+            own[runs.rows[1:]] = np.where(np.diff(runs.series), np.nan, np.diff(runs.values))
+        return steps
+
+    def mean_misses(self) -> np.ndarray:
+        return known_mean(self.misses(), self.weights)
+
+    def recent_means(
+        self, series: np.ndarray, n_series: int, memory: float, skews: np.ndarray | None = None
+    ) -> np.ndarray:
         """Return (series, targets) in the units of the raw outputs; 0 for a series without rows.
 
         These are exponentially weighted means of the residuals, the most extreme ones winsorised.
@@ -79,7 +94,7 @@ class Residuals:
             excess = deviations - deviations.clip(-limits, limits)
             observed = observed - excess * (predicted if target.link == "log" else 1)
         if isinstance(target, Quantiles):  # a quantile lies off the mean on purpose
-            predicted = predicted + known_mean(observed - predicted, self.weights)
+            predicted = predicted + (self.mean_misses() if skews is None else skews)
         age = last_times(series, n_series, self.times)[series] - self.times
         shares = (self.weights * np.exp(-age / max(memory, 1e-200)))[:, None] * ~np.isnan(observed)
         sums = np.zeros((3, n_series, observed.shape[1]))
@@ -131,8 +146,15 @@ def later_spikes(baseline: Baseline, rows: Residuals) -> tuple[np.ndarray, Basel
     is_last = rows.times == last_times(series, len(residuals), rows.times)[series]
     last_spikes = baseline.last_spikes.copy()
     last_spikes[series[is_last]] = sides[is_last]
-    reach = np.abs(deviations * (sides == 0)).max(0).clip(baseline.reach)
-    return sides.any(1), replace(baseline, last_spikes=last_spikes, reach=reach)
+    baseline = replace(baseline, last_spikes=last_spikes)
+    return sides.any(1), with_reach(baseline, deviations * (sides == 0))
+
+
+def with_reach(baseline: Baseline, deviations: np.ndarray) -> Baseline:
+    """Extend the `reach` to the largest of the deviations, rounded since it is one row's own."""
+    largest = np.abs(deviations).max(0)
+    coarse = rounded_up(largest.clip(1e-300)) * (largest > 0)
+    return replace(baseline, reach=coarse.clip(baseline.reach))
 
 
 def with_residuals(baseline: Baseline, rows: Residuals, model: TableModel) -> Baseline:
@@ -146,7 +168,8 @@ def with_residuals(baseline: Baseline, rows: Residuals, model: TableModel) -> Ba
     baseline = baseline.with_series(rows.inputs)
     keys, residuals, ends = baseline.keys, baseline.residuals, baseline.last_times
     series = baseline.find_series(rows.inputs).numpy()
-    found = rows.recent_means(series, len(keys), baseline.memory) * baseline.units
+    skews = baseline.intervals.skews if baseline.intervals else None
+    found = rows.recent_means(series, len(keys), baseline.memory, skews) * baseline.units
 
     # The earlier residual keeps the weight that its rows would have, which falls with their age.
     last, first = (sign * last_times(series, len(keys), sign * rows.times) for sign in (1, -1))

@@ -34,6 +34,7 @@ from sknumembed._storage.legacy.models import (
 from sknumembed._tables.baseline import Baseline
 from sknumembed._tables.ensemble import TableConfig
 from sknumembed._tables.features import FeatureSelection
+from sknumembed._tables.intervals import Intervals
 from sknumembed._tables.model import TableModel, TablePredictor
 from sknumembed._tables.roles import Roles
 from sknumembed._tables.summary import Summary
@@ -76,6 +77,7 @@ BASELINE |= same("keys own_slopes last_times") | {
     "lead_share": "residual_share",
 }
 BASELINE |= same("powers reach jumps jump_times levels scales last_spikes")
+INTERVALS = same("deviates skews shrinkage noise drift growth window n_times")
 SUMMARY = same("quantiles cell_sizes n_rows")
 
 
@@ -134,6 +136,8 @@ def to_state(estimator: EmbedEstimator) -> State:
         records["selection"] = write(model.selection, SELECTION)
         records["roles"] = write(model.roles, ROLES)
         records["baseline"] = model.baseline and write(model.baseline, BASELINE)
+        intervals = model.baseline and model.baseline.intervals
+        records["intervals"] = intervals and write(intervals, INTERVALS)
         records["level_counts"] = model.level_counts
         records["summary"] = write(model.summary, SUMMARY)
     return {
@@ -181,7 +185,7 @@ def _table_model(state: State) -> TableModel:
     model = TablePredictor(
         TableEncoder.from_dict(state["encoder"]),
         Roles(**read(records["roles"], ROLES)),
-        Baseline(**read(records["baseline"], BASELINE)) if records["baseline"] else None,
+        _baseline(records) if records["baseline"] else None,
         FeatureSelection(**read(records["selection"], SELECTION)),
         Scaler(**read(records["scaler_"], SCALER)),
         _with_weights(table_ensemble(config), state),
@@ -190,6 +194,11 @@ def _table_model(state: State) -> TableModel:
     stored = records["summary"]
     summary = Summary(**read(stored, SUMMARY)) if stored else estimated_summary(model)
     return TableModel(**vars(model), summary=summary)
+
+
+def _baseline(records: State) -> Baseline:
+    intervals = records["intervals"] and Intervals(**read(records["intervals"], INTERVALS))
+    return Baseline(**read(records["baseline"], BASELINE), intervals=intervals)
 
 
 def _sequence_model(state: State) -> SequenceModel:

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from sknumembed._tables import recipe
+from sknumembed._tables.intervals import Intervals
 from sknumembed._tables.roles import Roles
 from sknumembed._targets.base import Link
 from sknumembed.encoding import TableEncoder
@@ -67,6 +68,22 @@ class Baseline:
     last_spikes: np.ndarray = field(default_factory=lambda: np.zeros((1, 1)))
     last_times: np.ndarray = field(default_factory=lambda: np.full(1, -np.inf))
 
+    intervals: Intervals | None = None  # of a forecast of quantiles
+
+    @property
+    def latest_time(self) -> float:
+        return max(self.end, float(self.last_times.max()))
+
+    def horizons(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
+        """Return how far each row lies past its series' last, and whether it gets a residual.
+
+        Both are columns. A series without a last row counts from the latest of all.
+        """
+        series, is_known = self.find_series(inputs), np.isfinite(self.last_times)
+        origins = torch.tensor(np.where(is_known, self.last_times, self.latest_time))[series]
+        horizons = inputs[:, 1:2] - origins[:, None]
+        return horizons, (horizons > 0) & torch.tensor(is_known)[series][:, None]
+
     def find_series(self, inputs: Tensor) -> Tensor:
         """Return each row's place among the `keys`."""
         keys, edges = series_keys(inputs), torch.tensor(np.append(self.keys, _KEY_MODULUS))
@@ -119,7 +136,12 @@ class Baseline:
 
     def complete(self, outputs: Tensor, inputs: Tensor) -> Tensor:
         """Turn the ensemble's raw outputs into the model's."""
-        return (outputs + self.outputs(inputs)) * self.scales_of(inputs)
+        outputs = outputs + self.outputs(inputs)
+        if self.intervals:
+            horizons, is_continued = self.horizons(inputs)
+            outputs = self.intervals.narrowed(outputs, is_continued)
+            outputs = outputs + self.intervals.margins_at(horizons)
+        return outputs * self.scales_of(inputs)
 
 
 def series_keys(inputs: Tensor) -> Tensor:

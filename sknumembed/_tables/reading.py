@@ -63,7 +63,10 @@ def read_table(
         cells = encoder.with_ids(cells, _id_columns(call, columns, cells, sample))
     n_scores = max(1, len(encoder.texts)) * max(1, call.target.n_outputs)
     ngrams = _limits.max_ngrams(n_scores), recipe.WEIGHTING
-    encoded = encoder.learn_shared(cells, sample.sources, n_known_codes, roles.series, *ngrams)
+    # A series may be a single group, or bring one row to each update, and must still be followed.
+    keeps_series = sample.is_grouped or call.is_streaming or call.count_earlier_rows(data.n_rows)
+    kept = roles.series if keeps_series else []
+    encoded = encoder.learn_shared(cells, sample.sources, n_known_codes, kept, *ngrams)
     columns = replace(columns, baseline=_baseline(call, columns, cells, sample, choices or {}))
     rows = call.training_set(encoded, sample, columns.baseline_of(data), columns.scales_of(data))
 

@@ -186,13 +186,17 @@ def test_only_later_rows_of_known_series_get_a_residual(walks):
         assert not residuals(model, rows).any()
 
 
-def test_a_series_of_one_row_and_one_without_a_name():
+def test_a_series_of_one_row_is_kept_only_on_request_and_one_without_a_name_always():
     X, y = panel()
     X["shop"] = X["shop"].mask(X["shop"] == "s3")
     X.loc[PAST - 1, "shop"], y[PAST - 1] = "new", 25
+    rows = pd.DataFrame({"t": 40, "shop": [None, "new"], "x": 0.0})
     model = forecaster().fit(X[:PAST], y[:PAST])
+    assert "new" not in model.encoder_.columns[1].levels
+    assert not residuals(model, rows[1:]).any()
+    model = forecaster(min_frequency=1).fit(X[:PAST], y[:PAST])
     assert model.series_features_ == ["shop"]
-    forecasts = model.predict(pd.DataFrame({"t": 40, "shop": [None, "new"], "x": 0.0}))
+    forecasts = model.predict(rows)
     np.testing.assert_allclose(forecasts, [y[PAST - 9], 25], rtol=0.25, atol=1.5)
 
 

@@ -105,6 +105,8 @@ def _add_folds(linear: State, prefix: str, weights: State) -> None:
 
 def to_version_6(state: State) -> State:
     del state["optimizer"]  # its moments could give back the rows of the last update
+    if "baseline" in state["records"]:
+        state["records"]["intervals"] = None  # their constant margin is in the ensemble's offsets
     return state
 
 
