@@ -108,7 +108,8 @@ def _ngram_values(model: SequenceModel, documents: Documents) -> tuple[Sequences
     found = index.locate(ids, pieces, documents.codes)
     if found.nnz:
         found.data *= counts[ids.row_of_values()[found.row], found.col]
-        term, weight = network.linears[0].terms[1], float(network.blend[0, network.n_networks])
+        term = network.linears.paths["ngrams"].terms[1]
+        weight = float(network.get_blend().weight_of("ngrams"))
         values += found.astype(np.float32).tocsr() @ term.table.weight.numpy() * weight
         if isinstance(term, Ngrams):
             values *= term.row_scales(Bag.of_rows(weights)).numpy()[ids.row_of_values()]
@@ -123,7 +124,8 @@ def _permuted_values(
     To the LSTM an absent token is an unknown one. The pretrained encoder reads the text without it.
     """
     pretrained, ids = model.encoder.pretrained, sequences.ids
-    max_spans = 1 + recipe.DOCUMENT_PASSES // 2 if pretrained or model.network.blend[0, 0] else 1
+    has_lstm = bool(model.network.get_blend().weight_of("lstm"))
+    max_spans = 1 + recipe.DOCUMENT_PASSES // 2 if pretrained or has_lstm else 1
     separator = "" if model.encoder.analyzer == "char" else " "
     plans, variants, texts = [], [], []
     lengths: list[int] = []

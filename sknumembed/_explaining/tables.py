@@ -73,7 +73,7 @@ class TableExplainer:
     def fill(self, result: np.ndarray, features: Tensor, bags: list[Bag]) -> None:
         """Write the contributions of one block of features, whose filler rows are left out."""
         ensemble, columns = self.model.network, self.players.columns
-        sums = [linear(features, bags) for linear in ensemble.linears]
+        sums = ensemble.linears(features, bags)
         rows = described(ensemble, features, sums, bags)
         cells = (
             bags[-1].as_matrix(len(self.cell_table)) if self.is_wide else sparse.csr_array((1, 1))
@@ -106,15 +106,15 @@ def _cell_effects(model: TableModel, of_cells: Tensor) -> tuple[Tensor, Tensor, 
     ensemble, empty = model.network, model.with_one_column(0, [0.0])
     features = torch.zeros(1, ensemble.n_features, dtype=torch.float32)
     bags = list(map(Bag.of_rows, empty.bags))
-    sums = [linear(features, bags) for linear in ensemble.linears]
+    sums = ensemble.linears(features, bags)
     tables = [linear.terms[-1].table.weight for linear in ensemble.linears if linear.inputs]
     identity = torch.eye(ensemble.n_outputs, dtype=torch.float32)
     blends = [identity.new_zeros(sum(table.shape[1] for table in tables), len(identity))]
-    paths = [linear for linear in ensemble.linears if linear.solver]
-    for linear, weight in zip(paths, ensemble.blend.mean(0)[ensemble.n_networks :], strict=False):
+    blend = ensemble.get_blend().mean_of_members()
+    for name, linear in ensemble.linears.paths.items():
         if linear.bags:
             tables.append(linear.terms[-1].table.weight)
-            blends.append(identity * float(weight))
+            blends.append(identity * float(blend.weight_of(name)))
     return (
         torch.cat(tables, 1),
         torch.cat(blends),

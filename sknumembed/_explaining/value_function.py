@@ -41,11 +41,11 @@ class NetworkValue:
     each, and the shares are added up again on the way in.
     """
 
-    def __init__(self, model: TableModel, path: int, players: Players) -> None:
+    def __init__(self, model: TableModel, path: str, players: Players) -> None:
         ensemble, self.players = model.network, players
         self.network = ensemble.feature_paths()[path]
-        self.blend = ensemble.blend[:, path].float()
-        if path >= ensemble.n_networks:  # all members share it
+        self.blend = ensemble.get_blend().weight_of(path).float()
+        if path not in ensemble.network_names:  # all members share it
             self.blend = self.blend.mean(0, keepdim=True)
         self.n_members, self.n_outputs = len(self.blend), ensemble.n_outputs
         self.features = torch.tensor([feature for feature, _ in self.network.inputs])
@@ -83,11 +83,12 @@ class NetworkValue:
 def linear_values(model: TableModel, players: Players, rows: Tensor) -> tuple[Tensor, Tensor]:
     """Return the linear paths' part of the outputs: (players, outputs, rows), and a constant."""
     ensemble = model.network
-    paths = [linear for linear in ensemble.linears if linear.solver]
+    paths, blend = ensemble.linears.paths, ensemble.get_blend().mean_of_members()
     values = torch.zeros(len(players), ensemble.n_outputs, len(rows), dtype=torch.float64)
-    constant = ensemble.offsets.mean(0)
-    start = rows.shape[1] - sum(linear.width * len(linear.bags) for linear in paths)
-    for linear, weight in zip(paths, ensemble.blend.mean(0)[ensemble.n_networks :], strict=False):
+    constant = blend.offsets
+    start = rows.shape[1] - sum(linear.width * len(linear.bags) for linear in paths.values())
+    for name, linear in paths.items():
+        weight = blend.weight_of(name)
         of_bags = rows[:, start : start + linear.width * len(linear.bags)]
         of_bags = of_bags.T.reshape(len(linear.bags), linear.width, len(rows))
         bags = torch.tensor(linear.bags, dtype=torch.int64) + ensemble.n_features

@@ -15,12 +15,13 @@ from torch import nn
 
 from sknumembed import _limits
 from sknumembed._fit import recipe
-from sknumembed._fit.blend import BlendFitter, Score, can_match_totals, match_totals
+from sknumembed._fit.blend import BlendFitter, Score
 from sknumembed._fit.call import Call
 from sknumembed._fit.model import Model
 from sknumembed._fit.passes import temper_networks
 from sknumembed._fit.plan import Job
 from sknumembed._fit.stages import Solved
+from sknumembed._fit.totals import can_match_totals, match_totals
 from sknumembed._targets.base import Target
 from sknumembed._training.batches import Datasets, Rows, Task, TrainingLoader
 from sknumembed._training.callbacks import AtTrainEnd, Progress, TrainingMonitor, WeightAverage

@@ -9,7 +9,7 @@ import torch
 
 from sknumembed._fit import recipe
 from sknumembed._fit.rows import Sample
-from sknumembed._targets.calibration import fit_blend
+from sknumembed._targets.calibration import fit_temperature
 from sknumembed._training.batches import Rows
 from sknumembed._training.net import EmbeddingNet
 
@@ -34,9 +34,8 @@ def temper_networks(net: EmbeddingNet, rows: Rows, is_held: np.ndarray) -> None:
     paths, judged = torch.cat(outputs, 1)[torch.from_numpy(is_real)], judged[is_real]
     data = torch.from_numpy(rows.targets[judged]), torch.from_numpy(rows.weights[judged])
     for network in range(net.module_.n_networks):
-        own = paths[:, [network]]
-        mean = own.mean((0, 1)).double()
-        scale = float(fit_blend(rows.target, own, *data, mean, mean.new_ones(1)).weights)
+        own = paths[:, network].contiguous()
+        scale = float(fit_temperature(rows.target, own, *data, own.mean(0).double()).weights)
         last, *others = net.module_.output_layers(network)
         if scale < 1 and last.weight.requires_grad:
             for layer in last, *others:  # the biases stay, as one chunk tells little of the level

@@ -24,7 +24,7 @@ from sknumembed._tables.intervals import Intervals
 from sknumembed._tables.model import TableModel
 from sknumembed._tables.reading import choose_columns, read_table
 from sknumembed._tables.spikes import Runs
-from sknumembed._targets.calibration import best_constant, fit_blend, mean_loss
+from sknumembed._targets.calibration import best_constant, fit_temperature, mean_loss
 from sknumembed._targets.numbers import Numbers
 from sknumembed._targets.quantiles import Quantiles
 
@@ -78,9 +78,7 @@ def back_test(
     target, data = later.target, (later.targets, torch.from_numpy(later.weights))
     if target.is_discrete:
         constant = best_constant(target, later.targets.numpy(), later.weights)
-        blend = fit_blend(
-            target, later.outputs[:, None], *data, constant, torch.ones(1, dtype=torch.float64)
-        )
+        blend = fit_temperature(target, later.outputs, *data, constant)
         findings.trust = min(1.0, float(blend.weights))
         findings.choices["residual_share"] *= findings.trust  # they were among those logits
     return findings

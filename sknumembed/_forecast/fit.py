@@ -15,7 +15,6 @@ import torch
 from torch import Tensor
 
 from sknumembed import _limits
-from sknumembed._fit.blend import scale_paths, shift_outputs
 from sknumembed._fit.call import Call, Fitted
 from sknumembed._fit.fit import fit
 from sknumembed._fit.recipe import MIN_ROWS_TO_HOLD_OUT
@@ -229,10 +228,10 @@ def _temper(model: TableModel, call: Call, findings: Findings) -> None:
     """Be as much less sure of later rows as the back-test had to be."""
     network, target = model.network, call.target
     if findings.trust < 1:
-        scale_paths(network, findings.trust)
+        network.set_blend(network.get_blend().scaled(findings.trust))
         rows = Residuals.of(model, target, call.examples)
         shift = fit_shift(target, rows.outputs, rows.targets, torch.tensor(rows.weights))
-        shift_outputs(network, shift)
+        network.set_blend(network.get_blend().shifted(shift))
 
 
 def _learn_from_later_rows(call: Call) -> Baseline:

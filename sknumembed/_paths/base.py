@@ -10,6 +10,7 @@ from scipy import sparse
 from torch import Tensor, nn
 
 from sknumembed._fit.plan import Job
+from sknumembed._targets.blend import ShareLimits
 from sknumembed.encoding._categories import Categories
 
 
@@ -87,7 +88,6 @@ class SolvedFeaturePath(FeaturePath, SolvedPath):
 
     config_type: ClassVar[type]  # a dataclass of plain values, which is stored with the weights
     first_share: ClassVar[float]  # of the blend, until validation knows better
-    max_share: ClassVar[float] = 1.0  # below 1 for at most one path, whose outputs are too good
 
     def __init__(self, config: Any, n_outputs: int, generator: torch.Generator) -> None:
         super().__init__()
@@ -99,9 +99,8 @@ class SolvedFeaturePath(FeaturePath, SolvedPath):
         """Return the config for this table, or None if the path does not suit it."""
 
     @property
-    def min_share(self) -> float:
-        """The share of the blend below which the path is dropped."""
-        return 0.0
+    def share_limits(self) -> ShareLimits:
+        return ShareLimits()
 
     @property
     def is_frozen(self) -> bool:

@@ -7,14 +7,14 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from sknumembed._fit.blend import drop_path
-from sknumembed._fit.recipe import MIN_SHARE
 from sknumembed._paths import PATHS
 from sknumembed._paths.base import FeaturePath, SolvedFeaturePath
-from sknumembed._paths.linear.terms import Bag, Linear, LinearConfig, path_outputs
+from sknumembed._paths.linear.models import LinearModels, TermSums, path_names
+from sknumembed._paths.linear.terms import Bag, Linear, LinearConfig
 from sknumembed._paths.network.backbones import BACKBONES, NetworkConfig
 from sknumembed._paths.network.blocks import Members, token_ids
 from sknumembed._tables.recipe import NetworkRecipe
+from sknumembed._targets.blend import ShareLimits
 from sknumembed._training.network import Ensemble, Group
 from sknumembed._training.parameters import Optimizer, OptimizerSettings
 
@@ -41,6 +41,10 @@ class TableConfig:
     paths: dict[str, Any] = field(default_factory=dict)  # the configs of those in `PATHS`
     legacy: dict[str, Any] = field(default_factory=dict)  # what only an older file has
 
+    @property
+    def network_names(self) -> list[str]:
+        return [f"network{number}" for number in range(len(self.networks))]
+
     def derived_features(self) -> list[tuple[int, str]]:
         """Name each derived feature, with the bag that it comes from, or -1 if it pools columns."""
         names = []
@@ -65,53 +69,44 @@ class TableEnsemble(Ensemble):
 
     def __init__(self, config: TableConfig, generator: torch.Generator) -> None:
         self.config, self.n_features = config, config.n_features
-        self.n_networks = len(config.networks)
-        n_paths = self.n_networks + self.n_linear_paths + len(config.paths)
-        super().__init__(config.n_members, n_paths, config.n_outputs, generator)
+        solved = [*path_names(config.linears), *config.paths]
+        super().__init__(
+            config.network_names, solved, config.n_members, config.n_outputs, generator
+        )
         members = Members(self.n_members, generator)
         networks = [BACKBONES[own.kind](own, members, self.n_outputs) for own in config.networks]
         self.networks: Any = nn.ModuleList(networks)
-        self.linears: Any = nn.ModuleList(map(Linear, config.linears))
+        self.linears = LinearModels(map(Linear, config.linears))
         for name, kind in PATHS.items():
             own = config.paths.get(name)
             self.add_module(name, own and kind(own, self.n_outputs, generator))
         self.readers: list[Any] = [block for network in networks for block in network.readers]
 
-    @property
-    def last_share_cap(self) -> float:  # type: ignore[override]
-        return min((PATHS[name].max_share for name in self.config.paths), default=1.0)
-
-    @property
-    def n_linear_paths(self) -> int:
-        return sum(bool(linear.solver) for linear in self.config.linears)
-
-    def min_shares(self) -> list[float]:
-        """The sparse path cannot go, since the networks read its scores."""
-        solvers = [linear.solver for linear in self.config.linears if linear.solver]
-        linear = [MIN_SHARE * (solver == "dense") for solver in solvers]
-        others = [path.min_share for path in self.solved_feature_paths().values()]
-        return [0.0] * self.n_networks + linear + others
+    def share_limits(self) -> dict[str, ShareLimits]:
+        others = {name: path.share_limits for name, path in self.solved_feature_paths().items()}
+        return super().share_limits() | self.linears.share_limits() | others
 
     def drop_unused_paths(self) -> None:
         """Spare every prediction the paths to which the blend has given no weight."""
-        is_used, first = self.blend.any(0).tolist(), self.n_networks + self.n_linear_paths
-        for place, name in reversed(list(enumerate(self.config.paths, first))):
-            if not is_used[place]:
-                del self.config.paths[name]
+        blend, config = self.get_blend(), self.config
+        optional = [*config.paths, *(linear.name for linear in self.linears if linear.is_optional)]
+        unused = [name for name in optional if not blend.weight_of(name).any()]
+        for name in unused:
+            if config.paths.pop(name, None):
                 setattr(self, name, None)
-                drop_path(self, place)
-        if self.linears and self.linears[-1].solver == "dense" and not is_used[first - 1]:
-            del self.config.linears[-1], self.linears[-1]
-            drop_path(self, first - 1)
+            else:
+                self.linears.drop(name)
+        config.linears = [linear for linear in config.linears if linear.name not in unused]
+        self.set_blend(blend.without(unused))
 
-    def solved_feature_paths(self) -> dict[int, SolvedFeaturePath]:
-        """Return the paths of `config.paths`, by their places in the blend."""
-        paths = (getattr(self, name) for name in self.config.paths)
-        return dict(enumerate(paths, self.n_networks + self.n_linear_paths))
+    def solved_feature_paths(self) -> dict[str, SolvedFeaturePath]:
+        """Return the paths of `config.paths`."""
+        return {name: getattr(self, name) for name in self.config.paths}
 
-    def feature_paths(self) -> dict[int, FeaturePath]:
-        """Return those and the networks, by their places in the blend."""
-        return dict(enumerate(self.networks)) | self.solved_feature_paths()
+    def feature_paths(self) -> dict[str, FeaturePath]:
+        """Return the networks and the paths of `config.paths`."""
+        networks = dict(zip(self.network_names, self.networks, strict=True))
+        return networks | self.solved_feature_paths()
 
     @property
     def values_per_row(self) -> int:
@@ -119,7 +114,7 @@ class TableEnsemble(Ensemble):
         return self.n_members * max(int(network.values_per_row) for network in self.networks)
 
     def forward(self, features: Tensor, bags: Sequence[Bag] = ()) -> Tensor:
-        sums = [linear(features, bags) for linear in self.linears]
+        sums = self.linears(features, bags)
         inputs = self.with_derived(features, sums, bags)
         paths = [network(network.prepare(inputs)[None]) for network in self.networks]
         paths += [p.T.expand(self.n_members, -1, -1) for p in self.solved_outputs(sums, inputs)]
@@ -127,20 +122,17 @@ class TableEnsemble(Ensemble):
         outputs: Tensor = blended.mean(0).T + self.offsets.mean(0)
         return outputs
 
-    def solved_outputs(self, sums: list[list[Tensor]], inputs: Tensor) -> list[Tensor]:
+    def solved_outputs(self, sums: TermSums, inputs: Tensor) -> list[Tensor]:
         """Return the outputs of all solved paths. `inputs` have the derived features."""
         others = [path(inputs) for path in self.solved_feature_paths().values()]
-        return path_outputs(self.linears, sums) + others
+        return [*self.linears.outputs(sums).values(), *others]
 
-    def with_derived(
-        self, features: Tensor, sums: list[list[Tensor]], bags: Sequence[Bag] | None
-    ) -> Tensor:
+    def with_derived(self, features: Tensor, sums: TermSums, bags: Sequence[Bag] | None) -> Tensor:
         """Append the derived features, given the sums of each linear model's terms.
 
         Without `bags` no sequence is read, and zeros stand for their vectors.
         """
-        pairs = zip(self.linears, sums, strict=True)
-        derived = [linear.as_inputs(own) for linear, own in pairs if linear.inputs]
+        derived = [own.as_inputs(sums[own.name]) for own in self.linears if own.inputs]
         for block in self.readers:
             if bags is None:
                 derived.append(features.new_zeros(len(features), len(block.index)))
@@ -153,14 +145,14 @@ class TableEnsemble(Ensemble):
 
         Their scores come from the copy of the sparse path that has not learnt the row.
         """
-        sums = [linear.out_of_fold(features, bags, hashes) for linear in self.linears]
+        sums = self.linears.out_of_fold(features, bags, hashes)
         inputs = self.with_derived(features, sums, bags)
         embedded: Tensor = self.networks[0].embed(self.networks[0].prepare(inputs)[None])
         return embedded[0].T
 
     def first_layers(self, features: Tensor, bags: Sequence[Bag]) -> Tensor:
         """Join the first layers of all networks and members, (rows, units)."""
-        inputs = self.with_derived(features, [own(features, bags) for own in self.linears], bags)
+        inputs = self.with_derived(features, self.linears(features, bags), bags)
         layers = (n.first_layer(n.embed(n.prepare(inputs)[None])) for n in self.networks)
         return torch.cat([layer.flatten(0, 1) for layer in layers]).T
 

@@ -31,8 +31,8 @@ def first_config(params: TableParameters, job: Job, profile: Profile) -> TableCo
     config = TableConfig(n_members, n_outputs, n_features, _linears(job, profile), recipes)
     derived = config.derived_features()
     scores = [n_features + number for number, (_, name) in enumerate(derived) if "score" in name]
-    for name in sorted(PATHS, key=lambda name: -PATHS[name].max_share):  # a capped path is last
-        if own := PATHS[name].configure(params, profile, scores, job):
+    for name, kind in PATHS.items():
+        if own := kind.configure(params, profile, scores, job):
             config.paths[name] = own
     for own in recipes:
         network = _network(params, with_parameters(own, params), job, profile, derived)
@@ -165,10 +165,11 @@ def _linears(job: Job, profile: Profile) -> list[LinearConfig]:
             *bags,
         ]
         pools = has_many_levels or bool(vectors)
-        linears.append(LinearConfig(width, terms, "sparse", "score", pools, count_folds(width)))
+        n_folds = count_folds(width)
+        linears.append(LinearConfig("sparse", width, terms, "sparse", "score", pools, n_folds))
     if bags:
         n_topics = min(recipe.TOPICS_PER_DIMENSION * job.plan.auto["embed_dim"], _limits.TOPICS)
-        linears.append(LinearConfig(n_topics, bags, None, "topic"))
+        linears.append(LinearConfig("topics", n_topics, bags, None, "topic"))
 
     few = [feature for feature, size in sizes.items() if size <= MANY_LEVELS]
     cells = [term for term in bags if term.kind == "cells"]
@@ -179,7 +180,7 @@ def _linears(job: Job, profile: Profile) -> list[LinearConfig]:
     if n_inputs and job.plan.is_validated and is_small(n_rows, n_inputs, width):
         signs = [profile.signs.get(index, 0) for index in numbers if profile.signs]
         terms = [constant, *over("numbers", numbers, signs=signs), *vectors, *over("levels", few)]
-        linears.append(LinearConfig(width, terms + cells, "dense"))
+        linears.append(LinearConfig("dense", width, terms + cells, "dense", is_optional=True))
     return linears
 
 

@@ -178,7 +178,7 @@ class LevelOutputs:
         blocks = [block for block in network.blocks.values() if isinstance(block, ShrunkCodes)]
         found = []
         for block, feature in ((b, f) for b in blocks for f in b.features):
-            linear = ensemble.linears[0]
+            linear = ensemble.linears.paths["sparse"]
             (term,) = (term for term in linear.terms if isinstance(term, Levels))
             places = [place for place, (own, _) in enumerate(network.inputs) if own == feature]
             found.append(cls(feature, places, block, linear, term, codes[feature]))

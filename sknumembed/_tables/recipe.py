@@ -179,16 +179,18 @@ TEMPERING_ROWS = 15  # so few can be separated by chance, so their outputs start
 EVEN_ROWS = 150  # below which the dense path leads: so few rows could not correct the blend
 
 
-def first_blend(config: Any, shares_of_others: list[float], job: Job) -> np.ndarray:
+def first_weights(config: Any, shares_of_others: dict[str, float], job: Job) -> dict[str, float]:
     """Weigh the paths of a `TableConfig`, until validation knows better."""
     n_rows = telling_rows(len(job.y), job.n_events)
     dense = DENSE_SHARE + config.n_features / n_rows + (EVEN_ROWS / n_rows) ** 2
-    solvers = [linear.solver for linear in config.linears if linear.solver]
-    linear = [dense if solver == "dense" else SPARSE_SHARE for solver in solvers]
+    of_solvers = {"sparse": SPARSE_SHARE, "dense": dense}
     # The others take their shares from the networks, so that on few rows the dense path leads.
-    networks = [(1 - sum(shares_of_others)) / len(config.networks)] * len(config.networks)
-    shares = np.array(networks + linear + shares_of_others)
+    of_a_network = (1 - sum(shares_of_others.values())) / len(config.networks)
+    by_name = dict.fromkeys(config.network_names, of_a_network)
+    by_name |= {own.name: of_solvers[own.solver] for own in config.linears if own.solver}
+    by_name |= shares_of_others
+    shares = np.array(list(by_name.values()))
     shares /= shares.sum()
     if job.plan.is_validated and job.target.link != "identity":
         shares /= 1 + TEMPERING_ROWS / n_rows
-    return shares
+    return dict(zip(by_name, shares.tolist(), strict=True))

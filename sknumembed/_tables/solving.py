@@ -7,13 +7,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 from torch import Tensor
 
-from sknumembed._fit.blend import BlendFitter, relax_amplification, set_share, share_of, start_blend
+from sknumembed._fit.blend import BlendFitter, with_less_amplification
 from sknumembed._fit.plan import Job
 from sknumembed._fit.stages import Layout, Round, Solved, rows_to_train_on
 from sknumembed._fit.validation import warn_of_other_scale
 from sknumembed._paths.base import PathInputs
-from sknumembed._paths.linear.paths import LinearPath
-from sknumembed._paths.linear.terms import Bag, path_outputs, total
+from sknumembed._paths.linear.models import TermSums
+from sknumembed._paths.linear.terms import Bag, total
 from sknumembed._paths.network.blocks import Piecewise, set_step_scales
 from sknumembed._tables import recipe
 from sknumembed._tables.batches import TableSource, scaled_features
@@ -39,41 +39,45 @@ class TableLayout(Layout):
 
     def solve(self, job: Job[EncodedTable]) -> "SolvedTable":
         ensemble, inputs = self.model.network, self.inputs
-        sums = [job.solve(LinearPath(linear), inputs) for linear in ensemble.linears]
-        for linear, own in zip(ensemble.linears, sums, strict=True):
+        sums = ensemble.linears.solve(inputs, job)
+        for linear in ensemble.linears:
             if linear.inputs and self.is_new:
-                linear.center.copy_(linear.as_inputs(own).mean(0))
+                linear.center.copy_(linear.as_inputs(sums[linear.name]).mean(0))
         with_scores = ensemble.with_derived(inputs.features, sums, None)
-        outputs = path_outputs(ensemble.linears, sums)
-        for place, path in ensemble.solved_feature_paths().items():
+        outputs, blend = list(ensemble.linears.outputs(sums).values()), ensemble.get_blend()
+        for name, path in ensemble.solved_feature_paths().items():
             if not self.is_new and not path.is_frozen:
-                set_share(ensemble, place, job.next_share(path, share_of(ensemble, place)))
+                blend = blend.with_share(name, job.next_share(path, blend.share_of(name)))
             outputs.append(total(job.solve(path, replace(inputs, features=with_scores))))
 
         sequences = [own.take(job.sample.order) for own in job.encoded.sequences]
         source = TableSource.of(ensemble, with_scores, outputs, sequences)
         if self.is_new:
-            _initialize(ensemble, source, job)
+            paths = ensemble.solved_feature_paths()
+            shares = {name: path.first_share for name, path in paths.items()}
+            blend = blend.with_weights(recipe.first_weights(ensemble.config, shares, job))
+            _initialize_networks(ensemble, source, job)
         elif all(weight.requires_grad for weight in ensemble.networks.parameters()):
-            relax_amplification(ensemble, job.update_rate * job.share_of_rows)
+            blend = with_less_amplification(blend, job.update_rate * job.share_of_rows)
+        ensemble.set_blend(blend)
         rows = replace(
             rows_to_train_on(source, job), for_totals=self._for_totals(sums, with_scores)
         )
         return SolvedTable(self.model, rows, inputs, sums, self.earlier_summary)
 
-    def _for_totals(self, sums: list[list[Tensor]], with_scores: Tensor) -> Tensor:
-        """Only a sparse path learns rows by heart. The others meet the totals as they predict."""
+    def _for_totals(self, sums: TermSums, with_scores: Tensor) -> Tensor:
+        """Return the solved paths' outputs on which the totals are matched.
+
+        They are in-sample, except for the sparse path, which learns its rows by heart.
+        """
         ensemble, features = self.model.network, self.inputs.features
         bags = list(map(Bag.of_rows, self.inputs.bags))
-        pairs = zip(ensemble.linears, sums, strict=True)
-        sums = [line(features, bags) if line.solver == "dense" else own for line, own in pairs]
-        outputs = ensemble.solved_outputs(sums, with_scores)
+        dense = {own.name: own(features, bags) for own in ensemble.linears if own.solver == "dense"}
+        outputs = ensemble.solved_outputs(sums | dense, with_scores)
         return stack_paths(outputs, len(features), ensemble.n_outputs)
 
 
-def _initialize(ensemble: TableEnsemble, source: TableSource, job: Job) -> None:
-    shares = [path.first_share for path in ensemble.solved_feature_paths().values()]
-    start_blend(ensemble, recipe.first_blend(ensemble.config, shares, job))
+def _initialize_networks(ensemble: TableEnsemble, source: TableSource, job: Job) -> None:
     for network, prepared in zip(ensemble.networks, source.prepared, strict=True):
         network.linear_layers()[-1].bias.data.copy_(job.constant.unsqueeze(1))
         for block, own in zip(
@@ -89,7 +93,7 @@ class SolvedTable(Solved):
 
     model: TablePredictor
     inputs: PathInputs
-    sums: list[list[Tensor]]  # of each linear model's terms, out of fold
+    sums: TermSums  # out of fold
     earlier_summary: Summary | None
 
     def source(self, data: Table, job: Job[EncodedTable]) -> TableSource:
@@ -107,7 +111,7 @@ class SolvedTable(Solved):
         warn_of_other_scale("X_val", numbers if model.roles.time is None else ())
         features = scaled_features(encoded.matrix, np.arange(data.n_rows), model.scaler)
         bags = list(map(Bag.of_rows, encoded.bags))
-        sums = [linear(features, bags) for linear in ensemble.linears]
+        sums = ensemble.linears(features, bags)
         with_scores = ensemble.with_derived(features, sums, None)
         solved = ensemble.solved_outputs(sums, with_scores)
         return TableSource.of(ensemble, with_scores, solved, encoded.sequences)
@@ -121,11 +125,7 @@ class SolvedTable(Solved):
     def finish(self, job: Job) -> tuple[TableModel, AutoParams]:
         ensemble, is_wide = self.model.network, self.model.selection.is_wide
         ensemble.drop_unused_paths()
-        rows = (
-            self.inputs,
-            self.sums[: len(ensemble.linears)],
-            job.sample.sources.take(job.sample.order),
-        )
+        rows = self.inputs, self.sums, job.sample.sources.take(job.sample.order)
         summary = summarise(ensemble, *rows, is_wide, self.earlier_summary)
         kernel = ensemble.config.paths.get("kernel")
         used = {"n_landmarks": kernel.n_landmarks if kernel else 0}

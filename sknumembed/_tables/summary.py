@@ -8,6 +8,7 @@ from torch import Tensor
 
 from sknumembed import _limits
 from sknumembed._paths.base import PathInputs
+from sknumembed._paths.linear.models import TermSums
 from sknumembed._paths.linear.terms import Bag
 from sknumembed._tables.ensemble import TableEnsemble
 from sknumembed._training.batches import split_evenly
@@ -30,14 +31,11 @@ class Summary:
     n_rows: int  # 0 if the quantiles are only estimated, for a file of format 1
 
 
-def described(
-    ensemble: TableEnsemble, features: Tensor, sums: list[list[Tensor]], bags: list[Bag]
-) -> Tensor:
+def described(ensemble: TableEnsemble, features: Tensor, sums: TermSums, bags: list[Bag]) -> Tensor:
     """Join the features, the derived ones, and what each bag adds to each linear path."""
-    pairs = zip(ensemble.linears, sums, strict=True)
-    of_bags = [
-        s for linear, own in pairs if linear.solver for s in own[len(own) - len(linear.bags) :]
-    ]
+    of_bags = []
+    for name, linear in ensemble.linears.paths.items():
+        of_bags += sums[name][len(linear.terms) - len(linear.bags) :]
     return torch.cat([ensemble.with_derived(features, sums, bags), *of_bags], dim=1)
 
 
@@ -53,7 +51,7 @@ def described_sources(ensemble: TableEnsemble) -> np.ndarray:
 def summarise(
     ensemble: TableEnsemble,
     inputs: PathInputs,
-    sums: list[list[Tensor]],
+    sums: TermSums,
     sources: Sources,
     is_wide: bool,
     earlier: Summary | None,
@@ -62,7 +60,7 @@ def summarise(
     n_rows = len(inputs.features)
     sample, parts = np.arange(0, n_rows, 1 + n_rows // _limits.SUMMARY_ROWS), []
     for rows in split_evenly(sample, _limits.SEQUENCE_ROWS if ensemble.readers else n_rows):
-        sampled = [[part[rows] for part in own] for own in sums]
+        sampled = {name: [part[rows] for part in own] for name, own in sums.items()}
         bags = [Bag.of_rows(bag[rows]) for bag in inputs.bags]
         parts.append(described(ensemble, inputs.features[rows], sampled, bags).numpy())
     columns, shares = np.vstack(parts).T, np.full(len(sample), 1 / len(sample))

@@ -1,30 +1,20 @@
 """Turn the outputs of several paths into one answer that has the right spread and total."""
 
-from typing import NamedTuple
+from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from sknumembed import _limits
 from sknumembed._targets.base import Target
+from sknumembed._targets.blend import Blend
 from sknumembed._targets.quantiles import Quantiles
 
 # Of the priors on each log weight and each offset. They matter only with few validation rows.
 _PRIOR_PRECISION = 4.0
 _MAX_ITERATIONS = 30
-
-
-class Blend(NamedTuple):
-    """The answer is `weights @ paths + offsets`."""
-
-    weights: Tensor  # (paths,)
-    offsets: Tensor  # (outputs,)
-
-    def __call__(self, paths: Tensor) -> Tensor:
-        """Map (rows, paths, outputs) to (rows, outputs), in float64."""
-        return self.weights.to(paths.device) @ paths.double() + self.offsets.to(paths.device)
 
 
 def fit_blend(
@@ -33,44 +23,59 @@ def fit_blend(
     targets: Tensor,
     weights: Tensor,
     constant: Tensor,
-    prior: Tensor,
-    start: Tensor | None = None,
-    last_share_cap: float = 1.0,
+    prior: Blend,
+    start: Blend | None = None,
+    caps: Mapping[str, float] | None = None,
 ) -> Blend:
     """Minimise the loss of `paths` (rows, paths, outputs) on rows that they have not trained on.
 
-    Each path's distance from the best `constant` gets a positive weight, and each output an
-    offset. With one path that weight is a temperature.
+    Each path's distance from the best `constant` gets a positive weight, which is drawn towards
+    its weight in `prior`, and each output gets an offset.
 
-    The last path may be a kernel, whose outputs are a little too good. If it would get more than
-    the share `last_share_cap`, it gets that share as it is, and the others are fitted without it.
+    A path that would get a larger share than its entry in `caps` gets the cap as its weight. The
+    other paths are then fitted without it, and share what is left.
     """
-    data, cap = (targets, weights, constant), last_share_cap
-    blend = _newton_blend(target, paths, *data, prior, prior if start is None else start)
-    if blend.weights[-1] > cap * blend.weights.sum():
-        rest = _newton_blend(target, paths[:, :-1], *data, *[prior[:-1] / (1 - cap)] * 2)
-        blend = Blend(
-            functional.pad(rest.weights * (1 - cap), (0, 1), value=cap), rest.offsets * (1 - cap)
-        )
+    data, caps = (targets, weights, constant), caps or {}
+    blend = _newton_blend(target, paths, *data, prior, start or prior)
+    free, capped, left = blend, {}, 1.0
+    while name := _furthest_past_cap(free, caps, left):
+        capped[name], left = caps[name], left - caps[name]
+        rest = prior.without(capped)
+        rest = replace(rest, weights=rest.weights / left)
+        free = _newton_blend(target, paths[:, prior.marks(rest.names)], *data, rest, rest)
+        shares = {own: left * float(free.weight_of(own)) for own in free.names}
+        blend = replace(prior.with_weights(shares | capped), offsets=free.offsets * left)
     if isinstance(target, Quantiles):  # their coverage can be met exactly
-        return Blend(
-            blend.weights, blend.offsets + fit_shift(target, blend(paths), targets, weights)
-        )
+        return blend.shifted(fit_shift(target, blend(paths), targets, weights))
     return blend
 
 
-def rescaled(
-    target: Target,
-    paths: Tensor,
-    targets: Tensor,
-    weights: Tensor,
-    constant: Tensor,
-    ratios: Tensor,
+def _furthest_past_cap(blend: Blend, caps: Mapping[str, float], left: float) -> str | None:
+    """Name the path that most exceeds its cap, where `blend` makes up the share `left` of all."""
+    excess = {
+        name: left * float(blend.weight_of(name)) - caps[name] * blend.total_weight
+        for name in blend.names
+        if name in caps and len(blend.names) > 1
+    }
+    return max((name for name in excess if excess[name] > 0), key=excess.__getitem__, default=None)
+
+
+def fit_temperature(
+    target: Target, outputs: Tensor, targets: Tensor, weights: Tensor, constant: Tensor
 ) -> Blend:
-    """Keep the `ratios` of the paths' weights, and fit only their scale and offsets."""
-    fixed = Blend(ratios, (1 - ratios.sum()) * constant)
-    found = fit_blend(target, fixed(paths)[:, None], targets, weights, constant, ratios.new_ones(1))
-    return Blend(found.weights * ratios, found.weights * fixed.offsets + found.offsets)
+    """Fit a blend of one path: a factor on its `outputs` (rows, outputs), and offsets."""
+    prior = Blend.of({"outputs": 1.0}, len(constant))
+    return fit_blend(target, outputs[:, None], targets, weights, constant, prior)
+
+
+def rescaled(
+    target: Target, paths: Tensor, targets: Tensor, weights: Tensor, constant: Tensor, blend: Blend
+) -> Blend:
+    """Keep the ratios of the weights of `blend`, and fit only their scale and the offsets."""
+    fixed = replace(blend, offsets=(1 - blend.weights.sum()) * constant)
+    found = fit_temperature(target, fixed(paths), targets, weights, constant)
+    offsets = found.weights * fixed.offsets + found.offsets
+    return Blend(blend.names, found.weights * blend.weights, offsets)
 
 
 def _newton_blend(
@@ -79,8 +84,8 @@ def _newton_blend(
     targets: Tensor,
     weights: Tensor,
     constant: Tensor,
-    prior: Tensor,
-    start: Tensor,
+    prior: Blend,
+    start: Blend,
 ) -> Blend:
     stride = 1 + paths.numel() // _limits.CALIBRATION_VALUES
     moves = (paths[::stride].double() - constant).transpose(0, 1).contiguous()
@@ -88,9 +93,9 @@ def _newton_blend(
     if not target.is_discrete:
         # The dispersion comes from the same rows, so a handful would be fitted exactly and then
         # seem certain. Each weight and the offset cost a degree of freedom, and its inverse two.
-        shares = shares * max(1, len(shares) - len(prior) - 3) / len(shares)
+        shares = shares * max(1, len(shares) - len(prior.names) - 3) / len(shares)
     least = target.least_dispersion(sampled)
-    blend, offsets = start, torch.zeros_like(constant)
+    blend, offsets = start.weights, torch.zeros_like(constant)
     for _ in range(_MAX_ITERATIONS):
         outputs = torch.tensordot(blend, moves, 1) + constant + offsets
         first, second = target.derivatives(outputs, sampled)
@@ -99,7 +104,7 @@ def _newton_blend(
 
         # A Newton step in the log weights, with the offsets eliminated.
         gradient = blend * (moves.flatten(1) @ (first * counts).flatten())
-        gradient += _PRIOR_PRECISION * (blend / prior).log()
+        gradient += _PRIOR_PRECISION * (blend / prior.weights).log()
         hessian = (moves.flatten(1) @ bent.flatten(1).T) * torch.outer(blend, blend)
         offset_gradient = (first * counts).sum(0) + _PRIOR_PRECISION * offsets
         offset_hessian = (second * counts).sum(0) + _PRIOR_PRECISION
@@ -112,7 +117,7 @@ def _newton_blend(
         blend, offsets = blend * (-step).exp(), offsets - shift.clamp(-1, 1)
         if max(step.abs().max(), shift.abs().max()) < 0.02:
             break
-    return Blend(blend, offsets + (1 - blend.sum()) * constant)
+    return Blend(prior.names, blend, offsets + (1 - blend.sum()) * constant)
 
 
 def fit_shift(

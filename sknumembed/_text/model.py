@@ -10,8 +10,10 @@ from torch import Tensor, nn
 
 from sknumembed import _limits
 from sknumembed._fit.model import Model
-from sknumembed._paths.linear.terms import Bag, Linear, LinearConfig, path_outputs, total
+from sknumembed._paths.linear.models import LinearModels, path_names
+from sknumembed._paths.linear.terms import Bag, Linear, LinearConfig
 from sknumembed._paths.lstm import LSTMConfig, PooledLSTM
+from sknumembed._targets.blend import ShareLimits
 from sknumembed._text import recipe
 from sknumembed._text.batches import SequenceSource
 from sknumembed._text.order import OrderConfig, OrderFeatures
@@ -80,8 +82,9 @@ class SequenceEnsemble(Ensemble):
 
     def __init__(self, config: SequenceConfig, generator: torch.Generator) -> None:
         n_outputs, embed_dim = config.n_outputs, config.lstm.embed_dim
-        self.config, self.n_networks = config, 1 + bool(config.vector_size)
-        super().__init__(1, self.n_networks + len(config.linears), n_outputs, generator)
+        networks = ["lstm", "pretrained"] if config.vector_size else ["lstm"]
+        super().__init__(networks, path_names(config.linears), 1, n_outputs, generator)
+        self.config = config
         check_size(config.vocab_size * embed_dim, "Lower embed_dim or max_features.")
         self.embedding = TokenEmbedding(
             config.vocab_size, embed_dim, PADDING, sparse=True, generator=generator, dtype=DTYPE
@@ -92,9 +95,12 @@ class SequenceEnsemble(Ensemble):
         if config.vector_size:
             self.vector_network = VectorNetwork(config.vector_size, n_outputs, generator)
         self.order = config.order and OrderFeatures(config.order)
-        self.linears: Any = nn.ModuleList(map(Linear, config.linears))
+        self.linears = LinearModels(map(Linear, config.linears))
         self.register_buffer("empty_outputs", torch.zeros(n_outputs, dtype=torch.float64))
         self.topics = config.topics and Linear(config.topics)  # for `embed` alone
+
+    def share_limits(self) -> dict[str, ShareLimits]:
+        return super().share_limits() | self.linears.share_limits()
 
     def forward(self, token_ids: Tensor, vectors: Tensor, bags: list[Bag]) -> Tensor:
         """Without a pretrained encoder, `vectors` has no columns."""
@@ -112,7 +118,7 @@ class SequenceEnsemble(Ensemble):
         return torch.cat([*others, lengths], dim=1)
 
     def linear_paths(self, features: Tensor, bags: list[Bag]) -> list[Tensor]:
-        return path_outputs(self.linears, [own(features, bags) for own in self.linears])
+        return list(self.linears.outputs(self.linears(features, bags)).values())
 
     def embed(self, token_ids: Tensor, vectors: Tensor, bags: list[Bag], hashes: Tensor) -> Tensor:
         """Join the scores, the topics, and the vectors of the LSTM and of the encoder.
@@ -120,12 +126,13 @@ class SequenceEnsemble(Ensemble):
         The n-grams are scored by the copy that has not learnt the document. The LSTM has no such
         copy and knows its documents by heart, so it is left out unless it leads the blend.
         """
-        features, weights = self.features(token_ids, vectors), self.blend[0]
-        scores, pooled = self.offsets.repeat(len(token_ids), 1), []
-        for weight, own in zip(weights[self.n_networks :], self.linears, strict=True):
-            scores += weight * total(own.out_of_fold(features, bags, hashes))
+        features, blend = self.features(token_ids, vectors), self.get_blend().mean_of_members()
+        scores, pooled = blend.offsets.repeat(len(token_ids), 1), []
+        sums = self.linears.out_of_fold(features, bags, hashes)
+        for name, outputs in self.linears.outputs(sums).items():
+            scores += blend.weight_of(name) * outputs
         if self.config.lstm_leads:
-            scores += weights[0] * self.run_network(0, token_ids)
+            scores += blend.weight_of("lstm") * self.run_network(0, token_ids)
             pooled = [self.pool(token_ids)]
         topics = self.topics(features, bags) if self.topics else []
         return torch.cat([scores, *topics, *pooled, vectors], dim=1)

@@ -89,12 +89,10 @@ def longest_budget(n_rows: int) -> float:
     return float(max(2 * full_budget(n_rows), min(4 * n_rows, 1000)))
 
 
-def first_blend(n_other_paths: int, is_few_shot: bool) -> list[float]:
-    """Weigh the LSTM and the other paths, until validation knows better."""
-    shares = [0.2] + [1.0] * n_other_paths
-    if is_few_shot:
-        shares[-1] = FEW_SHOT_SHARE
-    return [share / sum(shares) for share in shares]
+def first_weights(paths: tuple[str, ...]) -> dict[str, float]:
+    """Weigh the named paths, until validation knows better."""
+    shares = [{"lstm": 0.2, "few_shot": FEW_SHOT_SHARE}.get(name, 1.0) for name in paths]
+    return {name: share / sum(shares) for name, share in zip(paths, shares, strict=True)}
 
 
 def ngram_index(ngram_range: tuple[int, int], has_words: bool, n_tokens: int) -> NgramIndex:

@@ -13,7 +13,7 @@ from scipy import sparse
 from torch import Tensor
 
 from sknumembed import _limits
-from sknumembed._fit.blend import BlendFitter, share_of, start_blend
+from sknumembed._fit.blend import BlendFitter
 from sknumembed._fit.call import Call
 from sknumembed._fit.plan import DataSummary, Job
 from sknumembed._fit.stages import Layout, Reading, Round, Solved, rows_to_train_on
@@ -133,9 +133,9 @@ class SequenceReading(Reading):
         params, auto, width = self.params, job.plan.auto, job.target.n_outputs
         constant, ngrams = TermConfig("constant"), TermConfig("ngrams", bag=0)
         vector_size = len(encoder.pretrained.probe) if encoder.pretrained else 0
-        terms = [[constant, ngrams, TermConfig("length")]] * bool(encoder.ngrams)
+        terms = {"ngrams": [constant, ngrams, TermConfig("length")]} if encoder.ngrams else {}
         if job.plan.is_few_shot:  # a hidden layer has too much freedom then
-            terms.append([constant, TermConfig("vector", [*range(vector_size)])])
+            terms["few_shot"] = [constant, TermConfig("vector", [*range(vector_size)])]
         lstm = LSTMConfig(
             auto["embed_dim"],
             auto["hidden_size"],
@@ -144,8 +144,11 @@ class SequenceReading(Reading):
             params.pooling,
             float(params.token_dropout),
         )
-        linears = [LinearConfig(width, own, "sparse", n_folds=count_folds(width)) for own in terms]
-        topics = LinearConfig(recipe.N_TOPICS, [ngrams], None) if encoder.ngrams else None
+        linears = [
+            LinearConfig(name, width, own, "sparse", n_folds=count_folds(width))
+            for name, own in terms.items()
+        ]
+        topics = LinearConfig("topics", recipe.N_TOPICS, [ngrams], None) if encoder.ngrams else None
         return SequenceConfig(width, lstm, vector_size, linears, topics)
 
     def _grown_config(
@@ -179,14 +182,15 @@ class SequenceLayout(Layout):
         source = self.model.source_of(replace(self.sequences, ngrams=None))
         bags = [] if self.sequences.ngrams is None else [self.sequences.ngrams]
         inputs = PathInputs(_features(network, source), bags)
-        outputs = [total(job.solve(LinearPath(linear), inputs)) for linear in network.linears]
-        if self.is_new and outputs and (order := _find_order(source, outputs[0], job)):
+        outputs = network.linears.outputs(network.linears.solve(inputs, job))
+        seeks_order = self.is_new and "ngrams" in outputs
+        if seeks_order and (order := _find_order(source, outputs["ngrams"], job)):
             network = grown(network, SequenceEnsemble, _with_order(network, order), job.generator)
             inputs = PathInputs(_features(network, source), bags)
-            outputs.append(total(job.solve(LinearPath(network.linears[-1]), inputs)))
+            outputs["order"] = total(job.solve(LinearPath(network.linears.paths["order"]), inputs))
         if self.is_new:
             _initialize(network, source, job)
-        source.solved = stack_paths(outputs, len(folds), job.target.n_outputs)
+        source.solved = stack_paths(list(outputs.values()), len(folds), job.target.n_outputs)
 
         # Empty documents get an answer of their own, so the paths leave them out.
         is_empty = source.lengths == 0
@@ -208,7 +212,7 @@ def _features(network: SequenceEnsemble, source: SequenceSource) -> Tensor:
 
 
 def _find_order(source: SequenceSource, outputs: Tensor, job: Job) -> OrderConfig | None:
-    """Look for order and position that explain the errors of the first path's `outputs`."""
+    """Look for order and position that explain the errors of the n-gram path's `outputs`."""
     rows = np.flatnonzero((job.plan.split.folds >= 0) & (job.weights > 0))
     rows = rows[:: 1 + len(rows) // recipe.ORDER_ROWS]
     if len(rows) < recipe.ORDER_MIN_ROWS or time.monotonic() > job.plan.deadline:
@@ -224,17 +228,16 @@ def _find_order(source: SequenceSource, outputs: Tensor, job: Job) -> OrderConfi
 def _with_order(network: SequenceEnsemble, order: OrderConfig) -> SequenceConfig:
     features = list(range(len(order.places) + len(order.pairs) + len(order.tokens)))
     terms = [TermConfig("constant"), TermConfig("vector", features)]
-    linears = [*network.config.linears, LinearConfig(network.n_outputs, terms, "dense")]
+    linears = [*network.config.linears, LinearConfig("order", network.n_outputs, terms, "dense")]
     return replace(network.config, order=order, linears=linears)
 
 
 def _initialize(ensemble: SequenceEnsemble, source: SequenceSource, job: Job) -> None:
-    n_other_paths = ensemble.blend.shape[1] - 1
-    start_blend(ensemble, recipe.first_blend(n_other_paths, job.plan.is_few_shot))
+    ensemble.set_blend(ensemble.get_blend().with_weights(recipe.first_weights(ensemble.path_names)))
     ensemble.head.bias.data.copy_(job.constant)
     if ensemble.vector_network:
         ensemble.vector_network.standardize(source.vectors)
-    if n_other_paths:
+    if len(ensemble.path_names) > 1:
         seed_tokens(ensemble, source.sequences.ids, job)
 
 
@@ -273,7 +276,7 @@ class SolvedSequences(Solved):
     def rounds(self, job: Job, blend: BlendFitter | None) -> Iterator[Round]:
         network, n_rows, size = self.model.network, len(self.rows), job.plan.auto["batch_size"]
         tasks = [Task(n, size, math.ceil(n_rows / size)) for n in range(network.n_networks)]
-        is_adaptive = self.params.max_epochs == "auto" and network.blend.shape[1] > 1
+        is_adaptive = self.params.max_epochs == "auto" and len(network.path_names) > 1
         if is_adaptive and blend and blend.patience:
             yield from adaptive_rounds(tasks, n_rows, network.n_outputs, blend)
         else:
@@ -282,7 +285,7 @@ class SolvedSequences(Solved):
     def finish(self, job: Job) -> tuple[SequenceModel, AutoParams]:
         network = self.model.network
         if self.is_new:  # further training must not change the columns of `transform`
-            leads = share_of(network, 0) > recipe.LEADING_SHARE
+            leads = network.get_blend().share_of("lstm") > recipe.LEADING_SHARE
             network.config = replace(network.config, lstm_leads=leads)
         return self.model, {}
 
@@ -301,9 +304,9 @@ def adaptive_rounds(
 
     yield [lasting(n_steps), *others], recipe.ROUND_EPOCHS
     budget, gain = recipe.longest_budget(n_rows) - n_steps, recipe.WORTHWHILE_GAIN
-    before, constant = blend.loss_of(slice(1, None)), blend.loss_of(slice(0))
+    before, constant = blend.loss_without(["lstm"]), blend.loss_without(blend.prior.names)
     while budget >= n_steps:
-        loss = blend.loss_of(slice(None))
+        loss = blend.loss_without([])
         if (1 - gain) * before < loss < recipe.UNEXPLAINED * constant:
             return
         n_steps, gain, before = min(2 * n_steps, budget), 2 * gain, loss

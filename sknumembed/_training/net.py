@@ -15,7 +15,7 @@ from skorch.utils import TeeGenerator
 from torch import Tensor
 
 from sknumembed._targets.base import Target
-from sknumembed._targets.calibration import Blend
+from sknumembed._targets.blend import Blend
 from sknumembed._training.batches import (
     Batch,
     Datasets,
@@ -140,7 +140,7 @@ class EmbeddingNet(NeuralNet):
 
     @property
     def blend(self) -> Blend:
-        return Blend(self.module_.blend.mean(0), self.module_.offsets.mean(0))
+        return self.module_.get_blend().mean_of_members()
 
     def infer(self, x: Inputs, **_: Any) -> tuple[Tensor, ...]:
         return self._blended(self._run_networks(x), x)
@@ -156,8 +156,8 @@ class EmbeddingNet(NeuralNet):
 
     def _blended(self, networks: list[Tensor], x: Inputs) -> tuple[Tensor, ...]:
         paths = torch.stack([*networks, *x.solved.to(self.device).unbind(1)])
-        weights, offsets = self.blend
-        outputs = torch.tensordot(weights.to(paths.dtype), paths, 1).add_(offsets)
+        blend = self.blend
+        outputs = torch.tensordot(blend.weights.to(paths.dtype), paths, 1).add_(blend.offsets)
         return outputs, paths.transpose(0, 1), x.baseline
 
     def get_loss(self, y_pred: Any, y_true: Tensor, X: Any = None, training: bool = False) -> Any:

@@ -1,12 +1,13 @@
 """What the training core expects of an ensemble, and parts that all networks use."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
 
 from sknumembed._limits import MAX_PARAMETERS, check_limit
+from sknumembed._targets.blend import Blend, ShareLimits
 from sknumembed._training.parameters import OptimizerSettings
 
 # Always given explicitly, so that torch's default dtype has no say.
@@ -19,29 +20,48 @@ EnsembleT = TypeVar("EnsembleT", bound="Ensemble")
 
 
 class Ensemble(nn.Module):
-    """A weighted sum of paths: first the networks, and then the solved paths.
+    """A weighted sum of named paths: first the networks, and then the solved paths.
 
     Each network exists `n_members` times. `forward` gives the members' mean: logits (one for two
     classes) or standardised targets.
     """
 
+    # These two store the blend for `forward`. Other code uses `get_blend` and `set_blend`.
     blend: Tensor  # the weights, (members, paths)
     offsets: Tensor  # (members, outputs), added to the weighted sum
     config: Any  # a dataclass with everything that is needed to build it
-    n_networks: int
-    last_share_cap = 1.0  # the largest share of the blend for the last path
 
     def __init__(
-        self, n_members: int, n_paths: int, n_outputs: int, generator: torch.Generator
+        self,
+        network_names: Sequence[str],
+        solved_names: Sequence[str],
+        n_members: int,
+        n_outputs: int,
+        generator: torch.Generator,
     ) -> None:
         super().__init__()
+        self.network_names, self.n_networks = tuple(network_names), len(network_names)
+        self.path_names = (*network_names, *solved_names)
         self.n_members, self.n_outputs, self.generator = n_members, n_outputs, generator
-        self.register_buffer("blend", torch.ones(n_members, n_paths, dtype=torch.float64))
-        self.register_buffer("offsets", torch.zeros(n_members, n_outputs, dtype=torch.float64))
+        weights = torch.ones(n_members, len(self.path_names), dtype=torch.float64)
+        self.register_buffer("blend", weights)
+        self.register_buffer("offsets", weights.new_zeros(n_members, n_outputs))
 
-    def min_shares(self) -> list[float]:
-        """Return for each path the share of the blend below which it gets none."""
-        return [0.0] * self.blend.shape[1]
+    def get_blend(self) -> Blend:
+        """Return the blend of each member."""
+        return Blend(self.path_names, self.blend, self.offsets)
+
+    def set_blend(self, blend: Blend) -> None:
+        """Store a blend of each member, or one for them all."""
+        self.path_names = blend.names
+        self.blend = blend.weights.expand(self.n_members, -1).to(self.blend, copy=True).contiguous()
+        self.offsets = (
+            blend.offsets.expand_as(self.offsets).to(self.offsets, copy=True).contiguous()
+        )
+
+    def share_limits(self) -> dict[str, ShareLimits]:
+        """Return the limits of each path, in the order of the blend."""
+        return dict.fromkeys(self.path_names, ShareLimits())
 
     def run_network(self, network: int, *inputs: Tensor) -> Tensor:
         """Return one network's (rows, outputs), for `n_members` equal blocks of rows."""

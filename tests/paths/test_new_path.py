@@ -75,7 +75,7 @@ def test_without_the_path_the_product_is_not_learnt():
 def test_it_is_fitted_blended_explained_saved_and_updated(tmp_path):
     model = regressor().fit(X[:400], Y[:400])
     assert model.score(X[400:], Y[400:]) > 0.9
-    assert model.module_.blend[0].argmax() == model.module_.blend.shape[1] - 1
+    assert model.module_.get_blend().share_of("product") > 0.5
     assert np.abs(assert_adds_up(model, X[:20]).values).mean(0).argmin() == 2
     loaded = assert_survives_saving(model, X, tmp_path)
     assert loaded.partial_fit(X[:50], Y[:50]).score(X[400:], Y[400:]) > 0.9
@@ -85,5 +85,5 @@ def test_it_is_fitted_blended_explained_saved_and_updated(tmp_path):
 @pytest.mark.usefixtures("registered")
 def test_it_is_exported_beside_the_kernel(tmp_path):
     model = regressor(n_landmarks=10).fit(X, Y)
-    assert list(model.module_.config.paths) == ["product", "kernel"]
+    assert list(model.module_.config.paths) == ["kernel", "product"]
     assert_onnx_agrees(model, [X[:1], X[:50]], tmp_path)

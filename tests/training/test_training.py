@@ -17,6 +17,7 @@ from sklearn.metrics import log_loss
 from skorch import callbacks
 
 from sknumembed._fit.split import Holdout
+from sknumembed._targets.blend import Blend
 from sknumembed._targets.calibration import fit_blend
 from sknumembed._training.optimizers import GroupOptimizer
 from sknumembed._training.parameters import OptimizerSettings
@@ -87,9 +88,9 @@ def test_calibration_recovers_the_true_mix():
     torch.manual_seed(0)
     paths, truth = torch.randn(20_000, 2, 3), torch.tensor([0.4, 2.5])
     labels = torch.multinomial((truth @ paths).softmax(1), 1)[:, 0]
-    ones = torch.ones(2, dtype=torch.float64)
+    prior = Blend.of({"first": 1.0, "second": 1.0}, 3)
     target = table_clf(max_epochs=1).fit(numbers()[0], np.arange(120) % 3).target_
-    mix = fit_blend(target, paths, labels, torch.ones(20_000), ones.new_zeros(3), ones)
+    mix = fit_blend(target, paths, labels, torch.ones(20_000), prior.offsets, prior)
     np.testing.assert_allclose(mix.weights, truth, 0.06)
     np.testing.assert_allclose(mix.offsets, 0, atol=0.06)
 

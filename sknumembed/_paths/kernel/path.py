@@ -17,6 +17,7 @@ from sknumembed._paths.kernel.landmarks import mean_landmarks
 from sknumembed._paths.kernel.solvers import learn_scales, solve_weights
 from sknumembed._paths.linear.folds import CrossFit
 from sknumembed._paths.linear.paths import cross_fit
+from sknumembed._targets.blend import ShareLimits
 from sknumembed._targets.calibration import fit_shift
 from sknumembed._training.network import DTYPE, check_size
 from sknumembed.layers import KernelEmbedding
@@ -106,7 +107,7 @@ class KernelNetwork(SolvedFeaturePath):
 class KernelPath(KernelNetwork):
     """Its scales have seen every fold, so its outputs are too good, and its share is capped."""
 
-    config_type, first_share, max_share = KernelConfig, recipe.MAX_SHARE, recipe.MAX_SHARE
+    config_type, first_share = KernelConfig, recipe.MAX_SHARE
 
     @classmethod
     def configure(
@@ -136,8 +137,8 @@ class KernelPath(KernelNetwork):
         )
 
     @property
-    def min_share(self) -> float:
-        return MIN_SHARE * self.config.is_optional
+    def share_limits(self) -> ShareLimits:
+        return ShareLimits(MIN_SHARE * self.config.is_optional, recipe.MAX_SHARE)
 
     def with_wider_ranges(self, edges: dict[int, np.ndarray]) -> KernelConfig:
         wider = extended_edges(self.config.bin_edges, self.config.ranked, edges)

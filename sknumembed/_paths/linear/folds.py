@@ -14,7 +14,8 @@ from torch import Tensor
 
 from sknumembed._paths.linear.terms import Linear
 from sknumembed._targets.base import Target
-from sknumembed._targets.calibration import Blend, fit_blend, mean_loss
+from sknumembed._targets.blend import Blend
+from sknumembed._targets.calibration import fit_temperature, mean_loss
 
 
 @dataclass
@@ -51,8 +52,8 @@ class CrossFit:
 
     def calibrate(self, outputs: Tensor, rows: np.ndarray) -> tuple[float, Blend]:
         """Calibrate the out-of-fold `outputs` of `rows`. Return their loss then, and the blend."""
-        data, one = (self.targets[rows], self.weights[rows]), torch.ones(1, dtype=torch.float64)
-        blend = fit_blend(self.target, outputs[:, None], *data, self.constant, one)
+        data = self.targets[rows], self.weights[rows]
+        blend = fit_temperature(self.target, outputs, *data, self.constant)
         return mean_loss(self.target, blend(outputs[:, None]), *data), blend
 
 

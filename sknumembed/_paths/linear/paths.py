@@ -1,7 +1,7 @@
 """Fit a linear model: as a path to the target, or as topics without it."""
 
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -18,7 +18,6 @@ from sknumembed._paths.linear.dense import fit_dense
 from sknumembed._paths.linear.folds import CrossFit, recalibrate
 from sknumembed._paths.linear.sparse import fit_sparse, update_sparse
 from sknumembed._paths.linear.terms import Bag, Cells, Linear, Ngrams, Vector, total
-from sknumembed._targets.calibration import Blend
 
 
 @dataclass
@@ -105,7 +104,8 @@ def _temper(linear: Linear, sums: list[Tensor], rows: CrossFit, share: float) ->
     """
     found = rows.calibrate(total(sums), np.arange(len(rows.folds)))[1]
     if found.weights < 1:
-        recalibrate(linear, sums, Blend(1 + share * (found.weights - 1), share * found.offsets))
+        weights, offsets = 1 + share * (found.weights - 1), share * found.offsets
+        recalibrate(linear, sums, replace(found, weights=weights, offsets=offsets))
 
 
 def cross_fit(job: Job, folds: np.ndarray, n_folds: int = 0) -> CrossFit:

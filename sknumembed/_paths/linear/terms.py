@@ -66,12 +66,14 @@ class TermConfig:
 class LinearConfig:
     """A linear model with `width` outputs. The first term of a path is its intercept."""
 
+    name: str  # unique among the linear models and the paths of an ensemble
     width: int
     terms: list[TermConfig]
     solver: str | None  # with "sparse" or "dense" it is fitted to the target, and is a path
     inputs: str | None = None  # the name of any inputs that it gives the networks, one for each bag
     pools_columns: bool = False  # whether the terms without a bag give one such input together
     n_folds: int = 0  # it also keeps the copy that was fitted without each fold
+    is_optional: bool = False  # whether it is dropped if it gets little of the blend
 
     @property
     def bags(self) -> list[int]:
@@ -316,6 +318,7 @@ class Linear(nn.Module):
 
     def __init__(self, config: LinearConfig) -> None:
         super().__init__()
+        self.name, self.is_optional = config.name, config.is_optional
         self.width, self.solver, self.inputs = config.width, config.solver, config.inputs
         self.pools_columns, self.n_folds = config.pools_columns, config.n_folds
         terms = [TERMS[own.kind](self.width, own) for own in config.terms]
@@ -358,8 +361,3 @@ def with_signs(weights: Tensor, signs: Tensor) -> Tensor:
 
 def total(sums: list[Tensor]) -> Tensor:
     return sum(sums[1:], sums[0])
-
-
-def path_outputs(linears: Any, sums: list[list[Tensor]]) -> list[Tensor]:
-    """Return the outputs of those models that are paths, given the sums of each one's terms."""
-    return [total(own) for linear, own in zip(linears, sums, strict=True) if linear.solver]

@@ -107,7 +107,22 @@ def to_version_6(state: State) -> State:
     del state["optimizer"]  # its moments could give back the rows of the last update
     if "baseline" in state["records"]:
         state["records"]["intervals"] = None  # their constant margin is in the ensemble's offsets
+    _name_linear_models(state["network"])
     return state
+
+
+def _name_linear_models(network: State) -> None:
+    for linear in network["linears"]:
+        if "lstm" not in network:
+            linear["name"] = linear["solver"] or f"{linear['inputs']}s"
+            linear["is_optional"] = linear["solver"] == "dense"
+        elif linear["solver"] == "dense":
+            linear["name"] = "order"
+        else:
+            has_bag = any(term.get("bag", -1) >= 0 for term in linear["terms"])
+            linear["name"] = "ngrams" if has_bag else "few_shot"
+    if network.get("topics"):
+        network["topics"]["name"] = "topics"
 
 
 # Step i turns version i + 1 into version i + 2. A step sees stored names only, never our classes.
