@@ -7,12 +7,11 @@ if TYPE_CHECKING:
     from sknumembed._embeddings.embeddings import Embeddings
     from sknumembed._estimators.embedder import TokenEmbedder
     from sknumembed._estimators.explain import explain
+    from sknumembed._estimators.saving import export_onnx, load_model, save_model
     from sknumembed._estimators.sequences import TokenSequenceClassifier, TokenSequenceRegressor
     from sknumembed._estimators.tables import NumericEmbedClassifier, NumericEmbedRegressor
     from sknumembed._explaining.explanation import Explanation
     from sknumembed._serving import load_onnx
-    from sknumembed._storage.file import load_model, save_model
-    from sknumembed._storage.onnx import export_onnx
 
 __version__ = "0.5.0"
 __all__ = [
@@ -41,10 +40,10 @@ _HOMES = {
     "TokenSequenceClassifier": "_estimators.sequences",
     "TokenSequenceRegressor": "_estimators.sequences",
     "explain": "_estimators.explain",
-    "export_onnx": "_storage.onnx",
-    "load_model": "_storage.file",
+    "export_onnx": "_estimators.saving",
+    "load_model": "_estimators.saving",
     "load_onnx": "_serving",
-    "save_model": "_storage.file",
+    "save_model": "_estimators.saving",
 }
 _SUBMODULES = ("datasets", "encoding", "layers", "plot")
 

@@ -1,11 +1,43 @@
 """Write a file so that it is either whole or untouched, with a checksum inside it."""
 
 import hashlib
+import io
 import os
 import secrets
 import stat
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
+from typing import BinaryIO
+
+_ACCESS_LIST = "system.posix_acl_access"  # the attribute in which Linux keeps a file's ACL
+
+
+def read_content(file: str | os.PathLike[str] | BinaryIO) -> bytes:
+    """Read it all at once, as another process may replace the file."""
+    if isinstance(file, str | os.PathLike):
+        return Path(file).read_bytes()
+    _check_binary(file, "read")
+    if not (content := file.read()):
+        raise ValueError("The file object is empty, or at its end. Rewind it with seek(0).")
+    return bytes(content)
+
+
+def write_content(file: str | os.PathLike[str] | BinaryIO, content: bytes) -> None:
+    if isinstance(file, str | os.PathLike):
+        write_atomically(file, content)
+        return
+    _check_binary(file, "write")
+    while content:  # an unbuffered file may take only a part
+        content = content[file.write(content) or len(content) :]
+
+
+def _check_binary(file: object, method: str) -> None:
+    if isinstance(file, io.TextIOBase) or not hasattr(file, method):
+        raise TypeError(
+            f"Expected a path, or a binary file object such as open(path, '{method[0]}b') or "
+            f"io.BytesIO; got {type(file).__name__}."
+        )
 
 
 def write_atomically(path: str | os.PathLike[str], content: bytes | bytearray) -> None:
@@ -28,14 +60,31 @@ def write_atomically(path: str | os.PathLike[str], content: bytes | bytearray) -
 
 
 def _copy_permissions(source: Path, target: Path) -> None:
+    """Keep what the system lets us keep. Whatever it refuses leaves `target` more private."""
     wanted = source.stat()
-    mode = stat.S_IMODE(wanted.st_mode)
     if target.stat().st_gid != wanted.st_gid:
-        try:
+        with suppress(OSError):
             os.chown(target, -1, wanted.st_gid)
-        except PermissionError:  # the rights of one group must not pass to another
-            mode &= ~stat.S_IRWXG
-    target.chmod(mode)
+    with suppress(OSError):
+        mode, access_list = stat.S_IMODE(wanted.st_mode), _access_list(source)
+        if _access_list(target):  # inherited from the folder
+            os.removexattr(target, _ACCESS_LIST)
+        if target.stat().st_gid != wanted.st_gid:
+            # People move between "group" and "others", so both get only the rights that both had.
+            shared = 0 if access_list else mode >> 3 & mode & stat.S_IRWXO
+            mode = mode & stat.S_IRWXU | shared << 3 | shared
+        elif access_list:
+            os.setxattr(target, _ACCESS_LIST, access_list)
+        target.chmod(mode)
+    if target.stat().st_uid != wanted.st_uid:
+        with suppress(OSError):
+            os.chown(target, wanted.st_uid, -1)
+
+
+def _access_list(path: Path) -> bytes | None:
+    with suppress(AttributeError, OSError):  # there is none, or the system has no such lists
+        return os.getxattr(path, _ACCESS_LIST)
+    return None
 
 
 BLANK_CHECKSUM = "0" * 64  # a SHA-256 is computed with these zeros in its own place
@@ -43,7 +92,7 @@ BLANK_CHECKSUM = "0" * 64  # a SHA-256 is computed with these zeros in its own p
 IN_SAFETENSORS, IN_ONNX = b'"sha256":"', b"\n\x06sha256\x12\x40"
 
 
-def sealed(content: bytes, key: bytes) -> bytearray:
+def sealed(content: bytes | bytearray, key: bytes) -> bytearray:
     """Replace the `BLANK_CHECKSUM` that follows `key` by the checksum."""
     result = bytearray(content)
     place, checksum = _checksum(content, key)
@@ -57,7 +106,7 @@ def verify_checksum(content: bytes, key: bytes, path: object) -> None:
         raise ValueError(f"{path} is altered or corrupt: it does not match its checksum.")
 
 
-def _checksum(content: bytes, key: bytes) -> tuple[slice, bytes]:
+def _checksum(content: bytes | bytearray, key: bytes) -> tuple[slice, bytes]:
     start, view = content.find(key) + len(key), memoryview(content)
     digest = hashlib.sha256(view[:start])
     digest.update(BLANK_CHECKSUM.encode())

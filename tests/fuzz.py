@@ -4,9 +4,9 @@ python tests/fuzz.py numbers -max_total_time=60 -rss_limit_mb=1024 -timeout=5
 """
 
 import contextlib
+import io
 import json
 import sys
-import tempfile
 import warnings
 from pathlib import Path
 
@@ -14,7 +14,7 @@ import atheris
 import numpy as np
 
 with atheris.instrument_imports(include=["sknumembed"]):
-    from sknumembed._storage import file
+    from sknumembed import _files, load_model
     from sknumembed.encoding import TableEncoder
     from sknumembed.encoding._containers import Table
     from sknumembed.encoding._rules import RULES
@@ -59,16 +59,14 @@ def check_tokens(text):
     assert split_words(start.lower(), True) == split_words(start, True)
 
 
-def check_file(data, folder=Path(tempfile.mkdtemp())):  # noqa: B008
+def check_file(data):
     """Bytes of a released file are changed and its checksum renewed: it loads, or is refused."""
     content = bytearray(MODELS[len(data) % len(MODELS)].read_bytes())
     header = 8 + int.from_bytes(content[:8], "little")
     for start in range(0, len(data) - 2, 3):
         content[int.from_bytes(data[start : start + 2]) % header] = data[start + 2] % 128
-    content[file._checksum_place(content)] = file._checksum(content)
-    (folder / "model").write_bytes(content)
     with contextlib.suppress(ValueError):
-        file.load_model(folder / "model")
+        load_model(io.BytesIO(_files.sealed(content, _files.IN_SAFETENSORS)))
 
 
 TARGETS = {

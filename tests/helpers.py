@@ -119,6 +119,8 @@ ESTIMATORS = [*CLASSIFIERS, pytest.param(table_reg, numbers, id="regressor")]
 
 
 def outputs(model, X):
+    if not hasattr(model, "predict"):
+        return model.transform(X)
     return model.predict_proba(X) if hasattr(model, "predict_proba") else model.predict(X)
 
 

@@ -6,6 +6,7 @@ A file that exists is never replaced, since only the release that wrote it can v
 
 import json
 import os
+import pickle
 import sys
 import tempfile
 from pathlib import Path
@@ -18,7 +19,9 @@ import sknumembed
 from sknumembed import (
     NumericEmbedClassifier,
     NumericEmbedRegressor,
+    TokenEmbedder,
     TokenSequenceClassifier,
+    TokenSequenceRegressor,
     explain,
     export_onnx,
     save_model,
@@ -29,6 +32,8 @@ N_KEPT = 24  # the last rows are not trained on, and are stored with their outpu
 TRAIN = slice(-N_KEPT)
 SMALL = {"hidden_layer_sizes": (8,), "n_estimators": 2, "random_state": 0}
 EXPORTED = "table-offset"
+# One of each class, since a pickle names the class by its module.
+PICKLED = {"table-labels", "table-offset", "text-default", "text-numbers", "embedder-baskets"}
 
 
 def shops(rng, n=400):
@@ -69,6 +74,22 @@ def table_default(rng):
 def text_default(rng):
     X, signal = sentences(rng, 200)
     return TokenSequenceClassifier(random_state=0).fit(X[TRAIN], signal[TRAIN] > 0), X
+
+
+def text_numbers(rng):
+    X, signal = sentences(rng, 200)
+    model = TokenSequenceRegressor(embed_dim=4, hidden_size=4, ngram_range=(1, 1), random_state=0)
+    return model.fit(X[TRAIN], signal[TRAIN]), X
+
+
+def embedder_baskets(rng):
+    X = (rng.integers(10, size=(200, 5)) + 10 * rng.integers(3, size=(200, 1))).tolist()
+    return TokenEmbedder(8, random_state=0).fit(X[TRAIN]), X
+
+
+def embedder_text(rng):
+    X, _ = sentences(rng, 200)
+    return TokenEmbedder(8, random_state=0).fit(X[TRAIN]), X
 
 
 def table_thorough(rng):
@@ -170,6 +191,9 @@ def table_stream(rng):
 MAKERS = [
     table_default,
     text_default,
+    text_numbers,
+    embedder_baskets,
+    embedder_text,
     table_thorough,
     table_offset,
     table_monotone,
@@ -186,6 +210,8 @@ MAKERS = [
 
 
 def record_of(model, X):
+    if isinstance(model, TokenEmbedder):
+        return {"X": X, "outputs": model.transform(X).tolist(), "lists": model.recommend(X, 3)}
     outputs = model.predict_proba(X) if hasattr(model, "predict_proba") else model.predict(X)
     return {
         "X": X.to_dict("list") if isinstance(X, pd.DataFrame) else X,
@@ -207,6 +233,8 @@ def write(name, model, X):
         record = record_of(model, X[-N_KEPT:])
         if name == EXPORTED:
             export_onnx(model, path.with_suffix(".onnx"))
+        if name in PICKLED:
+            path.with_suffix(".pickle").write_bytes(pickle.dumps(model))
         path.with_suffix(".json").write_text(json.dumps(record, separators=(",", ":")) + "\n")
         path.write_bytes(draft.read_bytes())
     return f"wrote {path}, {path.stat().st_size // 1000} kB"

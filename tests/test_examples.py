@@ -65,7 +65,7 @@ def test_every_public_name_has_an_example_and_documents_its_parameters(suffix):
 def test_imports_run_one_way():
     order = """__version__ _schema _limits _files _warnings datasets encoding layers _serving
     _targets _training _fit _paths _text _tables _forecast _unlabelled _embeddings
-    _explaining _estimators _storage plot"""
+    _explaining _storage _estimators plot"""
     stages = order.split()
     for path in set((ROOT / "sknumembed").rglob("*.py")) - {ROOT / "sknumembed/__init__.py"}:
         stage = path.relative_to(ROOT / "sknumembed").parts[0].removesuffix(".py")

@@ -11,6 +11,7 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils import Tags
 
 from sknumembed._estimators.checks import check_columns, check_parameters
+from sknumembed._storage.pickles import pickled_state, restore_pickled
 from sknumembed._training.device import on_cpu
 from sknumembed.encoding._documents import Corpus
 
@@ -22,6 +23,24 @@ class Estimator(TransformerMixin, BaseEstimator):
         """Fit, and return the embeddings of `X`. The arguments are those of `fit`."""
         X = list(X) if isinstance(X, Iterator) else X  # a generator can be read only once
         return self.fit(X, y, **fit_params).transform(X)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return pickled_state(self)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        restore_pickled(self, state)
+
+    # Copies stay in memory, so they skip the file, and keep what a stream remembers.
+
+    def __copy__(self) -> Self:
+        copied = object.__new__(type(self))
+        copied.__dict__.update(vars(self))
+        return copied
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        copied = memo[id(self)] = object.__new__(type(self))
+        copied.__dict__.update(copy.deepcopy(vars(self), memo))
+        return copied
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "model_")

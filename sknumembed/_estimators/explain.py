@@ -12,6 +12,7 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
 from sknumembed._estimators.base import EmbedEstimator
+from sknumembed._estimators.estimator import Estimator
 from sknumembed._explaining.documents import explain_documents
 from sknumembed._explaining.explanation import Explanation
 from sknumembed._explaining.tables import explain_table
@@ -93,7 +94,7 @@ def _layers(estimator: Any) -> Iterator[_Layer]:
 def advice_on(estimator: Any) -> str:
     """Say how to reach our estimator inside a wrapper, and what that would lose."""
     layers = list(_layers(estimator))
-    if not layers or not isinstance(layers[-1].inner, EmbedEstimator):
+    if not layers or not isinstance(layers[-1].inner, Estimator):
         return "A search must be fitted, with refit; from any other wrapper, pass what it wraps."
     access = "".join(layer.access for layer in layers)
     losses = " and ".join(layer.loss for layer in layers if layer.loss)
@@ -101,13 +102,18 @@ def advice_on(estimator: Any) -> str:
     return f"Pass estimator{access}" + (f", which leaves out {losses}." if losses else ".")
 
 
-def last_step(estimator: Any) -> Any:
+def last_step(estimator: Any, needs_target: bool = True) -> Any:
     layers = list(_layers(estimator))
     last = layers[-1].inner if layers else estimator
-    if not (isinstance(last, EmbedEstimator) and all(layer.keeps_outputs for layer in layers)):
+    if not (isinstance(last, Estimator) and all(layer.keeps_outputs for layer in layers)):
         raise TypeError(
             "Expected a fitted sknumembed estimator, a Pipeline that ends in one, or a search or "
             f"a threshold around either; got {type(estimator).__name__}. {advice_on(estimator)}"
+        )
+    if needs_target and not isinstance(last, EmbedEstimator):
+        raise TypeError(
+            f"A {type(last).__name__} has no target, so it has no predictions to explain and no "
+            "loss curve. Look at get_embeddings(), or draw them with EmbeddingDisplay."
         )
     check_is_fitted(last)
     return last

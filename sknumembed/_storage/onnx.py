@@ -7,7 +7,6 @@ import os
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
@@ -15,17 +14,14 @@ import torch
 from torch import Tensor, nn
 
 from sknumembed import _files
-from sknumembed._estimators.base import EmbedEstimator
 from sknumembed._files import write_atomically
 from sknumembed._paths.linear.terms import Bag
 from sknumembed._paths.lstm import PooledLSTM
-from sknumembed._storage.state import check_own_estimator
 from sknumembed._tables.baseline import required_ranges
 from sknumembed._tables.model import TableModel
 from sknumembed._targets.base import Target
 from sknumembed._targets.classes import Labels
 from sknumembed._text.model import SequenceModel
-from sknumembed._training.device import on_cpu
 from sknumembed.encoding._categories import Categories
 from sknumembed.encoding._scaling import MAX_DISTANCE
 from sknumembed.layers._numeric import find_bins
@@ -37,40 +33,7 @@ _IR_VERSION = 8  # the opset's own IR version, so that older runtimes load the f
 _Inputs = dict[str, tuple[Tensor, list[int]]]
 
 
-def export_onnx(estimator: EmbedEstimator, path: str | os.PathLike[str]) -> None:
-    """Write a fitted estimator as one ONNX file, with its scaling and its whole ensemble.
-
-    `load_onnx` opens the file and predicts from raw input, without torch. For other runtimes, the
-    file's metadata holds any ``classes`` and the ``encoder`` as JSON, and the manual's page on
-    serving describes the graph's inputs.
-
-    Needs the ``onnx`` extra.
-
-    Parameters
-    ----------
-    estimator : estimator of this package
-        A fitted estimator.
-    path : path
-        Where to write the file.
-
-    Examples
-    --------
-    >>> import tempfile
-    >>> from sknumembed import NumericEmbedClassifier, load_onnx
-    >>> clf = NumericEmbedClassifier(random_state=0).fit([[0.0], [1.0]], ["no", "yes"])
-    >>> with tempfile.TemporaryDirectory() as folder:
-    ...     export_onnx(clf, f"{folder}/model.onnx")
-    ...     load_onnx(f"{folder}/model.onnx").predict([[1.0]]).tolist()
-    ['yes']
-    """
-    check_own_estimator(estimator)
-    if not (find_spec("onnx") and find_spec("onnxscript")):
-        raise ImportError("export_onnx needs the onnx extra: pip install onnx onnxscript")
-    with on_cpu():
-        _export(estimator, path)
-
-
-def _export(model: Any, path: str | os.PathLike[str]) -> None:
+def write_onnx(model: Any, path: str | os.PathLike[str]) -> None:
     from onnx import numpy_helper
 
     graph: _SequenceGraph | _TableGraph

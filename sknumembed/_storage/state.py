@@ -13,13 +13,8 @@ from typing import Any, get_args, get_origin, get_type_hints
 
 import numpy as np
 import torch
-from sklearn.utils.validation import check_is_fitted
 from skorch.history import History
 
-from sknumembed._estimators.base import EmbedEstimator
-from sknumembed._estimators.explain import advice_on
-from sknumembed._estimators.sequences import TokenSequenceClassifier, TokenSequenceRegressor
-from sknumembed._estimators.tables import NumericEmbedClassifier, NumericEmbedRegressor
 from sknumembed._fit.call import Fitted
 from sknumembed._fit.epochs import make_net
 from sknumembed._fit.split import Holdout
@@ -45,6 +40,7 @@ from sknumembed._targets.quantiles import Quantiles
 from sknumembed._text.model import SequenceConfig, SequenceModel
 from sknumembed._training.network import EnsembleT
 from sknumembed._training.parameters import OptimizerSettings
+from sknumembed._unlabelled.model import TokenVectors
 from sknumembed.encoding import SequenceEncoder, TableEncoder
 from sknumembed.encoding._scaling import Scaler
 
@@ -55,6 +51,8 @@ def same(names: str) -> dict[str, str]:
 
 
 ESTIMATOR = same("feature_names_in_ n_features_in_ _sklearn_output_config")
+EMBEDDER = same("auto_params_")
+TOKEN_VECTORS = same("table input_weights output_weights")
 FITTED = {"auto_params_": "auto", "best_epochs_": "best_epochs", "weight_scale_": "weight_scale"}
 PROGRESS = {"rows_seen": "rows_seen_"}
 HOLDOUT = same("seed is_grouped bounds")
@@ -80,16 +78,6 @@ BASELINE |= same("powers reach jumps jump_times levels scales last_spikes")
 INTERVALS = same("deviates skews shrinkage noise drift growth window n_times")
 SUMMARY = same("quantiles cell_sizes n_rows")
 
-
-_ESTIMATORS = {
-    kind.__name__: kind
-    for kind in (
-        NumericEmbedClassifier,
-        NumericEmbedRegressor,
-        TokenSequenceClassifier,
-        TokenSequenceRegressor,
-    )
-}
 _TARGET_TYPES: dict[str, type[Target]] = {
     "classes": Classes,
     "labels": Labels,
@@ -99,33 +87,51 @@ _TARGET_TYPES: dict[str, type[Target]] = {
 }
 
 
-def check_own_estimator(estimator: object) -> None:
-    if not isinstance(estimator, tuple(_ESTIMATORS.values())):
-        raise TypeError(
-            f"Expected a fitted {', '.join(_ESTIMATORS)}; got {type(estimator).__name__}. "
-            f"{advice_on(estimator)} To keep a wrapper whole, use pickle or joblib."
-        )
-    check_is_fitted(estimator)
-
-
-def to_state(estimator: EmbedEstimator) -> State:
-    """Return what JSON can hold, and numeric arrays."""
-    check_own_estimator(estimator)
-    if type(estimator) not in _ESTIMATORS.values():
-        raise TypeError(f"The subclass {type(estimator).__name__} is code. Use pickle or joblib.")
-    encoder, model, target = estimator.encoder_.to_dict(), estimator.model_, estimator.target_
-    params = {}
-    for name, value in estimator.get_params(deep=False).items():
-        try:
-            params[name] = _pack(value)
-        except TypeError:
-            default = getattr(type(estimator), name)
-            raise ValueError(
-                f"{name}={value!r:.80} cannot be stored as data. Prediction does not need it: "
-                f"call set_params({name}={default!r}) and save again, or use pickle or joblib."
-            ) from None
+def to_state(estimator: Any, params: Mapping[str, Any]) -> State:
+    """Return what JSON can hold, and numeric arrays: a fitted estimator, with these parameters."""
+    for module in estimator.module_.modules():
+        if type(module).__module__.partition(".")[0] not in ("sknumembed", "torch"):
+            raise ValueError(f"module_ holds a {type(module).__name__}, which is code. Use pickle.")
+    is_embedder = isinstance(estimator.model_, TokenVectors)
+    own = _embedder_state(estimator) if is_embedder else _supervised_state(estimator)
     values = write(estimator, {s: a for s, a in ESTIMATOR.items() if a in vars(estimator)})
-    values |= write(estimator.fitted_, FITTED)
+    return own | {
+        "class": type(estimator).__name__,
+        "encoder": estimator.encoder_.to_dict(),
+        "params": {name: _pack_parameter(estimator, name, v) for name, v in params.items()},
+        "values": {name: _pack(value) for name, value in (values | own["values"]).items()},
+    }
+
+
+def restore(estimator: Any, state: State) -> None:
+    """Give a new estimator the parameters and the fit of a state in the present format."""
+    values = {name: _unpack(value) for name, value in state["values"].items()}
+    vars(estimator).update({name: _unpack(value) for name, value in state["params"].items()})
+    vars(estimator).update(read(values, {s: a for s, a in ESTIMATOR.items() if s in values}))
+    if "target" in state:
+        _restore_supervised(estimator, state, values)
+    else:
+        estimator.model_ = TokenVectors.of(**read(state["weights"], TOKEN_VECTORS))
+        estimator.encoder_ = SequenceEncoder.from_dict(state["encoder"])
+        vars(estimator).update(read(values, EMBEDDER))
+
+
+def _pack_parameter(estimator: Any, name: str, value: Any) -> Any:
+    try:
+        return _pack(value)
+    except TypeError:
+        raise ValueError(
+            f"{name}={value!r:.80} cannot be stored as data. Prediction does not need it: call "
+            f"set_params({name}={getattr(type(estimator), name)!r}) and save again, or use pickle."
+        ) from None
+
+
+def _embedder_state(estimator: Any) -> State:
+    return {"values": write(estimator, EMBEDDER), "weights": write(estimator.model_, TOKEN_VECTORS)}
+
+
+def _supervised_state(estimator: Any) -> State:
+    model, target = estimator.model_, estimator.target_
     records: State = {"progress": write(estimator.net_, PROGRESS)}
     if holdout := estimator.fitted_.holdout:
         records["holdout"] = write(holdout, HOLDOUT)
@@ -141,12 +147,9 @@ def to_state(estimator: EmbedEstimator) -> State:
         records["level_counts"] = model.level_counts
         records["summary"] = write(model.summary, SUMMARY)
     return {
-        "class": type(estimator).__name__,
-        "params": params,
-        "encoder": encoder,
         "target": {"kind": kind, **stored_target},
         "network": asdict(model.network.config),
-        "values": {name: _pack(value) for name, value in values.items()},
+        "values": write(estimator.fitted_, FITTED),
         "records": records,
         "history": [
             {key: _pack(value) for key, value in epoch.items() if np.isscalar(value)}
@@ -156,13 +159,7 @@ def to_state(estimator: EmbedEstimator) -> State:
     }
 
 
-def from_state(state: State) -> EmbedEstimator:
-    """Read a state in the present format; `migrations.upgrade` brings older ones to it."""
-    estimator: EmbedEstimator = _ESTIMATORS[state["class"]](
-        **{n: _unpack(v) for n, v in state["params"].items()}
-    )
-    values = {name: _unpack(value) for name, value in state["values"].items()}
-    estimator.__dict__.update(read(values, {s: a for s, a in ESTIMATOR.items() if s in values}))
+def _restore_supervised(estimator: Any, state: State, values: State) -> None:
     records = state["records"]
     stored_target = {name: _unpack(value) for name, value in state["target"].items()}
     kind = stored_target["kind"]
@@ -176,7 +173,6 @@ def from_state(state: State) -> EmbedEstimator:
     holdout = Holdout(**read(records["holdout"], HOLDOUT)) if "holdout" in records else None
     estimator.model_, estimator.target_ = model, target
     estimator.fitted_ = Fitted(model, net, holdout=holdout, **fitted)
-    return estimator
 
 
 def _table_model(state: State) -> TableModel:

@@ -148,13 +148,17 @@ class GroupOptimizer(torch.optim.Optimizer):
         for name, values in state.items():
             copy_into_corner(self._buffer(weight, name, values.ndim), values)
 
-    def inherit_rates(self, earlier: "GroupOptimizer") -> None:
-        """Keep the rates, and what else a scheduler has set, where it left them."""
+    @property
+    def rates(self) -> dict[str, Any]:
+        """The learning rate, and what else a scheduler has set."""
         own = {"params", "rule", "scale", "weight_decay"}
-        left = {key: value for key, value in earlier.param_groups[0].items() if key not in own}
+        return {key: value for key, value in self.param_groups[0].items() if key not in own}
+
+    def inherit_rates(self, earlier: "GroupOptimizer") -> None:
+        """Keep the rates where a scheduler left them."""
         is_same_rate = self.defaults["lr"] == earlier.defaults["lr"]
         for group in self.param_groups:
-            group.update(left if is_same_rate else left | group)
+            group.update(earlier.rates if is_same_rate else earlier.rates | group)
 
 
 def used_rows(table: Tensor) -> tuple[Tensor, Tensor]:

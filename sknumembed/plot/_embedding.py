@@ -111,7 +111,7 @@ class EmbeddingDisplay:
         -------
         EmbeddingDisplay
         """
-        last = last_step(estimator)
+        last = last_step(estimator, needs_target=False)
         is_sequence = hasattr(last, "vocabulary_")
         if (feature if is_sequence else tokens) is not None:
             raise ValueError("Give feature for a table model, and tokens for a sequence model.")

@@ -1,6 +1,7 @@
 """Files that earlier releases wrote, against the outputs that those releases gave."""
 
 import json
+import pickle
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +13,13 @@ from sknumembed import load_model, load_onnx
 
 FOLDER = Path(__file__).parents[1] / "saved_models"
 NAMES = sorted(path.stem for path in FOLDER.glob("*.safetensors"))
-FILES = [pytest.param(name, marks=[pytest.mark.slow] * ("pretrained" in name)) for name in NAMES]
+EMBEDDERS = [name for name in NAMES if "embedder" in name]
+FILES = [
+    pytest.param(name, marks=[pytest.mark.slow] * ("pretrained" in name))
+    for name in NAMES
+    if name not in EMBEDDERS
+]
+PICKLES = sorted(path.stem for path in FOLDER.glob("*.pickle"))
 EXPORTS = sorted(path.stem for path in FOLDER.glob("*.onnx"))
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")  # their inputs are odd on purpose
@@ -51,6 +58,22 @@ def test_an_exported_file_predicts_as_it_did(name):
     X, record = read_record(name)
     served = load_onnx(FOLDER / f"{name}.onnx")
     np.testing.assert_allclose(outputs(served, X), record["outputs"], rtol=1e-4, atol=1e-5)
+
+
+@pytest.mark.parametrize("name", PICKLES)
+def test_a_pickle_predicts_as_it_did(name):
+    X, record = read_record(name)
+    model = pickle.loads((FOLDER / f"{name}.pickle").read_bytes())
+    np.testing.assert_allclose(outputs(model, X), record["outputs"], rtol=1e-4, atol=1e-5)
+    assert model.get_params() == load_model(FOLDER / f"{name}.safetensors").get_params()
+
+
+@pytest.mark.parametrize("name", EMBEDDERS)
+def test_an_embedder_embeds_and_recommends_as_it_did(name):
+    (X, record), model = read_record(name), load_model(FOLDER / f"{name}.safetensors")
+    np.testing.assert_allclose(model.transform(X), record["outputs"], atol=1e-5)
+    for found, before in zip(model.recommend(X, 3), record["lists"], strict=True):
+        assert dict(found) == pytest.approx(dict(before), abs=1e-5)
 
 
 def lesson(model, X, record):

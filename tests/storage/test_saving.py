@@ -1,4 +1,8 @@
+import errno
+import io
 import os
+import stat
+import struct
 import subprocess
 import sys
 
@@ -15,6 +19,7 @@ from skorch.callbacks import EarlyStopping
 from sknumembed import load_model, save_model
 from sknumembed._storage import state as records
 from sknumembed._storage.legacy.migrations import FORMAT_VERSION
+from sknumembed.encoding._sightings import Sightings
 
 
 def regression_frame():
@@ -53,6 +58,10 @@ def test_a_loaded_model_is_whole_and_trains_on_like_the_original(make, data, tmp
     np.testing.assert_array_equal(loaded.predict(X), model.predict(X), strict=True)
     pd.testing.assert_frame_equal(loaded.transform(X), model.transform(X))
     for step in "partial_fit", "fit":
+        # A file has neither the optimizer's moments nor what a stream remembers of single rows.
+        for one in model, loaded:
+            one.net_.optimizer_.state.clear()
+            one.fitted_.sightings = Sightings()
         results = [
             outputs(getattr(m.set_params(warm_start=True), step)(X, y), X) for m in (loaded, model)
         ]
@@ -145,6 +154,65 @@ def test_a_failed_or_killed_save_leaves_the_old_file(saved, monkeypatch):
     assert list(saved.parent.iterdir()) == [saved]
     assert subprocess.run([sys.executable, "-c", code, saved]).returncode == 9
     assert saved.read_bytes() == before
+
+
+def test_a_file_object_gets_the_bytes_of_a_file(saved):
+    class Trickle(io.BytesIO):
+        def write(self, content):
+            return super().write(content[:1000])
+
+    with saved.open("rb") as file:
+        model = load_model(file)
+    for buffer in io.BytesIO(), Trickle():
+        save_model(model, buffer)
+        assert buffer.getvalue() == saved.read_bytes()
+    with pytest.raises(ValueError, match=r"seek\(0\)"):
+        load_model(buffer)
+    with pytest.raises(ValueError, match="The file is truncated"):
+        load_model(io.BytesIO(buffer.getvalue()[:500]))
+    with pytest.raises(TypeError, match="binary file object.*'wb'.*got StringIO"):
+        save_model(model, io.StringIO())
+    with pytest.raises(TypeError, match="binary file object.*'rb'.*got bytes"):
+        load_model(buffer.getvalue())
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs owners and groups")
+@pytest.mark.parametrize(("before", "after"), [(0o640, 0o600), (0o664, 0o644), (0o604, 0o600)])
+def test_a_file_whose_owner_and_group_cannot_be_kept_gains_no_reader(
+    before, after, saved, monkeypatch
+):
+    model, true_stat = load_model(saved).set_params(verbose=1), type(saved).stat
+
+    def as_someone_elses(path, **options):
+        found = true_stat(path, **options)
+        return os.stat_result([*found[:4], 4321, 4321, *found[6:]]) if path == saved else found
+
+    def refuse(*_):
+        raise OSError(errno.EINVAL, "Invalid argument")
+
+    saved.chmod(before)
+    monkeypatch.setattr(type(saved), "stat", as_someone_elses)
+    monkeypatch.setattr(os, "chown", refuse)
+    save_model(model, saved)
+    assert load_model(saved).verbose == 1
+    assert stat.S_IMODE(saved.stat().st_mode) == after
+
+
+def test_an_access_list_is_kept_and_none_is_gained(saved):
+    """This one lets user 4321 read and not the group, though the mode says that the group may."""
+    name, model = "system.posix_acl_access", load_model(saved)
+    entries = (1, 6, -1), (2, 4, 4321), (4, 0, -1), (16, 4, -1), (32, 0, -1)
+    access_list = struct.pack("<I", 2) + b"".join(struct.pack("<HHi", *e) for e in entries)
+    try:
+        os.setxattr(saved, name, access_list)
+    except (AttributeError, OSError):
+        pytest.skip("needs a file system with access lists")
+    save_model(model, saved)
+    assert os.getxattr(saved, name) == access_list
+    os.removexattr(saved, name)
+    os.setxattr(saved.parent, "system.posix_acl_default", access_list)
+    save_model(model, saved)
+    assert name not in os.listxattr(saved)
 
 
 def test_what_cannot_be_stored(tmp_path):

@@ -1,11 +1,9 @@
 """The tables' default optimizer, against formulas and torch's own."""
 
-import pickle
-
 import numpy as np
 import pytest
 import torch
-from helpers import numbers, outputs, sequence_clf, table_clf
+from helpers import numbers, sequence_clf, table_clf
 from hypothesis import given
 from hypothesis import strategies as st
 from skorch.callbacks import Freezer, LRScheduler
@@ -93,13 +91,11 @@ def test_callbacks_reach_the_orthogonalised_layers():
         assert [i for i in (0, 1) if torch.equal(short[i].weight, long[i].weight)] == frozen
 
 
-def test_a_pickled_stream_keeps_its_momentum():
+def test_a_stream_keeps_its_momentum_from_chunk_to_chunk():
     X, y = numbers()
-    clf = table_clf().partial_fit(X, y, classes=np.unique(y))
-    restored = pickle.loads(pickle.dumps(clf)).partial_fit(X, y)
-    np.testing.assert_array_equal(outputs(restored, X), outputs(clf.partial_fit(X, y), X))
-    steps = restored.net_.optimizer_.state[restored.module_.networks[0].layers[-1].weight]["step"]
-    assert steps * restored.module_.n_networks == sum(restored.net_.history[:, "train_batch_count"])
+    clf = table_clf().partial_fit(X, y, classes=np.unique(y)).partial_fit(X, y)
+    steps = clf.net_.optimizer_.state[clf.module_.networks[0].layers[-1].weight]["step"]
+    assert steps * clf.module_.n_networks == sum(clf.net_.history[:, "train_batch_count"])
 
 
 def test_sequences_refuse_it():
