@@ -16,6 +16,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from sknumembed._estimators.estimator import Estimator
 from sknumembed._fit.call import Call, Examples, Fitted, Scorer, read_groups, read_weights
+from sknumembed._fit.mode import Mode
 from sknumembed._fit.model import Model, finite
 from sknumembed._limits import TIME_RESERVE
 from sknumembed._targets.base import Target
@@ -146,7 +147,7 @@ class EmbedEstimator(Estimator, TrainingParameters):
         validation: tuple[Any, Any, ArrayLike | None] | None = None,
         groups: ArrayLike | None = None,
         classes: Collection | None = None,
-        is_streaming: bool = False,
+        is_partial_fit: bool = False,
     ) -> None:
         deadline = time.monotonic() + (self.max_time or math.inf) * (1 - TIME_RESERVE)
         earlier = self.fitted_ if self.__sklearn_is_fitted__() else None
@@ -160,7 +161,10 @@ class EmbedEstimator(Estimator, TrainingParameters):
             valid = self._examples(self._read(X_val, reset=False), y_val, sample_weight, "_val")
         scorer = make_scorer(self.scoring, self._answering, is_weighted=sample_weight is not None)
         examples, valid = examples.weighted(), valid and valid.weighted()
-        call = Call(self, self.target_, examples, deadline, earlier, valid, scorer, is_streaming)
+        mode = Mode.of(
+            examples.data.n_rows, earlier.n_given_rows if earlier else None, is_partial_fit
+        )
+        call = Call(self, self.target_, examples, deadline, earlier, valid, scorer, mode)
         self.fitted_ = fitted = self._run(call)
         self.model_, fitted.net.predict_raw = fitted.model, fitted.model.predict_raw
 
@@ -168,7 +172,7 @@ class EmbedEstimator(Estimator, TrainingParameters):
         self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None, classes: Collection | None
     ) -> Self:
         with self._draft(resume=True) as draft:
-            draft._train(X, y, sample_weight, classes=classes, is_streaming=True)
+            draft._train(X, y, sample_weight, classes=classes, is_partial_fit=True)
         return self
 
     def _examples(

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from sknumembed._fit.mode import Mode
 from sknumembed._fit.model import Model
 from sknumembed._fit.rows import Sample, TrainingSet, arrange_rows
 from sknumembed._fit.split import Holdout
@@ -88,6 +89,7 @@ class Fitted:
     best_epochs: np.ndarray
     auto: AutoParams
     weight_scale: tuple[float, int]  # the mean weight, and the rows that it is taken over
+    n_given_rows: int  # that the model stands on, before copies were merged
     holdout: Holdout | None  # None once the model has trained on all its rows
     importances: np.ndarray | None = None  # kept once they have been asked for
     sightings: Sightings = field(default_factory=Sightings)
@@ -104,16 +106,12 @@ class Call:
     earlier: Fitted | None = None
     validation: Examples | None = None  # the user's own
     scorer: Scorer | None = None
-    is_streaming: bool = False  # whether the examples are one chunk of several, for `partial_fit`
+    mode: Mode = Mode.FIT
 
-    def count_earlier_rows(self, n_rows: int) -> int:
-        """Count the earlier rows that `n_rows` new ones add to.
-
-        A warm start on half as many rows or more may well include the earlier ones, so it is a
-        whole fit, and gets 0.
-        """
-        n_earlier = self.earlier.weight_scale[1] if self.earlier else 0
-        return n_earlier if self.is_streaming or 2 * n_rows < n_earlier else 0
+    @property
+    def prior_rows(self) -> int:
+        """The number of observations that the examples add to; 0 if they stand for all."""
+        return self.earlier.weight_scale[1] if self.earlier and self.mode.adds_rows else 0
 
     @property
     def earlier_model(self) -> Any:
@@ -129,7 +127,7 @@ class Call:
     def sightings(self) -> Sightings:
         """A copy of what the stream remembers, so that a call that fails leaves no trace."""
         return (
-            replace(self.earlier.sightings) if self.earlier and self.is_streaming else Sightings()
+            replace(self.earlier.sightings) if self.earlier and self.mode.is_stream else Sightings()
         )
 
     def sample(self, input_keys: list[np.ndarray]) -> Sample:
@@ -144,7 +142,7 @@ class Call:
         sample = arrange_rows(*by_row, has_classes, self.params.min_sources)
         row_hashes = scramble(input_keys[0]) + hash_rows(y.reshape(len(y), -1))
         counts = self.sightings.count_equal_rows(row_hashes)
-        if not self.is_streaming:
+        if not self.mode.is_stream:
             return sample
         # A further pass repeats every row, so the rarest row tells the number of passes.
         n_passes = counts.min()
@@ -168,9 +166,9 @@ class Call:
         targets, weights = encode_targets(target, y, sample.weights, baseline, scales)
 
         # The chunks of a stream share one scale of weights, so that a heavy chunk counts for more.
-        n_earlier = self.count_earlier_rows(len(y))
+        n_earlier = self.prior_rows
         mean, n_rows = float((weights / len(y)).sum()), n_earlier + len(y)
-        if self.earlier and self.is_streaming:
+        if self.earlier and self.mode.is_stream:
             mean += (self.earlier.weight_scale[0] - mean) * (n_earlier / n_rows)
         n_rows = n_earlier if sample.is_further_pass else n_rows  # they are no new evidence
         weights = np.asarray(weights / mean, np.float32)

@@ -127,7 +127,7 @@ class Epochs:
         if self.call.params.callbacks:  # their schedules go on
             net.optimizer_.inherit_rates(earlier.optimizer_)
         has_moments = bool(earlier.optimizer_.state)  # a file has none, so it warms up again
-        if self.call.is_streaming and earlier.settings.name == net.settings.name and has_moments:
+        if self.call.mode.is_stream and earlier.settings.name == net.settings.name and has_moments:
             net.stream_steps_ = earlier.stream_steps_
             for weight, before in pairs:
                 net.optimizer_.inherit_state(weight, earlier.optimizer_.state.get(before, {}))
@@ -160,7 +160,7 @@ class Epochs:
     def _schedule(self, net: EmbeddingNet, task: Task, n_epochs: int) -> Iterator[float]:
         if self.call.params.lr_schedule == "constant":
             return repeat(1.0)
-        if self.call.is_streaming:
+        if self.call.mode.is_stream:
             batch_size = len(self.rows) / task.n_steps
             return inverse_root(batch_size, net.rows_seen_, net.stream_steps_)
         # A warm start on a small share of the rows should move the weights only that far. Its
@@ -180,7 +180,7 @@ class Epochs:
     def _finish(self, net: EmbeddingNet) -> None:
         net.device = "cpu"
         net.module_.cpu().eval()
-        if self.call.is_streaming:
+        if self.call.mode.is_stream:
             net.rows_seen_ += len(self.rows)
             net.stream_steps_ += math.ceil(len(self.rows) / net.batch_size)
             if len(net.history) > 1:  # a stream may be endless

@@ -25,8 +25,13 @@ def fit(call: Call, read: Callable[[Call], Reading]) -> Fitted:
         net, best_epochs, n_epochs = _train_networks(call, job, solved)
         model, used = solved.finish(job)
     auto = job.plan.auto | used | {"max_epochs": max(job.plan.auto["max_epochs"], n_epochs)}
-    holdout = job.plan.split.holdout
-    return Fitted(model, net, best_epochs, auto, job.weight_scale, holdout, None, call.sightings)
+    counts, holdout = (job.weight_scale, _count_given_rows(call, job)), job.plan.split.holdout
+    return Fitted(model, net, best_epochs, auto, *counts, holdout, None, call.sightings)
+
+
+def _count_given_rows(call: Call, job: Job) -> int:
+    n_earlier = call.earlier.n_given_rows if call.earlier and call.mode.adds_rows else 0
+    return n_earlier if job.sample.is_further_pass else n_earlier + call.examples.data.n_rows
 
 
 def _train_networks(call: Call, job: Job, solved: Solved) -> tuple[EmbeddingNet, np.ndarray, int]:

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from sknumembed._fit import recipe
 from sknumembed._fit.call import Call
+from sknumembed._fit.mode import Mode
 from sknumembed._fit.passes import held_out_in_a_further_pass
 from sknumembed._fit.rows import TrainingSet
 from sknumembed._fit.split import Holdout, Split
@@ -57,16 +58,15 @@ class Plan:
     split: Split
     is_validated: bool  # whether any rows weigh the paths and choose the epoch
     is_few_shot: bool  # whether the solved paths must do without folds
-    is_update: bool  # whether the solved paths are moved by the rows, and not fitted afresh
+    mode: Mode
     prior_rows: int  # the earlier rows that these add to; 0 if these stand for all
     seed: int
     deadline: float  # by `time.monotonic`
 
     @classmethod
     def of(cls, call: Call, data: TrainingSet, defaults: Defaults) -> "Plan":
-        n_earlier = call.count_earlier_rows(len(data.y))
         params, earlier = call.params, call.earlier
-        auto = _resolve(params, defaults, len(data.y), call.is_streaming)
+        auto = _resolve(params, defaults, len(data.y), call.mode.is_stream)
         if earlier:  # an ensemble that is trained further keeps its shape
             auto |= {name: v for name, v in earlier.auto.items() if name in defaults.architecture}
         seed = check_random_state(params.random_state).randint(2**31)
@@ -75,8 +75,7 @@ class Plan:
             holdout = _choose_holdout(call, data, auto, seed)
             auto["early_stopping"] = holdout is not None
         is_validated = bool(holdout or call.validation)
-        is_update = call.is_streaming or n_earlier > 0
-        is_few_shot = not (defaults.spares_rows or is_update)
+        is_few_shot = call.mode.has_all_rows and not defaults.spares_rows
         split = Split.of(data, holdout, n_members, seed)
         if data.sample.is_further_pass:
             split = replace(split, is_held=held_out_in_a_further_pass(data.sample, n_members))
@@ -85,8 +84,8 @@ class Plan:
             split=replace(split, folds=np.full(len(data.y), -1)) if is_few_shot else split,
             is_validated=is_validated,
             is_few_shot=is_few_shot,
-            is_update=is_update,
-            prior_rows=n_earlier,
+            mode=call.mode,
+            prior_rows=call.prior_rows,
             seed=seed,
             deadline=call.deadline,
         )
@@ -107,13 +106,17 @@ class Job(TrainingSet[Encoded], Generic[Encoded]):
 
     def solve(self, path: Any, inputs: Any) -> list[Tensor]:
         """Fit a `SolvedPath` afresh, or update it, and return the parts of its outputs."""
-        parts: list[Tensor] = (path.update if self.plan.is_update else path.fit)(inputs, self)
+        parts: list[Tensor] = (path.fit if self.plan.mode.has_all_rows else path.update)(
+            inputs, self
+        )
         return parts
 
     def next_share(self, path: Any, share: float) -> float:
         """Return the `share` of the blend with which a fitted path goes on. A refit restores it."""
+        if self.plan.mode.has_all_rows:
+            return float(path.first_share)
         n_learnt = self.update_rate * len(self.y) * (not self.sample.is_further_pass)
-        return float(path.share_after(share, n_learnt) if self.plan.is_update else path.first_share)
+        return float(path.share_after(share, n_learnt))
 
     @property
     def update_rate(self) -> float:
@@ -130,7 +133,7 @@ class Job(TrainingSet[Encoded], Generic[Encoded]):
 
 
 def _resolve(
-    params: TrainingParameters, defaults: Defaults, n_rows: int, is_streaming: bool
+    params: TrainingParameters, defaults: Defaults, n_rows: int, is_stream: bool
 ) -> AutoParams:
     """Complete a model's `defaults`. Explicit parameters win."""
 
@@ -140,7 +143,7 @@ def _resolve(
         return value if isinstance(given, str) and given == "auto" else given
 
     values: AutoParams = {"validation_fraction": recipe.VALIDATION_FRACTION} | defaults.values
-    if is_streaming:
+    if is_stream:
         values |= defaults.for_one_pass
     if params.optimizer in ("adam", "sgd"):
         values["weight_decay"] = 0.0  # AdamW's values would crush a model as an L2 penalty
@@ -153,7 +156,7 @@ def _resolve(
     values["max_epochs"] = chosen("max_epochs", n_epochs)
     patience = values.get("n_iter_no_change", max(recipe.MIN_PATIENCE, values["max_epochs"] // 6))
     values["n_iter_no_change"] = chosen("n_iter_no_change", patience)
-    if is_streaming:
+    if is_stream:
         values.update(max_epochs=1, early_stopping=False)
         values |= {"n_landmarks": 0} if "n_landmarks" in values else {}  # a kernel needs all rows
     return values
@@ -162,7 +165,7 @@ def _resolve(
 def _may_hold_out(call: Call) -> bool:
     """Tell whether there are rows to hold out on which the model has never trained."""
     params, earlier = call.params, call.earlier
-    if call.is_streaming or not params.early_stopping:
+    if call.mode.is_stream or not params.early_stopping:
         return False
     is_grouped = call.examples.groups is not None
     if not earlier or (earlier.holdout and earlier.holdout.is_grouped == is_grouped):

@@ -41,14 +41,13 @@ from sknumembed.encoding._scaling import dense_columns
 
 def fit_in_time(call: Call) -> Fitted:
     """Fit or update a model, and leave each series where its latest rows stand."""
-    is_update = call.count_earlier_rows(call.examples.data.n_rows) > 0
-    columns = call.earlier_model if is_update else _columns(call)
+    columns = call.earlier_model if call.mode.adds_rows else _columns(call)
     _check_series(call, columns.roles.series)
-    call = _without_spikes(_with_credible_times(call, columns), columns, is_update)
+    call = _without_spikes(_with_credible_times(call, columns), columns)
     if call.earlier and not call.examples.data.n_rows:  # a small update may be all spikes
         return call.earlier
     lowest, target = _lowest_target(call), call.target
-    fitted = _update(call) if is_update else _fit_after_back_test(call, columns)
+    fitted = _update(call) if call.mode.adds_rows else _fit_after_back_test(call, columns)
     model = _with_latest_residuals(cast(TableModel, fitted.model), call)
     if isinstance(target, Numbers) and target.link == "identity":
         target.limits = np.array([lowest, np.full_like(lowest, np.inf)])
@@ -96,7 +95,7 @@ def _with_latest_residuals(model: TableModel, call: Call) -> TableModel:
     if not call.target.is_discrete:
         deviations = deviations_of(rows.misses(), series_keys(rows.inputs).numpy(), rows.times)
         baseline = with_reach(baseline, deviations)
-    n_earlier = call.count_earlier_rows(len(rows.times))
+    n_earlier = call.prior_rows
     # An update has too few rows to give intervals to the model of an older file.
     if isinstance(call.target, Quantiles) and (baseline.intervals or not n_earlier):
         share = len(rows.times) / (len(rows.times) + n_earlier)
@@ -145,14 +144,14 @@ def _with_credible_times(call: Call, columns: Columns) -> Call:
     return _without(call, find_strays(column.name, times, span))
 
 
-def _without_spikes(call: Call, columns: Columns, is_update: bool) -> Call:
+def _without_spikes(call: Call, columns: Columns) -> Call:
     """Under most losses one wild target would move every part of the model."""
     examples, target, roles = call.examples, call.target, columns.roles
     if target.is_discrete:
         return call
     inputs, y = _inputs(call, columns), target.as_numbers(examples.y, "y")
     times, series = inputs[:, 1].numpy(), series_keys(inputs).numpy()
-    if is_update:
+    if call.mode.adds_rows:
         rows = Residuals.of(call.earlier_model, target, examples)
         is_spike, baseline = later_spikes(call.earlier_model.baseline, rows)
         call = _going_on_with(call, baseline=baseline)
@@ -191,7 +190,7 @@ def _check_series(call: Call, series: list[int]) -> None:
 
 def _check_single_time(call: Call) -> None:
     """Only a stream may begin so, and it then cannot tell a series' name from a row's."""
-    if not call.is_streaming:
+    if not call.mode.is_stream:
         raise ValueError("time_feature has the same value in every row, so it gives no order.")
     is_auto = isinstance(cast(TableParameters, call.params).series_features, str)
     if is_auto and call.examples.data.n_rows > 1:

@@ -34,7 +34,6 @@ class Profile:
     ngram_bags: list[int]  # the others hold counts, cells or sequences
     vocab_sizes: dict[int, int]  # of the bags that are sequences
     vectors: list[list[int]]  # the dimensions of each
-    is_stream: bool = False  # whether these are only the first of many rows
 
 
 @dataclass(frozen=True)

@@ -54,6 +54,7 @@ ESTIMATOR = same("feature_names_in_ n_features_in_ _sklearn_output_config")
 EMBEDDER = same("auto_params_")
 TOKEN_VECTORS = same("table input_weights output_weights")
 FITTED = {"auto_params_": "auto", "best_epochs_": "best_epochs", "weight_scale_": "weight_scale"}
+FITTED |= same("n_given_rows")
 PROGRESS = {"rows_seen": "rows_seen_"}
 HOLDOUT = same("seed is_grouped bounds")
 

@@ -42,7 +42,6 @@ class TableReading(Reading):
     columns: Columns
     selection: FeatureSelection
     earlier: TableModel | None
-    is_streaming: bool
 
     def lay_out(self, job: Job[EncodedTable]) -> TableLayout:
         params, earlier, order = self.params, self.earlier, job.sample.order
@@ -57,7 +56,7 @@ class TableReading(Reading):
         inputs = PathInputs(features, [bag[order] for bag in encoded.bags])
 
         network = earlier.network if earlier else None
-        if network and not job.plan.is_update:
+        if network and job.plan.mode.has_all_rows:
             network = with_wider_ranges(network, profile.edges)
         config = network.config if network else first_config(params, job, profile)
         config = grown_config(config, params, job, profile)
@@ -70,8 +69,8 @@ class TableReading(Reading):
         baseline = baseline and replace(baseline, units=output_units(job.target))
         parts = selection, scaler, network, profile.level_counts
         model = TablePredictor(encoder, roles, baseline, *parts)
-        summary = earlier.summary if earlier and job.plan.is_update else None
-        return TableLayout(model, inputs, not earlier, summary)
+        summary = earlier.summary if earlier and job.plan.mode.adds_rows else None
+        return TableLayout(model, inputs, summary)
 
     def _profile(
         self, selection: FeatureSelection, encoded: EncodedTable, job: Job
@@ -91,14 +90,13 @@ class TableReading(Reading):
             scaler = Scaler.unfitted(np.array(is_scaled))
         parts = encoder, selection, roles, scaler
         profile = profile_features(encoded, job.sample, *parts, job.plan.auto["n_bins"])
-        profile.is_stream = self.is_streaming
-        if not self.is_streaming:
+        if not job.plan.mode.is_stream:
             profile.ranges = {
                 f: [*own[:1].tolist(), *own[-1:].tolist()] for f, own in profile.edges.items()
             }
         if earlier:  # a whole warm start may bring the earlier rows again
             counts = np.pad(earlier.level_counts, (0, encoder.n_codes - len(earlier.level_counts)))
-            combine = np.add if job.plan.is_update else np.maximum
+            combine = np.add if job.plan.mode.adds_rows else np.maximum
             profile.level_counts = combine(profile.level_counts, counts)
         return scaler, profile
 

@@ -151,7 +151,7 @@ def _linears(job: Job, profile: Profile) -> list[LinearConfig]:
         return [term] if features else []
 
     # In a stream, any column may come to have many levels.
-    has_many_levels = any(size > MANY_LEVELS or profile.is_stream for size in sizes.values())
+    has_many_levels = any(size > MANY_LEVELS or job.plan.mode.is_stream for size in sizes.values())
     linears = []
     if bags or vectors or has_many_levels:
         pairs = _pairs(sizes)[: _limits.PAIR_WEIGHTS // (width * n_rows)]

@@ -47,7 +47,7 @@ def read_table(
     if known := known or earlier:
         columns = extend_columns(known, params, data, weights)
     else:
-        columns = choose_columns(params, data, weights, call.is_streaming)
+        columns = choose_columns(params, data, weights, call.mode.is_stream)
     encoder, roles = columns.encoder, columns.roles
     if encoder.pretrained or not earlier:
         encoder.use_pretrained(params.pretrained, data, bool(params.verbose))
@@ -57,14 +57,14 @@ def read_table(
     roles.check_target(call.target, y)
 
     n_known_codes = len(earlier.level_counts) if earlier else None
-    if not n_known_codes and not call.is_streaming:  # later chunks may repeat its values
+    if not n_known_codes and not call.mode.is_stream:  # later chunks may repeat its values
         warn_of_identifiers(encoder, cells.matrix, sample.order)
     if not earlier:
         cells = encoder.with_ids(cells, _id_columns(call, columns, cells, sample))
     n_scores = max(1, len(encoder.texts)) * max(1, call.target.n_outputs)
     ngrams = _limits.max_ngrams(n_scores), recipe.WEIGHTING
     # A series may be a single group, or bring one row to each update, and must still be followed.
-    keeps_series = sample.is_grouped or call.is_streaming or call.count_earlier_rows(data.n_rows)
+    keeps_series = sample.is_grouped or not call.mode.has_all_rows
     kept = roles.series if keeps_series else []
     encoded = encoder.learn_shared(cells, sample.sources, n_known_codes, kept, *ngrams)
     columns = replace(columns, baseline=_baseline(call, columns, cells, sample, choices or {}))
@@ -75,16 +75,16 @@ def read_table(
     n_columns = sum(f.role not in (Role.DIMENSION, Role.ID) for f in selection.features(encoder))
     first = distinct_recipes(params, summary.target.n_outputs)[0]
     defaults = recipe.defaults(params, with_parameters(first, params), n_columns, encoder, summary)
-    return TableReading(rows, defaults, params, columns, selection, earlier, call.is_streaming)
+    return TableReading(rows, defaults, params, columns, selection, earlier)
 
 
 def choose_columns(
-    params: TableParameters, data: Table, weights: np.ndarray, is_streaming: bool = False
+    params: TableParameters, data: Table, weights: np.ndarray, is_stream: bool = False
 ) -> Columns:
-    """Decide what each column is. With `is_streaming`, these are only a stream's first rows."""
+    """Decide what each column is. With `is_stream`, these are only a stream's first rows."""
 
     def encoder_with(levels: Any) -> TableEncoder:
-        choices = levels, params.text_features, params.calendar_features, is_streaming
+        choices = levels, params.text_features, params.calendar_features, is_stream
         return TableEncoder.from_table(
             data, weights, *choices, sequence_features=params.sequence_features
         )

@@ -34,25 +34,24 @@ class TableLayout(Layout):
 
     model: TablePredictor
     inputs: PathInputs
-    is_new: bool
     earlier_summary: Summary | None  # of the rows that these add to
 
     def solve(self, job: Job[EncodedTable]) -> "SolvedTable":
-        ensemble, inputs = self.model.network, self.inputs
+        ensemble, inputs, is_new = self.model.network, self.inputs, job.plan.mode.is_new
         sums = ensemble.linears.solve(inputs, job)
         for linear in ensemble.linears:
-            if linear.inputs and self.is_new:
+            if linear.inputs and is_new:
                 linear.center.copy_(linear.as_inputs(sums[linear.name]).mean(0))
         with_scores = ensemble.with_derived(inputs.features, sums, None)
         outputs, blend = list(ensemble.linears.outputs(sums).values()), ensemble.get_blend()
         for name, path in ensemble.solved_feature_paths().items():
-            if not self.is_new and not path.is_frozen:
+            if not is_new and not path.is_frozen:
                 blend = blend.with_share(name, job.next_share(path, blend.share_of(name)))
             outputs.append(total(job.solve(path, replace(inputs, features=with_scores))))
 
         sequences = [own.take(job.sample.order) for own in job.encoded.sequences]
         source = TableSource.of(ensemble, with_scores, outputs, sequences)
-        if self.is_new:
+        if is_new:
             paths = ensemble.solved_feature_paths()
             shares = {name: path.first_share for name, path in paths.items()}
             blend = blend.with_weights(recipe.first_weights(ensemble.config, shares, job))

@@ -127,7 +127,7 @@ class SequenceReading(Reading):
             assert sequences.ngrams is not None
             stride = 1 + len(job.y) // recipe.TOPIC_ROWS
             learn_topics(network.topics.terms[0], sequences.ngrams[::stride])
-        return SequenceLayout(params, SequenceModel(encoder, network), sequences, not earlier)
+        return SequenceLayout(params, SequenceModel(encoder, network), sequences)
 
     def _first_config(self, encoder: SequenceEncoder, job: Job) -> SequenceConfig:
         params, auto, width = self.params, job.plan.auto, job.target.n_outputs
@@ -174,7 +174,6 @@ class SequenceLayout(Layout):
     params: SequenceParameters
     model: SequenceModel
     sequences: Sequences
-    is_new: bool
 
     def solve(self, job: Job[Documents]) -> "SolvedSequences":
         network, folds = self.model.network, job.plan.split.folds
@@ -183,12 +182,12 @@ class SequenceLayout(Layout):
         bags = [] if self.sequences.ngrams is None else [self.sequences.ngrams]
         inputs = PathInputs(_features(network, source), bags)
         outputs = network.linears.outputs(network.linears.solve(inputs, job))
-        seeks_order = self.is_new and "ngrams" in outputs
+        seeks_order = job.plan.mode.is_new and "ngrams" in outputs
         if seeks_order and (order := _find_order(source, outputs["ngrams"], job)):
             network = grown(network, SequenceEnsemble, _with_order(network, order), job.generator)
             inputs = PathInputs(_features(network, source), bags)
             outputs["order"] = total(job.solve(LinearPath(network.linears.paths["order"]), inputs))
-        if self.is_new:
+        if job.plan.mode.is_new:
             _initialize(network, source, job)
         source.solved = stack_paths(list(outputs.values()), len(folds), job.target.n_outputs)
 
@@ -201,7 +200,7 @@ class SequenceLayout(Layout):
             is_cross_fitted=not outputs or bool((folds >= 0).all()),
             are_memorised=bool(outputs),
         )
-        return SolvedSequences(replace(self.model, network=network), rows, self.params, self.is_new)
+        return SolvedSequences(replace(self.model, network=network), rows, self.params)
 
 
 def _features(network: SequenceEnsemble, source: SequenceSource) -> Tensor:
@@ -258,7 +257,6 @@ class SolvedSequences(Solved):
 
     model: SequenceModel
     params: SequenceParameters
-    is_new: bool
 
     def source(self, data: Corpus, job: Job[Documents]) -> SequenceSource:
         network, source = self.model.network, self.model.source_of(self.model.encoder.encode(data))
@@ -284,7 +282,7 @@ class SolvedSequences(Solved):
 
     def finish(self, job: Job) -> tuple[SequenceModel, AutoParams]:
         network = self.model.network
-        if self.is_new:  # further training must not change the columns of `transform`
+        if job.plan.mode.is_new:  # further training must not change the columns of `transform`
             leads = network.get_blend().share_of("lstm") > recipe.LEADING_SHARE
             network.config = replace(network.config, lstm_leads=leads)
         return self.model, {}

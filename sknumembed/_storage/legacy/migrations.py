@@ -108,6 +108,7 @@ def to_version_6(state: State) -> State:
     if "baseline" in state["records"]:
         state["records"]["intervals"] = None  # their constant margin is in the ensemble's offsets
     _name_linear_models(state["network"])
+    state["values"]["n_given_rows"] = state["values"]["weight_scale_"]["tuple"][1]
     return state
 
 
