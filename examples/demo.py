@@ -1,4 +1,4 @@
-"""Both classifiers beside plain baselines, with no download."""
+"""Both classifiers and the embedder beside plain baselines, with no download."""
 
 import time
 from collections import Counter
@@ -15,7 +15,7 @@ from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, StandardScaler
 
-from sknumembed import NumericEmbedClassifier, TokenSequenceClassifier
+from sknumembed import NumericEmbedClassifier, TokenEmbedder, TokenSequenceClassifier
 
 
 def compare(title, models, X, y):
@@ -62,6 +62,23 @@ def search_embed_dim(X, y):
     print("nearest to horror2:", ", ".join(f"{name} ({near:.2f})" for name, near in neighbours))
 
 
+def recommend_without_labels():
+    print("\nGenerated baskets, with no labels: is a hidden item among five recommendations?")
+    rng, aisles = np.random.default_rng(0), ["bread", "fruit", "paint", "tea", "toy", "wine"]
+    baskets = [[f"{a}{i}" for i in rng.permutation(10)[:5]] for a in rng.choice(aisles, 1200)]
+    train, new = baskets[:1000], baskets[1000:]
+    embedder = TokenEmbedder(embed_dim=8, random_state=0).fit(train)
+    commonest = Counter(item for basket in train for item in basket).most_common(5)
+    for name, lists in {
+        "TokenEmbedder": embedder.recommend([basket[1:] for basket in new], n=5),
+        "The commonest items": [commonest] * len(new),
+    }.items():
+        hits = [basket[0] in dict(found) for basket, found in zip(new, lists, strict=True)]
+        print(f"{name:34}{np.mean(hits):8.3f}")
+    neighbours = embedder.get_embeddings().most_similar("tea3", n=4)
+    print("nearest to tea3:", ", ".join(f"{name} ({near:.2f})" for name, near in neighbours))
+
+
 def generate_order_task(n_rows, length=40, seed=0):
     """Random words, with "lock" and "key" far apart. The label says which comes first."""
     rng = np.random.default_rng(seed)
@@ -98,6 +115,7 @@ def main():
     compare("Breast cancer", table_models(), *load_breast_cancer(return_X_y=True))
     compare("Digits", table_models(), *load_digits(return_X_y=True))
     search_embed_dim(*generate_likes(6000))
+    recommend_without_labels()
     models = {
         "TokenSequenceClassifier": TokenSequenceClassifier(random_state=0),
         "TF-IDF and LogisticRegression": make_pipeline(

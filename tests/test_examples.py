@@ -101,6 +101,7 @@ def test_demo():
     narrow, _, wide = figures("log loss", output)
     assert wide < 0.8 * narrow
     assert output.split("nearest to horror2:")[1].split("\n")[0].count("horror") == 4
+    assert figures("TokenEmbedder", output)[0] > 0.7 > 0.2 > figures("commonest items", output)[0]
 
 
 @pytest.mark.exhaustive

@@ -1,7 +1,7 @@
 """Every tuned number of the vectors without labels, with its reason."""
 
 # The singular value decomposition
-N_ITERATIONS = 3  # more hardly change the recommendations or the neighbours
+N_ITERATIONS = 3  # more hardly change the recommendations
 EXTRA_DIRECTIONS = 16  # are carried along, so that the last of the wanted ones converge too
 # With a dimension for each row the vectors would span the rows, which could then be rebuilt.
 ROWS_PER_DIMENSION = 4
@@ -22,7 +22,8 @@ TEXT_WINDOW = 10  # a narrow window finds words of the same grammar, and a wide 
 COMMON_COUNT = 1000
 # Added to each pair's expected count, since one meeting of two rare tokens says little.
 PRIOR_COUNT = 0.3
-SINGULAR_VALUE_POWER = 0.75  # 0.5 suits the neighbours of words best, and 1 the vectors of rows
+WINDOW_ITERATIONS = 6  # the singular values of text fall slowly, so their vectors converge slowly
+SINGULAR_VALUE_POWER = 0.5  # best for the neighbours of words; 0.75 is 3% better for rows' vectors
 IDF_POWER = 0.5  # common words count less in a row's vector, but in short texts they still matter
 WINDOW_POPULARITY = 0.5  # as in `POPULARITIES`; similarity alone would recommend rare tokens
 

@@ -13,7 +13,11 @@ _ROUNDING = 1e-3  # of the largest singular value; in float32, smaller ones are 
 
 
 def main_directions(
-    matrix: sparse.csr_array, rank: int, rng: np.random.Generator, verbose: bool = False
+    matrix: sparse.csr_array,
+    rank: int,
+    rng: np.random.Generator,
+    verbose: bool = False,
+    n_iterations: int = recipe.N_ITERATIONS,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return up to `rank` right singular vectors as columns, and their singular values."""
     # The basis is kept on the shorter side, where it is cheaper to make orthogonal.
@@ -21,7 +25,7 @@ def main_directions(
     tall, wide = (matrix.T.tocsr(), matrix) if is_wide else (matrix, matrix.T.tocsr())
     size = min(rank + recipe.EXTRA_DIRECTIONS, *matrix.shape)
     basis = torch.from_numpy(rng.standard_normal((tall.shape[1], size), np.float32))
-    for _ in trange(recipe.N_ITERATIONS, desc="Solving", disable=not verbose):
+    for _ in trange(n_iterations, desc="Solving", disable=not verbose):
         basis = torch.linalg.qr(_product(wide, _product(tall, basis))).Q
     image = _product(tall, basis)
     squares, rotation = torch.linalg.eigh(image.T @ image)

@@ -22,7 +22,9 @@ def fit_windows(
     bags = bags_of(ids, n_ids)
     counts, totals = count_rows(bags), bags.sum(0)
     pairs = _count_pairs(_thinned(ids, rng), n_ids, window, verbose)
-    directions, values = main_directions(_association(pairs), rank, rng, verbose)
+    directions, values = main_directions(
+        _association(pairs), rank, rng, verbose, recipe.WINDOW_ITERATIONS
+    )
     vectors = normalize(directions * values**recipe.SINGULAR_VALUE_POWER)
     inputs = (1 + np.log(len(ids) / counts)) ** recipe.IDF_POWER
     # All tokens share one direction, which would make all rows look alike.
