@@ -10,7 +10,8 @@ import torch
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils import Tags
 
-from sknumembed._estimators.checks import check_columns, check_parameters
+from sknumembed._estimators.checks import check_parameters
+from sknumembed._estimators.columns import check_columns
 from sknumembed._storage.pickles import pickled_state, restore_pickled
 from sknumembed._training.device import on_cpu
 from sknumembed.encoding._documents import Corpus

@@ -11,7 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 from sknumembed._embeddings.columns import column_embeddings
 from sknumembed._embeddings.embeddings import Embeddings
 from sknumembed._estimators.base import EmbedEstimator
-from sknumembed._estimators.checks import check_columns
+from sknumembed._estimators.columns import check_columns
 from sknumembed._estimators.docs import ATTRIBUTES_DOC, CLASS_WEIGHT_DOC, LOSS_DOC, TRAINING_DOC
 from sknumembed._estimators.tasks import EmbedClassifier, EmbedRegressor
 from sknumembed._explaining.tables import importances

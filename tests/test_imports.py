@@ -1,0 +1,27 @@
+"""Another library may rename its private modules in any release."""
+
+import ast
+
+from helpers import ROOT
+
+
+def private_imports(source):
+    for node in ast.walk(ast.parse(source)):
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            for alias in node.names:
+                name = f"{node.module}.{alias.name}" if hasattr(node, "module") else alias.name
+                parts = name.split(".")
+                is_private = any(part[0] == "_" and not part.endswith("__") for part in parts)
+                if is_private and parts[0] != "sknumembed":
+                    yield name
+
+
+def test_the_scan_finds_each_form_of_a_private_import():
+    source = "import a._b, a.b\nfrom a import _c, __version__\ndef f():\n    from a._d import e"
+    assert list(private_imports(source)) == ["a._b", "a._c", "a._d.e"]
+
+
+def test_no_private_module_of_another_library_is_imported():
+    paths = [*(ROOT / "sknumembed").rglob("*.py"), *(ROOT / "examples").rglob("*.py")]
+    assert paths
+    assert [name for path in paths for name in private_imports(path.read_text())] == []
