@@ -16,6 +16,7 @@ from sknumembed._embeddings import recipe
 from sknumembed._embeddings.cells import CellTokenEmbeddings, LevelEmbeddings, NumberEmbeddings
 from sknumembed._embeddings.embeddings import Embeddings
 from sknumembed._embeddings.tokens import stored_tokens
+from sknumembed._paths.network.configs import CodesConfig, EmbeddedConfig
 from sknumembed._tables import recipe as table_recipe
 from sknumembed._tables.batches import prediction_blocks
 from sknumembed._tables.model import TableModel
@@ -46,7 +47,8 @@ def column_embeddings(model: TableModel, index: int) -> Embeddings:
 def embedding_size(model: TableModel, place: int) -> int:
     """Return the length of the vector that the first network gives a feature, or 0 for none."""
     blocks = model.network.config.networks[0].blocks.values()
-    return sum(block.embed_dim for block in blocks if place in block.features)
+    embedded = (block for block in blocks if isinstance(block, EmbeddedConfig))
+    return sum(block.embed_dim for block in embedded if place in block.features)
 
 
 def points_across(model: TableModel, index: int) -> np.ndarray:
@@ -83,7 +85,8 @@ def _of_levels(model: TableModel, place: int, column: Categories, size: int) -> 
     embedded = set(column.codes)
     if place not in model.selection.ranked_columns:  # those are embedded by their order
         blocks = model.network.config.networks[0].blocks.values()
-        embedded = {code for block in blocks for code in block.embedded_codes}
+        of_codes = (block for block in blocks if isinstance(block, CodesConfig))
+        embedded = {code for block in of_codes for code in block.embedded_codes}
     pairs = zip(column.codes, column.levels, strict=True)
     if not (stored := {code: level for code, level in pairs if level not in SLOTS}):
         raise ValueError(

@@ -89,13 +89,16 @@ class BlendFitter(RunCallback):
             _copy(self.best, self.changing)
 
     def loss_without(self, names: Collection[str]) -> float:
-        """Return the latest loss of a blend of the other paths. With none, it is a constant's."""
+        """Return the validation loss of the best blend of the other paths, as they are now."""
         data, prior = (self.targets, self.weights), self.prior.without(names)
+        paths = self.paths[:, self.prior.marks(prior.names)]
+        blend = fit_blend(self.target, paths, *data, self.constant, prior)
+        return mean_loss(self.target, blend(paths), *data)
+
+    def constant_loss(self) -> float:
+        """Return the validation loss of the best constant."""
         outputs = self.constant.expand(len(self.paths), -1)
-        if prior.names:
-            paths = self.paths[:, self.prior.marks(prior.names)]
-            outputs = fit_blend(self.target, paths, *data, self.constant, prior)(paths)
-        return mean_loss(self.target, outputs, *data)
+        return mean_loss(self.target, outputs, self.targets, self.weights)
 
     def _calibrate(self, net: EmbeddingNet) -> Blend:
         """Fit one blend to all members' rows, and return the blend under which they are scored."""

@@ -22,6 +22,7 @@ from sknumembed._forecast import recipe
 from sknumembed._forecast.back_test import Findings, back_test
 from sknumembed._forecast.drift import with_drift, with_shrinkage, with_skews
 from sknumembed._forecast.residuals import Residuals, later_spikes, with_reach, with_residuals
+from sknumembed._paths.network.configs import BinsConfig
 from sknumembed._tables.baseline import Baseline, baseline_inputs, series_keys
 from sknumembed._tables.ensemble import TableEnsemble
 from sknumembed._tables.model import Columns, TableModel
@@ -204,7 +205,7 @@ def _with_spread_time_bins(model: TableModel, times: np.ndarray) -> TableEnsembl
     """Past its last bin a network is flat, and could not learn where the trend has bent since."""
     ensemble = copy.deepcopy(model.network)  # a failure must leave the old one
     for network, config in zip(ensemble.networks, ensemble.config.networks, strict=True):
-        if block := config.blocks.get("time"):
+        if isinstance(block := config.blocks.get("time"), BinsConfig):
             old = network.blocks["time"].layer.edges[0]
             places = np.quantile(np.unique(times), np.linspace(0, 1, len(old)))
             new = model.scaler.transform(places[:, None], block.features)[:, 0]

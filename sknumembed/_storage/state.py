@@ -19,6 +19,8 @@ from sknumembed._fit.call import Fitted
 from sknumembed._fit.epochs import make_net
 from sknumembed._fit.split import Holdout
 from sknumembed._paths import PATHS
+from sknumembed._paths.network.backbones import BLOCKS
+from sknumembed._paths.network.configs import BlockConfig
 from sknumembed._schema import read, write
 from sknumembed._storage.legacy.migrations import State
 from sknumembed._storage.legacy.models import (
@@ -212,6 +214,7 @@ def _config(kind: Any, stored: Any) -> Any:
     """Undo `asdict` and JSON for a value of the type `kind`, such as `list[TermConfig] | None`."""
     origin, arguments = get_origin(kind), get_args(kind)
     if is_dataclass(kind) and isinstance(kind, type):
+        kind = BLOCKS[stored["kind"]].config_type if kind is BlockConfig else kind
         kinds = get_type_hints(kind)
         return kind(**{name: _config(kinds[name], value) for name, value in stored.items()})
     if origin is UnionType and stored is not None:

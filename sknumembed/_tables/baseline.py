@@ -96,6 +96,13 @@ class Baseline:
         old = np.searchsorted(self.keys, keys) * np.isin(keys, self.keys)
         return replace(self, keys=keys, **{name: getattr(self, name)[old] for name in _BY_SERIES})
 
+    @property
+    def has_scales(self) -> bool:
+        return bool(self.powers.any())
+
+    def first_prediction(self, inputs: Tensor) -> Tensor:
+        return self.without_residuals().parts(inputs).sum(1)
+
     def without_residuals(self) -> "Baseline":
         return replace(self, residuals=np.zeros_like(self.residuals))
 

@@ -13,6 +13,7 @@ from sknumembed._paths.linear.models import LinearModels, TermSums, path_names
 from sknumembed._paths.linear.terms import Bag, Linear, LinearConfig
 from sknumembed._paths.network.backbones import BACKBONES, NetworkConfig
 from sknumembed._paths.network.blocks import Members, token_ids
+from sknumembed._paths.network.configs import TokensConfig
 from sknumembed._tables.recipe import NetworkRecipe
 from sknumembed._targets.blend import ShareLimits
 from sknumembed._training.network import Ensemble, Group
@@ -52,7 +53,7 @@ class TableConfig:
             for bag in linear.bags + [-1] * linear.pools_columns if linear.inputs else []:
                 names += [(bag, f"{linear.inputs}{i}") for i in range(linear.width)]
         for block in (block for network in self.networks for block in network.blocks.values()):
-            if block.lstm:
+            if isinstance(block, TokensConfig):
                 names += [(block.bag, f"lstm{i}") for i in range(block.lstm.width)] * self.n_members
         return names
 

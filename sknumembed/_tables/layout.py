@@ -14,7 +14,17 @@ from sknumembed._paths.base import Profile, extended_edges
 from sknumembed._paths.linear.recipe import count_folds, is_small
 from sknumembed._paths.linear.terms import LinearConfig, TermConfig
 from sknumembed._paths.network.backbones import NetworkConfig
-from sknumembed._paths.network.blocks import BlockConfig
+from sknumembed._paths.network.configs import (
+    BinsConfig,
+    BlockConfig,
+    CodesConfig,
+    DerivedConfig,
+    EmbeddedConfig,
+    PeriodicConfig,
+    TokensConfig,
+    ValuesConfig,
+    VectorsConfig,
+)
 from sknumembed._paths.network.recipe import LEARNING_RATES
 from sknumembed._tables import recipe
 from sknumembed._tables.ensemble import TableConfig, TableEnsemble, TrainingConfig
@@ -41,7 +51,7 @@ def first_config(params: TableParameters, job: Job, profile: Profile) -> TableCo
             first = n_features + len(config.derived_features())
             features = list(range(first, first + recipe.READER.width))
             tokens = [profile.bag_features[bag]] * len(features)
-            block = BlockConfig("tokens", features, tokens=tokens, bag=bag, lstm=recipe.READER)
+            block = TokensConfig("tokens", features, tokens, bag, recipe.READER)
             network.blocks[f"tokens{bag}"] = block
     return config
 
@@ -88,37 +98,37 @@ def _network(
 
     def binned(kind: str, features: list[int]) -> BlockConfig:
         bin_edges = [edges[index].tolist() for index in features]
-        return BlockConfig(kind, features, embed_dim, bin_edges=bin_edges)
+        return BinsConfig(kind, features, embed_dim, bin_edges)
 
     def coded(kind: str, features: list[int], size: int) -> BlockConfig:
         unknown = [profile.categories[feature].unknown_code for feature in features]
-        return BlockConfig(kind, features, size, unknown_codes=unknown)
+        return CodesConfig(kind, features, size, unknown)
 
     many = [f for f, column in profile.categories.items() if len(column.codes) > MANY_LEVELS]
     many_dim = max(embed_dim, recipe.MANY_LEVELS_DIM) if params.embed_dim == "auto" else embed_dim
-    numeric = BlockConfig(str(embedding), embedded, embed_dim)
+    numeric: BlockConfig = EmbeddedConfig(str(embedding), embedded, embed_dim)
     if embedding == "piecewise_linear":
         numeric = binned(embedding, embedded)
     elif embedding == "periodic":
-        numeric.frequency_scale = float(own.frequency_scale)
-        numeric.n_frequencies = recipe.N_FREQUENCIES
-        numeric.limits = [profile.ranges[index] for index in embedded if profile.ranges]
+        limits = [profile.ranges[index] for index in embedded if profile.ranges]
+        waves = float(own.frequency_scale), recipe.N_FREQUENCIES
+        numeric = PeriodicConfig(embedding, embedded, embed_dim, *waves, limits)
     # One wild extrapolation can dominate a squared error, and the bins cover the tails anyway.
     bounded = bool(profile.ranges) and not job.target.is_discrete
     bounded &= params.embedding in ("auto", "piecewise_linear", "periodic") and bool(params.scaling)
     blocks = {
-        "value": BlockConfig("value", direct, bounded=bounded),
+        "value": ValuesConfig("value", direct, bounded=bounded),
         "numeric": numeric,
         "rising": binned("rising", rising),
         "time": binned("piecewise_linear", timed),
         "codes": coded("codes", [f for f in profile.categories if f not in many], embed_dim),
         "many_codes": coded("shrunk_codes", many, many_dim),
-        "vectors": BlockConfig(
+        "vectors": VectorsConfig(
             "vectors",
             [feature for dims in profile.vectors for feature in dims],
             gains=[recipe.vector_gain(len(dims)) for dims in profile.vectors for _ in dims],
         ),
-        "derived": BlockConfig(
+        "derived": DerivedConfig(
             "derived",
             list(range(profile.n_features, profile.n_features + len(derived))),
             tokens=[-1 if bag < 0 else profile.bag_features[bag] for bag, _ in derived],
@@ -208,12 +218,13 @@ def grown_config(
         rate = rate if params.learning_rate == "auto" else 1.0
         config.training.append(TrainingConfig(own.optimizer, rate))
         network.dropout = float(own.dropout)
-        for block in (block for block in blocks.values() if block.unknown_codes):
-            wanted = [code for f in block.features for code in _embedded_codes(profile, f)]
-            block.embedded_codes += np.setdiff1d(wanted, block.embedded_codes).tolist()
-            block.n_codes = len(profile.level_counts)
-        for bag, size in profile.vocab_sizes.items():
-            blocks[f"tokens{bag}"].vocab_size = size
+        for block in blocks.values():
+            if isinstance(block, CodesConfig):
+                wanted = [code for f in block.features for code in _embedded_codes(profile, f)]
+                block.embedded_codes += np.setdiff1d(wanted, block.embedded_codes).tolist()
+                block.n_codes = len(profile.level_counts)
+            elif isinstance(block, TokensConfig):
+                block.vocab_size = profile.vocab_sizes[block.bag]
         if profile.with_missing:  # this block comes last, so the others keep their places
             flagged = blocks.setdefault("missing", BlockConfig("missing", [])).features
             flagged += sorted(set(profile.with_missing) - set(flagged))
@@ -233,9 +244,9 @@ def with_wider_ranges(ensemble: TableEnsemble, edges: dict[int, np.ndarray]) -> 
     config = copy.deepcopy(ensemble.config)
     config.paths = {name: getattr(ensemble, name).with_wider_ranges(edges) for name in config.paths}
     for block in (block for network in config.networks for block in network.blocks.values()):
-        if block.bin_edges:
+        if isinstance(block, BinsConfig):
             block.bin_edges = extended_edges(block.bin_edges, block.features, edges)
-        elif block.limits:
+        elif isinstance(block, PeriodicConfig) and block.limits:
             wider = extended_edges(block.limits, block.features, edges)
             block.limits = [[own[0], own[-1]] for own in wider]
     if config == ensemble.config:
@@ -243,7 +254,7 @@ def with_wider_ranges(ensemble: TableEnsemble, edges: dict[int, np.ndarray]) -> 
     extended = copy.deepcopy(ensemble)
     for network, own in zip(extended.networks, config.networks, strict=True):
         for name, block in own.blocks.items():
-            if block.bin_edges:
+            if isinstance(block, BinsConfig):
                 network.blocks[name].extend(block.bin_edges)
     wider_ensemble = TableEnsemble(config, ensemble.generator)
     wider_ensemble.adopt(extended)

@@ -44,10 +44,10 @@ class Columns:
     def baseline_of(self, data: Table) -> np.ndarray | None:
         if not self.baseline:
             return None
-        return self.baseline.without_residuals().parts(self.baseline_inputs(data)).sum(1).numpy()
+        return self.baseline.first_prediction(self.baseline_inputs(data)).numpy()
 
     def scales_of(self, data: Table) -> np.ndarray | None:
-        if not self.baseline or not self.baseline.powers.any():
+        if not self.baseline or not self.baseline.has_scales:
             return None
         return self.baseline.scales_of(self.baseline_inputs(data)).numpy()
 

@@ -14,7 +14,8 @@ from sknumembed._fit.validation import warn_of_other_scale
 from sknumembed._paths.base import PathInputs
 from sknumembed._paths.linear.models import TermSums
 from sknumembed._paths.linear.terms import Bag, total
-from sknumembed._paths.network.blocks import Piecewise, set_step_scales
+from sknumembed._paths.network.blocks import Piecewise
+from sknumembed._paths.network.step_scales import set_step_scales
 from sknumembed._tables import recipe
 from sknumembed._tables.batches import TableSource, scaled_features
 from sknumembed._tables.ensemble import TableEnsemble

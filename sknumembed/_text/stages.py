@@ -302,7 +302,7 @@ def adaptive_rounds(
 
     yield [lasting(n_steps), *others], recipe.ROUND_EPOCHS
     budget, gain = recipe.longest_budget(n_rows) - n_steps, recipe.WORTHWHILE_GAIN
-    before, constant = blend.loss_without(["lstm"]), blend.loss_without(blend.prior.names)
+    before, constant = blend.loss_without(["lstm"]), blend.constant_loss()
     while budget >= n_steps:
         loss = blend.loss_without([])
         if (1 - gain) * before < loss < recipe.UNEXPLAINED * constant:

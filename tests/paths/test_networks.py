@@ -123,10 +123,11 @@ def test_the_lstm_gets_more_rounds_only_where_they_may_pay(quick, mixed, steps, 
     monkeypatch.setattr("sknumembed._text.recipe.longest_budget", lambda n_rows: 300)
     losses = iter(mixed)
 
-    def loss_of(paths):
-        return 1 if paths.stop == 0 else quick if paths.start else next(losses)
+    def loss_without(names):
+        return quick if names == ["lstm"] else next(losses)
 
-    rounds = adaptive_rounds([Task(0, 32, 20)], 640, 1, SimpleNamespace(loss_of=loss_of))
+    blend = SimpleNamespace(loss_without=loss_without, constant_loss=lambda: 1)
+    rounds = adaptive_rounds([Task(0, 32, 20)], 640, 1, blend)
     assert [task.n_steps for (task,), _ in rounds] == [9, *steps]
 
 

@@ -14,7 +14,6 @@ from sknumembed._paths.base import FeaturePath
 from sknumembed._paths.network import recipe
 from sknumembed._paths.network.blocks import (
     Block,
-    BlockConfig,
     Codes,
     Derived,
     Embedded,
@@ -29,6 +28,7 @@ from sknumembed._paths.network.blocks import (
     Values,
     Vectors,
 )
+from sknumembed._paths.network.configs import BlockConfig
 from sknumembed._training.network import DTYPE, Group, check_size, decayed_and_not, dropout
 from sknumembed._training.parameters import Optimizer
 from sknumembed.layers._common import uniform_parameter
@@ -150,7 +150,12 @@ class TableNetwork(FeaturePath):
         self.monotone = None
         if signs := config.signs:
             by_feature = {pair[0]: pair[1] for pair in signs}
-            by_input = [by_feature.get(f, 0) * (part != "missing") for f, part in self.inputs]
+            by_input = [
+                0 if isinstance(block, Missing) else by_feature.get(feature, 0)
+                for block in built
+                for feature in block.features
+                for _ in block.parts
+            ]
             self.monotone = MonotoneMLP(members, by_input, n_outputs)
             self.register_buffer("is_free", torch.tensor(by_input)[:, None] == 0, persistent=False)
             self.values_per_row += len(self.inputs) + 2 * sum(recipe.MONOTONE_LAYERS)

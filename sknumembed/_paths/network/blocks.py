@@ -4,19 +4,26 @@ Tensors here have the rows on their last axis. Element-wise work then runs over 
 stretches, however small `embed_dim` is.
 """
 
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from sknumembed import _limits
-from sknumembed._fit.plan import Job
 from sknumembed._paths.linear.terms import Bag
-from sknumembed._paths.lstm import LSTMConfig, PooledLSTM
+from sknumembed._paths.lstm import PooledLSTM
 from sknumembed._paths.network import recipe
+from sknumembed._paths.network.configs import (
+    BinsConfig,
+    BlockConfig,
+    CodesConfig,
+    DerivedConfig,
+    EmbeddedConfig,
+    PeriodicConfig,
+    TokensConfig,
+    ValuesConfig,
+    VectorsConfig,
+)
 from sknumembed._training.network import DTYPE, check_size, dropout, random_mask
 from sknumembed.encoding._sequence import PADDING
 from sknumembed.layers import (
@@ -35,39 +42,13 @@ class Members(NamedTuple):
     generator: torch.Generator
 
 
-@dataclass
-class BlockConfig:
-    """One block of a network. Each `kind` in `BLOCKS` reads the fields that it needs."""
-
-    kind: str
-    features: list[int]
-    embed_dim: int = 0
-    bounded: bool = False
-    tokens: list[int] = field(default_factory=list)  # the Transformer's token for each feature
-    gains: list[float] = field(default_factory=list)
-    bin_edges: list[list[float]] = field(default_factory=list)
-    frequency_scale: float = 0.0
-    n_frequencies: int = 1
-    limits: list[list[float]] = field(default_factory=list)  # each feature's range in training
-    unknown_codes: list[int] = field(default_factory=list)  # of each feature
-    embedded_codes: list[int] = field(default_factory=list)
-    n_codes: int = 0
-    bag: int = -1
-    vocab_size: int = 0
-    lstm: LSTMConfig | None = None
-
-    def count_weights(self) -> int:
-        """Bound the weights of one member, before they are made."""
-        per_feature = max(map(len, self.bin_edges), default=0) + 3 * self.n_frequencies
-        return (len(self.features) * per_feature + len(self.embedded_codes)) * self.embed_dim
-
-
 class Block(nn.Module):
     """Gives each of its `features` one number for each name in `parts`.
 
     `prepare` does the work that has no weights, once for each row, and `forward` does the rest.
     """
 
+    config_type: ClassVar[type[BlockConfig]] = BlockConfig
     parts: list[str]
     working_values = 0  # that one feature of one row needs beside its parts
 
@@ -75,7 +56,7 @@ class Block(nn.Module):
         super().__init__()
         self.n_members, self.generator = members
         self.features, self.index = config.features, torch.tensor(config.features)
-        self.tokens = config.tokens or config.features  # to the Transformer; -1 is its output token
+        self.tokens = config.features  # to the Transformer; -1 is its output token
 
     def prepare(self, columns: Tensor) -> Tensor:
         """Map its features (features, rows), with NaN where one is missing, to the same shape."""
@@ -89,7 +70,9 @@ class Block(nn.Module):
 class Values(Block):
     """Scaled numbers as they are, or if `bounded`, levelling off towards -1 and 1."""
 
-    def __init__(self, members: Members, config: BlockConfig) -> None:
+    config_type = ValuesConfig
+
+    def __init__(self, members: Members, config: ValuesConfig) -> None:
         super().__init__(members, config)
         self.parts, self.bounded = ["value"], config.bounded
 
@@ -101,9 +84,11 @@ class Values(Block):
 class Derived(Block):
     """The scores and topics that the linear models give."""
 
-    def __init__(self, members: Members, config: BlockConfig) -> None:
+    config_type: ClassVar[type[BlockConfig]] = DerivedConfig
+
+    def __init__(self, members: Members, config: DerivedConfig) -> None:
         super().__init__(members, config)
-        self.parts = [""]
+        self.parts, self.tokens = [""], config.tokens or config.features
 
     def forward(self, prepared: Tensor) -> Tensor:
         """A new level or word gives faint scores that mean nothing, so a few rows train on such."""
@@ -117,9 +102,10 @@ class Derived(Block):
 class Vectors(Block):
     """The dimensions of vectors, each times its gain. Dropout keeps them from naming a row."""
 
+    config_type = VectorsConfig
     gains: Tensor
 
-    def __init__(self, members: Members, config: BlockConfig) -> None:
+    def __init__(self, members: Members, config: VectorsConfig) -> None:
         super().__init__(members, config)
         self.parts = [""]
         gains = torch.tensor(config.gains, dtype=DTYPE)[:, None]
@@ -147,7 +133,9 @@ class Missing(Block):
 class Embedded(Block):
     """A block that gives each feature a vector."""
 
-    def __init__(self, members: Members, config: BlockConfig) -> None:
+    config_type: ClassVar[type[BlockConfig]] = EmbeddedConfig
+
+    def __init__(self, members: Members, config: EmbeddedConfig) -> None:
         super().__init__(members, config)
         self.parts = [f"embed{i}" for i in range(config.embed_dim)]
 
@@ -155,10 +143,11 @@ class Embedded(Block):
 class Piecewise(Embedded):
     """A centred piecewise-linear embedding for each member, over edges that they share."""
 
+    config_type = BinsConfig
     step_scale: Tensor  # how freely each step moves
     edge_share: Tensor  # the share of the training rows at each edge
 
-    def __init__(self, members: Members, config: BlockConfig) -> None:
+    def __init__(self, members: Members, config: BinsConfig) -> None:
         super().__init__(members, config)
         layer = PiecewiseLinearEmbedding(
             config.bin_edges, config.embed_dim, generator=self.generator, dtype=DTYPE
@@ -201,7 +190,7 @@ class Piecewise(Embedded):
 class Rising(Piecewise):
     """Like `Piecewise`, but no entry of the vector ever falls as the value rises."""
 
-    def __init__(self, members: Members, config: BlockConfig) -> None:
+    def __init__(self, members: Members, config: BinsConfig) -> None:
         super().__init__(members, config)
         # At 0 the absolute value has no gradient.
         nn.init.uniform_(self.layer.weight, 0, 0.1, generator=self.generator)
@@ -215,7 +204,7 @@ class Scaled(Embedded):
 
     layer: nn.Module
 
-    def __init__(self, members: Members, config: BlockConfig) -> None:
+    def __init__(self, members: Members, config: EmbeddedConfig) -> None:
         super().__init__(members, config)
         sizes = self.n_members * len(self.features), config.embed_dim
         self.layer = LinearEmbedding(*sizes, generator=self.generator, dtype=DTYPE)
@@ -228,7 +217,9 @@ class Scaled(Embedded):
 class Periodic(Scaled):
     """A mix of cosines and sines of each number."""
 
-    def __init__(self, members: Members, config: BlockConfig) -> None:
+    config_type = PeriodicConfig
+
+    def __init__(self, members: Members, config: PeriodicConfig) -> None:
         super().__init__(members, config)
         self.working_values = 3 * config.n_frequencies
         limits = config.limits
@@ -255,9 +246,10 @@ class Periodic(Scaled):
 class Codes(Embedded):
     """A vector for each of the `embedded_codes`. Any other level has its column's unknown one."""
 
+    config_type = CodesConfig
     unknown_rows: Tensor
 
-    def __init__(self, members: Members, config: BlockConfig) -> None:
+    def __init__(self, members: Members, config: CodesConfig) -> None:
         super().__init__(members, config)
         embedded_codes, unknown_codes = config.embedded_codes, config.unknown_codes
         self.code_rows = torch.full((config.n_codes,), -1)
@@ -296,7 +288,7 @@ class ShrunkCodes(Codes):
 
     gains: Tensor  # of each row of the table
 
-    def __init__(self, members: Members, config: BlockConfig) -> None:
+    def __init__(self, members: Members, config: CodesConfig) -> None:
         super().__init__(members, config)
         self.register_buffer("gains", torch.zeros(len(config.embedded_codes), dtype=DTYPE))
 
@@ -320,10 +312,11 @@ class Tokens(Derived):
     `features[0]` on. Explanations can then treat them like any other input.
     """
 
-    def __init__(self, members: Members, config: BlockConfig) -> None:
+    config_type = TokensConfig
+
+    def __init__(self, members: Members, config: TokensConfig) -> None:
         super().__init__(members, config)
         lstm, vocab_size, self.bag = config.lstm, config.vocab_size, config.bag
-        assert lstm
         self.index = self.features[0] + torch.arange(self.n_members * len(self.features))
         check_size(self.n_members * vocab_size * lstm.embed_dim, "Lower n_estimators.")
         options: Any = {"sparse": True, "generator": self.generator, "dtype": DTYPE}
@@ -354,46 +347,3 @@ def token_ids(bag: Bag) -> Tensor:
     return torch.zeros_like(is_token, dtype=torch.int64).masked_scatter(
         is_token, bag.weights.long()
     )
-
-
-def set_step_scales(block: Piecewise, positions: Tensor, job: Job) -> None:
-    """Decide, from each member's own training rows, how freely each step may move.
-
-    Steps start small, which keeps an embedding smooth. Where the target differs between two
-    neighbouring edges by more than chance explains, the step between them gets a large scale.
-    """
-    n_members, n_columns, _, n_edges = block.step_scale.shape
-    width = job.target.n_outputs
-    n_sampled = min(
-        _limits.SAMPLE_ROWS, _limits.SAMPLE_VALUES // max(n_members * (width + 1), n_columns)
-    )
-    sample = np.arange(0, len(job.targets), 1 + len(job.targets) // max(1, n_sampled))
-    constant = job.constant.float().expand(len(sample), -1)
-    targets = job.target.excess(constant, torch.from_numpy(job.targets[sample]))[0]
-    in_training = torch.from_numpy(~job.plan.split.is_held[:, sample].T)
-    # For each row and member: 1 and the targets, or zeros if the member holds that row out.
-    tallies = in_training.unsqueeze(2) * functional.pad(targets, (1, 0), value=1).unsqueeze(1)
-    nearest = positions[sample].round().int()
-    variance = targets.var(0, correction=0).sum().clamp(min=1e-12)
-
-    for column, edges in enumerate(block.layer.edges):
-        sums = tallies.new_zeros(n_edges, n_members, width + 1)
-        sums.index_add_(0, nearest[:, column].long(), tallies)
-        counts = sums[..., 0] + 1e-9
-        jumps = (sums[..., 1:] / counts.unsqueeze(2)).diff(dim=0).square().sum(2)
-        chi_squared = jumps / variance / (1 / counts[1:] + 1 / counts[:-1])
-        if job.sample.is_grouped:
-            chi_squared /= _design_effect(targets, job.sample.units[sample], nearest[:, column])
-        is_step = edges.diff() > 0
-        evidence = (chi_squared / recipe.JUMP_CHI_SQUARED - 1).clamp(0, 1)
-        scale = is_step.sum() ** -0.5 + recipe.JUMP_SCALE * evidence
-        block.step_scale[:, column, 0, 1:] = scale.T * is_step
-        block.edge_share[column, 0] = counts.sum(1) / counts.sum()
-
-
-def _design_effect(targets: Tensor, groups: np.ndarray, edges: Tensor) -> Tensor:
-    """Tell how many times noisier an edge's mean is because a group's rows there are alike."""
-    cells = (torch.from_numpy(groups).long() << 32 | edges).unique(return_inverse=True)[1]
-    centred = targets - targets.mean(0)
-    sums = torch.zeros_like(centred).index_add_(0, cells, centred)
-    return (sums.square().sum() / centred.square().sum().clamp(min=1e-12)).clamp(min=1)

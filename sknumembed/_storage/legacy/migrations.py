@@ -108,8 +108,29 @@ def to_version_6(state: State) -> State:
     if "baseline" in state["records"]:
         state["records"]["intervals"] = None  # their constant margin is in the ensemble's offsets
     _name_linear_models(state["network"])
+    for network in state["network"].get("networks", []):
+        network["blocks"] = {name: _own_fields(block) for name, block in network["blocks"].items()}
     state["values"]["n_given_rows"] = state["values"]["weight_scale_"]["tuple"][1]
     return state
+
+
+def _own_fields(block: State) -> State:
+    """Every block had the fields of all kinds. Those that a file leaves out were empty."""
+    bins, codes = "embed_dim bin_edges", "embed_dim unknown_codes embedded_codes n_codes"
+    own = {
+        "value": "bounded",
+        "vectors": "gains",
+        "derived": "tokens",
+        "tokens": "tokens bag lstm vocab_size",
+        "missing": "",
+        "linear": "embed_dim",
+        "piecewise_linear": bins,
+        "rising": bins,
+        "periodic": "embed_dim frequency_scale n_frequencies limits",
+        "codes": codes,
+        "shrunk_codes": codes,
+    }[block["kind"]]
+    return {name: block.get(name, []) for name in ["kind", "features", *own.split()]}
 
 
 def _name_linear_models(network: State) -> None:
