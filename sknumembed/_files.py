@@ -14,7 +14,7 @@ _ACCESS_LIST = "system.posix_acl_access"  # the attribute in which Linux keeps a
 
 
 def read_content(file: str | os.PathLike[str] | BinaryIO) -> bytes:
-    """Read it all at once, as another process may replace the file."""
+    """Read a file's bytes in one go, as another process may replace it meanwhile."""
     if isinstance(file, str | os.PathLike):
         return Path(file).read_bytes()
     _check_binary(file, "read")
@@ -60,7 +60,7 @@ def write_atomically(path: str | os.PathLike[str], content: bytes | bytearray) -
 
 
 def _copy_permissions(source: Path, target: Path) -> None:
-    """Keep what the system lets us keep. Whatever it refuses leaves `target` more private."""
+    """Give `target` the old file's owner and permissions, or failing that, stricter ones."""
     wanted = source.stat()
     if target.stat().st_gid != wanted.st_gid:
         with suppress(OSError):
@@ -70,7 +70,8 @@ def _copy_permissions(source: Path, target: Path) -> None:
         if _access_list(target):  # inherited from the folder
             os.removexattr(target, _ACCESS_LIST)
         if target.stat().st_gid != wanted.st_gid:
-            # People move between "group" and "others", so both get only the rights that both had.
+            # If the group has changed, users move between "group" and "others". So both get only
+            # the rights that both had.
             shared = 0 if access_list else mode >> 3 & mode & stat.S_IRWXO
             mode = mode & stat.S_IRWXU | shared << 3 | shared
         elif access_list:

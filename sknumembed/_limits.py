@@ -5,7 +5,7 @@ MAX_LEVELS = 200_000
 MAX_VOCABULARY = 5_000_000
 MAX_LENGTH, MAX_DOCUMENT = 100_000, 1_000_000  # tokens for the LSTM, and for the n-grams
 MAX_CELL_LENGTH, MAX_TEXT_CHARACTERS = 1_000_000, 200_000_000
-TEXT_TOKENS = 2000  # of a cell are read
+TEXT_TOKENS = 2000  # the most that are read of one cell
 MAX_PAIRS = 150_000_000  # of different tokens that meet within a window
 MAX_VECTOR_LENGTH = 8192
 MAX_BINS = 4096
@@ -20,13 +20,13 @@ CHUNK_CELLS = 1_000_000  # of a table, encoded at once to predict
 CHUNK_DOCUMENTS = 2048
 RANKED_SCORES = 8_000_000  # of rows for tokens, in a block of recommendations
 SERVED_ROWS, SERVED_DOCUMENTS = 1024, 32  # in one run of an ONNX graph
-SERVED_CELLS = 200_000  # likewise, of a wide table's rows when each is padded to the fullest
+SERVED_CELLS = 200_000  # in one such run for a wide table, with rows padded to the fullest
 PREDICTION_VALUES = 2_000_000  # activations in a block of table rows
-VALIDATION_VALUES = 1_000_000  # fewer, as all the training data is in memory too
+VALIDATION_VALUES = 1_000_000  # the same in validation, where the training data is in memory too
 SEQUENCE_VALUES, SEQUENCE_ROWS = 8_000_000, 256  # the same for a block of documents
-SAMPLE_ROWS, SAMPLE_VALUES = 100_000, 8_000_000  # that statistics are taken from
+SAMPLE_ROWS, SAMPLE_VALUES = 100_000, 8_000_000  # the most that statistics are taken from
 SIGHTINGS = 2_000_000  # rows, and rare values, that a stream remembers before it starts again
-SPLIT_ROWS = 20_000  # a larger table of totals is split into fewer parts
+SPLIT_ROWS = 20_000  # aggregated counts are split into parts up to about this many rows
 HELD_OUT_VALUES = 8_000_000  # outputs for held-out rows; with many classes, fewer are held out
 CALIBRATION_VALUES = 150_000
 MUON_VALUES = 1_000_000  # larger layers are updated a few members at a time
@@ -34,16 +34,18 @@ EMBEDDED_COLUMNS = 2048  # in wider tables, those with the most distinct values
 CACHED_VECTOR_VALUES = 100_000_000  # from each pretrained encoder
 DENSE_CELLS = 8_000_000  # of a linear model that is solved; past that it is only updated
 KERNEL_VALUES = 40_000_000  # similarities of rows to landmarks; past that, rows are sampled
-KERNEL_BLOCK = 100_000  # of them are worked out at once, to stay in the cache
+KERNEL_BLOCK = 100_000  # similarities that are computed at once, to stay in the cache
 PAIR_WEIGHTS = 3_000_000  # of a table's pairs of levels
-COMPARED_COLUMNS = 100  # by which rows are told apart, and beside which a trend is fitted
+COMPARED_COLUMNS = 100  # the most that may explain a forecast's trend, jumps or spikes
 TOPICS = 96  # of each text
-SUMMARY_ROWS, SUMMARY_QUANTILES = 4000, 120  # that a table's summary is taken from, and keeps
+# The rows that a table's summary is taken from, and the quantiles that it keeps.
+SUMMARY_ROWS, SUMMARY_QUANTILES = 4000, 120
 EXPLAINED_VALUES = 2_000_000  # activations or contributions in a block of explained rows
 EXPLAINED_TOKENS = 10_000  # in a block of explained documents, each of which has many variants
 NGRAM_ROWS, NGRAM_SCORES = 4_000_000, 20_000_000
 
-# Below these rows, and activations in an epoch, threads gain little, and lose much when busy.
+# A fit runs on one thread below this many rows, or activations in an epoch. More threads gain
+# little there, and lose much on a busy machine.
 THREADED_ROWS, THREADED_VALUES = 50_000, 100_000_000
 TIME_RESERVE = 0.1  # of `max_time`, for the last validation
 

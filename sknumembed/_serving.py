@@ -58,7 +58,7 @@ def load_onnx(path: str | os.PathLike[str]) -> "OnnxRegressor | OnnxClassifier":
     content, options = Path(path).read_bytes(), onnxruntime.SessionOptions()
     if is_sealed := _files.IN_ONNX in content:
         _files.verify_checksum(content, _files.IN_ONNX, path)
-    options.intra_op_num_threads = 1  # waking others takes longer than a row does
+    options.intra_op_num_threads = 1  # waking more threads takes longer than predicting a row
     options.log_severity_level = 3  # errors only: the runtime warns of any optional input
     try:
         session = onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"])
@@ -154,7 +154,8 @@ class OnnxClassifier(_OnnxModel):
     def predict(self, X: Any) -> np.ndarray:
         """Return each row's most probable class as it was spelt in `y`, or its 0/1 labels."""
         proba = self._run(X)
-        # Files of earlier releases do not say which they are, but only classes add up to 1.
+        # Files of earlier releases do not say whether they have classes or labels, but only the
+        # probabilities of classes add up to 1.
         if self._labels.get("is_multilabel", not np.allclose(proba.sum(1), 1, 0, 1e-12)):
             return (proba > 0.5).astype(self._labels.get("dtype", np.int64))
         return np.asarray(self.classes_[proba.argmax(1)])

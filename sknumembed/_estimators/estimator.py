@@ -31,7 +31,7 @@ class Estimator(TransformerMixin, BaseEstimator):
     def __setstate__(self, state: dict[str, Any]) -> None:
         restore_pickled(self, state)
 
-    # Copies stay in memory, so they skip the file, and keep what a stream remembers.
+    # `copy` and `deepcopy` bypass the saved file that a pickle uses, and so keep a stream's state.
 
     def __copy__(self) -> Self:
         copied = object.__new__(type(self))
@@ -53,7 +53,7 @@ class Estimator(TransformerMixin, BaseEstimator):
 
     @contextmanager
     def _draft(self, resume: bool) -> Iterator[Self]:
-        """Lend a shallow copy to train, and take its state only if that succeeds."""
+        """Yield a shallow copy to train, and take its state only if that succeeds."""
         check_parameters(self)
         draft = copy.copy(self)
         if not resume:

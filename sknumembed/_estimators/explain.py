@@ -61,7 +61,7 @@ def explain(estimator: Any, X: Any) -> Explanation:
 class _Layer(NamedTuple):
     wrapper: Any
     inner: Any
-    access: str  # the code that leads from the one to the other
+    access: str  # the expression that gets the inner estimator from its wrapper
     loss: str = ""  # what the inner estimator lacks on its own
     keeps_outputs: bool = True  # whether the inner estimator's explanation holds for the wrapper
 

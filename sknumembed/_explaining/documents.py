@@ -47,7 +47,8 @@ def explain_documents(model: SequenceModel, target: Target, corpus: Corpus) -> E
         for row, (part, rest) in enumerate(zip(np.split(of_ngrams, ends), permuted, strict=True)):
             part[places[row]] += rest
             if len(part):
-                # What any document has over an empty one is no token's doing, so all share it.
+                # An empty document has an output of its own. The difference between it and any
+                # other belongs to no single token, so all tokens share it.
                 part += (outputs[row] - raw_base - part.sum(0)) / len(part)
                 part = contributions_in_units(target, part)
                 close_gap(part[None], totals[row : row + 1])
@@ -68,7 +69,8 @@ def _base(model: SequenceModel, target: Target) -> np.ndarray:
     vectors = network.center.repeat(2, 1).numpy() if network else None
     empty, unknown = np.split(_outputs(model, Sequences(ids, None, vectors)), 2)
     if isinstance(target, Classes) and target.n_outputs > 1:
-        # The common level of such logits means nothing, and tokens should not be charged for it.
+        # The mean of several classes' logits has no effect on the probabilities, so no token should
+        # be credited with it.
         return empty - empty.mean() + unknown.mean()
     return empty
 
@@ -119,9 +121,10 @@ def _ngram_values(model: SequenceModel, documents: Documents) -> tuple[Sequences
 def _permuted_values(
     model: SequenceModel, sequences: Sequences, words: list[list[str]]
 ) -> Iterator[np.ndarray]:
-    """Yield each document's (tokens, outputs). In a long one, neighbours join together.
+    """Yield each document's contributions (tokens, outputs), from permutations of its tokens.
 
-    To the LSTM an absent token is an unknown one. The pretrained encoder reads the text without it.
+    In a long document, spans of neighbouring tokens are added together. To the LSTM an absent token
+    is an unknown one. The pretrained encoder reads the text without it.
     """
     pretrained, ids = model.encoder.pretrained, sequences.ids
     has_lstm = bool(model.network.get_blend().weight_of("lstm"))

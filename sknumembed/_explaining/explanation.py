@@ -61,9 +61,10 @@ def contributions_in_units(target: Target, values: np.ndarray) -> np.ndarray:
 
 
 def close_gap(values: np.ndarray, totals: np.ndarray) -> None:
-    """Make `values` (rows, parts, outputs) add up to `totals`, each giving way by its size.
+    """Make `values` (rows, parts, outputs) add up to `sums`, by changing each in proportion.
 
-    The gap comes from rounding, the steps along a path, and quantiles that were sorted or clipped.
+    The gap comes from rounding, from numerical integration, and from quantiles that were sorted or
+    clipped.
     """
     sizes = np.abs(values)
     sizes += ~sizes.any(1, keepdims=True)

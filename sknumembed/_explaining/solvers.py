@@ -13,7 +13,7 @@ from sknumembed._explaining.value_function import NetworkValue
 
 @lru_cache(maxsize=128)
 def permutations(n_players: int, n_pairs: int) -> np.ndarray:
-    """Return each player's turn, (pairs, 2, players), in orders that are each others' reverse.
+    """Return each player's turn, (pairs, 2, players), in pairs of an order and its reverse.
 
     One such pair is exact for single effects and for interactions of two players.
     """
@@ -22,7 +22,7 @@ def permutations(n_players: int, n_pairs: int) -> np.ndarray:
 
 
 def coalitions(turns: np.ndarray) -> np.ndarray:
-    """Mark who has joined after each turn but the last: (coalitions, players)."""
+    """Mark the players present after each turn but the last: (coalitions, players)."""
     n_players = turns.shape[-1]
     return (turns[:, :, None] < np.arange(1, n_players)[:, None]).reshape(-1, n_players)
 
@@ -44,7 +44,7 @@ def mean_gains(
 
 
 class Solver:
-    """Takes as many references as the budget of passes allows."""
+    """Compares a row with as many reference rows as the budget of passes allows."""
 
     n_points: int  # at which the network is run for each row
 
@@ -108,7 +108,7 @@ class GradientSolver(Solver):
 
 
 def _gradient_passes(value: NetworkValue) -> int:
-    """One forwards, one to keep what gradients need, and one backwards for each output."""
+    """Count a gradient's cost in passes: two for the forward one, and one for each output."""
     return int(2 + value.n_outputs)
 
 

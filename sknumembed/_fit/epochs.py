@@ -69,7 +69,7 @@ class Epochs:
         _check_batch(self.rows, self.job.plan.auto["batch_size"])
         net = self._make_net()
         others, n_before = net.callbacks_, len(net.history)
-        # A callback that loads its best epoch has the last word.
+        # If a callback of the user's restores its best epoch, ours restores none.
         loaders = [callback for _, callback in others if getattr(callback, "load_best", False)]
         match = self._match_of_totals(net)
         blend, progress = self._blend(match, not loaders), Progress()
@@ -85,7 +85,8 @@ class Epochs:
             net.run(Datasets(self.rows, self.validation_rows), self._loaders(net, blend, progress))
         finally:
             progress.close()
-        net.callbacks_ = others  # ours hold validation rows and copies of the weights
+        # drop our own, which hold validation rows and copies of the weights
+        net.callbacks_ = others
         self._warn_if_untrained(net, n_before)
 
         epoch = _loaded_epoch(loaders[-1], net) if loaders else None
@@ -124,16 +125,16 @@ class Epochs:
         net.rows_seen_, net.lowest_ = earlier.rows_seen_, earlier.lowest_
         old = dict(earlier.module_.named_parameters())
         pairs = [(w, old[name]) for name, w in net.module_.named_parameters() if name in old]
-        if self.call.params.callbacks:  # their schedules go on
+        if self.call.params.callbacks:  # the user's learning-rate schedules continue
             net.optimizer_.inherit_rates(earlier.optimizer_)
-        has_moments = bool(earlier.optimizer_.state)  # a file has none, so it warms up again
+        has_moments = bool(earlier.optimizer_.state)  # a loaded model has none, and warms up again
         if self.call.mode.is_stream and earlier.settings.name == net.settings.name and has_moments:
             net.stream_steps_ = earlier.stream_steps_
             for weight, before in pairs:
                 net.optimizer_.inherit_state(weight, earlier.optimizer_.state.get(before, {}))
 
     def _match_of_totals(self, net: EmbeddingNet) -> Callable[[], None] | None:
-        """Return None where the totals are left as the blend has set them."""
+        """Return the bias correction to run after training, or None to keep the blend's offsets."""
         plan, held_out = self.job.plan, self.validation_rows
         if held_out is None or can_match_totals(self.rows):
             return partial(match_totals, net, self.rows, held_out, plan.prior_rows)
@@ -144,7 +145,8 @@ class Epochs:
         if rows is None:
             return None
         patience = auto["n_iter_no_change"] if auto["early_stopping"] else None
-        # The match costs a pass over the rows, so it waits unless the user sees an epoch's answer.
+        # The bias correction costs a pass over the rows, so it runs only at the end, unless the
+        # user's validation rows or callbacks see each epoch's predictions.
         is_seen = rows.is_shared or self.call.params.callbacks
         each_epoch = match if is_seen else None
         return BlendFitter(rows, self.job, patience, self.score, restores, each_epoch)
@@ -163,8 +165,9 @@ class Epochs:
         if self.call.mode.is_stream:
             batch_size = len(self.rows) / task.n_steps
             return inverse_root(batch_size, net.rows_seen_, net.stream_steps_)
-        # A warm start on a small share of the rows should move the weights only that far. Its
-        # steps all pull towards the same few rows and add up, so they shrink by the share again.
+        # A warm start on a small share of the rows should move the weights only that far. The rate
+        # is scaled by that share twice, since all steps pull towards the same few rows and so add
+        # up.
         rates = cosine(n_epochs * task.n_steps, self.job.plan.deadline)
         return (self.job.share_of_rows**2 * rate for rate in rates)
 
@@ -183,11 +186,11 @@ class Epochs:
         if self.call.mode.is_stream:
             net.rows_seen_ += len(self.rows)
             net.stream_steps_ += math.ceil(len(self.rows) / net.batch_size)
-            if len(net.history) > 1:  # a stream may be endless
+            if len(net.history) > 1:  # keep the history of an endless stream small
                 net.history[-2]["batches"] = []
         else:
             net.rows_seen_ += recipe.ANNEALING * net.max_epochs * len(self.rows)
-            net.optimizer_.state.clear()  # only a stream has a use for it
+            net.optimizer_.state.clear()  # only a stream continues from its moments
         for state in net.optimizer_.state.values():
             state.update({key: tensor.cpu() for key, tensor in state.items()})
 

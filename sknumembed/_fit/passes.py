@@ -15,7 +15,7 @@ from sknumembed._training.net import EmbeddingNet
 
 
 def held_out_in_a_further_pass(sample: Sample, n_members: int) -> np.ndarray:
-    """Mark (members, rows) by a hash of each input, so that every pass holds out the same ones."""
+    """Mark the held-out (members, rows). A hash of the input chooses alike in every pass."""
     n_parts = round(1 / recipe.VALIDATION_FRACTION)
     parts = (sample.input_hashes >> np.uint64(40)) % np.uint64(n_parts)
     is_held = np.asarray(parts == np.arange(n_members)[:, None] % n_parts)
@@ -23,7 +23,7 @@ def held_out_in_a_further_pass(sample: Sample, n_members: int) -> np.ndarray:
 
 
 def temper_networks(net: EmbeddingNet, rows: Rows, is_held: np.ndarray) -> None:
-    """Shrink each network's outputs as far as the held-out rows ask."""
+    """Scale down each network's last layer by the temperature that its held-out rows give."""
     most = is_held.sum(1).max()
     held = np.argsort(~is_held, axis=1, kind="stable")[:, :most]  # filled up with other rows
     outputs, order = [], []

@@ -1,7 +1,7 @@
 """Split the rows once: those that each member holds out, and the folds of the solved paths.
 
 Rows are held out by their content, so that a later fit finds them again. A *unit* always stays on
-one side: it is a row, the rows of one input or of one group, or one part of an input's totals.
+one side: it is a row, the rows of one input or of one group, or one part of an aggregated count.
 """
 
 from dataclasses import dataclass
@@ -16,7 +16,11 @@ from sknumembed.encoding._hashing import scramble
 
 @dataclass
 class Holdout:
-    """A member holds out the rows whose place lies within its bounds for their stratum."""
+    """The rule by which members hold rows out, which a later fit can apply again.
+
+    A seeded hash gives each unit a place between 0 and 1. A member holds out the units whose place
+    lies within its bounds for their stratum, such as their class.
+    """
 
     seed: int
     is_grouped: bool
@@ -103,7 +107,8 @@ def _deal_folds(data: TrainingSet, seed: int) -> np.ndarray:
     classes = data.targets[first] if data.targets.ndim == 1 else np.zeros(len(first))
     order = np.lexsort([np.random.default_rng(seed).random(len(first)), classes])
     folds = np.argsort(order) % recipe.N_FOLDS
-    if data.target.is_discrete:  # a copy without a class would say nothing of the model with it
+    # No fold may hold all rows of a class, or its copy of the path could not predict that class.
+    if data.target.is_discrete:
         folds[_holds_a_whole_class(units, data.y)] = -1
     return np.asarray(folds[units])
 
@@ -123,7 +128,7 @@ def _units(data: TrainingSet) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _tell_apart(fingerprints: np.ndarray, strata: np.ndarray) -> np.ndarray:
-    """Give equal fingerprints different ones, by their stratum and by counting them off."""
+    """Make equal fingerprints distinct, by hashing in their stratum and a running number."""
     mixed = scramble(fingerprints + scramble(strata))
     order = np.argsort(mixed, kind="stable")
     number = np.empty_like(order)
@@ -143,9 +148,9 @@ def _places(fingerprints: np.ndarray, seed: int) -> np.ndarray:
 
 
 def _coarse_bounds(places: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Round each place down and up, as coarsely as still parts it from its neighbours.
+    """Return a round number below and one above each unit's place, short of its neighbours'.
 
-    The bounds are stored, and an exact place would be the hash of a row.
+    The bounds of the hold-out are stored, and an exact place would be the hash of a row.
     """
     line = np.unique(np.append(places, [-0.5, 1.5]))
     index = np.searchsorted(line, places)

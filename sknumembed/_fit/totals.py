@@ -13,24 +13,25 @@ from sknumembed._training.net import EmbeddingNet
 
 
 def can_match_totals(rows: Rows) -> bool:
-    """Tell whether these training rows know the totals better than validation rows would."""
+    """Tell whether the bias correction can use the training rows, rather than held-out ones."""
     # Quantiles that cover their training rows cover too few new ones.
     is_honest = rows.is_cross_fitted and not isinstance(rows.target, Quantiles)
-    # If a few rows outweigh the rest, the networks know them by heart and they decide the shift.
-    # Under a log link, large weights are valid exposures.
+    # If a few rows carry most of the weight, the networks overfit them, and their errors would
+    # understate the bias. Under a log link, large weights are ordinary exposures.
     n_effective = rows.weights.sum() ** 2 / (rows.weights @ rows.weights + 1e-30)
     needed = np.clip(len(rows.weights) / 2, recipe.MIN_ROWS_TO_HOLD_OUT, recipe.HEAVY_ROWS)
     return is_honest and (rows.target.link == "log" or n_effective >= needed)
 
 
 def match_totals(net: EmbeddingNet, rows: Rows, held_out: Rows | None, prior_rows: int) -> None:
-    """Match the totals of the training `rows`, as far as they outweigh `prior_rows` others.
+    """Shift the outputs so that the predictions for the training `rows` add up to their targets.
 
-    Members that each add up do not do so together: their mean is taken before the inverse link,
-    and the exponential of a mean is below the mean of the exponentials.
+    Even if each member is unbiased, the ensemble is not: the mean is taken before the inverse link,
+    and the exponential of a mean is below the mean of the exponentials. In an update the shift is
+    held back by the `prior_rows` that were learnt earlier.
 
-    Where the networks know `rows` by heart, the solved paths alone are matched on them, and the
-    `held_out` rows tell what difference the networks make.
+    Where the networks overfit `rows`, those give only the bias of the solved paths. The `held_out`
+    rows then tell how the networks change it.
     """
 
     def shift(rows: Rows, with_networks: bool, prior_rows: int = 0) -> Tensor:

@@ -90,7 +90,11 @@ def warn_of_unlike(name: str, symptom: str) -> None:
 
 
 def _mismatch(train: np.ndarray, valid: np.ndarray) -> float:
-    """Return more than 1 if the median is outside the training range, or the spread is fourfold."""
+    """Measure how unlike two samples are.
+
+    The result is above 1 if the median of `valid` is outside the range of `train`, or if the
+    spreads differ fourfold.
+    """
     low, high, median = train.min() / 2, train.max() / 2, np.median(valid / 2)
     offset = abs(median - (low + high) / 2) / (high - low) * 2
     spread, valid_spread = (np.ptp(np.quantile(v / 2, [0.1, 0.9])) for v in (train, valid))

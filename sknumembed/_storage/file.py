@@ -35,7 +35,7 @@ def to_bytes(state: State) -> bytes:
         "written_by": __version__,
         "sha256": _files.BLANK_CHECKSUM,
     }
-    # As a tensor, since safetensors refuses a header of 100 MB.
+    # The JSON is stored as a tensor, since safetensors refuses a header of 100 MB.
     text = json.dumps(state, default=set_aside, separators=(",", ":"))
     arrays["estimator"] = np.frombuffer(text.encode(), np.uint8)
     content = bytearray(safetensors.numpy.save(arrays | weights, metadata))
@@ -47,7 +47,7 @@ def to_bytes(state: State) -> bytes:
 
 @contextmanager
 def opened(content: bytes, path: object) -> Iterator[State]:
-    """Lend the state in the present format. If it cannot be put together, the file is blamed."""
+    """Yield a file's state in the present format. Errors in its use are blamed on the file."""
     metadata, arrays = _read_checked(content, path)
     try:
         state = json.loads(

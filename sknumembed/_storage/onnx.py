@@ -66,7 +66,7 @@ def write_onnx(model: Any, path: str | os.PathLike[str]) -> None:
         # An initializer with the name of an input is its default.
         every_column = np.arange(graph.n_columns, dtype=np.int64)[None]
         body.initializer.append(numpy_helper.from_array(every_column, "columns"))
-    # Newer than that version, and full of stack traces with this machine's paths.
+    # Nodes' metadata is newer than the file's IR version, and holds stack traces with local paths.
     for part in body, *body.node, *body.input, *body.output, *body.value_info, *body.initializer:
         part.ClearField("metadata_props")
     write_atomically(path, _files.sealed(proto.SerializeToString(), _files.IN_ONNX))

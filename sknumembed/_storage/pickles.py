@@ -15,7 +15,7 @@ _SCALARS = type(None), bool, int, float, str
 
 
 def pickled_state(estimator: Any) -> State:
-    """Beside the file go the attributes that it would refuse or change, such as callbacks."""
+    """Return the saved file's bytes, and attributes that a file cannot hold, like callbacks."""
     attributes = dict(vars(estimator))
     if not estimator.__sklearn_is_fitted__():
         return attributes

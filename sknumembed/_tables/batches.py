@@ -16,13 +16,14 @@ from sknumembed.encoding._encoded import EncodedTable
 from sknumembed.encoding._ragged import Ragged
 from sknumembed.encoding._scaling import Matrix, Scaler
 
-# Kernels round the rows left over from a full vector differently, so blocks are filled up.
+# Vectorised routines round the last, incomplete group of rows differently. Blocks are filled up to
+# a multiple of this, so that a prediction does not depend on its batch.
 ROW_MULTIPLE = 32
 
 
 @dataclass
 class TableSource:
-    """Rows whose work without trained weights is done."""
+    """A table's rows, prepared for each network as far as that needs no trained weights."""
 
     prepared: list[Tensor]  # for each network, (rows, prepared features)
     sequences: list[Ragged]
@@ -67,7 +68,7 @@ class TableSource:
 
 
 def _values_per_row(ensemble: TableEnsemble, sequences: list[Ragged]) -> int:
-    """Count a sequence at its column's mean length."""
+    """Estimate one row's activations, taking each sequence to have its column's mean length."""
     pairs = zip(ensemble.networks[0].readers, sequences, strict=True)
     read = sum(block.lstms[0].values_per_token * ids.lengths.mean() for block, ids in pairs)
     return ensemble.values_per_row + int(read)

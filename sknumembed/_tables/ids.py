@@ -43,7 +43,7 @@ def find_id_columns(
         bins, effect = effects.get(column, (0, np.zeros(1)))
         evidence[column] = _roughness(own, residuals + effect[bins], groups)
 
-    # A user's taste for an item may show in neither's own mean.
+    # Two ids may matter only through their interaction, as a user's taste for an item does.
     partners = levels | {
         place: np.unique(matrix[rows, place], return_inverse=True)[1]
         for place, feature in enumerate(features)
@@ -58,7 +58,8 @@ def find_id_columns(
                 if column in evidence:
                     evidence[column] = max(evidence[column], own)
 
-    # Ids come together, and only the first brings the cost of a further path.
+    # A table with one id often has more, and only the first costs a further path. So the others
+    # need less evidence.
     has_ids = max(evidence.values()) > recipe.ID_EVIDENCE
     return [c for c, own in evidence.items() if has_ids and own > recipe.FURTHER_ID_EVIDENCE]
 
@@ -121,7 +122,8 @@ def _roughness(levels: np.ndarray, values: np.ndarray, groups: np.ndarray | None
     if len(counts) < recipe.MIN_IDS:
         return 0.0
     noise = squared_errors / (counts - 1).sum() / counts
-    # Among very many rows even a curve's slight bumps are no noise, but its bins can learn those.
+    # Among very many rows even the slight bumps of a smooth effect are significant. Bins can learn
+    # those, so some roughness is allowed.
     variances = noise + recipe.ID_SMOOTHNESS * max(means.var(0).sum() - noise.mean(), 0)
     differences = np.square(means[1:-1] - (means[:-2] + means[2:]) / 2).sum(1)
     expected = variances[1:-1] + (variances[:-2] + variances[2:]) / 4

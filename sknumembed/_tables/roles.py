@@ -17,7 +17,7 @@ _AMOUNTS = frozenset({Role.NUMBER, Role.UNFILLED})
 
 @dataclass
 class Roles:
-    """Columns are given by their positions."""
+    """The columns that parameters have singled out, by their positions."""
 
     signs: list[int] = field(default_factory=list)  # one for each column, or none at all
     offset: int | None = None
@@ -43,7 +43,7 @@ class Roles:
 
     @classmethod
     def read(cls, params: TableParameters, encoder: TableEncoder) -> "Roles":
-        """The series are left to the caller, as finding them takes the rows."""
+        """Read the roles from the parameters, except the series, which are found from the rows."""
         roles = cls(_signs(params.monotonic_cst, encoder))
         if params.offset_feature is not None:
             roles.offset = position_of("offset_feature", params.offset_feature, encoder)

@@ -12,7 +12,8 @@ from sknumembed._targets.base import Target
 from sknumembed._targets.blend import Blend
 from sknumembed._targets.quantiles import Quantiles
 
-# Of the priors on each log weight and each offset. They matter only with few validation rows.
+# The precision of the priors on each log weight and each offset of a blend. They matter only with
+# few validation rows.
 _PRIOR_PRECISION = 4.0
 _MAX_ITERATIONS = 30
 
@@ -45,7 +46,7 @@ def fit_blend(
         free = _newton_blend(target, paths[:, prior.marks(rest.names)], *data, rest, rest)
         shares = {own: left * float(free.weight_of(own)) for own in free.names}
         blend = replace(prior.with_weights(shares | capped), offsets=free.offsets * left)
-    if isinstance(target, Quantiles):  # their coverage can be met exactly
+    if isinstance(target, Quantiles):  # shift each quantile to its exact coverage
         return blend.shifted(fit_shift(target, blend(paths), targets, weights))
     return blend
 

@@ -58,7 +58,7 @@ def learn_target(
         target.learn(y, weights)
         return (ShiftedClasses if isinstance(target, Classes) else ShiftedLabels)(**vars(target))
     target.learn(*_corrections(target, y, weights, baseline, scales))
-    if scales is not None:  # the centre is added after the scales, so it would swamp small series
+    if scales is not None:  # a common centre is not scaled, so it would swamp small series
         target.center = np.zeros_like(target.center)
     target.spread = target.spread.clip(NO_SPREAD)  # the baseline is added in this unit
     target.limits = UNLIMITED  # a baseline may lead out of the range of training

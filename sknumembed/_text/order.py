@@ -70,8 +70,9 @@ def find_order(
     ids: Ragged, gradients: np.ndarray, sources: Sources, are_classes: bool
 ) -> OrderConfig | None:
     """Choose `OrderFeatures` by score tests against the loss's `gradients`, (rows, outputs)."""
-    # Where classes are told apart, the gradients are tiny and follow the label, so that anything
-    # near the label would pass. A score's variance is then the model's own, p * (1 - p).
+    # Where the classes are well separated, the gradients are tiny and follow the label, so any
+    # feature that correlates with the label would pass. The test therefore uses the model's own
+    # variance, p * (1 - p).
     least_variance = np.abs(gradients).mean(0) / 2 * are_classes
     gradients = gradients - gradients.mean(0)
     frequency = ids.rows_holding(int(ids.values.max(initial=0)) + 1)

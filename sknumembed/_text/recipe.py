@@ -12,35 +12,42 @@ from sknumembed.encoding._ragged import Ragged
 from sknumembed.encoding._sources import MIN_SOURCES
 
 MANY_TOKENS = 1_000_000  # past this, the LSTM would memorise documents by their rare tokens
-PRIOR_DOCUMENTS = 50  # empty documents follow the prior until about this many were seen
-JUDGED_DOCUMENTS = 100  # fewer set the blend and the quantiles by chance
+PRIOR_DOCUMENTS = 50  # empty ones get the overall mean until about so many were seen
+JUDGED_DOCUMENTS = 100  # fewer validation documents set the blend and the quantiles by chance
 POOL_BATCHES = 200  # lengths are sorted within pools, so that batches differ between epochs
-BLOCK_PADDING = 400  # tokens: about what starting another block costs in prediction
+BLOCK_PADDING = 400  # padding tokens that cost about as much as starting another block
 
 # Where validation can judge it, the LSTM starts with part of a pass, and at least this many steps.
 FIRST_PASS, MIN_FIRST_STEPS, ROUND_EPOCHS = 0.5, 18, 2
-# It gets a round of twice the length if it cuts the loss by this share, which doubles each round.
+# The LSTM gets a round of twice the length if it has cut the loss by this share, which doubles each
+# round.
 WORTHWHILE_GAIN = 0.05
-# It also goes on while the loss is above this share of a constant's: order takes long to be found.
+# The LSTM also goes on while the loss is above this share of a constant's, since it takes long to
+# start learning from word order.
 UNEXPLAINED = 0.9
 
-# Order is sought in this many rows, so far from either end, and among the commonest tokens.
+# Features of word order are sought in this many rows, within this many tokens of either end, and
+# among this many of the commonest tokens.
 ORDER_ROWS, ORDER_POSITIONS, ORDER_TOKENS = 4000, 200, 32
 ORDER_MIN_ROWS = 10  # a rarer feature cannot pass the test, and would raise the bar for the others
-ORDER_FALSE_SHARE, ORDER_FEATURES = 0.01, 256  # of those kept may be chance; the most that are
-STRING_LENGTH = 20  # characters in the median word, past which the words are sequences themselves
+# The false discovery rate of the features of word order, and the most that are kept.
+ORDER_FALSE_SHARE, ORDER_FEATURES = 0.01, 256
+STRING_LENGTH = 20  # a median word of more characters is a sequence itself, as in DNA
 
-# With at most this many rows for each class, a line on the encoder's vectors has this weight.
+# With at most this many rows for each class, a linear path on the pretrained vectors gets this
+# weight.
 FEW_SHOTS, FEW_SHOT_SHARE = 6, 100.0
 VECTOR_UNITS, VECTOR_DROPOUT = 256, 0.5  # a hidden layer gains over a linear head
 VECTOR_RATE = 0.2  # of the learning rate: the head has many inputs
 N_TOPICS, TOPIC_ROWS = 16, 2000  # that `transform` gives, and the documents that they come from
-LEADING_SHARE = 2 / 3  # of the blend; on ordinary text the LSTM has less than half
-SEED_PRIOR = 5.0  # documents that temper a token's first vector
+# With more of the blend, the LSTM's vector is part of `transform`. On ordinary text it has less
+# than half.
+LEADING_SHARE = 2 / 3
+SEED_PRIOR = 5.0  # documents' worth of shrinkage in a token's initial vector
 WEIGHTING = Weighting(
     piece=0.5,  # pieces and longer n-grams overlap what words and pairs already say
     long=0.65,
-    length=0,  # it has a term of its own
+    length=0,  # the linear path has a separate term for the length
     idf_power=1.3,  # common n-grams would slow the rare ones down
 )
 
@@ -61,7 +68,7 @@ def defaults(
         "weight_decay": 0.1,
         "batch_size": 32,
     }
-    if params.ngram_range is not None:  # only the LSTM goes without the held-out documents
+    if params.ngram_range is not None:  # the n-gram path still learns the held-out documents
         share = JUDGED_DOCUMENTS / len(codes)
         values["validation_fraction"] = float(np.clip(share, VALIDATION_FRACTION, 0.5))
     if data.is_validated and is_adaptive(params):  # the rounds end by their own rule

@@ -59,7 +59,8 @@ def read_documents(call: Call) -> "SequenceReading":
         documents = encoder.read(data)
     rows = call.training_set(documents, call.sample([hash_documents(documents)]))
 
-    # Where no class has rows to spare, a pretrained encoder must lead, and nothing is validated.
+    # With only a few rows for each class none can be held out. Nothing is validated then, and a
+    # linear path on the pretrained vectors dominates.
     summary, target = DataSummary.of(call, rows), call.target
     is_few = summary.n_rows <= recipe.FEW_SHOTS * max(2, target.n_outputs)
     spares_rows = not (encoder.pretrained and target.is_discrete and is_few)
@@ -95,7 +96,7 @@ def _are_strings(documents: Documents) -> bool:
 
 @dataclass(frozen=True)
 class SequenceReading(Reading):
-    """`encoder` does not know these documents' tokens yet, since the plan sets `min_df`."""
+    """The training documents. `encoder` learns their tokens later, once the plan has `min_df`."""
 
     params: SequenceParameters
     encoder: SequenceEncoder
@@ -134,7 +135,7 @@ class SequenceReading(Reading):
         constant, ngrams = TermConfig("constant"), TermConfig("ngrams", bag=0)
         vector_size = len(encoder.pretrained.probe) if encoder.pretrained else 0
         terms = {"ngrams": [constant, ngrams, TermConfig("length")]} if encoder.ngrams else {}
-        if job.plan.is_few_shot:  # a hidden layer has too much freedom then
+        if job.plan.is_few_shot:  # on so few rows a hidden layer would overfit
             terms["few_shot"] = [constant, TermConfig("vector", [*range(vector_size)])]
         lstm = LSTMConfig(
             auto["embed_dim"],
@@ -169,7 +170,7 @@ class SequenceReading(Reading):
 
 @dataclass(frozen=True)
 class SequenceLayout(Layout):
-    """With the training documents as ids and n-grams."""
+    """A laid-out model of documents, with the training documents as ids and n-grams."""
 
     params: SequenceParameters
     model: SequenceModel
@@ -241,7 +242,10 @@ def _initialize(ensemble: SequenceEnsemble, source: SequenceSource, job: Job) ->
 
 
 def _learn_empty_outputs(ensemble: SequenceEnsemble, is_empty: np.ndarray, job: Job) -> None:
-    """Answer with the best constant for all documents, or for the empty ones if there are many."""
+    """Learn the output for an empty document.
+
+    It is the best constant for the empty training documents, shrunk towards that for all documents.
+    """
     weights = job.weights * (
         is_empty + recipe.PRIOR_DOCUMENTS / (job.plan.prior_rows + len(is_empty))
     )
@@ -253,7 +257,7 @@ def _learn_empty_outputs(ensemble: SequenceEnsemble, is_empty: np.ndarray, job: 
 
 @dataclass(frozen=True)
 class SolvedSequences(Solved):
-    """The LSTM trains for as long as it pays, where validation can tell."""
+    """A model of documents before its LSTM has trained, which it does while validation improves."""
 
     model: SequenceModel
     params: SequenceParameters
@@ -263,7 +267,8 @@ class SolvedSequences(Solved):
         outputs = network.linear_paths(_features(network, source), source.bags())
         source.solved = stack_paths(outputs, data.n_rows, job.target.n_outputs)
 
-        # The rarest known tokens would have been unknown, had their document been new.
+        # Estimate the share of unknown tokens in new documents, from the training tokens that only
+        # just reach `min_df`.
         is_unknown, codes = source.sequences.ids.values == UNKNOWN, job.encoded.codes
         is_rare = codes.rows_holding(len(job.encoded.symbols)) <= job.plan.auto["min_df"]
         expected = is_rare[codes.values].sum() / max(1, len(codes.values))
@@ -313,7 +318,11 @@ def adaptive_rounds(
 
 
 def seed_tokens(network: SequenceEnsemble, ids: Ragged, job: Job) -> None:
-    """Add to each token's vector the tempered mean of its training documents' target vectors."""
+    """Start each token's vector from the targets of the documents that contain it.
+
+    The targets are projected at random into the embedding's space, and their mean is shrunk for
+    rare tokens.
+    """
     table, rows = network.embedding.weight.data, np.flatnonzero(~job.plan.split.is_held[0])
     directions = torch.randn(
         job.target.n_outputs, table.shape[1], generator=job.generator, dtype=DTYPE

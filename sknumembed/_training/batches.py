@@ -70,8 +70,9 @@ class Rows(torch.utils.data.Dataset):
     baseline: np.ndarray | None  # that the ensemble corrects, in the units of its outputs
     is_shared: bool = False  # whether all members have the same rows, and answer together
     is_cross_fitted: bool = True  # whether no row's solved outputs have seen its own target
-    for_totals: Tensor | None = None  # replaces the source's solved outputs when totals are matched
-    are_memorised: bool = False  # whether the one member's networks will learn them by heart
+    # The solved paths' outputs on which the totals are matched, if not the out-of-fold ones.
+    for_totals: Tensor | None = None
+    are_memorised: bool = False  # whether the networks overfit their training rows, as an LSTM does
 
     def __len__(self) -> int:
         return self.rows.shape[1]
@@ -101,7 +102,7 @@ class Rows(torch.utils.data.Dataset):
 
 @dataclass
 class Task:
-    """The steps that one network takes in each epoch.
+    """One network's training steps in each epoch.
 
     Each network has a loss of its own, so that a quick learner cannot starve a slow one.
     """

@@ -12,12 +12,13 @@ from tqdm.auto import tqdm
 from sknumembed._training import recipe
 from sknumembed._training.net import EmbeddingNet
 
-# Bounded activations keep a diverged loss finite, but not within this factor of its start.
+# A loss of this many times its first value has diverged, even if bounded activations keep it
+# finite.
 _MAX_LOSS_GROWTH = 1000
 
 
 class RunCallback(Callback):
-    """A callback of ours. A checkpoint that pickles the net gets none of what it holds."""
+    """Base of the library's own callbacks. Their state stays out of a pickle of the net."""
 
     def __reduce__(self) -> tuple[type, tuple[()]]:
         return Callback, ()
@@ -52,7 +53,8 @@ class TrainingMonitor(RunCallback):
         net.record_loss("train_loss", loss)
 
     def on_train_end(self, net: EmbeddingNet, **kwargs: Any) -> None:
-        # No loss has seen the last step yet. Squares overflow where later products would.
+        # No loss has been computed since the last step, so check the weights themselves. If their
+        # squares overflow, a prediction would too.
         if not all(p.detach().norm().isfinite() for p in net.module_.parameters()):
             raise net.diverged("the weights have overflowed")
 
@@ -64,12 +66,12 @@ class WeightAverage(RunCallback):
     """
 
     def on_train_begin(self, net: EmbeddingNet, **kwargs: Any) -> None:
-        # A step must not cost as much as a whole table of which it uses a few rows.
+        # Sparse lookup tables are not averaged: every step would have to visit all their rows.
         layers = (layer for layer in net.module_.modules() if not getattr(layer, "sparse", False))
         trained = set(net.trained_weights)
         self.weights = [w.data for own in layers for w in own.parameters(False) if w in trained]
         self.averages, self.n_steps = [weight.clone() for weight in self.weights], 0
-        self.latest: list[Tensor] = []  # set aside while the averages stand in their place
+        self.latest: list[Tensor] = []  # the trained weights, while their averages are validated
 
     def on_batch_begin(
         self, net: EmbeddingNet, batch: Any = None, training: Any = None, **kwargs: Any

@@ -7,12 +7,12 @@ from contextlib import ExitStack, contextmanager
 import torch
 
 _lock = threading.Lock()
-_settings: list[int] = []  # to go back to, for each call that is now on one thread
+_settings: list[int] = []  # the thread counts to restore, one for each active `one_thread`
 
 
 @contextmanager
 def on_cpu() -> Iterator[None]:
-    """Set aside the caller's default device, and any autocast, which the solvers cannot bear."""
+    """Use the CPU without autocast, whatever the caller has set. The solvers need both."""
     # These contexts slow every operation down, so each is entered only where it changes something.
     with ExitStack() as stack:
         if torch.get_default_device().type != "cpu":
@@ -39,7 +39,8 @@ def moved_to_cpu(module: torch.nn.Module, device: torch.device) -> Iterator[None
 def one_thread(is_wanted: bool) -> Iterator[None]:
     """Run on one thread, and then put the setting back."""
     with _lock:
-        # A thread that starts during another's fit takes over its 1, which nobody chose.
+        # A Python thread that starts during another's fit inherits its count of 1, so it restores
+        # the count from before that fit.
         own = torch.get_num_threads()
         setting = max(_settings, default=1) if own == 1 else own
         _settings.append(setting)

@@ -54,13 +54,14 @@ class EmbeddingNet(NeuralNet):
         self.target = target
         self.predict_raw = predict_raw
         self.deadline = math.inf
-        self.rows_seen_ = 0.0  # how settled the weights are, as the length of a stream
-        self.stream_steps_ = 0  # that the optimizer's state has seen
+        self.rows_seen_ = 0.0  # rows trained on so far; a stream's learning rate falls with it
+        self.stream_steps_ = 0  # since the optimizer's state was last reset
         self.lowest_: dict[str, float] = {}
         self._loader: TrainingLoader | None = None
         self._stopping = False
 
-    # skorch pickles the module apart, to move it off a GPU. That would store the weights twice.
+    # skorch pickles the module separately, to move it off a GPU, which would store the weights
+    # twice.
 
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"_loader": None}
@@ -183,7 +184,7 @@ class EmbeddingNet(NeuralNet):
         return {"loss": self.get_loss(y_pred, targets, inputs), "y_pred": y_pred}
 
     def _with_dense_gradients(self) -> Iterator[tuple[str, Tensor]]:
-        """Show a table as the rows in use, since `clip_grad_norm_` refuses sparse gradients."""
+        """Give callbacks a lookup table's used rows, as `clip_grad_norm_` needs dense gradients."""
         for name, parameter in self.module_.named_parameters():
             if parameter.grad is not None and parameter.grad.is_sparse:
                 rows, gradient = used_rows(parameter)
@@ -199,7 +200,7 @@ class EmbeddingNet(NeuralNet):
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """Answer for a dataset or a batch of this fit, or for input as the estimator takes it."""
-        if isinstance(X, Rows | Inputs):  # under the present blend, which is newer than the batches
+        if isinstance(X, Rows | Inputs):  # blend anew, as the blend was refitted after them
             steps = self.forward_iter(X)
             outputs = torch.cat(
                 [self.blend(paths).cpu() + baseline for _, paths, baseline in steps]

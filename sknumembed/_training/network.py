@@ -10,7 +10,7 @@ from sknumembed._limits import MAX_PARAMETERS, check_limit
 from sknumembed._targets.blend import Blend, ShareLimits
 from sknumembed._training.parameters import OptimizerSettings
 
-# Always given explicitly, so that torch's default dtype has no say.
+# Every tensor is given this type explicitly, so that torch's default type has no effect.
 DTYPE = torch.float32
 
 Group = dict[str, Any]  # of weights with their settings, for an optimizer
@@ -76,7 +76,7 @@ class Ensemble(nn.Module):
         raise NotImplementedError
 
     def adopt(self, smaller: "Ensemble") -> None:
-        """Take over the weights of an ensemble whose tables may have had fewer rows."""
+        """Copy the weights of an earlier ensemble, whose lookup tables may have fewer rows."""
         state = self.state_dict()
         for name, old in smaller.state_dict().items():
             if name in state:

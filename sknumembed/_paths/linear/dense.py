@@ -114,7 +114,8 @@ def fit_dense(linear: Linear, matrices: list[sparse.csr_array], rows: CrossFit) 
     zeros = design.new_zeros(rows.n_copies, len(used), len(rows.constant))
     best, lowest = (zeros, rows.constant.expand(rows.n_copies, 1, -1)), math.inf
 
-    # Leaving features out gains nothing with many rows for each, or among a vector's dimensions.
+    # The lasso gains nothing where there are many rows for each feature, or among the dimensions of
+    # a vector.
     n_apart = len(used) - sum(len(term.features) for term in linear.terms if type(term) is Vector)
     paths = [ridge_path, lasso_path][: 1 + (len(design) < recipe.LASSO_ROWS * n_apart)]
     for path in paths if (design != design[0]).any() else []:

@@ -2,29 +2,33 @@
 
 from sknumembed._fit.recipe import N_FOLDS
 
-# The size of a feature, beside a text of unit length. A smaller one is regularised more.
+# The scale of each kind of feature, where a text's n-grams have length 1. A smaller scale means a
+# stronger penalty.
 NUMBER_SIZE, LEVEL_SIZE, PAIR_SIZE = 0.4, 0.4, 0.35
 
 # The step size of each epoch. Growing steps act like a falling L2 penalty, so stopping when the
 # out-of-fold loss gains less than MIN_GAIN chooses that penalty.
 STEPS, MIN_GAIN = [0.125, 1, 4, 4, 4, 4], 0.01
-CROWDING = 3  # how far a feature is slowed down for each further row of the batch that has it
-MAX_MOVE = 8.0  # of an output in one step, about, where the loss is too flat to set a limit
-LABEL_SMOOTHING = 0.2  # without it, rows that are already right stop teaching their rare words
+CROWDING = 3  # damps a feature's step for each further row of the batch that has it
+MAX_MOVE = 8.0  # bounds an output's change in one step, where the loss is nearly flat
+LABEL_SMOOTHING = 0.2  # without it, rare words in correctly classified rows get no gradient
 # The naive-Bayes ratio of an n-gram: rows added to each count, and the least that it can be.
 COUNT_PRIOR, RATIO_FLOOR = 0.3, 0.05
 SCALE_QUANTILE = 0.99  # leaves out the few texts that are nearly empty
 TIME_SHARE = 0.7  # of what is left of `max_time`, so that the networks get the rest
 
 TOPIC_GAIN = 0.2  # topics are many and invite overfitting, so they are small
-TOPIC_ROWS, MIN_TOPIC_ROWS = 20_000, 5  # that they are found from, and that an n-gram needs
+# The rows that topics are found from, and the fewest that must have an n-gram.
+TOPIC_ROWS, MIN_TOPIC_ROWS = 20_000, 5
 
-TEMPERING = 2  # times its share of the rows, by which a chunk may scale the path down
-MEMORY = 1000.0  # caps the evidence for a weight, so that it can still follow a drift
+# A chunk rescales the path by this many times its share of all rows, of what its out-of-fold loss
+# asks for.
+TEMPERING = 2
+MEMORY = 1000.0  # caps a weight's sum of squared inputs, so that it can still follow a drift
 
 
 def batch_size(n_rows: int, n_outputs: int) -> int:
-    """Larger batches are cheaper, but an epoch needs its steps, and more with many classes."""
+    """Return the batch size. Large ones are cheaper, but many classes need more steps."""
     return min(max(n_rows // (10 + n_outputs // 3), 8), 512)
 
 

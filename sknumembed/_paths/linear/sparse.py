@@ -134,7 +134,8 @@ class LinearNet(NeuralNet):
             for part, steps in zip(slices, self.steps_, strict=True)
         ]
 
-        # Going no further than the batch's own minimum keeps any loss and any weights stable.
+        # The step is cut off at the minimum of the batch's loss, which keeps it stable under any
+        # loss and any weights.
         change = total([part.times(move) for part, move in zip(slices, moves, strict=True)])
         curvature = second.maximum(first.abs() / recipe.MAX_MOVE).transpose(0, 1) * weights
         reach = (gradient * change).sum((0, 2)) / (curvature * change.square()).sum((0, 2))
@@ -234,9 +235,10 @@ def update_sparse(
 
 
 def _known_to_copies(matrix: sparse.csr_array, rows: CrossFit) -> Tensor:
-    """Mark the features that each copy's own rows would have stored, (features, copies).
+    """Mark the features that enough of each copy's own rows have, (features, copies).
 
-    A new row gains nothing from a feature of one training row, so a left-out row must not either.
+    A feature of a single training row is not stored, so it cannot help a new row. Nor must it help
+    a left-out one.
     """
     totals = np.bincount(matrix.indices, minlength=matrix.shape[1])[:, None]
     in_folds = (matrix[rows.folds == copy].indices for copy in range(rows.n_copies))

@@ -226,7 +226,8 @@ class TableNetwork(FeaturePath):
 class TableMLP(TableNetwork):
     """Passes the joined embeddings through an MLP.
 
-    Muon gives all inputs steps of one size. A gate that decays lets an idle feature fade even so.
+    Muon gives the weights of all inputs steps of one size, so a useless feature would not fade.
+    Each feature therefore has a learnt factor, its gate, which weight decay can shrink.
     """
 
     gate_numbers: Tensor  # of each input
@@ -322,7 +323,8 @@ BACKBONES = {"mlp": TableMLP, "transformer": TableTransformer}
 
 
 def _normalize(x: Tensor) -> Tensor:
-    # The 1 keeps small tokens as they are: a token's length carries its column's value.
+    # Adding 1 leaves small tokens nearly unchanged, since a token's length carries its column's
+    # value.
     return x * torch.rsqrt(x.square().mean(1, keepdim=True) + 1)
 
 

@@ -91,7 +91,7 @@ class Derived(Block):
         self.parts, self.tokens = [""], config.tokens or config.features
 
     def forward(self, prepared: Tensor) -> Tensor:
-        """A new level or word gives faint scores that mean nothing, so a few rows train on such."""
+        """In training, give a few rows the faint, meaningless scores that new levels would get."""
         if self.training:
             shape, device = prepared.shape[2:], prepared.device
             is_hidden = random_mask(shape, recipe.UNKNOWN_RATE, self.generator, device)
@@ -100,7 +100,7 @@ class Derived(Block):
 
 
 class Vectors(Block):
-    """The dimensions of vectors, each times its gain. Dropout keeps them from naming a row."""
+    """The dimensions of vectors, each times its gain. Dropout keeps rows from being memorised."""
 
     config_type = VectorsConfig
     gains: Tensor
@@ -200,7 +200,7 @@ class Rising(Piecewise):
 
 
 class Scaled(Embedded):
-    """Each number times a vector. To the layer, each member's features are further features."""
+    """Each number times a learnt vector. One layer holds the features of all members."""
 
     layer: nn.Module
 
@@ -234,7 +234,7 @@ class Periodic(Scaled):
         )
 
     def prepare(self, columns: Tensor) -> Tensor:
-        """Past the training range the waves would repeat what they learnt inside it."""
+        """Clip to the training range, outside which the embedding would repeat itself."""
         values = super().prepare(columns)
         return (
             values
@@ -284,7 +284,7 @@ class Codes(Embedded):
 
 
 class ShrunkCodes(Codes):
-    """For columns of many levels. As with a random effect, few rows give a short vector."""
+    """For columns of many levels. A level's vector is shrunk the more, the fewer rows it has."""
 
     gains: Tensor  # of each row of the table
 
@@ -306,7 +306,7 @@ class ShrunkCodes(Codes):
 
 
 class Tokens(Derived):
-    """Each member has a reader of its own, which trains with the rest of its network.
+    """Reads a column of sequences, with an LSTM for each member that trains with its network.
 
     Outside training, the ensemble appends all members' vectors to the derived features, from
     `features[0]` on. Explanations can then treat them like any other input.
