@@ -1,27 +1,17 @@
-"""Take the vectors of one column out of a model of a table.
-
-Each member of a table's ensemble has its own vectors, in an orientation of its own. So a key is
-described by what it adds to the first layer of every member, and the main directions of that are
-kept. What the members agree on stays, and what a seed put there does not.
-"""
+"""Take the vectors of one column out of a model of a table."""
 
 from dataclasses import replace
 
 import numpy as np
-import torch
-from sklearn.decomposition import PCA
 
-from sknumembed import _limits
 from sknumembed._embeddings import recipe
 from sknumembed._embeddings.cells import CellTokenEmbeddings, LevelEmbeddings, NumberEmbeddings
+from sknumembed._embeddings.directions import embedding_size, main_directions
 from sknumembed._embeddings.embeddings import Embeddings
+from sknumembed._embeddings.levels import key_codes, level_vectors
 from sknumembed._embeddings.tokens import stored_tokens
-from sknumembed._paths.network.configs import CodesConfig, EmbeddedConfig
 from sknumembed._tables import recipe as table_recipe
-from sknumembed._tables.batches import prediction_blocks
 from sknumembed._tables.model import TableModel
-from sknumembed._training.device import on_cpu
-from sknumembed.encoding._categories import Categories
 from sknumembed.encoding._documents import Corpus
 from sknumembed.encoding._encoded import EncodedTable
 from sknumembed.encoding._features import TIMES, Role
@@ -38,17 +28,10 @@ def column_embeddings(model: TableModel, index: int) -> Embeddings:
     if place is None or not (size := embedding_size(model, place)):
         raise ValueError(f"Column {column.name!r} has no embedding: {_why_none(model, index)}.")
     if levels_place is not None:
-        return _of_levels(model, levels_place, model.encoder.categories[levels_place], size)
+        return _of_levels(model, levels_place)
     points = points_across(model, index)
-    vectors = _main_directions(model, model.with_one_column(index, points), size)
+    vectors = main_directions(model, model.with_one_column(index, points), size)
     return NumberEmbeddings(points, vectors, column)
-
-
-def embedding_size(model: TableModel, place: int) -> int:
-    """Return the length of the vector that the first network gives a feature, or 0 for none."""
-    blocks = model.network.config.networks[0].blocks.values()
-    embedded = (block for block in blocks if isinstance(block, EmbeddedConfig))
-    return sum(block.embed_dim for block in embedded if place in block.features)
 
 
 def points_across(model: TableModel, index: int) -> np.ndarray:
@@ -81,25 +64,22 @@ def _why_none(model: TableModel, index: int) -> str:
     )
 
 
-def _of_levels(model: TableModel, place: int, column: Categories, size: int) -> Embeddings:
-    embedded = set(column.codes)
-    if place not in model.selection.ranked_columns:  # those are embedded by their order
-        blocks = model.network.config.networks[0].blocks.values()
-        of_codes = (block for block in blocks if isinstance(block, CodesConfig))
-        embedded = {code for block in of_codes for code in block.embedded_codes}
-    pairs = zip(column.codes, column.levels, strict=True)
-    if not (stored := {code: level for code, level in pairs if level not in SLOTS}):
+def _of_levels(model: TableModel, place: int) -> Embeddings:
+    column = model.encoder.categories[place]
+    if set(column.levels) <= set(SLOTS):
         raise ValueError(
             f"Column {column.name!r} has no embedding: the model stores none of its levels. A "
             "level needs `min_frequency` rows, which with `groups` must be of different groups."
         )
-    if not (levels := {code: level for code, level in stored.items() if code in embedded}):
+    if not (codes := key_codes(model, place)):
         raise ValueError(
             f"Column {column.name!r} has no embedding: no level has enough rows. Among many "
             f"levels, each needs {table_recipe.MIN_EMBEDDED_ROWS}."
         )
-    codes = sorted(levels, key=lambda code: -model.level_counts[code])
-    vectors = _main_directions(model, model.with_one_column(place, codes), size)
+    levels, vectors = (
+        dict(zip(column.codes, column.levels, strict=True)),
+        level_vectors(model, place, codes),
+    )
     return LevelEmbeddings([levels[code] for code in codes], vectors, column)
 
 
@@ -114,18 +94,5 @@ def _of_tokens(model: TableModel, text: Text, size: int) -> Embeddings:
     own = EncodedTable(rows.matrix, [text.bag(alone)], [alone.ids] * text.is_sequence)
     for place, bag in zip(places, own.all_bags(), strict=True):
         bags[place] = bag
-    vectors = _main_directions(model, replace(rows, bags=bags), size)
+    vectors = main_directions(model, replace(rows, bags=bags), size)
     return CellTokenEmbeddings(tokens, vectors, text.reader)
-
-
-def _main_directions(model: TableModel, rows: EncodedTable, size: int) -> np.ndarray:
-    """Return (rows, size) for rows that differ in one column only."""
-    with torch.inference_mode(), on_cpu():
-        blocks = prediction_blocks(rows, model.scaler, model.network)
-        joined = torch.cat([model.network.first_layers(x, bags)[:n] for n, x, bags in blocks])
-    values, vectors = joined.numpy(), np.zeros((len(joined), size))
-    if np.ptp(values, axis=0).any():
-        pca = PCA(min(size, len(values) - 1, values.shape[1]), svd_solver="covariance_eigh")
-        sample = values[:: 1 + values.size // _limits.SAMPLE_VALUES].astype(float)
-        vectors[:, : pca.n_components] = pca.fit(sample).transform(values)
-    return vectors / model.network.n_members**0.5

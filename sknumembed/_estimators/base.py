@@ -3,7 +3,7 @@
 import copy
 import math
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -16,6 +16,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from sknumembed._estimators.estimator import Estimator
 from sknumembed._fit.call import Call, Examples, Fitted, Scorer, read_groups, read_weights
+from sknumembed._fit.left_out import LeftOut
 from sknumembed._fit.mode import Mode
 from sknumembed._fit.model import Model, finite
 from sknumembed._limits import TIME_RESERVE
@@ -46,6 +47,10 @@ class EmbedEstimator(Estimator, TrainingParameters):
 
     def _run(self, call: Call) -> Fitted:
         """Fit the model for this kind of input."""
+        raise NotImplementedError
+
+    def _embedder(self) -> Callable[[Any, LeftOut], np.ndarray]:
+        """Return the function that `transform` applies to each chunk."""
         raise NotImplementedError
 
     def fit(
@@ -83,14 +88,27 @@ class EmbedEstimator(Estimator, TrainingParameters):
         -------
         self
         """
-        if (X_val is None) != (y_val is None):
-            raise ValueError("X_val and y_val must be given together.")
-        if X_val is None and sample_weight_val is not None:
-            raise ValueError("sample_weight_val needs X_val and y_val.")
-        validation = None if X_val is None else (X_val, y_val, sample_weight_val)
-        with self._draft(resume=bool(self.warm_start)) as draft:
-            draft._train(X, y, sample_weight, validation=validation, groups=groups)
+        self._fit(X, y, sample_weight, X_val, y_val, sample_weight_val, groups)
         return self
+
+    def fit_transform(self, X: Any, y: Any = None, **fit_params: Any) -> np.ndarray:
+        """Fit, and return the embeddings of `X` for a next model that has the same target.
+
+        Each row's scores, and the vectors of its users and items, come from a copy of the model
+        that has not learnt the row. So, as with `TargetEncoder`, the result can differ from
+        ``fit(X, y).transform(X)``.
+
+        Parameters
+        ----------
+        X, y, **fit_params
+            The arguments of `fit`.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_features_out)
+        """
+        X = list(X) if isinstance(X, Iterator) else X  # a generator can be read only once
+        return self._transform(X, self._fit(X, y, **fit_params, keeps_left_out=True))
 
     def transform(self, X: Any) -> np.ndarray:
         """Return the learnt embeddings.
@@ -103,11 +121,11 @@ class EmbedEstimator(Estimator, TrainingParameters):
         Returns
         -------
         ndarray of shape (n_samples, n_features_out)
-            For a table, each column's embedding in the first member; for documents, scores,
-            topics and any pretrained encoder's vector. `get_feature_names_out` names them. A
-            row's scores come from a model that has not learnt it, so they suit a next step.
+            For a table, each column's embedding; for documents, scores, topics and any
+            pretrained encoder's vector. `get_feature_names_out` names them. For the training
+            rows use `fit_transform`, as a Pipeline does.
         """
-        return self._evaluate(X, lambda chunk: finite(self.model_.embeddings(chunk)))
+        return self._transform(X, LeftOut())
 
     @property
     def module_(self) -> Ensemble:
@@ -138,6 +156,41 @@ class EmbedEstimator(Estimator, TrainingParameters):
         scores = [epoch.get("valid_score", np.nan) for epoch in self.net_.history]
         return None if np.isnan(scores).all() else scores
 
+    def _fit(
+        self,
+        X: Any,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        X_val: Any = None,
+        y_val: ArrayLike | None = None,
+        sample_weight_val: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
+        keeps_left_out: bool = False,
+    ) -> LeftOut:
+        if (X_val is None) != (y_val is None):
+            raise ValueError("X_val and y_val must be given together.")
+        if X_val is None and sample_weight_val is not None:
+            raise ValueError("sample_weight_val needs X_val and y_val.")
+        validation = None if X_val is None else (X_val, y_val, sample_weight_val)
+        options: Any = {
+            "validation": validation,
+            "groups": groups,
+            "keeps_left_out": keeps_left_out,
+        }
+        with self._draft(resume=bool(self.warm_start)) as draft:
+            return draft._train(X, y, sample_weight, **options)
+
+    def _transform(self, X: Any, left_out: LeftOut) -> np.ndarray:
+        check_is_fitted(self)
+        embed, n_done = self._embedder(), 0
+
+        def embed_next(chunk: Table | Corpus) -> np.ndarray:
+            nonlocal n_done
+            n_done += chunk.n_rows
+            return finite(embed(chunk, left_out.part(n_done - chunk.n_rows, chunk.n_rows)))
+
+        return self._evaluate(X, embed_next)
+
     def _train(
         self,
         X: Any,
@@ -148,7 +201,8 @@ class EmbedEstimator(Estimator, TrainingParameters):
         groups: ArrayLike | None = None,
         classes: Collection | None = None,
         is_partial_fit: bool = False,
-    ) -> None:
+        keeps_left_out: bool = False,
+    ) -> LeftOut:
         deadline = time.monotonic() + (self.max_time or math.inf) * (1 - TIME_RESERVE)
         earlier = self.fitted_ if self.__sklearn_is_fitted__() else None
         data = self._read(X, reset=earlier is None)
@@ -164,9 +218,13 @@ class EmbedEstimator(Estimator, TrainingParameters):
         mode = Mode.of(
             examples.data.n_rows, earlier.n_given_rows if earlier else None, is_partial_fit
         )
-        call = Call(self, self.target_, examples, deadline, earlier, valid, scorer, mode)
+        call = Call(
+            self, self.target_, examples, deadline, earlier, valid, scorer, mode, keeps_left_out
+        )
         self.fitted_ = fitted = self._run(call)
         self.model_, fitted.net.predict_raw = fitted.model, fitted.model.predict_raw
+        left_out, fitted.left_out = fitted.left_out, LeftOut()
+        return left_out
 
     def _train_on_chunk(
         self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None, classes: Collection | None

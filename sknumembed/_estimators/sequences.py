@@ -1,5 +1,6 @@
 """The public estimators for text and other token sequences."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,6 +17,7 @@ from sknumembed._estimators.estimator import read_corpus
 from sknumembed._estimators.tasks import EmbedClassifier, EmbedRegressor
 from sknumembed._fit.call import Call, Fitted
 from sknumembed._fit.fit import fit
+from sknumembed._fit.left_out import LeftOut
 from sknumembed._text.model import SequenceModel
 from sknumembed._text.parameters import SequenceParameters
 from sknumembed._text.stages import read_documents
@@ -151,6 +153,9 @@ class SequenceEstimator(SequenceParameters, EmbedEstimator):
         tags = super().__sklearn_tags__()
         tags.input_tags.categorical = True
         return tags
+
+    def _embedder(self) -> Callable[[Corpus, LeftOut], np.ndarray]:
+        return self.model_.embeddings
 
     def _run(self, call: Call) -> Fitted:
         return fit(call, read_documents)

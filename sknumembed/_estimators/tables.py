@@ -10,6 +10,8 @@ from sklearn.utils.validation import check_is_fitted
 
 from sknumembed._embeddings.columns import column_embeddings
 from sknumembed._embeddings.embeddings import Embeddings
+from sknumembed._embeddings.released_rows import ReleasedRowEmbedder
+from sknumembed._embeddings.rows import RowEmbedder
 from sknumembed._estimators.base import EmbedEstimator
 from sknumembed._estimators.columns import check_columns
 from sknumembed._estimators.docs import ATTRIBUTES_DOC, CLASS_WEIGHT_DOC, LOSS_DOC, TRAINING_DOC
@@ -28,14 +30,14 @@ from sknumembed.encoding._features import Role
 from sknumembed.encoding._matching import check_order
 
 _PARAMETERS_DOC = f"""effort : {{"standard", "thorough"}}, default="standard"
-        "standard" trains one network, beside a kernel and linear paths.
+        "standard" trains one network, beside the paths that are solved.
         "thorough" trains three networks for longer, and a larger kernel, in about five
         times as long. The networks differ in the parameters that are left at "auto". A value that
         you give holds for all of them, and networks that it makes alike are trained once.
     embed_dim : int or "auto", default="auto"
-        Length of each column's embedding; a text gets three times as many topics.
-        "auto" is 16 for a column of more than 30 levels, and for the others 4, or 16 in the
-        Transformer. `auto_params_` has the latter.
+        Length of each column's embedding, and the most dimensions that a factorisation may use. A
+        text gets three times as many topics. "auto" is 16 for a column of more than 30 levels,
+        and for the others 4, or 16 in the Transformer. `auto_params_` has the largest in use.
     embedding : {{"piecewise_linear", "periodic", "linear", "auto"}} or None, default="auto"
         The layer for numeric columns. The first two go beside the scaled value, "linear" replaces
         it, and None leaves the value alone. "auto" is "piecewise_linear", and "periodic" in
@@ -121,7 +123,7 @@ _PARAMETERS_DOC = f"""effort : {{"standard", "thorough"}}, default="standard"
         but only to 256 in wide tables. It is 64 with `sequence_features`.
     max_epochs : int or "auto", default="auto"
         "auto" gives a number of steps that grows with the root of the rows, and more for ten
-        or more outputs, for two columns of many levels, and from 25,000 rows on.
+        or more outputs, and from 25,000 rows on.
     {TRAINING_DOC}"""
 
 _ATTRIBUTES_DOC = f"""column_kinds_ : dict
@@ -183,16 +185,15 @@ class TableEstimator(TableParameters, EmbedEstimator):
             For each input column, as far as it has them: ``<name>_value`` (the scaled value),
             ``<name>_embed0`` and so on, and ``<name>_missing``. A date adds the same for
             parts such as ``<name>_hour``, and a vector for ``<name>_dim0`` and so on. Text and
-            tokens add ``<name>_score0``, ``<name>_topic0`` and so on, and a sequence
-            ``<name>_lstm0``. A column of many levels adds ``<name>_effect0`` and so on.
+            tokens add ``<name>_score0``, ``<name>_topic0`` and so on. A column of more than 30
+            levels gives ``<name>_effect0`` and so on. If it is factorised with another, it also
+            gives its vector, and ``<name>_factor0``, its part of that path's output.
         """
         names = self._input_names(input_features)
-        return np.array(
-            [f"{names[c]}_{part}" for c, part, _ in self.model_.embedding_layout()], dtype=object
-        )
+        return np.array([f"{names[c]}_{part}" for c, part in self._embedder().names], dtype=object)
 
     def get_embeddings(self, column: str | int | None = None) -> Embeddings:
-        """Return the vectors that were learnt for one column, drawn from all members.
+        """Return the vectors that were learnt for one column.
 
         Parameters
         ----------
@@ -221,6 +222,10 @@ class TableEstimator(TableParameters, EmbedEstimator):
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
         return tags
+
+    def _embedder(self) -> RowEmbedder:
+        is_released = "embeds_all_inputs" in self.model_.network.config.legacy
+        return (ReleasedRowEmbedder if is_released else RowEmbedder)(self.model_)
 
     def _run(self, call: Call) -> Fitted:
         return fit(call, read_table) if self.time_feature is None else fit_in_time(call)

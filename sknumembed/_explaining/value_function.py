@@ -51,7 +51,8 @@ class NetworkValue:
         self.features = torch.tensor([feature for feature, _ in self.network.inputs])
         sources = players.sources[self.features]
         self.pooled = (sources < 0).nonzero().squeeze(1)
-        self.pooling = next((linear for linear in ensemble.linears if linear.pools_columns), None)
+        pooling = (linear for linear in ensemble.linears if linear.pools_columns)
+        self.pooling = next(pooling, None) if len(self.pooled) else None
         self.pooled_features = _features_of(self.pooling) if self.pooling else sources[:0]
         shares = self.pooled_features.repeat_interleave(len(self.pooled))
         self.sources = torch.cat([sources.clamp(min=0), shares])

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from sknumembed._fit.left_out import LeftOut
 from sknumembed._fit.mode import Mode
 from sknumembed._fit.model import Model
 from sknumembed._fit.rows import Sample, TrainingSet, arrange_rows
@@ -31,10 +32,16 @@ class Examples:
     y: np.ndarray
     weights: np.ndarray
     groups: np.ndarray | None = None  # as hashes
+    taken_rows: np.ndarray | None = None  # their places in the user's X; None if they are all
+
+    @property
+    def user_rows(self) -> np.ndarray:
+        return np.arange(len(self.y)) if self.taken_rows is None else self.taken_rows
 
     def take(self, rows: np.ndarray) -> "Examples":
         groups = None if self.groups is None else self.groups[rows]
-        return Examples(self.data.take(rows), self.y[rows], self.weights[rows], groups)
+        arrays = self.y[rows], self.weights[rows], groups, self.user_rows[rows]
+        return Examples(self.data.take(rows), *arrays)
 
     def weighted(self) -> "Examples":
         """Leave out the rows of weight 0."""
@@ -93,6 +100,7 @@ class Fitted:
     holdout: Holdout | None  # None once the model has trained on all its rows
     importances: np.ndarray | None = None  # kept once they have been asked for
     sightings: Sightings = field(default_factory=Sightings)
+    left_out: LeftOut = field(default_factory=LeftOut)  # until `fit_transform` has taken it
 
 
 @dataclass(frozen=True)
@@ -107,6 +115,7 @@ class Call:
     validation: Examples | None = None  # the user's own
     scorer: Scorer | None = None
     mode: Mode = Mode.FIT
+    keeps_left_out: bool = False  # whether the examples are to be transformed next
 
     @property
     def prior_rows(self) -> int:

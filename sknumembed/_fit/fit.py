@@ -9,6 +9,7 @@ import torch
 from sknumembed import _limits
 from sknumembed._fit.call import Call, Fitted
 from sknumembed._fit.epochs import Epochs
+from sknumembed._fit.left_out import LeftOut
 from sknumembed._fit.plan import Job
 from sknumembed._fit.stages import Reading, Solved
 from sknumembed._fit.validation import validation_rows
@@ -26,7 +27,16 @@ def fit(call: Call, read: Callable[[Call], Reading]) -> Fitted:
         model, used = solved.finish(job)
     auto = job.plan.auto | used | {"max_epochs": max(job.plan.auto["max_epochs"], n_epochs)}
     counts, holdout = (job.weight_scale, _count_given_rows(call, job)), job.plan.split.holdout
-    return Fitted(model, net, best_epochs, auto, *counts, holdout, None, call.sightings)
+    left_out = _left_out(call, job)
+    return Fitted(model, net, best_epochs, auto, *counts, holdout, None, call.sightings, left_out)
+
+
+def _left_out(call: Call, job: Job) -> LeftOut:
+    if not job.left_out:
+        return LeftOut()
+    places = np.full(call.examples.user_rows.max() + 1, -1)
+    places[call.examples.user_rows] = job.sample.places
+    return LeftOut(job.left_out, places)
 
 
 def _count_given_rows(call: Call, job: Job) -> int:

@@ -44,9 +44,6 @@ class Model(ABC, Generic[DataT]):
     def outputs(self, chunk: DataT) -> np.ndarray: ...
 
     @abstractmethod
-    def embeddings(self, chunk: DataT) -> np.ndarray: ...
-
-    @abstractmethod
     def wrap(self, X: Any) -> DataT:
         """Wrap the user's input for the fitted model."""
 

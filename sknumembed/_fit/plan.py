@@ -98,6 +98,7 @@ class Job(TrainingSet[Encoded], Generic[Encoded]):
     plan: Plan
     rng: np.random.Generator
     generator: torch.Generator
+    left_out: dict[str, Tensor] | None  # collects the values of a `LeftOut`, if one is wanted
 
     @property
     def share_of_rows(self) -> float:
@@ -129,7 +130,8 @@ class Job(TrainingSet[Encoded], Generic[Encoded]):
         n_epochs_before = len(call.earlier.net.history) if call.earlier else 0
         rng = np.random.default_rng([plan.seed, 1 + n_epochs_before])
         generator = torch.Generator().manual_seed(int(rng.integers(2**62)))
-        return cls(**vars(data), plan=plan, rng=rng, generator=generator)
+        left_out: dict[str, Tensor] | None = {} if call.keeps_left_out else None
+        return cls(**vars(data), plan=plan, rng=rng, generator=generator, left_out=left_out)
 
 
 def _resolve(

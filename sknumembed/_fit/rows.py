@@ -33,6 +33,7 @@ class Sample:
     n_inputs: int  # that are distinct
     is_grouped: bool
     is_totals: bool  # whether each input came with a count for each class, now split into parts
+    places: np.ndarray  # of each of the user's rows, or of the row that it was merged into
     is_further_pass: bool = False  # whether a stream brings rows again that the model has learnt
 
 
@@ -91,9 +92,9 @@ def arrange_rows(
         of_kept_rows = np.cumsum(_places_in_runs(is_first[starts]) != 1) - 1
     else:
         units = of_kept_rows = np.unique(groups[rows], return_inverse=True)[1]
-    of_rows = np.empty_like(order)
-    of_rows[order] = of_kept_rows[is_kept.cumsum() - 1]
-    sources = Sources(of_rows, min_sources, len(rows) < recipe.FEW_ROWS)
+    places = np.empty_like(order)
+    places[order] = is_kept.cumsum() - 1
+    sources = Sources(of_kept_rows[places], min_sources, len(rows) < recipe.FEW_ROWS)
 
     # Observations that share an input would agree about as often as they differ.
     is_totals = has_classes and groups is None and np.ptp(totals) > 0
@@ -106,6 +107,7 @@ def arrange_rows(
         by_unit = np.argsort(units, kind="stable")
         rows, inputs, totals, units = (x[by_unit] for x in (rows, inputs, totals, units))
         is_whole_input = np.bincount(inputs)[inputs] == 1
+        places = np.unique(wholes[by_unit], return_index=True)[1][places]
     return Sample(
         order=rows,
         weights=totals,
@@ -115,6 +117,7 @@ def arrange_rows(
         is_whole_input=is_whole_input,
         sources=sources,
         n_inputs=n_inputs,
+        places=places,
         is_grouped=groups is not None,
         is_totals=bool(is_totals),
     )

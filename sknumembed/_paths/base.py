@@ -2,7 +2,8 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from enum import Enum
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import torch
@@ -36,12 +37,35 @@ class Profile:
     vectors: list[list[int]]  # the dimensions of each
 
 
+class Derivation(Enum):
+    """What a derived feature is. The value begins its name in `transform`."""
+
+    SCORE = "score"  # of the sparse path
+    TOPIC = "topic"
+    FACTOR_SCORE = "factor"
+    SEQUENCE = "lstm"
+
+
+class DerivedFeature(NamedTuple):
+    """An input that one part of an ensemble works out for the others."""
+
+    place: int  # among the features, which it follows
+    source: int  # a feature, the number of features plus a bag, or -1 if it pools features
+    kind: Derivation
+    number: int  # among those of its source and kind
+
+    @property
+    def is_score(self) -> bool:
+        return self.kind in (Derivation.SCORE, Derivation.FACTOR_SCORE)
+
+
 @dataclass(frozen=True)
 class PathInputs:
     """The training rows as the solved paths read them."""
 
     features: Tensor
     bags: list[sparse.csr_array]
+    rivals: tuple[Tensor, ...] = ()  # the outputs of the paths that were solved before, out of fold
 
 
 class SolvedPath(ABC):
@@ -82,7 +106,8 @@ class FeaturePath(nn.Module):
 class SolvedFeaturePath(FeaturePath, SolvedPath):
     """A solved path that all members share. Tables use those that `PATHS` names.
 
-    Its features end with the scores that the linear paths give out of fold.
+    Its features end with the scores that the paths before it give out of fold. If its first `fit`
+    returns no parts, it does not pay, and the ensemble is laid out without it.
     """
 
     config_type: ClassVar[type]  # a dataclass of plain values, which is stored with the weights
@@ -94,8 +119,24 @@ class SolvedFeaturePath(FeaturePath, SolvedPath):
 
     @classmethod
     @abstractmethod
-    def configure(cls, params: Any, profile: Profile, scores: list[int], job: Job) -> Any:
+    def configure(
+        cls, params: Any, profile: Profile, derived: list[DerivedFeature], job: Job
+    ) -> Any:
         """Return the config for this table, or None if the path does not suit it."""
+
+    @classmethod
+    def grown_config(cls, config: Any, profile: Profile) -> Any:
+        """Return the config with room for any levels that further rows have brought."""
+        return config
+
+    @classmethod
+    def scored_features(cls, config: Any) -> list[int]:
+        """List the features whose `scores` the networks read. They are its first parts."""
+        return []
+
+    def scores(self, features: Tensor) -> list[Tensor]:
+        """Return (rows, outputs) for each of the `scored_features`."""
+        return []
 
     @property
     def share_limits(self) -> ShareLimits:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from sknumembed._paths import PATHS
-from sknumembed._paths.base import FeaturePath, SolvedFeaturePath
+from sknumembed._paths.base import Derivation, DerivedFeature, FeaturePath, SolvedFeaturePath
 from sknumembed._paths.linear.models import LinearModels, TermSums, path_names
 from sknumembed._paths.linear.terms import Bag, Linear, LinearConfig
 from sknumembed._paths.network.backbones import BACKBONES, NetworkConfig
@@ -46,24 +46,32 @@ class TableConfig:
     def network_names(self) -> list[str]:
         return [f"network{number}" for number in range(len(self.networks))]
 
-    def derived_features(self) -> list[tuple[int, str]]:
-        """Name each derived feature, with the bag that it comes from, or -1 if it pools columns."""
-        names = []
-        for linear in self.linears:
-            for bag in linear.bags + [-1] * linear.pools_columns if linear.inputs else []:
-                names += [(bag, f"{linear.inputs}{i}") for i in range(linear.width)]
+    def derived_features(self) -> list[DerivedFeature]:
+        """Describe the columns that `with_derived` appends to the features."""
+        n_features, groups = self.n_features, []  # each group is a source, a kind and a width
+        for linear in (linear for linear in self.linears if linear.inputs):
+            sources = [n_features + bag for bag in linear.bags] + [-1] * linear.pools_columns
+            groups += [(source, Derivation(linear.inputs), linear.width) for source in sources]
+        for name, own in self.paths.items():
+            features = PATHS[name].scored_features(own)
+            groups += [(feature, Derivation.FACTOR_SCORE, self.n_outputs) for feature in features]
         for block in (block for network in self.networks for block in network.blocks.values()):
             if isinstance(block, TokensConfig):
-                names += [(block.bag, f"lstm{i}") for i in range(block.lstm.width)] * self.n_members
-        return names
+                read = n_features + block.bag, Derivation.SEQUENCE, block.lstm.width
+                groups += [read] * self.n_members
+        found = [
+            (source, kind, number) for source, kind, width in groups for number in range(width)
+        ]
+        return [DerivedFeature(place, *own) for place, own in enumerate(found, n_features)]
 
 
 class TableEnsemble(Ensemble):
     """Maps scaled features (rows, features) and bags to the members' mean output.
 
     The linear models run first. The other paths read the features followed by the *derived*
-    features that those models give, and last the vectors of any sequences. In the blend come the
-    networks, the linear paths, and then those of `config.paths`.
+    features: those that the linear models give, the scores of a factorisation, and last the
+    vectors of any sequences. In the blend come the networks, the linear paths, and then those of
+    `config.paths`.
     """
 
     config: TableConfig
@@ -131,9 +139,12 @@ class TableEnsemble(Ensemble):
     def with_derived(self, features: Tensor, sums: TermSums, bags: Sequence[Bag] | None) -> Tensor:
         """Append the derived features, given the sums of each linear model's terms.
 
+        `sums` may also hold a solved path's scores out of fold, which then stand for its own.
         Without `bags` no sequence is read, and zeros stand for their vectors.
         """
         derived = [own.as_inputs(sums[own.name]) for own in self.linears if own.inputs]
+        for name, path in self.solved_feature_paths().items():
+            derived += sums[name] if name in sums else path.scores(features)
         for block in self.readers:
             if bags is None:
                 derived.append(features.new_zeros(len(features), len(block.index)))
@@ -141,12 +152,8 @@ class TableEnsemble(Ensemble):
                 derived.append(block.read(token_ids(bags[block.bag])[None]).flatten(0, 1).T)
         return torch.cat([features, *derived], dim=1) if derived else features
 
-    def embed(self, features: Tensor, bags: Sequence[Bag], hashes: Tensor) -> Tensor:
-        """Return the inputs of the first member's first backbone, (rows, inputs).
-
-        Their scores come from the copy of the sparse path that has not learnt the row.
-        """
-        sums = self.linears.out_of_fold(features, bags, hashes)
+    def embed(self, features: Tensor, bags: Sequence[Bag] | None, sums: TermSums) -> Tensor:
+        """Return the inputs of the first member's first backbone, (rows, inputs)."""
         inputs = self.with_derived(features, sums, bags)
         embedded: Tensor = self.networks[0].embed(self.networks[0].prepare(inputs)[None])
         return embedded[0].T

@@ -1,6 +1,7 @@
 """The second stage of a table's fit: build an ensemble for its features, or let one grow."""
 
 import copy
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -58,19 +59,25 @@ class TableReading(Reading):
         network = earlier.network if earlier else None
         if network and job.plan.mode.has_all_rows:
             network = with_wider_ranges(network, profile.edges)
-        config = network.config if network else first_config(params, job, profile)
+        config = network.config if network else first_config(params, job, profile, omitted=())
         config = grown_config(config, params, job, profile)
         pairs = None if earlier else shared_pairs(config, features, job.sample.sources.take(order))
-        network = grown(network, TableEnsemble, config, job.generator)
-        for block in (m for m in network.modules() if isinstance(m, ShrunkCodes)):
-            block.count_rows(torch.from_numpy(profile.level_counts))
+        network = _with_level_counts(grown(network, TableEnsemble, config, job.generator), profile)
         learn_without_target(network, inputs.bags, scaler, pairs)
+
+        def without(ensemble: TableEnsemble, omitted: Collection[str]) -> TableEnsemble:
+            config = grown_config(first_config(params, job, profile, omitted), params, job, profile)
+            smaller = TableEnsemble(replace(config, linears=ensemble.config.linears), job.generator)
+            for name in "linears", *config.paths:
+                if name == "linears" or config.paths[name] == ensemble.config.paths[name]:
+                    setattr(smaller, name, getattr(ensemble, name))  # it may be solved already
+            return _with_level_counts(smaller, profile)
 
         baseline = baseline and replace(baseline, units=output_units(job.target))
         parts = selection, scaler, network, profile.level_counts
         model = TablePredictor(encoder, roles, baseline, *parts)
         summary = earlier.summary if earlier and job.plan.mode.adds_rows else None
-        return TableLayout(model, inputs, summary)
+        return TableLayout(model, inputs, summary, without)
 
     def _profile(
         self, selection: FeatureSelection, encoded: EncodedTable, job: Job
@@ -99,6 +106,12 @@ class TableReading(Reading):
             combine = np.add if job.plan.mode.adds_rows else np.maximum
             profile.level_counts = combine(profile.level_counts, counts)
         return scaler, profile
+
+
+def _with_level_counts(ensemble: TableEnsemble, profile: Profile) -> TableEnsemble:
+    for block in (module for module in ensemble.modules() if isinstance(module, ShrunkCodes)):
+        block.count_rows(torch.from_numpy(profile.level_counts))
+    return ensemble
 
 
 def shared_pairs(config: TableConfig, features: Tensor, sources: Sources) -> np.ndarray:

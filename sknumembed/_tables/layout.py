@@ -1,6 +1,7 @@
 """Decide which blocks and terms read each feature, and make room for what new rows bring."""
 
 import copy
+from collections.abc import Collection
 from dataclasses import fields, replace
 from itertools import combinations
 from typing import Any
@@ -10,7 +11,8 @@ import numpy as np
 from sknumembed import _limits
 from sknumembed._fit.plan import Job
 from sknumembed._paths import PATHS
-from sknumembed._paths.base import Profile, extended_edges
+from sknumembed._paths.base import DerivedFeature, Profile, extended_edges
+from sknumembed._paths.factors.recipe import EMBED_DIM
 from sknumembed._paths.linear.recipe import count_folds, is_small
 from sknumembed._paths.linear.terms import LinearConfig, TermConfig
 from sknumembed._paths.network.backbones import NetworkConfig
@@ -33,17 +35,19 @@ from sknumembed._tables.recipe import NetworkRecipe
 from sknumembed.encoding._categories import MANY_LEVELS
 
 
-def first_config(params: TableParameters, job: Job, profile: Profile) -> TableConfig:
-    """Lay out a new ensemble. `grown_config` fills in the sizes that can grow."""
+def first_config(
+    params: TableParameters, job: Job, profile: Profile, omitted: Collection[str]
+) -> TableConfig:
+    """Lay out a new ensemble without the `omitted` paths. `grown_config` fills in the sizes."""
     n_outputs, n_features = job.target.n_outputs, profile.n_features
     recipes = distinct_recipes(params, n_outputs)
     n_members = len(job.plan.split.is_held)
     config = TableConfig(n_members, n_outputs, n_features, _linears(job, profile), recipes)
-    derived = config.derived_features()
-    scores = [n_features + number for number, (_, name) in enumerate(derived) if "score" in name]
     for name, kind in PATHS.items():
-        if own := kind.configure(params, profile, scores, job):
+        derived = config.derived_features()
+        if name not in omitted and (own := kind.configure(params, profile, derived, job)):
             config.paths[name] = own
+    derived = config.derived_features()
     for own in recipes:
         network = _network(params, with_parameters(own, params), job, profile, derived)
         config.networks.append(network)
@@ -82,7 +86,7 @@ def _network(
     own: NetworkRecipe,
     job: Job,
     profile: Profile,
-    derived: list[tuple[int, str]],
+    derived: list[DerivedFeature],
 ) -> NetworkConfig:
     embedding, embed_dim, edges = own.embedding, int(own.embed_dim), profile.edges
     # Only bins can be made to rise, and only they keep their last value once the time has ended.
@@ -105,7 +109,7 @@ def _network(
         return CodesConfig(kind, features, size, unknown)
 
     many = [f for f, column in profile.categories.items() if len(column.codes) > MANY_LEVELS]
-    many_dim = max(embed_dim, recipe.MANY_LEVELS_DIM) if params.embed_dim == "auto" else embed_dim
+    many_dim = max(embed_dim, EMBED_DIM) if params.embed_dim == "auto" else embed_dim
     numeric: BlockConfig = EmbeddedConfig(str(embedding), embedded, embed_dim)
     if embedding == "piecewise_linear":
         numeric = binned(embedding, embedded)
@@ -116,6 +120,7 @@ def _network(
     # One wild extrapolation can dominate a squared error, and the bins cover the tails anyway.
     bounded = bool(profile.ranges) and not job.target.is_discrete
     bounded &= params.embedding in ("auto", "piecewise_linear", "periodic") and bool(params.scaling)
+    token_of_source = [*range(profile.n_features), *profile.bag_features, -1]
     blocks = {
         "value": ValuesConfig("value", direct, bounded=bounded),
         "numeric": numeric,
@@ -130,8 +135,8 @@ def _network(
         ),
         "derived": DerivedConfig(
             "derived",
-            list(range(profile.n_features, profile.n_features + len(derived))),
-            tokens=[-1 if bag < 0 else profile.bag_features[bag] for bag, _ in derived],
+            [feature.place for feature in derived],
+            tokens=[token_of_source[feature.source] for feature in derived],
         ),
     }
     return NetworkConfig(
@@ -206,7 +211,9 @@ def grown_config(
 ) -> TableConfig:
     """Fill in the sizes that can grow, and follow the present parameters."""
     config = copy.deepcopy(config)
-    config.training, config.legacy = [], {}  # new rows outdate an older file's stored answers
+    config.training = []
+    config.legacy.pop("recall", None)  # new rows outdate an older file's stored answers
+    config.paths = {n: PATHS[n].grown_config(own, profile) for n, own in config.paths.items()}
     for term in (term for linear in config.linears for term in linear.terms):
         if term.kind == "levels":
             term.n_codes = len(profile.level_counts)

@@ -16,8 +16,6 @@ from sknumembed._targets.quantiles import Quantiles
 from sknumembed._text.recipe import full_budget
 from sknumembed._training.parameters import Optimizer
 from sknumembed.encoding import TableEncoder
-from sknumembed.encoding._cells import MANY_LEVELS
-from sknumembed.encoding._features import Role
 from sknumembed.encoding._ngrams import Weighting
 
 # Columns.
@@ -27,7 +25,6 @@ SCATTER = 4  # ids have gaps of this many times their smallest; a rounded amount
 ID_REACH = 0.05  # of the usual gap between ids, so that a tiny change of a number is no new id
 # Among many levels, a rarer one's vector would only memorise, and its linear score serves better.
 MIN_EMBEDDED_ROWS = 5
-MANY_LEVELS_DIM = 16  # a level may have a taste or a curve of its own, unlike a number
 # Past this many columns, if mostly zeros, the network takes only the fullest as columns.
 WIDE_COLUMNS, WIDE_DENSITY, KEPT_COLUMNS = 512, 0.1, 64
 
@@ -122,10 +119,7 @@ def defaults(
     # Fewer rows, or fewer events, overfit sooner, and a shorter run must shrink its weights faster.
     decay = min(0.3, 2.3 / math.cbrt(telling_rows(n_rows, data.n_events))) / length
     is_thorough, has_many_rows = params.effort == "thorough", n_rows >= MANY_ROWS
-    # How the levels of two columns go together shows only late.
-    levels = (own for own in encoder.categories.values() if own.role is Role.LEVEL)
-    n_rich = sum(len(own.levels) > MANY_LEVELS for own in levels)
-    n_steps *= LONG_RUN if is_thorough or has_many_rows or n_rich > 1 else 1
+    n_steps *= LONG_RUN if is_thorough or has_many_rows else 1
     n_members = MEMBERS[(n_rows >= FEW_ROWS and not is_thorough) + has_many_rows]
     if params.backbone == "transformer":
         n_members = 2

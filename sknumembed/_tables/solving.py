@@ -1,7 +1,7 @@
 """The later stages of a table's fit: solve its paths, and hand its rows to the networks."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -15,6 +15,7 @@ from sknumembed._paths.base import PathInputs
 from sknumembed._paths.linear.models import TermSums
 from sknumembed._paths.linear.terms import Bag, total
 from sknumembed._paths.network.blocks import Piecewise
+from sknumembed._paths.network.configs import CodesConfig
 from sknumembed._paths.network.step_scales import set_step_scales
 from sknumembed._tables import recipe
 from sknumembed._tables.batches import TableSource, scaled_features
@@ -36,6 +37,7 @@ class TableLayout(Layout):
     model: TablePredictor
     inputs: PathInputs
     earlier_summary: Summary | None  # of the rows that these add to
+    without: Callable[[TableEnsemble, Collection[str]], TableEnsemble]  # lays a new one out again
 
     def solve(self, job: Job[EncodedTable]) -> "SolvedTable":
         ensemble, inputs, is_new = self.model.network, self.inputs, job.plan.mode.is_new
@@ -43,12 +45,14 @@ class TableLayout(Layout):
         for linear in ensemble.linears:
             if linear.inputs and is_new:
                 linear.center.copy_(linear.as_inputs(sums[linear.name]).mean(0))
-        with_scores = ensemble.with_derived(inputs.features, sums, None)
-        outputs, blend = list(ensemble.linears.outputs(sums).values()), ensemble.get_blend()
+        ensemble, sums, outputs = self._solve_feature_paths(ensemble, sums, job)
+        with_scores, blend = (
+            ensemble.with_derived(inputs.features, sums, None),
+            ensemble.get_blend(),
+        )
         for name, path in ensemble.solved_feature_paths().items():
             if not is_new and not path.is_frozen:
                 blend = blend.with_share(name, job.next_share(path, blend.share_of(name)))
-            outputs.append(total(job.solve(path, replace(inputs, features=with_scores))))
 
         sequences = [own.take(job.sample.order) for own in job.encoded.sequences]
         source = TableSource.of(ensemble, with_scores, outputs, sequences)
@@ -61,16 +65,33 @@ class TableLayout(Layout):
             blend = with_less_amplification(blend, job.update_rate * job.share_of_rows)
         ensemble.set_blend(blend)
         rows = replace(
-            rows_to_train_on(source, job), for_totals=self._for_totals(sums, with_scores)
+            rows_to_train_on(source, job), for_totals=self._for_totals(ensemble, sums, with_scores)
         )
-        return SolvedTable(self.model, rows, inputs, sums, self.earlier_summary)
+        model = replace(self.model, network=ensemble)
+        return SolvedTable(model, rows, inputs, sums, self.earlier_summary)
 
-    def _for_totals(self, sums: TermSums, with_scores: Tensor) -> Tensor:
+    def _solve_feature_paths(
+        self, ensemble: TableEnsemble, sums: TermSums, job: Job
+    ) -> tuple[TableEnsemble, TermSums, list[Tensor]]:
+        """Return the ensemble with the paths that pay, their scores too, and all paths' outputs."""
+        outputs, omitted = list(ensemble.linears.outputs(sums).values()), []
+        for name in list(ensemble.config.paths):
+            path = ensemble.solved_feature_paths()[name]
+            features = ensemble.with_derived(self.inputs.features, sums, None)
+            if parts := job.solve(path, PathInputs(features, self.inputs.bags, tuple(outputs))):
+                sums = sums | {name: parts[: len(path.scored_features(path.config))]}
+                outputs.append(total(parts))
+            else:
+                omitted.append(name)
+                ensemble = self.without(ensemble, omitted)
+        return ensemble, sums, outputs
+
+    def _for_totals(self, ensemble: TableEnsemble, sums: TermSums, with_scores: Tensor) -> Tensor:
         """Return the solved paths' outputs on which the totals are matched.
 
         They are in-sample, except for the sparse path, which learns its rows by heart.
         """
-        ensemble, features = self.model.network, self.inputs.features
+        features = self.inputs.features
         bags = list(map(Bag.of_rows, self.inputs.bags))
         dense = {own.name: own(features, bags) for own in ensemble.linears if own.solver == "dense"}
         outputs = ensemble.solved_outputs(sums | dense, with_scores)
@@ -129,4 +150,6 @@ class SolvedTable(Solved):
         summary = summarise(ensemble, *rows, is_wide, self.earlier_summary)
         kernel = ensemble.config.paths.get("kernel")
         used = {"n_landmarks": kernel.n_landmarks if kernel else 0}
+        if isinstance(many := ensemble.config.networks[0].blocks.get("many_codes"), CodesConfig):
+            used["embed_dim"] = many.embed_dim
         return TableModel(**vars(self.model), summary=summary), used

@@ -41,11 +41,10 @@ def described(ensemble: TableEnsemble, features: Tensor, sums: TermSums, bags: l
 
 def described_sources(ensemble: TableEnsemble) -> np.ndarray:
     """Tell where those columns come from: a feature, `n_features` + a bag, or -1 for several."""
-    bags = [bag for bag, _ in ensemble.config.derived_features()]
-    for linear in ensemble.linears:
-        bags += np.repeat(linear.bags, linear.width * bool(linear.solver)).tolist()
-    n = ensemble.n_features
-    return np.array([*range(n), *(-1 if bag < 0 else n + bag for bag in bags)], np.int64)
+    sources = [*range(ensemble.n_features), *(f.source for f in ensemble.config.derived_features())]
+    for linear in ensemble.linears.paths.values():
+        sources += [ensemble.n_features + bag for bag in linear.bags for _ in range(linear.width)]
+    return np.array(sources, np.int64)
 
 
 def summarise(

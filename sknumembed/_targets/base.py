@@ -18,6 +18,7 @@ class Target(ABC):
     """
 
     is_discrete: bool  # whether the answer is a class or label, not a number
+    is_squared_error: bool = False  # whether the loss's derivatives describe it at any distance
     link: Link = "identity"  # of the scale on which the outputs add up
 
     @property

@@ -31,7 +31,7 @@ class Numbers(PerOutput):
     is_vector: bool = field(default=True, compare=False)
     # The lowest and the highest prediction for each target.
     limits: np.ndarray = field(default_factory=lambda: UNLIMITED.copy(), compare=False)
-    is_discrete = False
+    is_discrete, is_squared_error = False, True
 
     @property
     def n_outputs(self) -> int:
@@ -123,7 +123,7 @@ class Positives(Numbers):
 
     power: float = 1.0
 
-    link = "log"
+    link, is_squared_error = "log", False
 
     def read(self, y: ArrayLike, weights: np.ndarray, name: str) -> np.ndarray:
         targets = super().read(y, weights, name)

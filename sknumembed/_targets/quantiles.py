@@ -25,6 +25,8 @@ class Quantiles(Numbers):
     factor: float = 1.0  # the absolute error is twice the median's pinball loss
     widening: float = field(default=1.0, compare=False)  # of a forecast's intervals, in format 3
 
+    is_squared_error = False
+
     @property
     def n_outputs(self) -> int:
         return self.width * np.size(self.levels)

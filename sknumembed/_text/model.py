@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from sknumembed import _limits
+from sknumembed._fit.left_out import LeftOut
 from sknumembed._fit.model import Model
 from sknumembed._paths.linear.models import LinearModels, path_names
 from sknumembed._paths.linear.terms import Bag, Linear, LinearConfig
@@ -120,7 +121,7 @@ class SequenceEnsemble(Ensemble):
     def linear_paths(self, features: Tensor, bags: list[Bag]) -> list[Tensor]:
         return list(self.linears.outputs(self.linears(features, bags)).values())
 
-    def embed(self, token_ids: Tensor, vectors: Tensor, bags: list[Bag], hashes: Tensor) -> Tensor:
+    def embed(self, token_ids: Tensor, vectors: Tensor, bags: list[Bag], folds: Tensor) -> Tensor:
         """Join the scores, the topics, and the vectors of the LSTM and of the encoder.
 
         The n-grams are scored by the copy that has not learnt the document. The LSTM has no such
@@ -128,7 +129,7 @@ class SequenceEnsemble(Ensemble):
         """
         features, blend = self.features(token_ids, vectors), self.get_blend().mean_of_members()
         scores, pooled = blend.offsets.repeat(len(token_ids), 1), []
-        sums = self.linears.out_of_fold(features, bags, hashes)
+        sums = self.linears.out_of_fold(features, bags, folds)
         for name, outputs in self.linears.outputs(sums).items():
             scores += blend.weight_of(name) * outputs
         if self.config.lstm_leads:
@@ -192,10 +193,11 @@ class SequenceModel(Model[Corpus]):
     def outputs_for(self, sequences: Sequences) -> np.ndarray:
         return self.source_of(sequences).apply(self.network)
 
-    def embeddings(self, chunk: Corpus) -> np.ndarray:
+    def embeddings(self, chunk: Corpus, left_out: LeftOut) -> np.ndarray:
         documents = self.encoder.read(chunk)
         source = self.source_of(self.encoder.encode_documents(documents))
-        return source.apply(self.network.embed, hash_documents(documents))
+        folds = self.network.linears.folds_of(torch.from_numpy(hash_documents(documents)), left_out)
+        return source.apply(self.network.embed, folds.numpy())
 
     def source_of(self, sequences: Sequences) -> SequenceSource:
         return SequenceSource(sequences, self.network.lstm.values_per_token)

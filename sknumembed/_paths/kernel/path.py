@@ -11,7 +11,13 @@ from torch import Tensor
 from sknumembed import _limits
 from sknumembed._fit.plan import Job
 from sknumembed._fit.recipe import MIN_SHARE
-from sknumembed._paths.base import PathInputs, Profile, SolvedFeaturePath, extended_edges
+from sknumembed._paths.base import (
+    DerivedFeature,
+    PathInputs,
+    Profile,
+    SolvedFeaturePath,
+    extended_edges,
+)
 from sknumembed._paths.kernel import recipe
 from sknumembed._paths.kernel.landmarks import mean_landmarks
 from sknumembed._paths.kernel.solvers import learn_scales, solve_weights
@@ -111,7 +117,7 @@ class KernelPath(KernelNetwork):
 
     @classmethod
     def configure(
-        cls, params: Any, profile: Profile, scores: list[int], job: Job
+        cls, params: Any, profile: Profile, derived: list[DerivedFeature], job: Job
     ) -> KernelConfig | None:
         """A kernel cannot be monotone, and it needs columns that vary."""
         edges = {f: own for f, own in profile.edges.items() if len(own) > 1 and f != profile.time}
@@ -128,7 +134,7 @@ class KernelPath(KernelNetwork):
         ranked = [feature for feature, own in edges.items() if len(own) > 2]
         return KernelConfig(
             n_landmarks=int(n_landmarks),
-            values=[*edges, *scores],
+            values=[*edges, *(feature.place for feature in derived if feature.is_score)],
             ranked=ranked,
             bin_edges=[edges[feature].tolist() for feature in ranked],
             missing=list(profile.with_missing),

@@ -5,6 +5,7 @@ for each fold, on the other rows, and everything downstream sees a training row 
 copy that has not seen it. One more copy, the last, is fitted on all rows and predicts.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -15,7 +16,7 @@ from torch import Tensor
 from sknumembed._paths.linear.terms import Linear
 from sknumembed._targets.base import Target
 from sknumembed._targets.blend import Blend
-from sknumembed._targets.calibration import fit_temperature, mean_loss
+from sknumembed._targets.calibration import fit_blend, fit_temperature, mean_loss
 
 
 @dataclass
@@ -55,6 +56,16 @@ class CrossFit:
         data = self.targets[rows], self.weights[rows]
         blend = fit_temperature(self.target, outputs, *data, self.constant)
         return mean_loss(self.target, blend(outputs[:, None]), *data), blend
+
+    def gain_over(self, rivals: Sequence[Tensor], outputs: Tensor, rows: np.ndarray) -> float:
+        """Tell by what share the loss of `rows` falls when `outputs` join the blend of `rivals`."""
+        data, losses = (self.targets[rows], self.weights[rows]), []
+        for paths in rivals, [*rivals, outputs]:
+            shares = {str(number): 1 / len(paths) for number in range(len(paths))}
+            prior, stacked = Blend.of(shares, len(self.constant)), torch.stack(list(paths), 1)[rows]
+            blend = fit_blend(self.target, stacked, *data, self.constant, prior)
+            losses.append(mean_loss(self.target, blend(stacked), *data))
+        return 1 - losses[1] / max(losses[0], 1e-30)
 
 
 def recalibrate(linear: Linear, sums: list[Tensor], blend: Blend) -> None:

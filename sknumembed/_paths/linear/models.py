@@ -3,8 +3,10 @@
 from collections.abc import Iterable, Iterator, Sequence
 from typing import cast
 
+import torch
 from torch import Tensor, nn
 
+from sknumembed._fit.left_out import FOLDS, LeftOut
 from sknumembed._fit.plan import Job
 from sknumembed._fit.recipe import MIN_SHARE
 from sknumembed._paths.base import PathInputs
@@ -40,8 +42,16 @@ class LinearModels(nn.ModuleList):
     def forward(self, features: Tensor, bags: Sequence[Bag]) -> TermSums:
         return {linear.name: linear(features, bags) for linear in self}
 
-    def out_of_fold(self, features: Tensor, bags: Sequence[Bag], hashes: Tensor) -> TermSums:
-        return {linear.name: linear.out_of_fold(features, bags, hashes) for linear in self}
+    def folds_of(self, hashes: Tensor, left_out: LeftOut) -> Tensor:
+        """Choose each row's copy of the sparse path: a training row's own fold, or its input's."""
+        for linear in (linear for linear in self if linear.n_folds):
+            by_input = linear.folds_of(hashes)
+            own = left_out.fill(FOLDS, by_input)
+            return own.where(own >= 0, by_input)
+        return torch.zeros(len(hashes), dtype=torch.int64)
+
+    def out_of_fold(self, features: Tensor, bags: Sequence[Bag], folds: Tensor) -> TermSums:
+        return {linear.name: linear.out_of_fold(features, bags, folds) for linear in self}
 
     def solve(self, inputs: PathInputs, job: Job) -> TermSums:
         """Fit or update each model, and return its sums for the training rows, out of fold."""

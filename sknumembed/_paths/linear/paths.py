@@ -11,6 +11,7 @@ from sklearn.utils.extmath import randomized_svd
 from torch import Tensor
 
 from sknumembed import _limits
+from sknumembed._fit.left_out import FOLDS
 from sknumembed._fit.plan import Job
 from sknumembed._paths.base import PathInputs, SolvedPath
 from sknumembed._paths.linear import recipe
@@ -61,7 +62,10 @@ class LinearPath(SolvedPath):
         self, matrices: list[sparse.csr_array], folds: np.ndarray, job: Job
     ) -> list[Tensor]:
         linear = self.linear
-        sums = fit_sparse(linear, matrices, self._by_input(job, folds >= 0))
+        rows = self._by_input(job, folds >= 0)
+        sums = fit_sparse(linear, matrices, rows)
+        if job.left_out is not None and linear.n_folds:
+            job.left_out[FOLDS] = torch.from_numpy(rows.folds)
         if not job.sample.is_grouped:
             return sums
         # This fit needs whole groups left out. Later calls know no groups, so the copies that

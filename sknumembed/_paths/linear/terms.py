@@ -334,11 +334,10 @@ class Linear(nn.Module):
         """Return each term's sums, (rows, width)."""
         return [term(features, bags) for term in self.terms]
 
-    def out_of_fold(self, features: Tensor, bags: Sequence[Bag], hashes: Tensor) -> list[Tensor]:
-        """Like `forward`, but each row is scored by the copy that has not learnt its input."""
+    def out_of_fold(self, features: Tensor, bags: Sequence[Bag], folds: Tensor) -> list[Tensor]:
+        """Like `forward`, but each row is scored by the copy that was fitted without its fold."""
         if not self.n_folds:
             return self.forward(features, bags)
-        folds = self.folds_of(hashes)
         return [term.out_of_fold(features, bags, folds) for term in self.terms]
 
     def folds_of(self, hashes: Tensor) -> Tensor:

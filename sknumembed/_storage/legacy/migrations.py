@@ -108,6 +108,8 @@ def to_version_6(state: State) -> State:
     if "baseline" in state["records"]:
         state["records"]["intervals"] = None  # their constant margin is in the ensemble's offsets
     _name_linear_models(state["network"])
+    if "lstm" not in state["network"]:
+        state["network"]["legacy"]["embeds_all_inputs"] = True
     for network in state["network"].get("networks", []):
         network["blocks"] = {name: _own_fields(block) for name, block in network["blocks"].items()}
     state["values"]["n_given_rows"] = state["values"]["weight_scale_"]["tuple"][1]

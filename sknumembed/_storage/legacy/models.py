@@ -73,7 +73,7 @@ class RecallingEnsemble(TableEnsemble):
 class NumberedEnsemble(SequenceEnsemble):
     """Gives the LSTM's whole vector and, from format 3 on, each linear path's outputs."""
 
-    def embed(self, token_ids: Tensor, vectors: Tensor, bags: list[Bag], hashes: Tensor) -> Tensor:
+    def embed(self, token_ids: Tensor, vectors: Tensor, bags: list[Bag], folds: Tensor) -> Tensor:
         pooled, weights = self.pool(token_ids).double(), self.blend[0]
         if not self.config.legacy["embeds_all_paths"]:
             return pooled
@@ -106,7 +106,9 @@ def estimated_summary(model: TablePredictor) -> Summary:
 
 
 def table_ensemble(config: TableConfig) -> TableEnsemble:
-    return (RecallingEnsemble if config.legacy else TableEnsemble)(config, torch.Generator())
+    return (RecallingEnsemble if "recall" in config.legacy else TableEnsemble)(
+        config, torch.Generator()
+    )
 
 
 def sequence_ensemble(config: SequenceConfig) -> SequenceEnsemble:

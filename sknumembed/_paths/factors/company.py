@@ -1,0 +1,53 @@
+"""Describe each level by the company that it keeps. No target is used.
+
+Who rates which film tells more of a film's kind than the noisy ratings do.
+"""
+
+import numpy as np
+import torch
+from scipy import sparse
+from sklearn.utils.extmath import randomized_svd
+from torch import Tensor
+from torch.nn import functional
+
+from sknumembed._paths.factors import recipe
+from sknumembed._paths.factors.meetings import Meetings
+
+COMPANY = slice(2, None)  # among the traits
+
+
+def find_contexts(meetings: Meetings) -> Tensor:
+    """Return what each level tells of those that it meets, (levels, directions).
+
+    These are the singular vectors of the 0/1 table of who meets whom. Only those are kept that are
+    stronger than those of a shuffled table, so where levels meet at random there are none.
+    """
+    n_rows = len(meetings.levels)
+    ones, shuffled = np.ones(n_rows), np.random.default_rng(0).permutation(n_rows)
+    contexts, strengths = _directions(meetings.cross_table(ones), recipe.N_CONTEXTS)
+    by_chance = _directions(meetings.cross_table(ones, shuffled), recipe.N_CONTEXTS)[1]
+    is_kept = np.logical_and.accumulate(strengths > recipe.ABOVE_CHANCE * by_chance)
+    return torch.from_numpy(contexts[:, is_kept]).float().contiguous()
+
+
+def _directions(table: sparse.csr_array, number: int) -> tuple[np.ndarray, np.ndarray]:
+    """Run a correspondence analysis, and return the places of its rows and columns, joined."""
+    table.data[:] = 1
+    left, right = (table.sum(axis) ** -0.5 for axis in (1, 0))
+    scaled = sparse.diags_array(left) @ table @ sparse.diags_array(right)
+    rows, strengths, columns = randomized_svd(scaled, number + 1, n_iter=5, random_state=0)
+    # The first direction only tells how many partners a level has.
+    return np.vstack([rows * left[:, None], columns.T * right[:, None]])[:, 1:], strengths[1:]
+
+
+def describe_levels(meetings: Meetings, contexts: Tensor) -> Tensor:
+    """Return each level's *traits*: a 1, the logarithm of its rows, and then its *company*.
+
+    That is the direction of its partners' `contexts`, shortened if it has few rows.
+    """
+    counts, ones = meetings.counts[:, None], torch.ones(len(meetings.levels), dtype=contexts.dtype)
+    company = contexts
+    if contexts.shape[1]:
+        sums = torch.cat([side.sum_of_partners(contexts, ones) for side in meetings.sides])
+        company = functional.normalize(sums) * (counts / (counts + recipe.COMPANY_ROWS)).sqrt()
+    return torch.cat([torch.ones_like(counts), recipe.COUNT_SIZE * counts.log(), company], dim=1)
