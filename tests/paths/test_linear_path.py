@@ -28,7 +28,7 @@ from sklearn.pipeline import make_pipeline
 from sknumembed import NumericEmbedClassifier, NumericEmbedRegressor
 from sknumembed._paths.linear import dense, paths, recipe
 from sknumembed._paths.linear.folds import CrossFit
-from sknumembed._targets.calibration import Blend
+from sknumembed._targets.blend import Blend
 
 
 def assert_ranks_like_logistic_regression(model, X, y, n):
@@ -124,7 +124,9 @@ def noise(n, seed=0):
 def test_a_rows_linear_score_does_not_depend_on_the_labels_of_its_fold(kind, monkeypatch):
     # The number of epochs and the calibration are a few numbers that all rows choose together.
     monkeypatch.setattr(recipe, "STEPS", [4])
-    as_it_is = Blend(torch.ones(1, dtype=torch.float64), torch.zeros(1, dtype=torch.float64))
+    as_it_is = Blend(
+        ("outputs",), torch.ones(1, dtype=torch.float64), torch.zeros(1, dtype=torch.float64)
+    )
     monkeypatch.setattr(CrossFit, "calibrate", lambda *_: (0.0, as_it_is))
     solve, changes = paths.fit_sparse, []
 
