@@ -17,7 +17,8 @@ QUANTITY = {
     "day_first": "day_first",
     "missing_marks": "missing_marks",
     "layouts": "layouts",
-    "skips_text": "skips_text",
+    "skips_text": "takes_remarks",
+    "factors": "factors",
     "rules": "rules",
 }
 CATEGORIES = {
@@ -34,6 +35,7 @@ CATEGORIES = {
     "rules": "rules",
 }
 ID_LEVELS = CATEGORIES | {"column": "column"}
+WORDING = CATEGORIES | {"is_whole": "is_whole"}
 SEQUENCE_ENCODER = {
     "analyzer": "analyzer",
     "lowercase": "lowercase",
@@ -145,8 +147,8 @@ def _from_version_5(state: State) -> State:
     """No number is a level too, and the levels of every column are handed out as strings."""
     if "columns" not in state:
         return state | {"respells_lists": True}
-    added = {"are_numbers": False}
-    return state | {"columns": [column | added for column in state["columns"]], "ids": []}
+    columns = [column | {"are_numbers": False, "factors": {}} for column in state["columns"]]
+    return state | {"columns": columns, "ids": [], "wordings": []}
 
 
 _STEPS: dict[int, Callable[[State], State]] = {

@@ -29,6 +29,6 @@ def trained(X, calendar_features=None, **choices):
     """The encoder passes through JSON, so that every test also covers what is stored."""
     table = Table.read(X)
     choices |= {"text_features": "auto", "calendar_features": calendar_features}
-    encoder = TableEncoder.from_table(table, np.ones(table.n_rows), "from_dtype", **choices)
+    encoder = TableEncoder.from_table(table, "from_dtype", **choices)
     learn_texts(encoder, table, is_first=True)
     return TableEncoder.from_dict(json.loads(json.dumps(encoder.to_dict())))

@@ -206,7 +206,7 @@ def id_codes(
 def warn_of_identifiers(encoder: TableEncoder, matrix: np.ndarray, rows: np.ndarray) -> None:
     """Name the columns of which nearly nothing is learnt, as they may have been misread."""
     for index, column in encoder.categories.items():
-        if not column.text:
+        if index < len(encoder.columns) and not column.text:  # else the cells are read otherwise
             counts = np.bincount(matrix[rows, index].astype(np.int64))
             if len(column.levels) > MANY_LEVELS and (counts == 1).sum() > 0.8 * len(rows):
                 warn(

@@ -1,6 +1,6 @@
 """The first stage of a table's fit: decide what its columns hold, and encode its rows."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import Any, cast
 
@@ -43,24 +43,23 @@ def read_table(
         call.earlier_model,
         call.examples.data,
     )
-    y, weights = call.y, call.examples.weights / call.examples.weights.max()
     if known := known or earlier:
-        columns = extend_columns(known, params, data, weights)
+        columns = extend_columns(known, params, data)
     else:
-        columns = choose_columns(params, data, weights, call.mode.is_stream)
+        columns = choose_columns(params, data, call.mode.is_stream)
     encoder, roles = columns.encoder, columns.roles
     if encoder.pretrained or not earlier:
         encoder.use_pretrained(params.pretrained, data, bool(params.verbose))
     cells = encoder.encode_cells(data)
     keys = [encoder.hash_inputs(data, cells), hash_rows(cells.matrix)]
     sample = call.sample(keys)
-    roles.check_target(call.target, y)
+    roles.check_target(call.target, call.y)
 
     n_known_codes = len(earlier.level_counts) if earlier else None
     if not n_known_codes and not call.mode.is_stream:  # later chunks may repeat its values
         warn_of_identifiers(encoder, cells.matrix, sample.order)
     if not earlier:
-        cells = encoder.with_ids(cells, _id_columns(call, columns, cells, sample))
+        cells = encoder.with_ids(data, cells, _id_columns(call, columns, cells, sample))
     n_scores = max(1, len(encoder.texts)) * max(1, call.target.n_outputs)
     ngrams = _limits.max_ngrams(n_scores), recipe.WEIGHTING
     # A series may be a single group, or bring one row to each update, and must still be followed.
@@ -78,19 +77,21 @@ def read_table(
     return TableReading(rows, defaults, params, columns, selection, earlier)
 
 
-def choose_columns(
-    params: TableParameters, data: Table, weights: np.ndarray, is_stream: bool = False
-) -> Columns:
+def choose_columns(params: TableParameters, data: Table, is_stream: bool = False) -> Columns:
     """Decide what each column is. With `is_stream`, these are only a stream's first rows."""
 
-    def encoder_with(levels: Any) -> TableEncoder:
+    def encoder_with(levels: Any, quantities: Collection[int] = ()) -> TableEncoder:
         choices = levels, params.text_features, params.calendar_features, is_stream
         return TableEncoder.from_table(
-            data, weights, *choices, sequence_features=params.sequence_features
+            data, *choices, sequence_features=params.sequence_features, quantities=quantities
         )
 
     encoder = encoder_with(params.categorical_features)
     roles = Roles.read(params, encoder)
+    # A level beside a constrained value could undo the constraint.
+    quantities = {index for index in roles.columns if index not in encoder.categories}
+    if any(encoder.columns[index].categories() for index in quantities):
+        encoder = encoder_with(params.categorical_features, quantities)
     named = np.flatnonzero(column_mask("series_features", params.series_features, data)).tolist()
     if named and (roles.time is None or roles.columns.intersection(named)):
         raise ValueError(
@@ -102,17 +103,15 @@ def choose_columns(
     if roles.series:  # a numbered series is a category
         levels = Choice.of("categorical_features", params.categorical_features, data)
         levels.named[roles.series] = True
-        before, encoder = encoder, encoder_with(levels)
+        before, encoder = encoder, encoder_with(levels, quantities)
         encoder.mark_numbered_series(before)
     return Columns(encoder, roles, None)
 
 
-def extend_columns(
-    known: Columns, params: TableParameters, data: Table, weights: np.ndarray
-) -> Columns:
+def extend_columns(known: Columns, params: TableParameters, data: Table) -> Columns:
     """Add the levels that are new in `data`, and leave `known` as it is."""
     encoder = known.encoder.copy()
-    encoder.extend(data, weights)
+    encoder.extend(data)
     if Roles.read(params, encoder) != replace(known.roles, series=[]):
         raise ValueError(
             "monotonic_cst, offset_feature and time_feature cannot change while a model is "
@@ -138,10 +137,10 @@ def _baseline(
 def _free_numbers(params: TableParameters, columns: Columns) -> list[int]:
     """List the columns of plain numbers that may be read in another way than the user wrote."""
     encoder = columns.encoder
-    with_ids = {own.column for own in encoder.ids}
+    with_levels = {f.column for f in encoder.features if f.role is Role.LEVEL and not f.index}
     main = encoder.features[: len(encoder.columns)] if params.scaling else []
     numeric = {feature.column for feature in main if feature.role in NUMBERS}
-    return sorted(numeric - columns.roles.columns - with_ids)
+    return sorted(numeric - columns.roles.columns - with_levels)
 
 
 def _id_columns(call: Call, columns: Columns, cells: EncodedTable, sample: Sample) -> list[int]:

@@ -9,15 +9,20 @@ from scipy import sparse
 from sklearn.exceptions import DataConversionWarning
 
 from sknumembed._warnings import warn
-from sknumembed.encoding._cells import clean_text, is_missing
+from sknumembed.encoding._cells import clean_text, is_list, is_missing
 from sknumembed.encoding._containers import Table, as_array
 from sknumembed.encoding._inference import check_no_totals
 from sknumembed.encoding._quantities import read_numbers
 
 
 def _as_array(y: Any, name: str) -> np.ndarray:
+    """Take a column whose cells are lists as the matrix that they are the rows of."""
+    if not isinstance(y, list | tuple):
+        y = as_array(y)
+        if y.dtype == object and y.size and y.shape[1:] in ((), (1,)) and all(map(is_list, y.flat)):
+            y = list(y.flat)
     if isinstance(y, list | tuple):
-        lengths = {len(row) for row in y if isinstance(row, list | tuple | set)}
+        lengths = {len(row) for row in y if is_list(row)}
         if len(lengths) > 1:
             raise ValueError(
                 f"The rows of {name} differ in length. If they list each row's labels, make a 0/1 "

@@ -36,6 +36,14 @@ from sknumembed.encoding._texts import Text
 _MANY_ROWS = 20
 _NEARLY_ALL = 0.9
 _YES_NO_LEVELS = 4  # with a missing value, and one such as "maybe"
+_CACHES = (
+    "_lookups",
+    "_fallback_codes",
+    "_slot_codes",
+    "numbers",
+    "sorted_numbers",
+    "loses_digits_in_float32",
+)
 _TEXT: set[Form] = {"code", "name"}
 
 
@@ -63,7 +71,7 @@ class Categories(Kind):
     def choose(cls, candidate: Candidate) -> "Categories | None":
         column, is_declared = candidate.column, candidate.is_declared_categorical
         if not is_declared:
-            warn_of_lost_quantities(column.name, candidate.strings, has_words=False)
+            warn_of_lost_quantities(column.name, candidate.strings)
         return cls.of_column(column, candidate.first_code, allows_respellings=is_declared)
 
     @classmethod
@@ -75,6 +83,7 @@ class Categories(Kind):
         are_numbers = bool(types) and types <= {int, float}
         categories = cls(column.name, first_code, are_numbers=are_numbers, text=text)
         categories.learn(column, first_code + 1, allows_respellings)
+        warn_of_rounded_ids(column)
         return categories
 
     def features(self, index: int) -> list[Feature]:
@@ -94,8 +103,16 @@ class Categories(Kind):
 
     @property
     def needs_dtype(self) -> bool:
-        """An ordered dtype gives an unseen level its place among the known ones."""
-        return bool(self.order)
+        """An ordered dtype places an unseen level among the known ones, and float32 rounds ids."""
+        return bool(self.order) or self.loses_digits_in_float32
+
+    @cached_property
+    def loses_digits_in_float32(self) -> bool:
+        return RULES[self.rules].judges_cells_alone and self._has_ids_rounded_by(np.float32)
+
+    def _has_ids_rounded_by(self, dtype: type[np.floating]) -> bool:
+        digits = (key.removeprefix("-") for key in self.levels if key and 7 < len(key) < 39)
+        return any(float(dtype(int(key))) != int(key) for key in digits if key.isdecimal())
 
     @property
     def highest_code(self) -> int:
@@ -197,7 +214,7 @@ class Categories(Kind):
 
     def _set(self, levels: list[str | None], codes: list[int]) -> None:
         self.levels, self.codes = levels, codes
-        for cache in "_lookups", "_fallback_codes", "_slot_codes", "numbers", "sorted_numbers":
+        for cache in _CACHES:
             vars(self).pop(cache, None)
 
     def _update_profile(self, column: Column, seen: list[str | None]) -> None:
@@ -213,7 +230,8 @@ class Categories(Kind):
         rows, cells = column.factorized()
         keys = [level_key(cell) for cell in cells]
         found = [self._find(key) for key in keys]
-        self._check_digits(column, cells)
+        self._check_digits(cells)
+        self.check_float32(column)
         if None in found:
             fallback_codes = self._fallback_codes
             if self.order:  # the column's own dtype may declare levels that fit's did not
@@ -221,20 +239,31 @@ class Categories(Kind):
                 fallback_codes = self._nearest_known(order) | fallback_codes
             for place in (place for place, code in enumerate(found) if code is None):
                 found[place] = self._stand_in(keys[place], fallback_codes)
-            self._check_kind(rows, keys, found, self.is_open)
+            self._check_kind(rows, keys, found, is_training=False)
             self._check_lists([k for k, c in zip(keys, found, strict=True) if k and c is None])
         return np.array([self.unknown_code if code is None else code for code in found])[rows]
 
-    def _check_digits(self, column: Column, cells: list[Any]) -> None:
+    def _check_digits(self, cells: list[Any]) -> None:
         """One missing value turns long ids into floats, which would be taken for other ids."""
         rounded = (cell for cell in cells if type(cell) is float and abs(cell) >= 2**53)
-        if RULES[self.rules].reads_by_meaning and (cell := next(rounded, None)):
-            ids = (int(key) for key in self.levels if key and key.isdecimal() and len(key) < 300)
-            if any(float(number) != number for number in ids):
-                raise ValueError(
-                    f"Column {self.name!r} holds the float {cell!r}, but fit saw ids that lose "
-                    "digits as floats. Keep them integers or text, as the dtype Int64 does."
-                )
+        cell = next(rounded, None)
+        if cell and RULES[self.rules].reads_by_meaning and self._has_ids_rounded_by(np.float64):
+            self._refuse_rounded(f"float {cell!r}")
+
+    def check_float32(self, column: Column) -> None:
+        if self.loses_digits_in_float32 and (cell := column.large_float32()):
+            self._refuse_rounded(f"float32 {cell!r}")
+
+    def _refuse_rounded(self, cell: str) -> None:
+        raise ValueError(
+            f"Column {self.name!r} holds the {cell}, but fit saw ids that lose digits as such "
+            "floats. Keep them integers or text, as the dtype Int64 does."
+        )
+
+    def _code_of(self, key: str | None) -> int:
+        if (code := self._find(key)) is None:
+            code = self._stand_in(key, self._fallback_codes)
+        return self.unknown_code if code is None else code
 
     def _stand_in(self, key: str | None, fallback_codes: dict[str | None, int]) -> int | None:
         """Return the code for a value that is no level: its slot's, or else a fallback."""
@@ -251,10 +280,10 @@ class Categories(Kind):
         """Warn if a further chunk of training rows holds another kind of value."""
         rows, cells = column.factorized()
         keys = [level_key(cell) for cell in cells]
-        self._check_kind(rows, keys, [self._find(key) for key in keys], is_open=True)
+        self._check_kind(rows, keys, [self._find(key) for key in keys], is_training=True)
 
     def _check_kind(
-        self, rows: np.ndarray, keys: list[str | None], found: list[int | None], is_open: bool
+        self, rows: np.ndarray, keys: list[str | None], found: list[int | None], is_training: bool
     ) -> None:
         """Tell if nearly all filled rows are unseen levels of a form that is not expected."""
         if not (self.forms and any(self.levels)):
@@ -269,7 +298,7 @@ class Categories(Kind):
         expected = set(self.forms)
         if n_filled < _MANY_ROWS:
             expected |= _TEXT if expected & _TEXT else set()
-        elif not is_open:
+        elif not (self.is_open or is_training):
             expected = set()
         strange = [
             (key, n) for key, n, code in filled if code is None and form_of(key) not in expected
@@ -283,7 +312,8 @@ class Categories(Kind):
             # New names may be new levels. Many rows of another type are a changed column.
             forms, known = {form_of(key) for key, _ in strange}, set(self.forms)
             is_other_type = not (forms & known or (forms & _TEXT and known & _TEXT))
-            if is_other_type and len(strange) > 1 and n_filled >= _MANY_ROWS:
+            may_refuse = is_training or not RULES[self.rules].judges_cells_alone
+            if may_refuse and is_other_type and len(strange) > 1 and n_filled >= _MANY_ROWS:
                 return refuse(f"Column {self.name!r} {problem}", RULES[self.rules])
             self._warn(problem)
 
@@ -299,7 +329,7 @@ class Categories(Kind):
             )
 
     def _fold(self, key: str | None) -> str | None:
-        return loose_key(key, RULES[self.rules].fold_level)
+        return loose_key(key, RULES[self.rules].fold_level, RULES[self.rules].fold_fraction)
 
     def _find(self, key: str | None) -> int | None:
         exact, loose = self._lookups
@@ -343,10 +373,9 @@ class Categories(Kind):
         return nearest
 
     def _warn_about_spelling(self, keys: list[str]) -> None:
-        if all(parse_number(key) is not None or _is_mark(key) for key in keys):
-            return  # codes such as 3.1 and 3.10 are levels for the sake of their spelling
         spellings: dict[str | None, str] = {}
-        for key in keys:
+        # Codes such as 3.1 and 3.10 are levels for the sake of their spelling.
+        for key in (key for key in keys if parse_number(key) is None and not _is_mark(key)):
             other = spellings.setdefault(self._fold(key), key)
             if other != key:
                 self._warn(
@@ -358,6 +387,14 @@ class Categories(Kind):
 
     def _warn(self, message: str) -> None:
         warn(f"Column {self.name!r} {message}")
+
+
+def warn_of_rounded_ids(column: Column) -> None:
+    if cell := column.large_float32():
+        warn(
+            f"Column {column.name!r} holds ids such as {cell:.0f} as float32, which cannot tell "
+            "so large a number from its neighbours. Keep them integers or text."
+        )
 
 
 def keep_shared_levels(

@@ -26,6 +26,9 @@ YES_AND_NO = ("1", "0"), ("true", "false"), ("t", "f"), ("yes", "no"), ("y", "n"
 TRUTHS = {word: word == pair[0] for pair in YES_AND_NO for word in pair}
 
 _WHOLE_BOUND = re.compile(r"\.0(?=[,)\]])")
+# Signs that can tell levels apart, as in "A-", "C#" and "1.2", are not among these.
+_IDLE_MARKS = re.compile(r"""[.'"\u2018\u2019\u201c\u201d](?!\d)|[,;:!](?= |$)""")
+_HYPHEN = re.compile(r"[-_](?<=[^\W\d_]{2}.)(?=[^\W\d_]{2})")
 
 
 def is_missing(value: Any) -> bool:
@@ -109,13 +112,20 @@ def fold_level(key: str) -> str:
     return fold_case(unicodedata.normalize("NFKC", key))
 
 
-def loose_key(key: str | None, fold: Callable[[str], str] = fold_level) -> str | None:
+def fold_punctuation(key: str) -> str:
+    """Bring together "York." and "York", or "New-York" and "New York"."""
+    return _HYPHEN.sub(" ", _IDLE_MARKS.sub("", key)).strip(" ") or key
+
+
+def loose_key(
+    key: str | None, fold: Callable[[str], str], fold_fraction: Callable[[float], str]
+) -> str | None:
     """Fold a level's spelling, for matches that count only where they are unique."""
     if key is None:
         return None
     number = parse_number(key)
     if number is not None and abs(number) < 2**53:
-        return level_key(number) if number.is_integer() else f"{number:.6g}"  # as float32 has it
+        return level_key(number) if number.is_integer() else fold_fraction(number)
     if key[:4].isdigit() and (seconds := parse_date(key, day_first=False)) is not None:
         return f"{key[:4]} {seconds}"
     folded = fold(key)

@@ -1,6 +1,7 @@
 """Read any 2-D container (array, list, sparse matrix, dataframe) column by column."""
 
 import datetime as dt
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -24,6 +25,7 @@ Cleaner = Callable[[Any], Any]
 _ARRAY_KINDS = {"b": "boolean", "i": "numeric", "u": "numeric", "f": "numeric"}
 _TIME_KINDS = {"M": "datetime", "m": "timedelta"}
 _PLAIN_DTYPES = nw.Float64, nw.Int64, nw.Float32
+_CSV_DELIMITER = re.compile(r"[;\t|]|,(?! )")
 _INFINITE = "infinite values cannot be learnt; replace them with NaN or a finite number"
 
 
@@ -41,6 +43,7 @@ class Column:
     declared_order: Callable[[], list[Any]] = list
     zone: Zone = None
     quarters: str = ""  # as pandas names those of its periods, such as "Q-MAR"
+    float32_cells: Sequence[np.float32] = ()  # cleaning has made plain floats of these
 
     def error_message(self, row: int, value: Any, problem: str) -> str:
         """Word an error so that it names the column, the row and the value."""
@@ -50,6 +53,12 @@ class Column:
 
     def first_row_of(self, code: int) -> int:
         return int(np.argmax(self.values == code))
+
+    def large_float32(self) -> float | None:
+        """Return a value that came as a float32 too large to hold every whole number, if any."""
+        values = self.values if self.values.dtype == np.float32 else np.array(self.float32_cells)
+        large = values[np.abs(values) >= 2**24]
+        return float(large[0]) if len(large) else None
 
     def factorized(self) -> tuple[np.ndarray, list[Any]]:
         """Return each row's index into the distinct cells, and those cells."""
@@ -171,6 +180,19 @@ class Table:
             return
         for start in range(0, self.n_rows, size):
             yield Table(self.data[start : start + size], range(start, start + size), self.keys)
+
+    def check_is_split(self) -> None:
+        """Refuse a CSV file that was read with the wrong delimiter, and so has one column."""
+        header = self.names[0] if self.n_columns == 1 else None
+        for mark in _CSV_DELIMITER.findall(header) if isinstance(header, str) else ():
+            cells = self.raw_column(0).cells or []
+            n_joined = sum(isinstance(cell, str) and mark in cell for cell in cells)
+            # With decimal commas, pandas leaves only each line's last digits in the column.
+            if n_joined > len(cells) / 2 or str(header).count(";") > 1:
+                raise ValueError(
+                    f"X has the single column {header!r:.80}, as if a CSV file had been read with "
+                    f"the wrong delimiter. Read it with sep={mark!r}, or else rename the column."
+                )
 
     def plain_kind(self) -> str | None:
         """Return "numeric" or "boolean" if `X` is one array of that kind, dense or sparse."""
@@ -307,6 +329,8 @@ def check_not_empty(shape: tuple[int, ...]) -> None:
         if size == 0:
             raise ValueError(
                 f"Found input with 0 {unit}(s) (shape={shape}) while a minimum of 1 is required."
+                + " If it comes from a CSV file, check the delimiter: semicolons need sep=';'."
+                * (unit == "feature")
             )
 
 
@@ -385,6 +409,7 @@ def _read_cells(
 ) -> Column:
     cells: list[Any] = []
     column = Column(name, row_numbers, codes, cells=cells)
+    column.float32_cells = [value for value in distinct if type(value) is np.float32]
     for period in (value for value in distinct[:2] if type(value).__name__ == "Period"):
         column.quarters = period.freqstr if period.freqstr.startswith("Q-") else ""
     for code, value in enumerate(distinct):

@@ -10,7 +10,6 @@ from sknumembed.encoding._categories import Categories
 from sknumembed.encoding._cells import MANY_LEVELS
 from sknumembed.encoding._containers import Column
 from sknumembed.encoding._features import Role
-from sknumembed.encoding._inference import warn_of_lost_quantities
 from sknumembed.encoding._kind import Candidate
 from sknumembed.encoding._texts import Text
 
@@ -42,8 +41,6 @@ class TextColumn(Categories):
             strings = kind_of_strings(column)
         if strings is None:
             return None
-        if strings == "names":
-            warn_of_lost_quantities(column.name, candidate.strings, has_words=True)
         text = Text.empty(candidate.index, None, candidate.named_as_sequence)
         kind = cls if strings == "text" else Categories
         # Word pieces bring the spellings of a level together, so they need no warning.

@@ -40,4 +40,6 @@ class IdLevels(Categories):
 
 def are_exact_integers(values: np.ndarray) -> np.ndarray:
     """Mark the whole numbers that a float64 tells from their neighbours, and the missing ones."""
-    return np.asarray(np.isnan(values) | ((values == np.round(values)) & (np.abs(values) < 2**53)))
+    return np.asarray(
+        np.isnan(values) | ((values == np.round(values)) & (np.abs(values) < np.float64(2**53)))
+    )

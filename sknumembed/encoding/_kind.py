@@ -1,7 +1,7 @@
 """What every kind of column must provide, and what it is told when a column is chosen for it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from copy import copy
 from dataclasses import dataclass
 from functools import cached_property
@@ -23,12 +23,12 @@ class Candidate:
 
     table: Table
     index: int
-    counts: np.ndarray  # how many times each row counts
     first_code: int  # the lowest code that no other column uses
     named_as_levels: bool = False  # by `categorical_features`
     named_as_text: bool = False  # by `text_features`
     named_as_sequence: bool = False  # by `sequence_features`
     named_as_dates: bool = False  # by `calendar_features`
+    named_as_quantity: bool = False  # by a constraint, or as the time or the offset
     follows_dtype: bool = False  # whether `categorical_features` is "from_dtype"
     detects_text: bool = False  # whether `text_features` is "auto"
 
@@ -111,9 +111,13 @@ class Kind(ABC):
         """Undo `value_of`: spell values of the main feature as cells of this column."""
         return list(values)
 
-    def categories(self) -> list[Any]:
+    def categories(self) -> Sequence[Any]:
         """List the `Categories` behind each of the `features` that holds codes, in their order."""
         return []
+
+    def level_columns(self, column: Column) -> list[Column]:
+        """Return the cells from which each of the `categories` takes its levels."""
+        return [column] * len(self.categories())
 
     def extended(self, chunk: Candidate) -> "Kind":
         """Learn from a stream's further rows, and return a record that has as many features."""

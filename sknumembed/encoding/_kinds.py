@@ -1,9 +1,7 @@
 """The kinds of column, and the choice among them."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
-
-import numpy as np
 
 from sknumembed.encoding._categories import Categories
 from sknumembed.encoding._containers import Choice, Table
@@ -30,9 +28,12 @@ class Choices:
     text: Choice
     sequences: Choice
     dates: Choice
+    quantities: Collection[int]  # the columns of which only the value may be read
 
     def check(self, table: Table) -> None:
         """Refuse choices that contradict each other, or that the container cannot hold."""
+        if not (self.levels.named | self.text.named | self.sequences.named).any():
+            table.check_is_split()
         for parameter, bags in ("text_features", self.text), ("sequence_features", self.sequences):
             if (in_both := self.levels.named & bags.named).any():
                 raise ValueError(
@@ -46,8 +47,8 @@ class Choices:
             )
 
 
-def choose_kinds(table: Table, counts: np.ndarray, choices: Choices) -> Iterator[Kind]:
-    """Yield a fitted record for each column of a table whose rows count `counts` times."""
+def choose_kinds(table: Table, choices: Choices) -> Iterator[Kind]:
+    """Yield a fitted record for each column of a table."""
     levels, text, sequences, dates = choices.levels, choices.text, choices.sequences, choices.dates
     is_named = levels.named | text.named | sequences.named | dates.named
     is_plain, n_codes = Quantity.plain_columns(table) & ~is_named, 0
@@ -58,12 +59,12 @@ def choose_kinds(table: Table, counts: np.ndarray, choices: Choices) -> Iterator
         candidate = Candidate(
             table,
             index,
-            counts,
             first_code=n_codes,
             named_as_levels=bool(levels.named[index]),
             named_as_text=bool(text.named[index]),
             named_as_sequence=bool(sequences.named[index]),
             named_as_dates=bool(dates.named[index]),
+            named_as_quantity=index in choices.quantities,
             follows_dtype=levels.is_auto,
             detects_text=text.is_auto,
         )

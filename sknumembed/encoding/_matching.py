@@ -70,7 +70,8 @@ def warn_of_empty_columns(
     empty = [
         index
         for index in suspects
-        if not columns[index].categories() or not filled_cells(columns[index].cells(table, index))
+        if (columns[index].takes_lists and not columns[index].categories())
+        or not filled_cells(columns[index].cells(table, index))
     ]
     symptom, remedy = "No row of X has a value for", "Check where it was lost"
     _warn_of_missing(columns, empty, had_missing, symptom, remedy)

@@ -2,7 +2,7 @@
 
 import datetime as dt
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import numpy as np
@@ -33,6 +33,10 @@ _GROUPED = {
     ",": re.compile(r"[+-]?[1-9]\d{0,2}(?:[. ']\d{3})+(?:,\d*)?"),
 }
 _PLURAL = re.compile(r"(?<=[a-z]{2})s?\.?$")
+MAGNITUDES = {"k": 1e3, "thousand": 1e3, "m": 1e6, "million": 1e6}
+MAGNITUDES |= {"b": 1e9, "bn": 1e9, "billion": 1e9}
+_WITH_MAGNITUDE = re.compile(rf"({_CURRENCY})?({'|'.join(MAGNITUDES)})((?: |{SYMBOL.pattern}).*)?")
+_BOUND = re.compile(r"^[<>≤≥]|(?<=\d)\+")
 _NUMBERED = re.compile(rf"(?!(?:{_CURRENCY})[ .]|[a-z]*{SYMBOL.pattern})[a-z]\D*\d+(?![\d.,])")
 
 
@@ -60,6 +64,12 @@ def parse_amount(text: str, decimal: str) -> tuple[float, str] | None:
     return (number / 100 if after == "%" else number), currency + word + after
 
 
+def split_magnitude(unit: str) -> tuple[str, str, str]:
+    """Split a unit such as "$k" or "m view" around its magnitude, which is "" if it has none."""
+    match = _WITH_MAGNITUDE.fullmatch(unit)
+    return (match[1] or "", match[2], match[3] or "") if match else (unit, "", "")
+
+
 def is_numbered_name(text: str) -> bool:
     """Tell "shop 12" and "rs12", which name things, from the amounts "USD 12" and "pH 7.2"."""
     return bool(_NUMBERED.match(text.lower()))
@@ -67,8 +77,11 @@ def is_numbered_name(text: str) -> bool:
 
 # Ambiguous spellings: "01/02/23" lacks a century, and "20:00" beside "1:05:00" may be minutes.
 Layout = Literal["short year", "h:m", "h:m:s"]
-SERIAL_DAYS = "serial days"  # the unit of dates that fit was given as a spreadsheet's numbers
-_MULTIPLIERS = "%", "k", "m"  # among "5%" or "5k", a bare 12 has two meanings
+# These stand in the place of a unit.
+SERIAL_DAYS = "serial days"  # dates that fit was given as a spreadsheet's numbers
+COMPACT_DAYS = "compact days"  # dates such as 20240320, which may as well be ids
+SEASONS = "seasons"  # years written as "2011-12"
+MULTIPLIERS = "%", "k", "m"  # among "5%" or "5k", a bare 12 has two meanings
 
 
 @dataclass
@@ -78,9 +91,12 @@ class Notation:
     name: str | int
     kind: str  # "numeric", "boolean", "datetime", "timedelta", or "empty" if never filled
     decimal: str | None = None  # None admits only numbers that read the same with either mark
-    unit: str = ""  # the text around numbers; for dates `SERIAL_DAYS`, or quarters such as "Q-MAR"
+    unit: str = ""  # the text around numbers; for dates a kind of days, or quarters such as "Q-MAR"
     day_first: bool | None = None  # None admits only dates that read the same both ways
     rules: Version = CURRENT
+    # The further units that are read, and what their numbers are multiplied by. One with a factor
+    # of 1 is not converted, so only a level can tell it from `unit`.
+    factors: dict[str, float] = field(default_factory=dict)
 
     def layout_of(self, cell: Any) -> Layout | None:
         if not isinstance(cell, str):
@@ -104,23 +120,44 @@ class Notation:
             return _parsing.parse_day_number(number, self.unit == SERIAL_DAYS)
         return number if self.kind in ("numeric", "boolean") else None
 
+    def beside_number(self, cell: Any) -> str:
+        """Return the bound and the unit of a readable cell, as far as its value leaves them out."""
+        if self.kind != "numeric" or self.unit == SEASONS:
+            return ""
+        text = ascii_digits(cell) if isinstance(cell, str) else ""
+        number, unit = (self._read_amount(text) or (0, "")) if text else (cell, "")
+        is_other = number and unit != self.unit and self.factors.get(unit) == 1
+        return "".join(_BOUND.findall(text)) + (f" in {unit or 'no unit'}" if is_other else "")
+
     def _read_text(self, text: str) -> float | None:
         if self.kind == "timedelta":
             return _parsing.parse_duration(text)
         if self.kind == "boolean" and text.lower() in TRUTHS:
             return float(TRUTHS[text.lower()])
-        number = None if self.decimal == "," else _parsing.parse_number(text)
         if self.kind == "datetime":
+            number = parse_number(text)
             return self._read_date(text) if number is None else self.read(number)
-        is_open = self.decimal is None and RULES[self.rules].reads_by_meaning
-        if number is None and (self.decimal or is_open):
-            amounts = {parse_amount(text, mark) for mark in self.decimal or ".,"}
-            number, unit = found[0] if len(found := list(filter(None, amounts))) == 1 else (0, None)
-            if unit != "":
-                # If fit saw plain numbers, a currency's sign adds nothing to them.
-                is_sign = is_open and SYMBOL.fullmatch(unit or "")
-                return number if unit == self.unit or is_sign else None
-        return None if number and self.unit in _MULTIPLIERS else number
+        if self.unit == SEASONS:
+            return _parsing.parse_season(text) or parse_number(text)
+        if (amount := self._read_amount(text)) is None:
+            return None
+        number, unit = amount
+        if unit in self.factors:
+            return float(f"{number * self.factors[unit]:.15g}")  # 1.1k is exactly 1100
+        if not unit:
+            return None if number and self.unit in MULTIPLIERS else number
+        # If fit saw plain numbers, a currency's sign adds nothing to them.
+        return (
+            number if unit == self.unit or (not self.decimal and SYMBOL.fullmatch(unit)) else None
+        )
+
+    def _read_amount(self, text: str) -> tuple[float, str] | None:
+        if self.decimal != "," and (number := parse_number(text)) is not None:
+            return number, ""
+        if not (self.decimal or (self.decimal is None and RULES[self.rules].reads_by_meaning)):
+            return None
+        amounts = {parse_amount(text, mark) for mark in self.decimal or ".,"} - {None}
+        return amounts.pop() if len(amounts) == 1 else None
 
     def _read_date(self, text: str) -> float | None:
         if (value := _parsing.parse_compact_date(text)) is None:

@@ -49,6 +49,7 @@ _PERIODS = [
         rf"(?P<part>q[1-4])[ /-]?{_FISCAL_YEAR}",
     )
 ]
+_SEASON = re.compile(r"([12]\d{3}) ?[-/\u2013] ?(\d\d|\d{4})", re.A)
 _DATE_RANGE = re.compile(rf"({_ISO_DATE.pattern})/{_ISO_DATE.pattern}")  # a week, in pandas
 _COMPACT = re.compile(r"((?:19|20)\d{6})(?:[T ]?(\d{4}(?:\d\d)?Z?))?(?:\.0)?", re.A)
 _SERIAL_1970, _SERIAL_2100 = 25_569, 73_051  # days, as a spreadsheet counts them
@@ -101,6 +102,12 @@ def parse_period(text: str, quarters: str) -> float | None:
             number = month + 1
         return to_seconds(dt.date(year, number, 1))
     return None
+
+
+def parse_season(text: str) -> float | None:
+    """Read two years that follow each other, such as "2011-12" or "2011/2012", as the first."""
+    match = _SEASON.fullmatch(text)
+    return float(match[1]) if match and str(int(match[1]) + 1).endswith(match[2]) else None
 
 
 def parse_datetime(text: str, day_first: bool) -> dt.datetime | None:

@@ -2,9 +2,10 @@
 
 import re
 import time
-from collections.abc import Iterable
+from collections.abc import Iterator
+from copy import copy
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -15,22 +16,26 @@ from sknumembed.encoding._containers import Column, Table
 from sknumembed.encoding._features import Feature, Role
 from sknumembed.encoding._inference import (
     FEW_LEVELS,
-    are_codes,
+    NEARLY_ALL,
+    Counts,
     best_notation,
     check_no_totals,
     filled_cells,
+    has_digit,
     lose_digits,
     number_notations,
     possible_notations,
-    sample_cells,
 )
 from sknumembed.encoding._kind import Candidate, Kind
-from sknumembed.encoding._notation import Layout, Notation
+from sknumembed.encoding._notation import COMPACT_DAYS, Layout, Notation
 from sknumembed.encoding._parsing import MISSING_MARKS, parse_compact_date, parse_date
 from sknumembed.encoding._rules import CURRENT, RULES, Version, refuse
+from sknumembed.encoding._spelling import find_delimiter
+from sknumembed.encoding._wording import Wording, choose_wordings, worded_columns
 
 _THREE_DIGIT_IDS = re.compile(r"[1-9]\d\d(?:,[1-9]\d\d)*")
 LIKELY_SERIALS = 32_874, 51_136  # a spreadsheet's numbers for the years 1990 to 2039
+_CHANCE_ROWS = 4  # so few rows may all hold a new remark by chance
 _ROLES = {
     "numeric": Role.NUMBER,
     "boolean": Role.TRUTH,
@@ -48,7 +53,8 @@ class Quantity(Notation, Kind):
 
     missing_marks: list[str] = field(default_factory=list)
     layouts: list[Layout] = field(default_factory=list)  # those of the text at fit
-    skips_text: bool = False  # whether fit met odd cells, so that more of them are no news
+    takes_remarks: bool = False  # whether a cell that holds no such quantity is to be expected
+    wordings: list[Wording] = field(default_factory=list)
 
     @classmethod
     def choose(cls, candidate: Candidate) -> "Quantity | None":
@@ -58,8 +64,31 @@ class Quantity(Notation, Kind):
             return None
         if candidate.may_be_tags and are_ids_like_amounts(candidate.strings):
             return None
-        column, has_dates = candidate.column, candidate.named_as_dates
-        return infer_quantity(column, candidate.counts, has_dates=has_dates)
+        column, may_have_levels = candidate.column, not candidate.named_as_quantity
+        quantity, filled, values = infer_quantity(
+            column, has_dates=candidate.named_as_dates, may_mix_units=may_have_levels
+        )
+        if quantity is None or not values:
+            return quantity
+        remarks = [cell for cell in filled if cell not in values and isinstance(cell, str)]
+        has_many_remarks = len(values) < NEARLY_ALL * len(filled)
+        # "12,45" beside "12,45,7" is a list.
+        if has_many_remarks and candidate.may_be_tags and find_delimiter(remarks):
+            return None
+        if may_have_levels:
+            wanted = choose_wordings(quantity, filled, values)
+            quantity._add_wordings(wanted, column, candidate.first_code)
+        if quantity.wordings:  # without, `encode` tells of such cells
+            for cell in [cell for cell in remarks if filled[cell] == 1 and has_digit(cell)][:1]:
+                quantity._warn_of_lost_number(column, (column.cells or []).index(cell), cell)
+        return quantity
+
+    def _add_wordings(self, are_whole: list[bool], column: Column, next_code: int) -> None:
+        self.wordings = [Wording(self.name, 0, is_whole=is_whole) for is_whole in are_whole]
+        for own, cells in zip(self.wordings, self.level_columns(column), strict=True):
+            own.unknown_code, own.are_numbers = next_code, column.cells is None
+            own.learn(cells, next_code + 1, allows_respellings=True)
+            next_code = own.highest_code + 1
 
     @staticmethod
     def plain_columns(table: Table) -> np.ndarray:
@@ -74,17 +103,30 @@ class Quantity(Notation, Kind):
         return np.asarray(is_ordinary & (table.data[-1] < np.fmax(highest, 2)))
 
     def features(self, index: int) -> list[Feature]:
-        return [Feature(index, _ROLES[self.kind])]
+        return [Feature(index, _ROLES[self.kind]), *(own.feature(index) for own in self.wordings)]
 
-    def encode_features(self, column: Column) -> Iterable[np.ndarray]:
-        return [self.encode(column)]
+    def categories(self) -> list[Wording]:
+        return self.wordings
+
+    def level_columns(self, column: Column) -> list[Column]:
+        if not self.wordings:
+            return []
+        return worded_columns(self, self.wordings, column, *self._read(column.factorized()[1]))
+
+    def copy(self) -> Self:
+        return replace(self, wordings=list(map(copy, self.wordings)))
 
     @property
     def keeps_numbers(self) -> bool:
-        return self.kind in ("numeric", "boolean") and self.unit != "%"
+        return self.kind in ("numeric", "boolean") and self.unit != "%" and not self.wordings
 
     def extended(self, chunk: Candidate) -> "Quantity":
-        """Learn the notation of a column that is filled for the first time."""
+        """Learn new levels, or the notation of a column that is filled for the first time."""
+        if self.wordings:
+            next_code, columns = chunk.first_code, self.level_columns(chunk.column)
+            for own, cells in zip(self.wordings, columns, strict=True):
+                own.learn(cells, next_code, allows_respellings=True)
+                next_code = max(next_code, own.highest_code + 1)
         if self.kind != "empty":
             return self
         if chunk.has_list_objects:
@@ -94,7 +136,7 @@ class Quantity(Notation, Kind):
             )
         if not filled_cells(column := self.cells(chunk.table, chunk.index)):
             return self
-        if quantity := infer_quantity(column, chunk.counts, self.rules, chunk.named_as_dates):
+        if quantity := infer_quantity(column, self.rules, chunk.named_as_dates)[0]:
             return quantity
         raise ValueError(
             f"Column {self.name!r} was empty when training began and now holds "
@@ -102,18 +144,35 @@ class Quantity(Notation, Kind):
             "Start again with it named in categorical_features or text_features."
         )
 
-    def encode(self, column: Column) -> np.ndarray:
-        if self.kind == "empty":
-            return np.full(len(column.values), np.nan)
+    def encode_features(self, column: Column) -> Iterator[np.ndarray]:
         is_alike = column.kind == self.kind or (column.kind, self.kind) == ("boolean", "numeric")
-        if is_alike and self.unit != "%":
-            return column.values
+        if self.kind == "empty":
+            yield np.full(len(column.values), np.nan)
+        elif is_alike and self.unit != "%" and not self.wordings:
+            yield column.values
+        else:
+            yield from self._encode_cells(column)
+
+    def _encode_cells(self, column: Column) -> list[np.ndarray]:
         if column.quarters and self.unit.startswith("Q-") and column.quarters != self.unit:
             raise ValueError(
                 f"Column {self.name!r} holds the quarters {column.quarters}, but fit saw "
                 f"{self.unit}, whose years end in another month. Write them as they were at fit."
             )
         codes, cells = column.factorized()
+        values, odd = self._read(cells)
+        worded = worded_columns(self, self.wordings, column, values, odd) if self.wordings else []
+        levels = [own.encode(part) for own, part in zip(self.wordings, worded, strict=True)]
+        if odd:
+            self._check_odd(column, codes, cells, odd, levels)
+        if self.kind == "boolean" or (self.unit == "%" and "" not in self.factors):
+            self._check_scale(column, codes, cells, values)
+        elif self.kind != "numeric":
+            self._check_layouts(cells, values)
+        return [values[codes], *levels]
+
+    def _read(self, cells: list[Any]) -> tuple[np.ndarray, list[int]]:
+        """Return each cell's value, and the places of the filled cells that have none."""
         values, odd = np.full(len(cells), np.nan), []
         marks = RULES[self.rules].missing_marks.union(self.missing_marks)
         for code, cell in enumerate(cells):
@@ -122,13 +181,7 @@ class Quantity(Notation, Kind):
                     odd.append(code)
                 else:
                     values[code] = value
-        if odd:
-            self._check_odd(column, codes, cells, odd)
-        if self.kind == "boolean" or self.unit == "%":
-            self._check_scale(column, codes, cells, values)
-        elif self.kind != "numeric":
-            self._check_layouts(cells, values)
-        return values[codes]
+        return values, odd
 
     def look_up(self, cell: Any) -> float | None:
         """Return the value of a raw cell that needs no parsing and no warning, or else None."""
@@ -154,23 +207,58 @@ class Quantity(Notation, Kind):
         return list(values)
 
     def _check_odd(
-        self, column: Column, codes: np.ndarray, cells: list[Any], odd: list[int]
+        self,
+        column: Column,
+        codes: np.ndarray,
+        cells: list[Any],
+        odd: list[int],
+        levels: list[np.ndarray],
     ) -> None:
-        """A few odd cells are missing, as they are at fit. Many mean that the column changed."""
-        rows = np.flatnonzero(np.isin(codes, odd))
-        allowed = len(codes) / 2 + 10 if self.skips_text else len(codes) / 10
-        cell, unit = cells[codes[rows[0]]], f" in {self.unit!r}" * bool(self.unit)
+        """Refuse the cells without a value that cannot be remarks, and tell of what is lost."""
+        is_odd = np.isin(codes, odd)
+        if refused := self._refused(cells, odd, is_odd):
+            row = int(np.isin(codes, refused).argmax())
+            raise ValueError(self._odd_message(column, row, cells[codes[row]], ""))
+        if self.takes_remarks and not RULES[self.rules].judges_cells_alone:
+            return
+        is_unseen = is_odd & (levels[0] == self.wordings[0].unknown_code) if levels else is_odd
+        unseen = np.unique(codes[is_unseen]).tolist()
+        are_names = self.wordings and self.wordings[0].is_whole
+        if is_unseen.sum() > max(_CHANCE_ROWS, len(codes) / 2):
+            row, outcome = (
+                int(is_unseen.argmax()),
+                " Most rows are like this, and lose their value.",
+            )
+            warn(self._odd_message(column, row, cells[codes[row]], outcome))
+        elif not are_names:
+            for code in [c for c in unseen if has_digit(cells[c]) or not self.takes_remarks][:1]:
+                self._warn_of_lost_number(column, code, cells[code])
+
+    def _refused(self, cells: list[Any], odd: list[int], is_odd: np.ndarray) -> list[int]:
+        rules = RULES[self.rules]
+        if infinite := [code for code in odd if self.read(cells[code]) is not None]:
+            return infinite
+        if not rules.judges_cells_alone:  # version 5 let a share of the rows pass
+            allowed = len(is_odd) / 2 + 10 if self.takes_remarks else len(is_odd) / 10
+            return odd if is_odd.sum() > allowed or not rules.reads_by_meaning else []
+        if self.takes_remarks:
+            return []
+        may_be_id = self.unit == COMPACT_DAYS  # 20210145 after 20210115
+        return [code for code in odd if not (may_be_id and isinstance(cells[code], int | float))]
+
+    def _warn_of_lost_number(self, column: Column, code: int, cell: Any) -> None:
+        row = int(np.argmax(column.factorized()[0] == code))
+        warn(self._odd_message(column, row, cell, " It is read as missing."))
+
+    def _odd_message(self, column: Column, row: int, cell: Any, outcome: str) -> str:
+        unit = f" in {self.unit!r}" * bool(self.unit)
         problem = f"fit takes the column as {self.kind}{unit}, and this is not such a finite value"
         if self.kind == "datetime" and not isinstance(cell, str):
             problem += ". A number may count days or seconds, from more than one start"
-        elif self.kind in ("numeric", "datetime"):
+        elif self.kind in ("numeric", "datetime") and has_digit(cell):
             problem += ", or can be read in two ways"
         remedy = "Correct it, make it missing, or fit with the column in categorical_features"
-        is_infinite = any(self.read(cells[code]) is not None for code in odd)
-        if len(rows) > allowed or is_infinite or not RULES[self.rules].reads_by_meaning:
-            raise ValueError(column.error_message(rows[0], cell, f"{problem}. {remedy}"))
-        if not self.skips_text:
-            warn(column.error_message(rows[0], cell, f"{problem}. It is read as missing. {remedy}"))
+        return column.error_message(row, cell, f"{problem}.{outcome} {remedy}")
 
     def _check_scale(
         self, column: Column, codes: np.ndarray, cells: list[Any], values: np.ndarray
@@ -205,61 +293,59 @@ class Quantity(Notation, Kind):
 
 
 def infer_quantity(
-    column: Column, counts: np.ndarray, rules: Version = CURRENT, has_dates: bool = False
-) -> Quantity | None:
-    """Decide how to read a column whose rows count `counts` times; None means categories."""
+    column: Column, rules: Version = CURRENT, has_dates: bool = False, may_mix_units: bool = False
+) -> tuple[Quantity | None, Counts, dict[Any, float]]:
+    """Decide how to read a column's values; None means that most of its cells have none.
+
+    If cells had to be parsed for that, also return their rows and their values.
+    """
     plain = Quantity(column.name, column.kind, rules=rules)
     if column.cells is None:
         if np.isnan(np.fmax.reduce(column.values)):
-            return replace(plain, kind="empty")
+            return replace(plain, kind="empty"), {}, {}
         if column.kind != "numeric" or not (has_dates or _may_be_dates_or_ids(column.values)):
-            return _checked(plain, column, column.values)
-    filled = filled_cells(column, counts, rules)
+            return _checked(plain, column, column.values), {}, {}
+    filled = filled_cells(column, rules)
     if any(isinstance(c, str) and c.casefold() in MISSING_MARKS for c in column.cells or ()):
         plain.missing_marks = sorted(MISSING_MARKS)
     if not filled:
-        return None if any(column.cells or ()) else replace(plain, kind="empty")
+        return None if any(column.cells or ()) else replace(plain, kind="empty"), {}, {}
+    is_text = any(isinstance(cell, str) for cell in filled)
+    plain.takes_remarks = is_text and RULES[rules].judges_cells_alone
     if all(str(cell).lower() in ("true", "false") for cell in filled):
-        return replace(plain, kind="boolean")
-    sample = sample_cells(filled)
-    notations = possible_notations(plain, sample, column.quarters, has_dates)
+        return replace(plain, kind="boolean"), {}, {}
+    notations = possible_notations(plain, filled, column.quarters, has_dates, may_mix_units)
     if column.cells is None and notations[0].kind == "numeric":
-        return None if lose_digits(filled, column) else _checked(plain, column, column.values)
-    notation, values = best_notation(notations, filled, sample)
-    if notation is None or (notation.kind == "numeric" and are_codes(filled, values, column)):
-        return None
-    if odd := [cell for cell in filled if cell not in values]:
-        if len(filled) <= FEW_LEVELS:
-            return None
-        unit = f" in {notation.unit!r}" * bool(notation.unit)
-        warn(
-            f"Column {column.name!r} is nearly all {notation.kind}{unit} but holds {odd[0]!r:.60}, "
-            "so such values are read as missing. Correct the values, or name the column in "
-            "categorical_features."
+        return (
+            None if lose_digits(filled, column) else _checked(plain, column, column.values),
+            {},
+            {},
         )
+    notation, values = best_notation(notations, filled)
+    if notation is None or (notation.kind == "numeric" and lose_digits(filled, column)):
+        return None, {}, {}
     short = [cell for cell in values if notation.layout_of(cell) == "short year"]
     if short and all(parse_date(f"20{cell}", day_first=False) is not None for cell in short):
         warn(
             f"Column {column.name!r} holds {short[0]!r:.60}, whose two-digit year could stand "
             "first or last. It is read as the last; to be sure, write four digits."
         )
-    layouts = sorted(filter(None, set(map(notation.layout_of, values))))
+    notation.layouts = sorted(filter(None, set(map(notation.layout_of, values))))
+    notation.takes_remarks |= len(values) < len(filled)
     codes, cells = column.factorized()
     rows = np.array([values.get(cell, np.nan) for cell in cells])[codes]
-    return _checked(replace(notation, skips_text=bool(odd), layouts=layouts), column, rows)
+    return _checked(notation, column, rows), filled, values
 
 
 def read_numbers(column: Column) -> np.ndarray:
     """Read a column that must hold numbers, such as a regressor's target."""
     plain, filled = Quantity(column.name, "numeric"), filled_cells(column)
-    sample = sample_cells(filled) if filled else []
-    notations = number_notations(plain, sample)
-    notation, values = best_notation(notations, filled, sample, share=0)
+    notation, values = best_notation(number_notations(plain, filled), filled, share=0)
     for cell in (cell for cell in filled if cell not in values):
         row = column.first_row_of((column.cells or []).index(cell))
         problem = "every row needs a number, with one decimal mark and one unit. Correct or drop it"
         raise ValueError(column.error_message(row, cell, problem))
-    return (notation or plain).encode(column)
+    return next((notation or plain).encode_features(column))
 
 
 def _checked(quantity: Quantity, column: Column, values: np.ndarray) -> Quantity:

@@ -9,8 +9,10 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
+import numpy as np
+
 from sknumembed._warnings import warn
-from sknumembed.encoding._cells import clean_cell, fold_level, plain_cell
+from sknumembed.encoding._cells import clean_cell, fold_level, fold_punctuation, plain_cell
 from sknumembed.encoding._parsing import MISSING_MARKS
 from sknumembed.encoding._tokenizer import FLAG, LINKER, STRAIGHT_QUOTES, TOKENIZER, Tokenizer
 
@@ -38,6 +40,10 @@ class Rules:
     keeps_latest_events: bool = False  # of a list that has more tokens than are read
     # Whether a cell unlike those at fit is read if it has one meaning, and refused if it has two.
     reads_by_meaning: bool = False
+    # Whether a cell is read or refused whatever else its batch holds.
+    judges_cells_alone: bool = False
+    # Spells a fraction so that a level is found again after a trip through float32.
+    fold_fraction: Callable[[float], str] = "{:.6g}".format
 
 
 def refuse(message: str, rules: Rules) -> None:
@@ -105,4 +111,9 @@ RULES: dict[Version, Rules] = {
 RULES[3] = replace(RULES[2], truncates_for_pretrained=True)
 RULES[4] = replace(RULES[3], reads_spelt_lists=True, keeps_latest_events=True)
 RULES[5] = replace(RULES[4], missing_marks=MISSING_MARKS | _SHEET_MARKS, reads_by_meaning=True)
-RULES[6] = RULES[5]
+RULES[6] = replace(
+    RULES[5],
+    fold_level=lambda key: fold_punctuation(fold_level(key)),
+    judges_cells_alone=True,
+    fold_fraction=lambda number: f"{float(np.float32(number)):.9g}",
+)

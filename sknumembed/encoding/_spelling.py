@@ -60,7 +60,7 @@ def printed_numbers(text: str) -> list[Any] | None:
     return printed_list(f"[{re.sub('[|;]', ',', text)}]") if items is None else items
 
 
-def sample_of(cells: list[str]) -> list[str]:
+def sample_of(cells: list[Any]) -> list[Any]:
     return cells[:: 1 + len(cells) // _SAMPLE_SIZE]
 
 

@@ -1,7 +1,7 @@
 """Turn the user's table into one matrix of numbers and category codes."""
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from copy import copy, deepcopy
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -14,7 +14,7 @@ from sknumembed import _schema
 from sknumembed._warnings import warn
 from sknumembed.encoding import _matching
 from sknumembed.encoding._calendar import Calendar, column_zone, learn_calendars
-from sknumembed.encoding._categories import Categories, keep_shared_levels
+from sknumembed.encoding._categories import Categories, keep_shared_levels, warn_of_rounded_ids
 from sknumembed.encoding._containers import Choice, Column, Selection, Table, check_not_empty
 from sknumembed.encoding._encoded import EncodedTable
 from sknumembed.encoding._features import CATEGORIES, NUMBERS, Feature, Role
@@ -24,11 +24,13 @@ from sknumembed.encoding._kind import Candidate, Kind
 from sknumembed.encoding._kinds import Choices, choose_kinds, next_free_code, stored_kind
 from sknumembed.encoding._ngrams import Weighting
 from sknumembed.encoding._pretrained import PretrainedEncoder
+from sknumembed.encoding._quantities import Quantity
 from sknumembed.encoding._rules import RULES
 from sknumembed.encoding._scaling import Matrix
 from sknumembed.encoding._sequence import Sequences
 from sknumembed.encoding._sources import Sources
 from sknumembed.encoding._texts import Text
+from sknumembed.encoding._wording import Wording
 
 _FEW_ROWS = 4  # up to here, taking a column from a frame costs more than reading its cells
 
@@ -97,24 +99,28 @@ class TableEncoder:
     def from_table(
         cls,
         table: Table,
-        counts: np.ndarray,
         categorical_features: Selection | Choice,
         text_features: Selection = None,
         calendar_features: Selection = None,
         keeps_all_date_parts: bool = False,
         *,
         sequence_features: Selection = None,
+        quantities: Collection[int] = (),
     ) -> "TableEncoder":
-        """Decide how to read each column of a table whose rows count `counts` times."""
+        """Decide how to read each column of a table.
+
+        Of the columns `quantities`, only the values are read, and no levels.
+        """
         check_not_empty(table.data.shape)  # dicts may all be empty
         choices = Choices(
             levels=Choice.of("categorical_features", categorical_features, table),
             text=Choice.of("text_features", text_features, table),
             dates=Choice.of("calendar_features", calendar_features, table),
             sequences=Choice.of("sequence_features", sequence_features, table),
+            quantities=quantities,
         )
         choices.check(table)
-        columns = list(choose_kinds(table, counts, choices))
+        columns = list(choose_kinds(table, choices))
         n_codes = max(next_free_code(known, 0) for known in columns)
         return cls(
             columns, n_codes, *learn_calendars(table, columns, choices.dates, keeps_all_date_parts)
@@ -192,11 +198,12 @@ class TableEncoder:
                 text.learn_vectors(text.cells(table), self.pretrained, verbose)
         self._rearrange()
 
-    def with_ids(self, encoded: EncodedTable, columns: list[int]) -> EncodedTable:
+    def with_ids(self, table: Table, encoded: EncodedTable, columns: list[int]) -> EncodedTable:
         """From now on read these `columns` of whole numbers as levels too, and add their codes."""
         added = []
         for index in columns:
             known = self.columns[index]
+            warn_of_rounded_ids(table.column(index))
             added.append(IdLevels(known.name, self.n_codes, rules=known.rules, column=index))
             added[-1].learn_numbers(encoded.matrix[:, index].astype(np.float64), self.n_codes + 1)
             self.n_codes = added[-1].highest_code + 1
@@ -246,11 +253,11 @@ class TableEncoder:
             self, columns=[column.copy() for column in self.columns], ids=list(map(copy, self.ids))
         )
 
-    def extend(self, table: Table, counts: np.ndarray) -> None:
+    def extend(self, table: Table) -> None:
         """Learn the levels that are new in `table`, and columns filled for the first time."""
         table, dated = self.align(table), {calendar.column for calendar in self.calendars}
         for index, known in enumerate(self.columns):
-            chunk = Candidate(table, index, counts, self.n_codes, named_as_dates=index in dated)
+            chunk = Candidate(table, index, self.n_codes, named_as_dates=index in dated)
             self.columns[index] = known.extended(chunk)
             self.n_codes = next_free_code(self.columns[index], self.n_codes)
             if index in dated and self.columns[index].kind != known.kind:  # its first dates
@@ -317,10 +324,13 @@ class TableEncoder:
         """Hash each row of `encode_cells`, so that no code, letter case or last digit matters."""
         table, matrix = self.align(table), encoded.matrix.copy() if self.n_codes else encoded.matrix
         cells = {text.column: own for text, own in zip(self.texts, encoded.cells, strict=True)}
-        for place, categories in self.categories.items():
-            if place < len(self.columns):
-                column = cells.get(place) or self.columns[place].cells(table, place)
-                matrix[:, place] = categories.hash_cells(column)
+        for index, known in enumerate(self.columns):
+            if levels := known.categories():
+                places = index, *self._arrangement.further_places.get(index, ())
+                coded = (place for place in places if place in self.categories)
+                columns = known.level_columns(cells.get(index) or known.cells(table, index))
+                for place, own, column in zip(coded, levels, columns, strict=True):
+                    matrix[:, place] = own.hash_cells(column)
         # An id's code adds nothing to its number, and a pretrained encoder's rounding depends on
         # the batch that a text is in.
         if self.ids or self.pretrained:
@@ -345,6 +355,9 @@ class TableEncoder:
         )
 
     def _served_features(self, table: Table) -> EncodedTable:
+        for own in self.ids:
+            if own.loses_digits_in_float32:
+                own.check_float32(table.column(own.column))
         table, raw = self._with_raw_cells(table)
         if not raw and (plain := self._plain_matrix(table)) is not None:
             return EncodedTable(plain, [])
@@ -391,7 +404,8 @@ class TableEncoder:
         """Note the columns that were numbers `before` they were found to name series."""
         for index, old in enumerate(before.features[: len(self.columns)]):
             if index in self.categories:
-                self.categories[index].is_numbered = old.role in NUMBERS
+                is_plain = not before.columns[index].categories()  # and so is no code such as 007
+                self.categories[index].is_numbered = old.role in NUMBERS and is_plain
 
     def numbered_series(self) -> dict[int, Categories]:
         """Return the columns that an ONNX graph takes as numbers, and itself turns into codes."""
@@ -456,6 +470,12 @@ class TableEncoder:
             "pretrained": self.pretrained and _schema.write(self.pretrained, _schema.PRETRAINED),
             "had_missing": copy(self.had_missing),
             "ids": deepcopy([_schema.write(own, _schema.ID_LEVELS) for own in self.ids]),
+            "wordings": [
+                deepcopy(_schema.write(own, _schema.WORDING)) | {"column": index}
+                for index, known in enumerate(self.columns)
+                for own in known.categories()
+                if isinstance(own, Wording)
+            ],
         }
 
     @classmethod
@@ -469,6 +489,9 @@ class TableEncoder:
         calendars = [Calendar(**_schema.read(c, _schema.CALENDAR)) for c in state["calendars"]]
         for text in map(Text.from_dict, state["texts"]):
             columns[text.column].text = text
+        for wording in state["wordings"]:
+            if isinstance(known := columns[wording["column"]], Quantity):
+                known.wordings.append(Wording(**_schema.read(wording, _schema.WORDING)))
         pretrained = state["pretrained"] and PretrainedEncoder(
             **_schema.read(state["pretrained"], _schema.PRETRAINED)
         )

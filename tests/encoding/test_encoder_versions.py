@@ -60,7 +60,7 @@ def stored_again(encoder):
 def test_a_table_keeps_its_rules_through_training_and_saving():
     encoder = TableEncoder.from_dict(TABLE)
     chunk = pd.DataFrame({"c": pd.Categorical(["-"], ["-", "x"], True), "flag": 1, "late": 2.5})
-    encoder.extend(Table.read(chunk), np.ones(1))
+    encoder.extend(Table.read(chunk))
     cells = [None, pd.Period("2020Q1"), "izmir", "İz\u200dmir", "x"]
     X = pd.DataFrame({"c": cells, "flag": 1, "late": 3})
     for version_1 in encoder, stored_again(encoder):

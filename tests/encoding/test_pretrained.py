@@ -115,7 +115,7 @@ def test_another_encoder_is_refused_and_a_moved_one_is_not(encoder, tmp_path):
 
 def table_encoder(rows, source, text_features=(0,)):
     table = Table.read(rows)
-    columns = TableEncoder.from_table(table, np.ones(len(rows)), None, list(text_features))
+    columns = TableEncoder.from_table(table, None, list(text_features))
     columns.use_pretrained(source, table)
     sources = Sources(np.arange(len(rows)), 1, False)
     columns.learn_shared(columns.encode_cells(table), sources, 0, [], 1000, Weighting(1, 1, 1))

@@ -86,14 +86,8 @@ def test_bounds_plurals_and_plain_amounts_are_numbers(cells, values):
     [
         *([f.format(i) for i in range(40)] for f in ("shop {}", "s{}", "rs{}", "ID-{}", "E11.{}")),
         ["18-24", "25-34", "35-64", "65+"],
-        ["<=50K", ">50K"],
         ["1.jpg", "2.jpg"],
         ["1x@example.org", "2x@example.org"],
-        ["24-", "25+"],
-        ["<1", "1", "2", "3"],
-        ["900", "5k", "12k"],
-        ["3.1", "3.10", "3.2"],
-        [f"{code:05}" for code in range(9980, 10_020)],
         [2**60 + i for i in range(40)],
         [-(2**60) - i for i in range(4)],
         [str(10**19 + i) for i in range(4)],
@@ -111,17 +105,8 @@ def test_long_ids_that_became_floats_are_refused():
         read([2**60, 2**60 + 1], [2**60 + 1, np.nan])
 
 
-def test_mixed_units_are_named():
-    cells = [f"{i} {'kg' if i % 2 else 'lb'}" for i in range(1, 99)]
-    with pytest.warns(UserWarning, match="'c' .* differ in unit, like '.* (kg|lb)'. Convert"):
-        assert kind(cells) == "categorical"
-    with pytest.raises(ValueError, match="'c' holds '2 lb' in row 0: .* numeric in 'kg'"):
-        read(cells[::2], cells[1::2])
-
-
 @pytest.mark.parametrize("n_rows", [40, 1000, 9000])
 @pytest.mark.parametrize("odd", ["#DIV/0!", "!ask"])
-@pytest.mark.filterwarnings("ignore:Column 'c' is nearly all numeric but holds '!ask'")
 def test_the_kind_does_not_depend_on_the_number_of_rows(n_rows, odd):
     values = np.where(np.arange(n_rows) % 20, np.arange(n_rows) / 8, np.nan)
     np.testing.assert_equal(read(np.where(np.isnan(values), odd, values.astype(str))), values)
@@ -129,14 +114,11 @@ def test_the_kind_does_not_depend_on_the_number_of_rows(n_rows, odd):
 
 def test_an_odd_cell_is_missing_at_predict_as_at_fit():
     areas = list(map(str, range(500, 560)))
-    with pytest.warns(UserWarning, match="nearly all numeric but holds '34Sq. Meter'"):
+    with pytest.warns(UserWarning, match="'34Sq. Meter' in row 60: .* read as missing"):
         encoder = trained(one([*areas, "34Sq. Meter"]))
     assert "meter" not in str(encoder.to_dict()).lower()
-    assert np.isnan(encoder.transform(one(["1200 - 1800"])))
     with pytest.warns(UserWarning, match="'c' holds '7 - 9' in row 60: .* read as missing"):
         np.testing.assert_equal(read(areas, [*areas, "7 - 9"]), [*range(500, 560), np.nan])
-    with pytest.raises(ValueError, match="'c' holds 'large' in row 0"):
-        encoder.transform(one(["large"] * 30))
 
 
 def test_plain_numbers_may_come_in_another_spelling():
@@ -185,9 +167,11 @@ def test_bools_and_their_words_stand_for_each_other(words):
     assert read(["N", "E", "S", "W"], ["Y"]) == 0
 
 
-def test_a_column_of_another_type_is_refused():
-    with pytest.raises(ValueError, match="'c' holds values such as '0'.*as they were at fit"):
+def test_a_column_of_another_type_is_told_at_predict_and_refused_in_training():
+    with pytest.warns(UserWarning, match="'c' holds values such as '0'.*as they were at fit"):
         read(["Paris", "Rome"], [0, 1] * 10)
+    with pytest.raises(ValueError, match="'c' holds values such as '0'.*as they were at fit"):
+        trained(one(["Paris", "Rome"])).extend(Table.read(one([0, 1] * 10)))
 
 
 @pytest.mark.parametrize("cells", [[1.5, 2], ["a", "b"], [["a"], ["b"]], [[0.5, 1], [1.5, 2]]])

@@ -38,8 +38,8 @@ def read_column(cells):
         (["01:30", "1 day, 0:00:05"], "timedelta", [5400, DAY + 5]),
         (["$5", "€5"], "categorical", [1, 2]),
         (["1.2.10", "1.2.11"], "categorical", [1, 2]),
-        (["2", "4", "more"], "categorical", [1, 2, 3]),
-        (["1", "2"] * 20 + ["more"], "categorical", [1, 2] * 20 + [3]),
+        (["2", "4", "more"], "numeric", [2, 4, np.nan]),
+        (["1", "few", "more"], "categorical", [1, 2, 3]),
         (["12", "12%"], "categorical", [1, 2]),
         (["1:02:00", "59:30"], "categorical", [1, 2]),
     ],
@@ -53,8 +53,8 @@ def test_text_is_read_right(cells, kind, values):
     [
         (["1,200", "3,400"], "'1,200', which can be read in two ways", "numeric"),
         (["01/02/2024", "03/04/2024"], "'01/02/2024', which can be read in two ways", "datetime"),
-        ([*map(str, range(40)), "many"], "nearly all numeric but holds 'many'", "numeric"),
-        ([f"{i}-{i + 9}" for i in range(50)] * 2, "such as '0-9' look like numbers", "categorical"),
+        ([*map(str, range(40)), "4 or 5"], "'4 or 5' in row 40: .* read as missing", "numeric"),
+        ([f"{i % 40}-9" for i in range(99)], "such as '0-9' look like numbers", "categorical"),
     ],
 )
 def test_doubtful_text_warns(cells, message, kind):
