@@ -59,7 +59,7 @@ def back_test(
     for number, own in enumerate(powers, 1):
         deadline = now + (call.deadline - now) * number / (len(powers) + 1)
         # The earlier rows alone may misread a column, as with codes that began as digits.
-        columns = choose_columns(params, call.examples.data, call.examples.weights)
+        columns = choose_columns(params, call.examples.data)
         target = copy.copy(call.target)
         trial = Call(params, target, earlier, deadline)
         model = fit(trial, partial(read_table, known=columns, choices={"powers": own})).model

@@ -117,7 +117,7 @@ def _going_on_with(call: Call, **changes: Any) -> Call:
 
 def _columns(call: Call) -> Columns:
     """Read the columns for their times and series alone. The fit reads them from clean rows."""
-    given = cast(TableParameters, call.params), call.examples.data, call.examples.weights
+    given = cast(TableParameters, call.params), call.examples.data
     return extend_columns(call.earlier_model, *given) if call.earlier else choose_columns(*given)
 
 
