@@ -50,7 +50,7 @@ class RowEmbedder:
         self.owners = [(feature.column, feature.label) for feature in model.features()]
         columns = [column for column, _ in self.owners]
         columns += [*model.selection.bag_owners(model.encoder), -1]
-        self.owners += [(columns[f.source], f"{f.kind.value}{f.number}") for f in derived]
+        self.owners += [(columns[f.origin], f"{f.kind.value}{f.number}") for f in derived]
         self.parts = self.choose_parts()
         self.tables: dict[int, Tensor] = {}  # the vectors of each feature of few levels, by code
 

@@ -236,7 +236,7 @@ class TableEstimator(TableParameters, EmbedEstimator):
         if is_fitted:
             table = self.encoder_.align(table)
             if table.is_frame and table.labels == list(getattr(self, "feature_names_in_", ())):
-                return table  # the usual case, without a cost that a single row would notice
+                return table  # the usual case, which must be quick for a single row
         if table.keys is None:
             check_columns(self, table.native(), reset)
         elif reset:  # dicts are matched to the columns by their keys

@@ -40,7 +40,7 @@ def explain_documents(model: SequenceModel, target: Target, corpus: Corpus) -> E
         ]
         sequences, of_ngrams = _ngram_values(model, documents)
         outputs = finite(_outputs(model, sequences))
-        totals = in_units(target, outputs) - base
+        sums = in_units(target, outputs) - base
         places = np.split(model.encoder.cut(_places(documents)).values, sequences.ids.offsets[1:-1])
         read = [[row[place] for place in own] for row, own in zip(words, places, strict=True)]
         permuted = _permuted_values(model, sequences, read)
@@ -51,8 +51,8 @@ def explain_documents(model: SequenceModel, target: Target, corpus: Corpus) -> E
                 # other belongs to no single token, so all tokens share it.
                 part += (outputs[row] - raw_base - part.sum(0)) / len(part)
                 part = contributions_in_units(target, part)
-                close_gap(part[None], totals[row : row + 1])
-            bases.append(base[0] if len(part) else base[0] + totals[row])
+                close_gap(part[None], sums[row : row + 1])
+            bases.append(base[0] if len(part) else base[0] + sums[row])
             values.append(part.reshape(len(part), *base.shape[1:]))
         tokens += words
     return Explanation(values, np.array(bases), tokens=tokens)

@@ -60,7 +60,7 @@ def contributions_in_units(target: Target, values: np.ndarray) -> np.ndarray:
     return np.asarray(values * output_units(target))
 
 
-def close_gap(values: np.ndarray, totals: np.ndarray) -> None:
+def close_gap(values: np.ndarray, sums: np.ndarray) -> None:
     """Make `values` (rows, parts, outputs) add up to `sums`, by changing each in proportion.
 
     The gap comes from rounding, from numerical integration, and from quantiles that were sorted or
@@ -69,5 +69,5 @@ def close_gap(values: np.ndarray, totals: np.ndarray) -> None:
     sizes = np.abs(values)
     sizes += ~sizes.any(1, keepdims=True)
     sizes /= sizes.sum(1, keepdims=True)
-    sizes *= (totals.reshape(len(values), -1) - values.sum(1))[:, None]
+    sizes *= (sums.reshape(len(values), -1) - values.sum(1))[:, None]
     values += sizes

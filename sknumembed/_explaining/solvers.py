@@ -50,7 +50,7 @@ class Solver:
 
     def __init__(self, value: NetworkValue, typical: Tensor, affordable: int) -> None:
         self.value, self.n_references = value, max(1, min(affordable, recipe.MAX_REFERENCES))
-        self.references = slice_means(typical, self.n_references, value.sources)
+        self.references = slice_means(typical, self.n_references, value.origins)
 
     def solve(self, inputs: Tensor) -> tuple[Tensor, Tensor | None]:
         """Return (players, outputs, rows), and any mean gradients (inputs, outputs, rows)."""
@@ -67,7 +67,7 @@ class PermutationSolver(Solver):
         # The row itself is the last coalition of every permutation.
         members = torch.from_numpy(coalitions(self.turns))
         members = torch.cat([members, members.new_ones(1, n_players)])
-        joined = members.T[value.players.of_source[value.sources]]
+        joined = members.T[value.players.of_origin[value.origins]]
         starts = self.references.repeat_interleave(2 * (n_players - 1), dim=2)
         self.n_points = joined.shape[1]
         self.joined = joined.float()[:, None]
@@ -97,13 +97,13 @@ class GradientSolver(Solver):
         moves = inputs[:, :, None] - starts
         points = torch.addcmul(starts[:, :, None], moves[:, :, None], self.fractions)
         with torch.enable_grad():
-            totals = self.value(points.requires_grad_().flatten(2)).sum(1).unbind()
+            sums = self.value(points.requires_grad_().flatten(2)).sum(1).unbind()
         values, slopes = [], []
-        for total in totals:
+        for total in sums:
             gradient = torch.autograd.grad(total, points, retain_graph=True)[0].sum(2)
             values.append((gradient * moves).sum((0, 2), dtype=torch.float64))
             slopes.append(gradient.sum((0, 2)))
-        by_player = self.value.players.add_up(torch.stack(values, 1), self.value.sources)
+        by_player = self.value.players.add_up(torch.stack(values, 1), self.value.origins)
         return by_player / self.n_points, torch.stack(slopes, 1) / self.n_points
 
 

@@ -39,7 +39,7 @@ class TableExplainer:
         self.model, self.players = model, Players(model)
         self.is_wide, typical = model.selection.is_wide, quantiles(model)
         if self.is_wide:
-            self.of_cells: Tensor = self.players.sources == self.players.sources.max()
+            self.of_cells: Tensor = self.players.origins == self.players.origins.max()
             self.cell_table, self.cell_blend, empty = _cell_effects(model, self.of_cells)
             typical[:, self.of_cells] = empty
         linear, constant = linear_values(model, self.players, typical)
@@ -50,7 +50,7 @@ class TableExplainer:
             inputs = value.inputs(typical)
             self.solvers.append(choose_solver(value, inputs, budget, needs_slopes=self.is_wide))
             # A few references miss the mean by chance. Explaining more typical rows measures that.
-            rows = slice_means(inputs, recipe.CENTRING_ROWS, value.sources)
+            rows = slice_means(inputs, recipe.CENTRING_ROWS, value.origins)
             self.centre += _in_blocks(self.solvers[-1], rows)[0].mean(2, keepdim=True)
             base += value(rows).double().mean(1)
         self.base = base.numpy()[None]

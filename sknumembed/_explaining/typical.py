@@ -11,7 +11,7 @@ from sknumembed._explaining.explanation import in_units
 from sknumembed._paths.linear.terms import Bag
 from sknumembed._tables.features import main_places
 from sknumembed._tables.model import TableModel
-from sknumembed._tables.summary import described_sources
+from sknumembed._tables.summary import described_origins
 from sknumembed._targets.base import Target
 from sknumembed._training.device import on_cpu
 
@@ -25,20 +25,20 @@ def quantiles(model: TableModel) -> Tensor:
 
 def typical_rows(model: TableModel) -> Tensor:
     """Shuffle the quantiles of each feature and bag on its own, so that they are unrelated."""
-    values, sources = quantiles(model), described_sources(model.network)
-    orders = unrelated_orders(len(values), sources.max() + 1)[sources]
+    values, origins = quantiles(model), described_origins(model.network)
+    orders = unrelated_orders(len(values), origins.max() + 1)[origins]
     return values.gather(0, torch.from_numpy(orders.T))
 
 
-def slice_means(values: Tensor, n_rows: int, sources: Tensor) -> Tensor:
+def slice_means(values: Tensor, n_rows: int, origins: Tensor) -> Tensor:
     """Cut (..., inputs, quantiles) into `n_rows` slices, and deal out their means as rows.
 
-    Any number of such rows has the right mean. Inputs with the same source stay together.
+    Any number of such rows has the right mean. Inputs with the same origin stay together.
     """
     n = values.shape[-1]
     weights = np.eye(n, dtype=np.float32).repeat(n_rows, 1).reshape(n, n_rows, n).mean(2)
     means = values @ torch.from_numpy(weights)
-    orders = unrelated_orders(n_rows, int(sources.max()) + 1)[sources.numpy()]
+    orders = unrelated_orders(n_rows, int(origins.max()) + 1)[origins.numpy()]
     return means.gather(-1, torch.from_numpy(orders).expand_as(means))
 
 

@@ -12,7 +12,7 @@ from torch.nn import functional
 from sknumembed._paths.linear.terms import Cells, Linear
 from sknumembed._tables.batches import ROW_MULTIPLE
 from sknumembed._tables.model import TableModel
-from sknumembed._tables.summary import described_sources
+from sknumembed._tables.summary import described_origins
 
 
 class Players:
@@ -22,23 +22,24 @@ class Players:
         owners = [feature.column for feature in model.features()]
         owners += model.selection.bag_owners(model.encoder)
         self.columns, numbers = np.unique(owners, return_inverse=True)  # -1 is the bag of cells
-        self.of_source = torch.from_numpy(numbers)
-        self.sources = torch.from_numpy(described_sources(model.network))
+        self.of_origin = torch.from_numpy(numbers)
+        self.origins = torch.from_numpy(described_origins(model.network))
 
     def __len__(self) -> int:
         return len(self.columns)
 
-    def add_up(self, values: Tensor, sources: Tensor) -> Tensor:
-        """Map (inputs, ...) from those `sources` to (players, ...)."""
+    def add_up(self, values: Tensor, origins: Tensor) -> Tensor:
+        """Map (inputs, ...) from those `origins` to (players, ...)."""
         sums = values.new_zeros(len(self), *values.shape[1:])
-        return sums.index_add_(0, self.of_source[sources], values)
+        return sums.index_add_(0, self.of_origin[origins], values)
 
 
 class NetworkValue:
-    """What a network or the kernel adds to the outputs, as a function of inputs that average.
+    """What one path adds to the outputs, as a function of its embedded inputs.
 
-    These are the backbone's inputs. A score that pools several features is split into a share for
-    each, and the shares are added up again on the way in.
+    Unlike codes of levels, embedded inputs can be averaged and interpolated. A score that pools
+    several features is split into a share for each, and the shares are added up again on the way
+    in.
     """
 
     def __init__(self, model: TableModel, path: str, players: Players) -> None:
@@ -49,14 +50,14 @@ class NetworkValue:
             self.blend = self.blend.mean(0, keepdim=True)
         self.n_members, self.n_outputs = len(self.blend), ensemble.n_outputs
         self.features = torch.tensor([feature for feature, _ in self.network.inputs])
-        sources = players.sources[self.features]
-        self.pooled = (sources < 0).nonzero().squeeze(1)
+        origins = players.origins[self.features]
+        self.pooled = (origins < 0).nonzero().squeeze(1)
         pooling = (linear for linear in ensemble.linears if linear.pools_columns)
         self.pooling = next(pooling, None) if len(self.pooled) else None
-        self.pooled_features = _features_of(self.pooling) if self.pooling else sources[:0]
+        self.pooled_features = _features_of(self.pooling) if self.pooling else origins[:0]
         shares = self.pooled_features.repeat_interleave(len(self.pooled))
-        self.sources = torch.cat([sources.clamp(min=0), shares])
-        self.values_per_row = self.n_members * (self.network.values_per_row + len(self.sources))
+        self.origins = torch.cat([origins.clamp(min=0), shares])
+        self.values_per_row = self.n_members * (self.network.values_per_row + len(self.origins))
 
     def inputs(self, rows: Tensor) -> Tensor:
         """Return (members, inputs, rows)."""

@@ -153,7 +153,8 @@ class Call:
         counts = self.sightings.count_equal_rows(row_hashes)
         if not self.mode.is_stream:
             return sample
-        # A further pass repeats every row, so the rarest row tells the number of passes.
+        # A further pass over a stream repeats every row, so the least often seen row of the chunk
+        # tells the number of passes.
         n_passes = counts.min()
         return replace(
             sample,
@@ -179,7 +180,7 @@ class Call:
         mean, n_rows = float((weights / len(y)).sum()), n_earlier + len(y)
         if self.earlier and self.mode.is_stream:
             mean += (self.earlier.weight_scale[0] - mean) * (n_earlier / n_rows)
-        n_rows = n_earlier if sample.is_further_pass else n_rows  # they are no new evidence
+        n_rows = n_earlier if sample.is_further_pass else n_rows  # repeats do not count
         weights = np.asarray(weights / mean, np.float32)
         constant = best_constant(trained, targets, weights)
         baseline = None if baseline is None else baseline / output_units(target)

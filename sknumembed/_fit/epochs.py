@@ -199,7 +199,7 @@ def _check_batch(rows: Rows, batch_size: int) -> None:
     batch_size = min(batch_size, len(rows))
     _limits.check_limit(
         "The number of activations in a batch",
-        batch_size * rows.source.values_per_row,
+        batch_size * rows.feed.values_per_row,
         _limits.MAX_BATCH_VALUES,
         f"Lower batch_size (now {batch_size}), shorten documents with max_length, or make the "
         "network smaller.",

@@ -47,7 +47,7 @@ def _count_given_rows(call: Call, job: Job) -> int:
 def _train_networks(call: Call, job: Job, solved: Solved) -> tuple[EmbeddingNet, np.ndarray, int]:
     """Run skorch, blend all paths after each epoch, keep the best, and match the totals."""
     epochs = Epochs(call, job, solved, *validation_rows(call, job, solved))
-    with one_thread(solved.rows.source.n_values < _limits.THREADED_VALUES), torch.enable_grad():
+    with one_thread(solved.rows.feed.n_values < _limits.THREADED_VALUES), torch.enable_grad():
         return epochs.run()
 
 

@@ -33,7 +33,8 @@ class DataSummary:
 
     @classmethod
     def of(cls, call: Call, data: TrainingSet) -> "DataSummary":
-        # An interval that is fitted to its own rows covers too few new ones, however few they are.
+        # Quantiles that are calibrated on their training rows cover too few new ones, so they are
+        # validated even on very few rows.
         fewest = 0 if call.target.has_tails else recipe.MIN_ROWS_TO_HOLD_OUT
         is_validated = bool(call.validation) or (_may_hold_out(call) and len(data.y) >= fewest)
         return cls(len(data.y), call.target, data.n_events, is_validated)
@@ -113,7 +114,7 @@ class Job(TrainingSet[Encoded], Generic[Encoded]):
         return parts
 
     def next_share(self, path: Any, share: float) -> float:
-        """Return the `share` of the blend with which a fitted path goes on. A refit restores it."""
+        """Return a solved path's share of the blend for further training, given its last one."""
         if self.plan.mode.has_all_rows:
             return float(path.first_share)
         n_learnt = self.update_rate * len(self.y) * (not self.sample.is_further_pass)

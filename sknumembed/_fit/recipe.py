@@ -11,7 +11,7 @@ ANNEALING = 30  # `partial_fit` after `fit` steps as if so many times the rows h
 WHOLE_INPUTS = 4
 CONFLICTS = 10  # so many inputs that come once for each class mark aggregated counts
 # A count is split into this many parts, so that a member holds out about one part of each input.
-PARTS_OF_TOTALS = 10
+PARTS_OF_COUNTS = 10
 VALIDATION_FRACTION = 0.1
 # An input with more rows than this share of the number of inputs is common: it will come again.
 COMMON_INPUT = 0.1

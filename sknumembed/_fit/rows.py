@@ -32,7 +32,7 @@ class Sample:
     sources: Sources  # of the user's rows, in their own order
     n_inputs: int  # that are distinct
     is_grouped: bool
-    is_totals: bool  # whether each input came with a count for each class, now split into parts
+    is_aggregated: bool  # whether each input came with a count for each class, now split into parts
     places: np.ndarray  # of each of the user's rows, or of the row that it was merged into
     is_further_pass: bool = False  # whether a stream brings rows again that the model has learnt
 
@@ -78,14 +78,18 @@ def arrange_rows(
     n_inputs = int(inputs[-1]) + 1
     copy_numbers = _places_in_runs(is_first)  # 0 for the first of equal rows
     n_copies = _count_copies(is_first)
-    if len(order) < recipe.FEW_ROWS:  # one copy among so few validation rows would decide much
+    if len(order) < recipe.FEW_ROWS:  # merge all equal rows, as one copy would dominate validation
         is_kept = is_first
     elif has_classes and n_copies == 1:
         is_kept = is_first | ~_is_oversampled(target_key[order], is_first)
     else:
         is_kept = copy_numbers % n_copies == 0
     starts = np.flatnonzero(is_kept)
-    rows, inputs, totals = order[starts], inputs[starts], np.add.reduceat(weights[order], starts)
+    rows, inputs, merged_weights = (
+        order[starts],
+        inputs[starts],
+        np.add.reduceat(weights[order], starts),
+    )
     is_whole_input = _are_held_out_whole(inputs, input_keys[0][rows])
     if groups is None:
         units = np.cumsum(~is_whole_input | (np.diff(inputs, prepend=-1) > 0)) - 1
@@ -96,21 +100,24 @@ def arrange_rows(
     places[order] = is_kept.cumsum() - 1
     sources = Sources(of_kept_rows[places], min_sources, len(rows) < recipe.FEW_ROWS)
 
-    # Observations that share an input would agree about as often as they differ.
-    is_totals = has_classes and groups is None and np.ptp(totals) > 0
-    is_totals &= is_first.all() or len(order) < recipe.FEW_ROWS
-    is_totals &= len(rows) - n_inputs >= min(recipe.CONFLICTS, n_inputs / 2)
-    if is_totals:
-        wholes, parts, totals = _split_counts(totals)
+    # Detect rows that are aggregated counts: many inputs come once for each of several classes,
+    # with different weights.
+    is_aggregated = has_classes and groups is None and np.ptp(merged_weights) > 0
+    is_aggregated &= is_first.all() or len(order) < recipe.FEW_ROWS
+    is_aggregated &= len(rows) - n_inputs >= min(recipe.CONFLICTS, n_inputs / 2)
+    if is_aggregated:
+        wholes, parts, merged_weights = _split_counts(merged_weights)
         rows, inputs = rows[wholes], inputs[wholes]
         units = np.unique(inputs * (parts.max() + 1) + parts, return_inverse=True)[1]
         by_unit = np.argsort(units, kind="stable")
-        rows, inputs, totals, units = (x[by_unit] for x in (rows, inputs, totals, units))
+        rows, inputs, merged_weights, units = (
+            x[by_unit] for x in (rows, inputs, merged_weights, units)
+        )
         is_whole_input = np.bincount(inputs)[inputs] == 1
         places = np.unique(wholes[by_unit], return_index=True)[1][places]
     return Sample(
         order=rows,
-        weights=totals,
+        weights=merged_weights,
         units=units,
         fingerprints=(input_keys[0] if groups is None else groups)[rows],
         input_hashes=input_keys[0][rows],
@@ -119,7 +126,7 @@ def arrange_rows(
         n_inputs=n_inputs,
         places=places,
         is_grouped=groups is not None,
-        is_totals=bool(is_totals),
+        is_aggregated=bool(is_aggregated),
     )
 
 
@@ -140,7 +147,7 @@ def _split_counts(weights: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarr
     """
     steps = np.diff(np.unique(weights), prepend=0) / weights.max()
     counts = np.rint(weights / weights.max() / steps[steps > 1e-9].min()).astype(np.int64).clip(1)
-    n_parts = int(np.clip(_limits.SPLIT_ROWS // len(weights), 2, recipe.PARTS_OF_TOTALS))
+    n_parts = int(np.clip(_limits.SPLIT_ROWS // len(weights), 2, recipe.PARTS_OF_COUNTS))
     dealt = np.random.default_rng(0).multinomial(counts, np.full(n_parts, 1 / n_parts))
     rows, parts = dealt.nonzero()
     return rows, parts, dealt[rows, parts] * (weights / counts)[rows]

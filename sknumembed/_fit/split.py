@@ -117,7 +117,7 @@ def _units(data: TrainingSet) -> tuple[np.ndarray, np.ndarray]:
     """Return each unit's fingerprint and its stratum."""
     sample, y, is_discrete = data.sample, data.y, data.target.is_discrete
     first = np.unique(sample.units, return_index=True)[1]
-    by_class = is_discrete and y.ndim == 1 and not (sample.is_grouped or sample.is_totals)
+    by_class = is_discrete and y.ndim == 1 and not (sample.is_grouped or sample.is_aggregated)
     strata = y[first] if by_class else np.zeros_like(first)
     fingerprints = _tell_apart(sample.fingerprints[first], strata)
     if sample.is_grouped and is_discrete:

@@ -10,7 +10,7 @@ from sknumembed._fit.model import Model
 from sknumembed._fit.plan import Defaults, Job
 from sknumembed._fit.rows import TrainingSet
 from sknumembed._fit.split import member_rows
-from sknumembed._training.batches import Rows, Source, Task
+from sknumembed._training.batches import Feed, Rows, Task
 from sknumembed._training.parameters import AutoParams
 
 Round = tuple[list[Task], int]  # the tasks, and for how many epochs they run
@@ -44,7 +44,7 @@ class Solved(ABC):
     rows: Rows
 
     @abstractmethod
-    def source(self, data: Any, job: Job) -> Source:
+    def feed(self, data: Any, job: Job) -> Feed:
         """Encode validation rows, with a warning if they are unlike the training rows."""
 
     @abstractmethod
@@ -56,6 +56,6 @@ class Solved(ABC):
         """Return the trained model, and the parameters of which it could use less than planned."""
 
 
-def rows_to_train_on(source: Source, job: Job) -> Rows:
+def rows_to_train_on(feed: Feed, job: Job) -> Rows:
     is_trained = ~job.plan.split.is_held
-    return Rows(source, job.target, job.targets, job.weights, member_rows(is_trained), job.baseline)
+    return Rows(feed, job.target, job.targets, job.weights, member_rows(is_trained), job.baseline)

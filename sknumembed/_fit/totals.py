@@ -52,10 +52,10 @@ def match_totals(net: EmbeddingNet, rows: Rows, held_out: Rows | None, prior_row
 
 
 def _outputs(net: EmbeddingNet, rows: Rows, with_networks: bool) -> Tensor:
-    """Return the outputs of `rows`, at their places in the source."""
+    """Return the outputs of `rows`, at their places in the feed."""
     blend, n_networks = net.blend.cpu(), net.module_.n_networks
     weights, solved = blend.weights.float(), rows.for_totals
-    outputs = weights[n_networks:] @ (rows.source.solved if solved is None else solved)
+    outputs = weights[n_networks:] @ (rows.feed.solved if solved is None else solved)
     for batch in net.get_iterator(rows) if with_networks else []:
         paths = net.evaluation_step(batch)[1].cpu()
         outputs[batch[0].rows] += weights[:n_networks] @ paths[:, :n_networks]

@@ -39,9 +39,9 @@ def _given_rows(call: Call, given: Examples, job: Job, solved: Solved) -> Rows:
     scales = solved.model.scales_of(given.data)
     targets, weights = encode_targets(call.target, y, shares, baseline, scales)
     weights = np.asarray(weights / (weights.mean() or 1), np.float32)
-    source = solved.source(given.data, job)
+    feed = solved.feed(given.data, job)
     baseline = None if baseline is None else baseline / output_units(call.target)
-    return Rows(source, job.target, targets, weights, solved.rows.rows, baseline).shared()
+    return Rows(feed, job.target, targets, weights, solved.rows.rows, baseline).shared()
 
 
 def _score(call: Call, model: Model, examples: Examples, validation: Rows) -> Score | None:

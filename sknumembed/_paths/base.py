@@ -50,9 +50,9 @@ class DerivedFeature(NamedTuple):
     """An input that one part of an ensemble works out for the others."""
 
     place: int  # among the features, which it follows
-    source: int  # a feature, the number of features plus a bag, or -1 if it pools features
+    origin: int  # a feature, the number of features plus a bag, or -1 if it pools features
     kind: Derivation
-    number: int  # among those of its source and kind
+    number: int  # among those of its origin and kind
 
     @property
     def is_score(self) -> bool:
@@ -144,7 +144,7 @@ class SolvedFeaturePath(FeaturePath, SolvedPath):
 
     @property
     def is_frozen(self) -> bool:
-        """It is fitted without autograd, but a callback that clears `requires_grad` holds it."""
+        """Whether a callback has cleared `requires_grad`, which keeps the path from changing."""
         return not all(weight.requires_grad for weight in self.parameters())
 
     def with_wider_ranges(self, edges: dict[int, np.ndarray]) -> Any:

@@ -22,7 +22,7 @@ ROW_MULTIPLE = 32
 
 
 @dataclass
-class TableSource:
+class TableFeed:
     """A table's rows, prepared for each network as far as that needs no trained weights."""
 
     prepared: list[Tensor]  # for each network, (rows, prepared features)
@@ -37,7 +37,7 @@ class TableSource:
         inputs: Tensor,
         solved: list[Tensor],
         sequences: list[Ragged],
-    ) -> "TableSource":
+    ) -> "TableFeed":
         """`inputs` have the derived features, and `solved` holds each solved path's outputs."""
         prepared = []
         for network in ensemble.networks:

@@ -16,7 +16,7 @@ from sknumembed._paths.network.blocks import Members, token_ids
 from sknumembed._paths.network.configs import TokensConfig
 from sknumembed._tables.recipe import NetworkRecipe
 from sknumembed._targets.blend import ShareLimits
-from sknumembed._training.network import Ensemble, Group
+from sknumembed._training.network import Ensemble, ParameterGroup
 from sknumembed._training.parameters import Optimizer, OptimizerSettings
 
 
@@ -48,10 +48,10 @@ class TableConfig:
 
     def derived_features(self) -> list[DerivedFeature]:
         """Describe the columns that `with_derived` appends to the features."""
-        n_features, groups = self.n_features, []  # each group is a source, a kind and a width
+        n_features, groups = self.n_features, []  # each group is an origin, a kind and a width
         for linear in (linear for linear in self.linears if linear.inputs):
-            sources = [n_features + bag for bag in linear.bags] + [-1] * linear.pools_columns
-            groups += [(source, Derivation(linear.inputs), linear.width) for source in sources]
+            origins = [n_features + bag for bag in linear.bags] + [-1] * linear.pools_columns
+            groups += [(origin, Derivation(linear.inputs), linear.width) for origin in origins]
         for name, own in self.paths.items():
             features = PATHS[name].scored_features(own)
             groups += [(feature, Derivation.FACTOR_SCORE, self.n_outputs) for feature in features]
@@ -60,7 +60,7 @@ class TableConfig:
                 read = n_features + block.bag, Derivation.SEQUENCE, block.lstm.width
                 groups += [read] * self.n_members
         found = [
-            (source, kind, number) for source, kind, width in groups for number in range(width)
+            (origin, kind, number) for origin, kind, width in groups for number in range(width)
         ]
         return [DerivedFeature(place, *own) for place, own in enumerate(found, n_features)]
 
@@ -173,7 +173,7 @@ class TableEnsemble(Ensemble):
         own = self.networks[network]
         return [own.linear_layers()[-1], *(own.monotone.layers[-1:] if own.monotone else [])]
 
-    def parameter_groups(self, settings: OptimizerSettings) -> list[Group]:
+    def parameter_groups(self, settings: OptimizerSettings) -> list[ParameterGroup]:
         groups = []
         for network, own in zip(self.networks, self.config.training, strict=True):
             groups += network.parameter_groups(own.optimizer, own.rate, settings.weight_decay)

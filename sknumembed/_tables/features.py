@@ -195,7 +195,7 @@ def id_codes(
         x = X[:, index].contiguous()
         place = find_bins(torch.tensor(edges)[None], x[None])[0]
         nearest = torch.tensor(known)[place]
-        rounding = (1e-7 * nearest.abs()).clamp(max=0.25)  # of a trip through float32
+        rounding = (1e-7 * nearest.abs()).clamp(max=0.25)  # the error of a conversion to float32
         tolerance = rounding.maximum(x.new_tensor(2 * reach * np.median(np.diff(known / 2))))
         is_known = (x - nearest).abs() <= tolerance
         codes.append(-(first + (place + 1) * is_known).double())

@@ -13,7 +13,7 @@ from sknumembed._fit.plan import Job
 from sknumembed._fit.stages import Reading
 from sknumembed._paths.base import PathInputs, Profile
 from sknumembed._paths.linear.paths import learn_topics
-from sknumembed._paths.linear.terms import Cells, Numbers, Pairs
+from sknumembed._paths.linear.terms import Cells, NumberColumns, Pairs
 from sknumembed._paths.network.blocks import ShrunkCodes
 from sknumembed._tables.batches import scaled_features
 from sknumembed._tables.ensemble import TableConfig, TableEnsemble
@@ -131,10 +131,13 @@ def learn_without_target(
     scaler: Scaler,
     pair_keys: np.ndarray | None,
 ) -> None:
-    """Only a new ensemble has `pair_keys`. An older one keeps its pairs and its topics."""
+    """Fit the linear models' parts that need no target: ranges, pairs of levels, and topics.
+
+    Only a new ensemble has `pair_keys`. An older one keeps its pairs and its topics.
+    """
     for linear in ensemble.linears:
         for term in linear.terms:
-            if isinstance(term, Numbers) and linear.solver:
+            if isinstance(term, NumberColumns) and linear.solver:
                 _learn_unscaling(term, scaler)
             elif isinstance(term, Pairs) and pair_keys is not None:
                 term.keys[1:] = torch.from_numpy(pair_keys)
@@ -142,7 +145,7 @@ def learn_without_target(
                 learn_topics(term, bags[term.bag])
 
 
-def _learn_unscaling(term: Numbers, scaler: Scaler) -> None:
+def _learn_unscaling(term: NumberColumns, scaler: Scaler) -> None:
     """Let a straight line go on past the training range, by half its width on either side."""
     columns = list(term.features)
     low, high = np.nan_to_num([scaler.low[columns], scaler.high[columns]], posinf=0, neginf=0)

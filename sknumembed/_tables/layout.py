@@ -89,14 +89,15 @@ def _network(
     derived: list[DerivedFeature],
 ) -> NetworkConfig:
     embedding, embed_dim, edges = own.embedding, int(own.embed_dim), profile.edges
-    # Only bins can be made to rise, and only they keep their last value once the time has ended.
+    # Constrained features and the time always get bins: only those can be made monotone, and only
+    # they stay constant past the last time.
     rising = [index for index in profile.signs if len(edges[index]) > 2 - (index == profile.time)]
     timed = [i for i in edges if i == profile.time and i not in rising and len(edges[i]) > 1]
     direct = [index for index in edges if index != profile.time or len(edges[index]) < 2]
     free, embedded = [index for index in direct if index not in profile.signs], []
     if embedding == "linear":
         direct, embedded = sorted(set(direct) - set(free)), free
-    elif embedding is not None:  # with two values, the value itself says it all
+    elif embedding is not None:  # a feature with only two values needs no embedding
         richest = sorted(free, key=lambda index: -len(edges[index]))[: _limits.EMBEDDED_COLUMNS]
         embedded = sorted(index for index in richest if len(edges[index]) > 2)
 
@@ -120,7 +121,7 @@ def _network(
     # One wild extrapolation can dominate a squared error, and the bins cover the tails anyway.
     bounded = bool(profile.ranges) and not job.target.is_discrete
     bounded &= params.embedding in ("auto", "piecewise_linear", "periodic") and bool(params.scaling)
-    token_of_source = [*range(profile.n_features), *profile.bag_features, -1]
+    token_of_origin = [*range(profile.n_features), *profile.bag_features, -1]
     blocks = {
         "value": ValuesConfig("value", direct, bounded=bounded),
         "numeric": numeric,
@@ -136,7 +137,7 @@ def _network(
         "derived": DerivedConfig(
             "derived",
             [feature.place for feature in derived],
-            tokens=[token_of_source[feature.source] for feature in derived],
+            tokens=[token_of_origin[feature.origin] for feature in derived],
         ),
     }
     return NetworkConfig(
@@ -153,7 +154,8 @@ def _network(
 def _linears(job: Job, profile: Profile) -> list[LinearConfig]:
     """List the sparse path and the topics if the table has a use for them, and the dense path."""
     width, sizes, n_rows = job.target.n_outputs, profile.level_sizes, len(job.targets)
-    numbers = [index for index in profile.scaled if index != profile.time]  # time has its own line
+    # a forecast fits its own trend
+    numbers = [index for index in profile.scaled if index != profile.time]
     bags = [
         TermConfig("ngrams" if bag in profile.ngram_bags else "cells", bag=bag)
         for bag in range(len(profile.bag_sizes))
@@ -191,7 +193,7 @@ def _linears(job: Job, profile: Profile) -> list[LinearConfig]:
     n_inputs = len(profile.scaled) + sum(map(sizes.__getitem__, few))
     n_inputs += sum(profile.bag_sizes[term.bag] for term in cells)
     n_inputs += sum(map(len, profile.vectors))
-    # Only validation can tell whether a straight line suits the table.
+    # The dense path is added only where validation can weigh it.
     if n_inputs and job.plan.is_validated and is_small(n_rows, n_inputs, width):
         signs = [profile.signs.get(index, 0) for index in numbers if profile.signs]
         terms = [constant, *over("numbers", numbers, signs=signs), *vectors, *over("levels", few)]

@@ -106,7 +106,7 @@ class TablePredictor(Columns, Model[Table]):
 
 @dataclass(frozen=True, eq=False)
 class TableModel(TablePredictor):
-    """With the spread of the trained ensemble's inputs, from which explanations start."""
+    """A trained model, with the quantiles of its inputs, from which explanations start."""
 
     summary: Summary
 

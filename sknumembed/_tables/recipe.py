@@ -21,7 +21,7 @@ from sknumembed.encoding._ngrams import Weighting
 # Columns.
 SOFT_RANGE = 0.7  # interquartile ranges from the median, past which tails are compressed
 MAX_AUTO_BINS = 192  # more only slow the step down
-SCATTER = 4  # ids have gaps of this many times their smallest; a rounded amount has few such gaps
+SCATTER = 4  # the median gap between ids is this many times the smallest, unlike in amounts
 ID_REACH = 0.05  # of the usual gap between ids, so that a tiny change of a number is no new id
 # Among many levels, a rarer one's vector would only memorise, and its linear score serves better.
 MIN_EMBEDDED_ROWS = 5
@@ -41,7 +41,7 @@ ID_FOLDS = 3  # each tests the product of two columns that the others have found
 
 # The linear models.
 MAX_PAIRED_COLUMNS = 10  # those with the most levels: pairs tell ids apart in their context
-# Pieces carry a misspelt word to its kin.
+# Pieces of words let a misspelt word share the weights of similar ones.
 WEIGHTING = Weighting(piece=0.8, idf_power=1.2, length=0.1)
 TOPICS_PER_DIMENSION = 3  # they let a text interact with other columns
 
@@ -62,7 +62,7 @@ SIZE_RATIO = 3  # between the largest and the smallest scale, from which series 
 ODD_ROWS = 0.02  # of the rows may repeat a series' time, or lie apart in time at either end
 STRAY_GAP = 10  # such a gap is this many times the largest among the others, and 1 / this of all
 
-ROWS_PER_EVENT = 5  # further rows of the commonest class tell little more
+ROWS_PER_EVENT = 5  # rows beyond this many for each event add little information
 TOKEN_SIZE = 16  # a token is also the Transformer's whole width
 
 
@@ -78,7 +78,7 @@ class NetworkRecipe:
     hidden_layer_sizes: tuple[int, ...] = (64, 64)
 
 
-# Bins suit jagged columns, and waves suit fine but smooth detail.
+# Bins suit columns whose effect has jumps, and periodic embeddings suit fine but smooth detail.
 BINS, WAVES = NetworkRecipe(), NetworkRecipe("periodic", frequency_scale=1.5)
 MANY_ROWS = 25_000
 MANY_OUTPUTS, WIDE_LAYERS = 10, (128, 128)  # many classes need more units, and more steps
@@ -91,13 +91,13 @@ def network_recipes(effort: Effort, n_outputs: int) -> list[NetworkRecipe]:
     return [bins]
 
 
-# Members below FEW_ROWS, below MANY_ROWS, and on more. On few rows they cost little, and their
-# held-out rows steady the blend.
+# The number of members below FEW_ROWS, below MANY_ROWS, and above. On few rows they cost little,
+# and their held-out rows steady the blend.
 MEMBERS, FEW_ROWS = (10, 5, 4), 2500
 LONG_RUN = 1.5  # times the steps, where more is to be learnt; early stopping limits the cost
 N_FREQUENCIES = 6  # more cost time and gain nothing
 
-MIN_KERNEL_EVENTS = 30  # the kernel's scales would learn fewer by heart
+MIN_KERNEL_EVENTS = 30  # with fewer, the kernel's scales overfit
 MIN_DECAY = 0.05  # even very many rows gain from some
 
 
@@ -160,7 +160,7 @@ def telling_rows(n_rows: int, n_events: int) -> int:
 
 
 def is_short(n_rows: int, n_columns: int, n_outputs: int) -> bool:
-    """Tell whether the columns far outnumber the rows. One small network then helps the line."""
+    """Tell whether columns far outnumber rows. The linear path then dominates the networks."""
     return n_columns > max(2 * n_rows, WIDE_COLUMNS) and is_small(n_rows, n_columns, n_outputs)
 
 
@@ -169,8 +169,10 @@ def vector_gain(n_dimensions: int) -> float:
 
 
 SPARSE_SHARE, DENSE_SHARE = 0.2, 0.1  # of a linear path beside the networks, before validation
-TEMPERING_ROWS = 15  # so few can be separated by chance, so their outputs start at half size
-EVEN_ROWS = 150  # below which the dense path leads: so few rows could not correct the blend
+# So few rows can be separated by chance, so their outputs start at half their size.
+TEMPERING_ROWS = 15
+# On fewer rows the dense path starts with most of the blend, as validation could not correct that.
+EVEN_ROWS = 150
 
 
 def first_weights(config: Any, shares_of_others: dict[str, float], job: Job) -> dict[str, float]:

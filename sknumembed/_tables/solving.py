@@ -18,7 +18,7 @@ from sknumembed._paths.network.blocks import Piecewise
 from sknumembed._paths.network.configs import CodesConfig
 from sknumembed._paths.network.step_scales import set_step_scales
 from sknumembed._tables import recipe
-from sknumembed._tables.batches import TableSource, scaled_features
+from sknumembed._tables.batches import TableFeed, scaled_features
 from sknumembed._tables.ensemble import TableEnsemble
 from sknumembed._tables.model import TableModel, TablePredictor
 from sknumembed._tables.summary import Summary, summarise
@@ -55,17 +55,17 @@ class TableLayout(Layout):
                 blend = blend.with_share(name, job.next_share(path, blend.share_of(name)))
 
         sequences = [own.take(job.sample.order) for own in job.encoded.sequences]
-        source = TableSource.of(ensemble, with_scores, outputs, sequences)
+        feed = TableFeed.of(ensemble, with_scores, outputs, sequences)
         if is_new:
             paths = ensemble.solved_feature_paths()
             shares = {name: path.first_share for name, path in paths.items()}
             blend = blend.with_weights(recipe.first_weights(ensemble.config, shares, job))
-            _initialize_networks(ensemble, source, job)
+            _initialize_networks(ensemble, feed, job)
         elif all(weight.requires_grad for weight in ensemble.networks.parameters()):
             blend = with_less_amplification(blend, job.update_rate * job.share_of_rows)
         ensemble.set_blend(blend)
         rows = replace(
-            rows_to_train_on(source, job), for_totals=self._for_totals(ensemble, sums, with_scores)
+            rows_to_train_on(feed, job), for_totals=self._for_totals(ensemble, sums, with_scores)
         )
         model = replace(self.model, network=ensemble)
         return SolvedTable(model, rows, inputs, sums, self.earlier_summary)
@@ -98,8 +98,8 @@ class TableLayout(Layout):
         return stack_paths(outputs, len(features), ensemble.n_outputs)
 
 
-def _initialize_networks(ensemble: TableEnsemble, source: TableSource, job: Job) -> None:
-    for network, prepared in zip(ensemble.networks, source.prepared, strict=True):
+def _initialize_networks(ensemble: TableEnsemble, feed: TableFeed, job: Job) -> None:
+    for network, prepared in zip(ensemble.networks, feed.prepared, strict=True):
         network.linear_layers()[-1].bias.data.copy_(job.constant.unsqueeze(1))
         for block, own in zip(
             network.blocks.values(), prepared.split(network.sizes, 1), strict=True
@@ -110,14 +110,14 @@ def _initialize_networks(ensemble: TableEnsemble, source: TableSource, job: Job)
 
 @dataclass(frozen=True)
 class SolvedTable(Solved):
-    """With what the summary of the training rows is made from."""
+    """A table's model before its networks train, with the inputs that its summary needs."""
 
     model: TablePredictor
     inputs: PathInputs
     sums: TermSums  # out of fold
     earlier_summary: Summary | None
 
-    def source(self, data: Table, job: Job[EncodedTable]) -> TableSource:
+    def feed(self, data: Table, job: Job[EncodedTable]) -> TableFeed:
         model, ensemble, encoded = self.model, self.model.network, self.model.encode(data)
         sample = job.encoded.take(job.sample.order[:: 1 + len(job.targets) // 2000])
         train, columns = model.selection.apply(sample).matrix, model.encoder.columns
@@ -135,7 +135,7 @@ class SolvedTable(Solved):
         sums = ensemble.linears(features, bags)
         with_scores = ensemble.with_derived(features, sums, None)
         solved = ensemble.solved_outputs(sums, with_scores)
-        return TableSource.of(ensemble, with_scores, solved, encoded.sequences)
+        return TableFeed.of(ensemble, with_scores, solved, encoded.sequences)
 
     def rounds(self, job: Job, blend: BlendFitter | None) -> Iterator[Round]:
         size = job.plan.auto["batch_size"]

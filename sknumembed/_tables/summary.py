@@ -20,7 +20,7 @@ _SLICE_ROWS = 5
 
 @dataclass
 class Summary:
-    """No training row can be read from it.
+    """The quantiles of each input of the ensemble. No training row can be read from them.
 
     Each column is blurred and sorted on its own. Weights are ignored, or a heavy row would be the
     commonest value of every column.
@@ -39,12 +39,12 @@ def described(ensemble: TableEnsemble, features: Tensor, sums: TermSums, bags: l
     return torch.cat([ensemble.with_derived(features, sums, bags), *of_bags], dim=1)
 
 
-def described_sources(ensemble: TableEnsemble) -> np.ndarray:
+def described_origins(ensemble: TableEnsemble) -> np.ndarray:
     """Tell where those columns come from: a feature, `n_features` + a bag, or -1 for several."""
-    sources = [*range(ensemble.n_features), *(f.source for f in ensemble.config.derived_features())]
+    origins = [*range(ensemble.n_features), *(f.origin for f in ensemble.config.derived_features())]
     for linear in ensemble.linears.paths.values():
-        sources += [ensemble.n_features + bag for bag in linear.bags for _ in range(linear.width)]
-    return np.array(sources, np.int64)
+        origins += [ensemble.n_features + bag for bag in linear.bags for _ in range(linear.width)]
+    return np.array(origins, np.int64)
 
 
 def summarise(
@@ -75,12 +75,12 @@ def summarise(
         shares = np.append(shares * (1 - old), np.full(n_old, old / n_old))
         if cell_sizes is not None and earlier.cell_sizes is not None:
             cell_sizes = cell_sizes * (1 - old) + earlier.cell_sizes * old
-    quantiles = _quantiles(values, shares, described_sources(ensemble))
+    quantiles = _quantiles(values, shares, described_origins(ensemble))
     return Summary(quantiles, cell_sizes, n_rows)
 
 
 def _quantiles(columns: np.ndarray, shares: np.ndarray, owners: np.ndarray) -> np.ndarray:
-    """Map (columns, rows) to (quantiles, columns). `owners` are the `described_sources`."""
+    """Map (columns, rows) to (quantiles, columns). `owners` are the `described_origins`."""
     n_quantiles = _limits.SUMMARY_QUANTILES
     order = columns.argsort(1)  # missing values come last
     levels = np.tile((np.arange(n_quantiles) + 0.5) / n_quantiles, (len(columns), 1))

@@ -35,11 +35,11 @@ class Target(ABC):
         """Check the user's `y`, which has a row for each weight and which errors call `name`."""
 
     def as_numbers(self, y: np.ndarray, name: str) -> np.ndarray:
-        """Spell what `read` gave in numbers."""
+        """Convert what `read` gave to numbers, such as classes to their positions."""
         return y
 
     def learn(self, y: np.ndarray, weights: np.ndarray) -> None:
-        """Learn from those numbers what `encode` needs, such as their scale."""
+        """Learn from the result of `as_numbers` what `encode` needs, such as the scale."""
 
     def encode(self, y: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the targets and weights that the loss takes."""
@@ -58,7 +58,7 @@ class Target(ABC):
         return self.derivatives(outputs, targets)[1] * directions
 
     def least_dispersion(self, targets: Tensor) -> float:
-        """Return a variance that the errors must have, however small they are on these rows."""
+        """Return a lower bound on the errors' variance, which a few rows may understate."""
         return 0.0
 
     def excess(self, outputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:

@@ -58,8 +58,8 @@ class Classes(Target):
 
     def learn(self, y: np.ndarray, weights: np.ndarray) -> None:
         if isinstance(self.class_weight, str):
-            totals = np.bincount(y, weights, len(self.classes))
-            self.weights = totals.mean() / np.where(totals > 0, totals, np.inf)
+            weight_sums = np.bincount(y, weights, len(self.classes))
+            self.weights = weight_sums.mean() / np.where(weight_sums > 0, weight_sums, np.inf)
         else:
             given, labels = self.class_weight or {}, self.classes.tolist()
             # A fold may lack a class, so a spare key is a fault only if a class has no key.

@@ -13,10 +13,10 @@ from sknumembed._targets.reading import check_columns_are_filled, read_targets
 from sknumembed.encoding._blurring import rounded_up
 
 UNLIMITED = np.array([[-np.inf], [np.inf]])
-NO_SPREAD = 1e-150  # or less, of a target that has not varied yet
+NO_SPREAD = 1e-150  # a spread up to this marks a target that has not varied yet
 _MAX_LOG_MEAN = 20.0
-_HEADROOM = 2.0  # times the largest target, which an ordinary prediction never reaches
-_NO_SCALE = 1e-6  # stands in until a target has been positive, as a stream may start with zeros
+_HEADROOM = 2.0  # predictions are capped at this many times the largest target
+_NO_SCALE = 1e-6  # the scale until a target is positive, as a stream may start with zeros
 
 
 @dataclass
@@ -53,7 +53,7 @@ class Numbers(PerOutput):
         return y
 
     def learn(self, y: np.ndarray, weights: np.ndarray) -> None:
-        """Fit the scale, keeping the earlier one of each target that had varied."""
+        """Fit the centre and the spread. A target that has varied before keeps its own."""
         targets = y.reshape(len(y), -1)
         first = np.nan_to_num(np.fmin.reduce(targets))
         unit = np.fmax(np.fmax.reduce(np.abs(targets)), 1e-300)  # squares must not overflow
@@ -142,8 +142,8 @@ class Positives(Numbers):
         spread = np.where(mean > 0, mean, _NO_SCALE)
         if len(y) == 1:  # a stream keeps its first scale, which must not be that row's target
             spread = np.where(mean > 0, rounded_up(spread), spread)
-        # Without a ceiling, the exponential would turn a text that was learnt by heart into a
-        # count of thousands.
+        # Predictions get a ceiling. Otherwise the exponential would turn the large output for an
+        # overfitted text into a count of thousands.
         ceiling = self.limits[1] if self.width else 0
         if self.width:
             spread = np.where(self.spread == _NO_SCALE, spread, self.spread)
@@ -156,7 +156,8 @@ class Positives(Numbers):
 
     def encode(self, y: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         targets, weights = super().encode(y, weights)
-        # Zeros without a scale would only teach a level that is wrong once the scale is known.
+        # Until a target is positive its scale is unknown, and training on the zeros would set an
+        # output that is wrong afterwards.
         targets[(self.spread == _NO_SCALE) & (targets == 0)] = 1
         return np.maximum(targets, np.float32(1e-30 * (self.power >= 2))), weights
 
@@ -179,7 +180,7 @@ class Positives(Numbers):
         return means ** (1 - self.power) * (means - targets), means ** (2 - self.power)
 
     def least_dispersion(self, targets: Tensor) -> float:
-        """Many zeros mean rare events, and rows that lack those would seem very easy to predict."""
+        """Bound the variance from below, as a sample without the rare events shows hardly any."""
         share_of_zeros = float((targets == 0).double().mean())
         return share_of_zeros / max(1 - share_of_zeros, 1e-9)
 

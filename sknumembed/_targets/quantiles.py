@@ -13,8 +13,8 @@ from sknumembed.encoding._sources import MIN_SOURCES
 
 _REACH = 3  # times the usual range of the targets, past which one does not stretch their scale
 _MAX_SPREADS = 100  # from the centre, at which targets are clipped
-_TAIL_ROWS = 10  # beyond a quantile show that it lies within the range of the targets
-_FITTED_VALUES = 4  # about so many, the blend's weights and the epoch, are chosen on the same rows
+_TAIL_ROWS = 10  # with so many rows beyond it, a quantile lies within the targets' range
+_FITTED_VALUES = 4  # about as many values as validation rows choose: weights and epoch
 
 
 @dataclass

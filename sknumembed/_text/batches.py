@@ -13,7 +13,7 @@ from sknumembed._training.batches import split_evenly
 from sknumembed.encoding._sequence import Sequences
 
 
-class SequenceSource:
+class SequenceFeed:
     """Encoded documents for an ensemble of one member."""
 
     solved: Tensor

@@ -16,12 +16,12 @@ from sknumembed._paths.linear.terms import Bag, Linear, LinearConfig
 from sknumembed._paths.lstm import LSTMConfig, PooledLSTM
 from sknumembed._targets.blend import ShareLimits
 from sknumembed._text import recipe
-from sknumembed._text.batches import SequenceSource
+from sknumembed._text.batches import SequenceFeed
 from sknumembed._text.order import OrderConfig, OrderFeatures
 from sknumembed._training.network import (
     DTYPE,
     Ensemble,
-    Group,
+    ParameterGroup,
     check_size,
     decayed_and_not,
     dropout,
@@ -48,7 +48,8 @@ class SequenceConfig:
     vocab_size: int = 0
     dropout: float = 0.0
     lstm_leads: bool = False  # whether it has most of the blend, so that `transform` shows it
-    legacy: dict[str, Any] = field(default_factory=dict)  # what only an older file has
+    # settings that only a model from an old file has
+    legacy: dict[str, Any] = field(default_factory=dict)
 
 
 class VectorNetwork(nn.Module):
@@ -163,7 +164,7 @@ class SequenceEnsemble(Ensemble):
     def output_layers(self, network: int) -> list[Any]:
         return [self.vector_network.layers[-1] if network and self.vector_network else self.head]
 
-    def parameter_groups(self, settings: OptimizerSettings) -> list[Group]:
+    def parameter_groups(self, settings: OptimizerSettings) -> list[ParameterGroup]:
         parts: list[tuple[list[Any], float]] = [([self.embedding, self.lstm, self.head], 1.0)]
         parts += [([self.vector_network], recipe.VECTOR_RATE)] if self.vector_network else []
         groups = []
@@ -191,16 +192,16 @@ class SequenceModel(Model[Corpus]):
         return self.outputs_for(self.encoder.encode(chunk))
 
     def outputs_for(self, sequences: Sequences) -> np.ndarray:
-        return self.source_of(sequences).apply(self.network)
+        return self.feed_of(sequences).apply(self.network)
 
     def embeddings(self, chunk: Corpus, left_out: LeftOut) -> np.ndarray:
         documents = self.encoder.read(chunk)
-        source = self.source_of(self.encoder.encode_documents(documents))
+        feed = self.feed_of(self.encoder.encode_documents(documents))
         folds = self.network.linears.folds_of(torch.from_numpy(hash_documents(documents)), left_out)
-        return source.apply(self.network.embed, folds.numpy())
+        return feed.apply(self.network.embed, folds.numpy())
 
-    def source_of(self, sequences: Sequences) -> SequenceSource:
-        return SequenceSource(sequences, self.network.lstm.values_per_token)
+    def feed_of(self, sequences: Sequences) -> SequenceFeed:
+        return SequenceFeed(sequences, self.network.lstm.values_per_token)
 
 
 def hash_documents(documents: Documents) -> np.ndarray:

@@ -25,7 +25,7 @@ from sknumembed._paths.linear.terms import LinearConfig, TermConfig, total
 from sknumembed._paths.lstm import LSTMConfig
 from sknumembed._targets.calibration import fit_shift
 from sknumembed._text import recipe
-from sknumembed._text.batches import SequenceSource
+from sknumembed._text.batches import SequenceFeed
 from sknumembed._text.model import SequenceConfig, SequenceEnsemble, SequenceModel, hash_documents
 from sknumembed._text.order import OrderConfig, find_order
 from sknumembed._text.parameters import SequenceParameters
@@ -179,24 +179,24 @@ class SequenceLayout(Layout):
     def solve(self, job: Job[Documents]) -> "SolvedSequences":
         network, folds = self.model.network, job.plan.split.folds
         # The networks need no n-grams, which take most of the memory.
-        source = self.model.source_of(replace(self.sequences, ngrams=None))
+        feed = self.model.feed_of(replace(self.sequences, ngrams=None))
         bags = [] if self.sequences.ngrams is None else [self.sequences.ngrams]
-        inputs = PathInputs(_features(network, source), bags)
+        inputs = PathInputs(_features(network, feed), bags)
         outputs = network.linears.outputs(network.linears.solve(inputs, job))
         seeks_order = job.plan.mode.is_new and "ngrams" in outputs
-        if seeks_order and (order := _find_order(source, outputs["ngrams"], job)):
+        if seeks_order and (order := _find_order(feed, outputs["ngrams"], job)):
             network = grown(network, SequenceEnsemble, _with_order(network, order), job.generator)
-            inputs = PathInputs(_features(network, source), bags)
+            inputs = PathInputs(_features(network, feed), bags)
             outputs["order"] = total(job.solve(LinearPath(network.linears.paths["order"]), inputs))
         if job.plan.mode.is_new:
-            _initialize(network, source, job)
-        source.solved = stack_paths(list(outputs.values()), len(folds), job.target.n_outputs)
+            _initialize(network, feed, job)
+        feed.solved = stack_paths(list(outputs.values()), len(folds), job.target.n_outputs)
 
         # Empty documents get an answer of their own, so the paths leave them out.
-        is_empty = source.lengths == 0
+        is_empty = feed.lengths == 0
         _learn_empty_outputs(network, is_empty, job)
         rows = replace(
-            rows_to_train_on(source, job),
+            rows_to_train_on(feed, job),
             weights=job.weights * ~is_empty,
             is_cross_fitted=not outputs or bool((folds >= 0).all()),
             are_memorised=bool(outputs),
@@ -204,14 +204,14 @@ class SequenceLayout(Layout):
         return SolvedSequences(replace(self.model, network=network), rows, self.params)
 
 
-def _features(network: SequenceEnsemble, source: SequenceSource) -> Tensor:
+def _features(network: SequenceEnsemble, feed: SequenceFeed) -> Tensor:
     if not network.order:
-        lengths = torch.from_numpy(source.lengths).float().log1p()
-        return torch.cat([source.vectors, lengths[:, None]], dim=1)
-    return torch.from_numpy(source.apply(lambda *inputs: network.features(*inputs[:2])))
+        lengths = torch.from_numpy(feed.lengths).float().log1p()
+        return torch.cat([feed.vectors, lengths[:, None]], dim=1)
+    return torch.from_numpy(feed.apply(lambda *inputs: network.features(*inputs[:2])))
 
 
-def _find_order(source: SequenceSource, outputs: Tensor, job: Job) -> OrderConfig | None:
+def _find_order(feed: SequenceFeed, outputs: Tensor, job: Job) -> OrderConfig | None:
     """Look for order and position that explain the errors of the n-gram path's `outputs`."""
     rows = np.flatnonzero((job.plan.split.folds >= 0) & (job.weights > 0))
     rows = rows[:: 1 + len(rows) // recipe.ORDER_ROWS]
@@ -219,7 +219,7 @@ def _find_order(source: SequenceSource, outputs: Tensor, job: Job) -> OrderConfi
         return None
     gradients = job.target.derivatives(outputs[rows], torch.from_numpy(job.targets[rows]))[0]
     sources = job.sample.sources.take(job.sample.order[rows]).for_combinations()
-    ids = source.sequences.ids.take(rows)
+    ids = feed.sequences.ids.take(rows)
     return find_order(
         ids, gradients.numpy() * job.weights[rows, None], sources, job.target.is_discrete
     )
@@ -232,13 +232,13 @@ def _with_order(network: SequenceEnsemble, order: OrderConfig) -> SequenceConfig
     return replace(network.config, order=order, linears=linears)
 
 
-def _initialize(ensemble: SequenceEnsemble, source: SequenceSource, job: Job) -> None:
+def _initialize(ensemble: SequenceEnsemble, feed: SequenceFeed, job: Job) -> None:
     ensemble.set_blend(ensemble.get_blend().with_weights(recipe.first_weights(ensemble.path_names)))
     ensemble.head.bias.data.copy_(job.constant)
     if ensemble.vector_network:
-        ensemble.vector_network.standardize(source.vectors)
+        ensemble.vector_network.standardize(feed.vectors)
     if len(ensemble.path_names) > 1:
-        seed_tokens(ensemble, source.sequences.ids, job)
+        seed_tokens(ensemble, feed.sequences.ids, job)
 
 
 def _learn_empty_outputs(ensemble: SequenceEnsemble, is_empty: np.ndarray, job: Job) -> None:
@@ -262,19 +262,19 @@ class SolvedSequences(Solved):
     model: SequenceModel
     params: SequenceParameters
 
-    def source(self, data: Corpus, job: Job[Documents]) -> SequenceSource:
-        network, source = self.model.network, self.model.source_of(self.model.encoder.encode(data))
-        outputs = network.linear_paths(_features(network, source), source.bags())
-        source.solved = stack_paths(outputs, data.n_rows, job.target.n_outputs)
+    def feed(self, data: Corpus, job: Job[Documents]) -> SequenceFeed:
+        network, feed = self.model.network, self.model.feed_of(self.model.encoder.encode(data))
+        outputs = network.linear_paths(_features(network, feed), feed.bags())
+        feed.solved = stack_paths(outputs, data.n_rows, job.target.n_outputs)
 
         # Estimate the share of unknown tokens in new documents, from the training tokens that only
         # just reach `min_df`.
-        is_unknown, codes = source.sequences.ids.values == UNKNOWN, job.encoded.codes
+        is_unknown, codes = feed.sequences.ids.values == UNKNOWN, job.encoded.codes
         is_rare = codes.rows_holding(len(job.encoded.symbols)) <= job.plan.auto["min_df"]
         expected = is_rare[codes.values].sum() / max(1, len(codes.values))
         if len(is_unknown) >= 100 and is_unknown.mean() > 0.2 + 2 * expected:
             warn_of_unlike("X_val", f"{is_unknown.mean():.0%} of its tokens are unknown")
-        return source
+        return feed
 
     def rounds(self, job: Job, blend: BlendFitter | None) -> Iterator[Round]:
         network, n_rows, size = self.model.network, len(self.rows), job.plan.auto["batch_size"]

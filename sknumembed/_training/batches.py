@@ -13,8 +13,11 @@ from sknumembed._targets.base import Target
 from sknumembed._targets.correction import with_baseline
 
 
-class Source(Protocol):
-    """Encoded rows. Index arrays have shape (members, rows): each member has rows of its own."""
+class Feed(Protocol):
+    """Encoded rows, from which batches are cut.
+
+    Index arrays have the shape (members, rows), since each member has rows of its own.
+    """
 
     solved: Tensor  # the outputs of the solved paths, (rows, paths, outputs)
 
@@ -60,9 +63,9 @@ Batch = tuple[Inputs, Tensor]
 
 @dataclass
 class Rows(torch.utils.data.Dataset):
-    """Some rows of a source, with the targets and weights of all its rows."""
+    """Some rows of a feed, with the targets and weights of all its rows."""
 
-    source: Source
+    feed: Feed
     target: Target
     targets: np.ndarray
     weights: np.ndarray
@@ -81,16 +84,16 @@ class Rows(torch.utils.data.Dataset):
         return replace(self, rows=rows)
 
     def shared(self) -> "Rows":
-        """Give every member all the rows of the source."""
+        """Give every member all the rows of the feed."""
         n_rows = len(self.targets)
         rows = np.broadcast_to(np.arange(n_rows), (len(self.rows), n_rows))
         return replace(self, rows=rows, is_shared=True)
 
     def batch(self, chosen: np.ndarray, networks: Sequence[int], rate: float = 1.0) -> Batch:
         rows = chosen.flatten()
-        tensors = {network: self.source.gather(rows, network) for network in networks}
+        tensors = {network: self.feed.gather(rows, network) for network in networks}
         rows = chosen[0].copy() if self.is_shared else rows
-        solved = self.source.solved.index_select(0, torch.from_numpy(rows))
+        solved = self.feed.solved.index_select(0, torch.from_numpy(rows))
         targets, weights = map(torch.from_numpy, (self.targets[rows], self.weights[rows]))
         baseline, for_scorers = weights.new_zeros(len(rows), 1), targets
         if self.baseline is not None:
@@ -144,7 +147,7 @@ def _endless(
     rows: Rows, task: Task, rates: Iterator[float], rng: np.random.Generator
 ) -> Iterator[Batch]:
     while True:
-        for chosen in rows.source.shuffled(rows.rows, task.batch_size, rng):
+        for chosen in rows.feed.shuffled(rows.rows, task.batch_size, rng):
             yield rows.batch(chosen, [task.network], next(rates))
 
 
@@ -156,7 +159,7 @@ class EvaluationLoader:
     n_networks: int
 
     def __iter__(self) -> Iterator[Batch]:
-        for chosen in self.dataset.source.in_blocks(self.dataset.rows):
+        for chosen in self.dataset.feed.in_blocks(self.dataset.rows):
             yield self.dataset.batch(chosen, range(self.n_networks))
 
 

@@ -13,7 +13,7 @@ from sknumembed._training.parameters import OptimizerSettings
 # Every tensor is given this type explicitly, so that torch's default type has no effect.
 DTYPE = torch.float32
 
-Group = dict[str, Any]  # of weights with their settings, for an optimizer
+ParameterGroup = dict[str, Any]  # of weights with their settings, for an optimizer
 
 ModuleT = TypeVar("ModuleT", bound=nn.Module)
 EnsembleT = TypeVar("EnsembleT", bound="Ensemble")
@@ -71,7 +71,7 @@ class Ensemble(nn.Module):
         """List the linear layers whose sum is one network's outputs."""
         raise NotImplementedError
 
-    def parameter_groups(self, settings: OptimizerSettings) -> list[Group]:
+    def parameter_groups(self, settings: OptimizerSettings) -> list[ParameterGroup]:
         """Sort the networks' weights into groups for `GroupOptimizer`."""
         raise NotImplementedError
 
@@ -99,7 +99,9 @@ def grown(
     return ensemble
 
 
-def decayed_and_not(weights: Iterable[Tensor], biases: list[Tensor], **group: Any) -> list[Group]:
+def decayed_and_not(
+    weights: Iterable[Tensor], biases: list[Tensor], **group: Any
+) -> list[ParameterGroup]:
     """Make two optimizer groups with the settings `group`, in which the biases do not decay."""
     undecayed = set(biases)
     decayed = [weight for weight in weights if weight not in undecayed]

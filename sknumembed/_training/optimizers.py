@@ -17,7 +17,7 @@ from torch.optim.adam import adam
 
 from sknumembed import _limits
 from sknumembed._training import recipe
-from sknumembed._training.network import copy_into_corner
+from sknumembed._training.network import ParameterGroup, copy_into_corner
 from sknumembed._training.parameters import Optimizer, OptimizerSettings
 
 # Jordan et al.'s polynomial a s + b s^3 + c s^5, which drives singular values towards 1.
@@ -26,7 +26,6 @@ _A, _B, _C = 3.4445, -4.7750, 2.0315
 _MAX_BLOCK = 64
 # The fading momentum of idle units would reach subnormal numbers, which slow products down.
 _NEGLIGIBLE = 1e-7
-Group = dict[str, Any]
 
 
 def muon_step(weight: Tensor, gradient: Tensor, momentum: Tensor, rate: float, beta: float) -> None:
@@ -68,7 +67,7 @@ class GroupOptimizer(torch.optim.Optimizer):
     momentum: it would have to move rows that the batch did not use.
     """
 
-    def __init__(self, groups: list[Group], settings: OptimizerSettings) -> None:
+    def __init__(self, groups: list[ParameterGroup], settings: OptimizerSettings) -> None:
         name, lr, weight_decay = settings
         defaults = {"rule": name, "lr": lr, "weight_decay": weight_decay, "betas": recipe.BETAS}
         # An LRScheduler needs "initial_lr" when there is a history.
@@ -101,7 +100,7 @@ class GroupOptimizer(torch.optim.Optimizer):
         buffer: Tensor = state[name]
         return buffer
 
-    def _update_dense(self, weights: list[Any], group: Group, rate: float) -> None:
+    def _update_dense(self, weights: list[Any], group: ParameterGroup, rate: float) -> None:
         rule, decay, (beta1, beta2) = group["rule"], group["weight_decay"], group["betas"]
         if rule == "sgd":
             for weight in weights:

@@ -20,7 +20,7 @@ def fit_windows(
     ids: Ragged, n_ids: int, window: int, rank: int, rng: np.random.Generator, verbose: bool
 ) -> TokenVectors:
     bags = bags_of(ids, n_ids)
-    counts, totals = count_rows(bags), bags.sum(0)
+    counts, occurrences = count_rows(bags), bags.sum(0)
     pairs = _count_pairs(_thinned(ids, rng), n_ids, window, verbose)
     directions, values = main_directions(
         _association(pairs), rank, rng, verbose, recipe.WINDOW_ITERATIONS
@@ -28,7 +28,7 @@ def fit_windows(
     vectors = normalize(directions * values**recipe.SINGULAR_VALUE_POWER)
     inputs = (1 + np.log(len(ids) / counts)) ** recipe.IDF_POWER
     # All tokens share one direction, which would make all rows look alike.
-    vectors -= np.average(vectors, 0, totals * inputs) * vectors.any(1, keepdims=True)
+    vectors -= np.average(vectors, 0, occurrences * inputs) * vectors.any(1, keepdims=True)
     outputs = (counts / counts.max()) ** recipe.WINDOW_POPULARITY
     return TokenVectors.of(normalize(vectors), inputs * np.linalg.norm(vectors, axis=1), outputs)
 
@@ -55,9 +55,9 @@ def _count_pairs(ids: Ragged, n_ids: int, window: int, verbose: bool) -> sparse.
 
 def _association(pairs: sparse.csr_array) -> sparse.csr_array:
     """Replace each count by log(1 + observed / expected), in place."""
-    totals = pairs.sum(1)
-    expected = np.repeat(totals / totals.sum(), np.diff(pairs.indptr))
-    expected *= totals[pairs.indices]
+    occurrences = pairs.sum(1)
+    expected = np.repeat(occurrences / occurrences.sum(), np.diff(pairs.indptr))
+    expected *= occurrences[pairs.indices]
     pairs.data /= expected + recipe.PRIOR_COUNT
     np.log1p(pairs.data, out=pairs.data)
     return pairs

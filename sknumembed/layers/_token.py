@@ -9,7 +9,7 @@ from torch.nn import functional
 from sknumembed.layers._common import check_positive
 
 
-class Table(nn.Module):
+class LookupTable(nn.Module):
     """The weights and the checks that the lookup tables share."""
 
     def __init__(
@@ -46,7 +46,7 @@ class Table(nn.Module):
         return flat
 
 
-class TokenEmbedding(Table):
+class TokenEmbedding(LookupTable):
     """Look up one learnt vector for each token id.
 
     Maps integer ids of shape ``(*)`` to ``(*, embed_dim)``. An id outside the table raises
@@ -148,7 +148,7 @@ class _Lookup(torch.autograd.Function):
         return gradient, None, None, None
 
 
-class BagEmbedding(Table):
+class BagEmbedding(LookupTable):
     """Add up one learnt vector for each id in a bag, each times its weight.
 
     Bags lie end to end in one flat tensor, so nothing is padded. An id outside the table raises

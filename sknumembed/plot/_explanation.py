@@ -21,7 +21,7 @@ from sknumembed.plot._common import (
     shorten,
 )
 
-Kind = Literal["importances", "row", "document"]
+Picture = Literal["importances", "row", "document"]
 RAISES, LOWERS = "#e8684a", "#5b9bd5"
 _SIZES = 12, 10, 8, 7, 6, 5  # of the font: the largest at which the document fits is taken
 _SPACE, _LINE = 0.5, 1.6  # in font sizes
@@ -70,7 +70,7 @@ class ExplanationDisplay:
         *,
         values: ArrayLike,
         labels: Sequence[str],
-        kind: Kind = "importances",
+        kind: Picture = "importances",
         base_value: float = 0.0,
         unit: str = "Output",
         max_labels: int = 15,
@@ -136,12 +136,12 @@ class ExplanationDisplay:
         bases = explanation.base_values.ravel()
         if _has_several_classes(last):
             values, bases = _centred(values), _centred(bases)
-        totals = bases + values.sum(0)
+        outputs = bases + values.sum(0)
         if output is None:
-            output = int(totals.argmax()) if last.target_.is_discrete else 0
+            output = int(outputs.argmax()) if last.target_.is_discrete else 0
         probability = None
         if last.target_.is_discrete:
-            probability = (softmax if _has_several_classes(last) else expit)(totals)[output]
+            probability = (softmax if _has_several_classes(last) else expit)(outputs)[output]
         if explanation.tokens:
             labels = [str(token) for token in explanation.tokens[0]]
         else:
@@ -215,13 +215,13 @@ def _importances(estimator: Any, X: Any, output: int | None) -> tuple[np.ndarray
     if _has_several_classes(last_step(estimator)):
         explanation.values = [_centred(values) for values in explanation.values]
     n_rows, n_outputs = len(explanation.values), explanation.base_values[0].size
-    totals: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(n_outputs))
+    by_token: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(n_outputs))
     if explanation.tokens:
         for tokens, values in zip(explanation.tokens, explanation.values, strict=True):
             for token, size in zip(tokens, np.abs(values), strict=True):
-                totals[str(token)] += size
-    labels = explanation.feature_names or list(totals)
-    sums = list(totals.values()) if explanation.tokens else sum(map(np.abs, explanation.values))
+                by_token[str(token)] += size
+    labels = explanation.feature_names or list(by_token)
+    sums = list(by_token.values()) if explanation.tokens else sum(map(np.abs, explanation.values))
     means = np.reshape(sums, (len(labels), n_outputs)) / n_rows
     return means.mean(1) if output is None else means[:, output], labels
 

@@ -50,7 +50,7 @@ class FactorPath(FactorNetwork):
         factored = many[: recipe.MAX_COLUMNS]
         numbers = [f for f in profile.scaled if f not in profile.signs and f != profile.time]
         texts = [profile.n_features + b for b, own in enumerate(profile.bag_features) if own >= 0]
-        of_texts = [own.place for own in derived if own.is_score and own.source in texts]
+        of_texts = [own.place for own in derived if own.is_score and own.origin in texts]
         return FactorConfig(
             factored=factored,
             unknown_codes=[profile.categories[feature].unknown_code for feature in factored],

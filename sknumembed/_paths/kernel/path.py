@@ -162,7 +162,7 @@ class KernelPath(KernelNetwork):
         n_chosen = min(n_rows, _limits.KERNEL_VALUES // self.n_landmarks)
         chosen = np.arange(n_chosen) * n_rows // n_chosen
         rows = cross_fit(job, job.plan.split.folds).take(chosen)
-        groups = sample.units[chosen] if sample.is_grouped or sample.is_totals else None
+        groups = sample.units[chosen] if sample.is_grouped or sample.is_aggregated else None
         sources = sample.sources.of_rows[sample.order[chosen]]
         outputs = self._solve(features[chosen], rows, groups, sources)
         out_of_fold = self._calibrate(outputs, rows)

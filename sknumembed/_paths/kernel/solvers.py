@@ -77,7 +77,7 @@ def _without_class_weights(rows: CrossFit) -> tuple[CrossFit, float]:
     A Gaussian process takes a heavy row to be exact, and would bend to fit it. A class's weight
     makes its labels no surer: it only makes the sample count for fewer rows.
     """
-    if rows.targets.ndim > 1 or rows.are_totals:
+    if rows.targets.ndim > 1 or rows.are_aggregated:
         return rows, 1.0
     classes = rows.targets
     of_class = (classes.bincount(rows.weights) / classes.bincount())[classes].clamp(min=1e-30)

@@ -29,8 +29,8 @@ class Descent:
     def __init__(self, design: Tensor, rows: CrossFit) -> None:
         self.design, self.rows = design, rows
         self.weights = rows.copy_weights.T.double()[..., None]  # (copies, rows, 1)
-        self.totals = self.weights.sum(1, keepdim=True).clamp(min=1e-30)
-        self.means = self.weights.mT @ design / self.totals
+        self.weight_sums = self.weights.sum(1, keepdim=True).clamp(min=1e-30)
+        self.means = self.weights.mT @ design / self.weight_sums
         self.coefficients = design.new_zeros(rows.n_copies, design.shape[1], len(rows.constant))
         self.at_means = rows.constant.expand(rows.n_copies, 1, -1)
 
@@ -39,7 +39,7 @@ class Descent:
         outputs = _times(self.design, coefficients) + (at_means - self.means @ coefficients)
         first, second = self.rows.target.derivatives(outputs, self.rows.targets)
         first = first * self.weights
-        curvature = (self.weights.mT @ second.square() / self.totals).sqrt() + 1e-9
+        curvature = (self.weights.mT @ second.square() / self.weight_sums).sqrt() + 1e-9
         summed = first.sum(1, keepdim=True)
         return _times(self.design.T, first) - self.means.mT @ summed, summed, curvature
 
@@ -49,7 +49,7 @@ class Descent:
         for number in range(n_iterations):
             gradient, summed, curvature = self.gradients(ahead, ahead_at_means)
             coefficients = step(ahead, gradient, curvature)
-            at_means = ahead_at_means - (summed / curvature / self.totals).clamp(-1, 1)
+            at_means = ahead_at_means - (summed / curvature / self.weight_sums).clamp(-1, 1)
             has_settled = (coefficients - ahead).norm() <= 1e-3 * (
                 coefficients - self.coefficients
             ).norm() + 1e-5 * coefficients.norm()

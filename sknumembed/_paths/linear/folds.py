@@ -31,7 +31,7 @@ class CrossFit:
     n_folds: int
     seed: int
     deadline: float  # by `time.monotonic`
-    are_totals: bool = False  # whether the rows of one input pull against each other
+    are_aggregated: bool = False  # whether the rows are aggregated counts of each class
 
     @property
     def n_copies(self) -> int:

@@ -46,7 +46,8 @@ class LinearPath(SolvedPath):
         return [out_of_fold.where(is_held, own) for out_of_fold, own in pairs]
 
     def update(self, inputs: PathInputs, job: Job) -> list[Tensor]:
-        # The dense path was solved under a penalty, which further passes would only wear away.
+        # The dense path was solved under a penalty. Updates have none, so further passes over the
+        # same rows would only overfit.
         if self._is_fixed() or (self.linear.solver == "dense" and job.sample.is_further_pass):
             return self._sums(inputs)
         matrices, intercept = self._matrices(inputs), self.linear.terms[0]
@@ -68,8 +69,8 @@ class LinearPath(SolvedPath):
             job.left_out[FOLDS] = torch.from_numpy(rows.folds)
         if not job.sample.is_grouped:
             return sums
-        # This fit needs whole groups left out. Later calls know no groups, so the copies that
-        # are kept for them must still be those of the inputs' folds.
+        # The outputs of this fit must come from copies that leave whole groups out. Later calls
+        # know no groups, so the stored copies remain those whose folds a hash of the input chooses.
         kept = {name: x.clone() for name, x in linear.named_buffers() if ".fold_" in name}
         folds = np.where(folds < 0, folds, folds % linear.n_folds)
         sums = fit_sparse(linear, matrices, cross_fit(job, folds, linear.n_folds))
@@ -77,11 +78,11 @@ class LinearPath(SolvedPath):
         return sums
 
     def _by_input(self, job: Job, is_held: np.ndarray | bool) -> CrossFit:
-        """Let a row's input choose its fold. Rows that are held out one by one are dealt out."""
+        """Choose each row's fold by a hash of its input, or in turn if equal rows may be split."""
         sample, n_folds = job.sample, self.linear.n_folds
         if not n_folds:
             return cross_fit(job, np.full(len(job.y), -1))
-        dealt = sample.units if sample.is_totals else np.arange(len(job.y))
+        dealt = sample.units if sample.is_aggregated else np.arange(len(job.y))
         own = self.linear.folds_of(torch.from_numpy(sample.input_hashes)).numpy()
         folds = np.where(sample.is_whole_input, own, dealt)
         return cross_fit(job, np.where(is_held, folds % n_folds, -1), n_folds)
@@ -90,7 +91,7 @@ class LinearPath(SolvedPath):
         return self.linear.forward(inputs.features, list(map(Bag.of_rows, inputs.bags)))
 
     def _is_fixed(self) -> bool:
-        """Topics are learnt without the target, and a callback may have frozen any path."""
+        """Tell whether there is nothing to fit: the model gives topics, or a callback froze it."""
         return self.linear.solver is None or not self.linear.terms[-1].table.weight.requires_grad
 
     def _matrices(self, inputs: PathInputs) -> list[sparse.csr_array]:
@@ -123,15 +124,15 @@ def cross_fit(job: Job, folds: np.ndarray, n_folds: int = 0) -> CrossFit:
         n_folds or int(folds.max()) + 1,
         job.plan.seed,
         now + recipe.TIME_SHARE * (job.plan.deadline - now),
-        job.sample.is_totals,
+        job.sample.is_aggregated,
     )
 
 
 def learn_topics(term: Cells, bag: sparse.csr_array) -> None:
-    """Give a bag's commonest ids their place along its main directions. No label is used."""
+    """Fit the topics of a bag: a truncated SVD over its commonest ids, without the target."""
     common = bag[:: 1 + bag.shape[0] // recipe.TOPIC_ROWS, : recipe.TOPIC_ROWS]
     if isinstance(term, Ngrams):
-        # A training text knows its own rare n-grams and a new one does not, so they must not count.
+        # Rare n-grams are left out. They would give a training text topics that no new text gets.
         is_common = np.bincount(common.indices, minlength=common.shape[1]) >= recipe.MIN_TOPIC_ROWS
         term.relevance.weight[: len(is_common), 0] = torch.from_numpy(is_common)
         term.limit_scales(term.row_scales(Bag.of_rows(common)))

@@ -32,7 +32,7 @@ def fit_sparse(linear: Linear, matrices: list[sparse.csr_array], rows: CrossFit)
     ]
     batches, evidence = _make_batches(matrices, relevance, rows)
     zero = torch.zeros(rows.n_copies, linear.width, dtype=DTYPE)
-    smoothing = recipe.LABEL_SMOOTHING * (rows.target.is_discrete and not rows.are_totals)
+    smoothing = recipe.LABEL_SMOOTHING * (rows.target.is_discrete and not rows.are_aggregated)
     starts = [zero.expand(len(term.evidence), -1, -1) for term in linear.terms]
     descent = SparseDescent(starts, rows, smoothing)
     descent.tables[0].add_(rows.constant)
@@ -125,7 +125,7 @@ def _make_batches(
 ) -> tuple[list[SlicedBatch], list[Tensor]]:
     """Deal the rows into batches, and add up each feature's squared inputs in each copy."""
     order = np.random.default_rng(rows.seed).permutation(len(rows.folds))
-    if rows.are_totals:  # the rows of one input are neighbours, and must share a batch
+    if rows.are_aggregated:  # the rows of one input are neighbours, and must share a batch
         order.sort()
     # Put the validation rows together, so that scoring them need not visit every batch.
     order = order[np.argsort(rows.folds[order] < 0, kind="stable")]

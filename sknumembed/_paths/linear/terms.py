@@ -89,7 +89,8 @@ class Term(nn.Module):
 
     def __init__(self, n_rows: int, width: int) -> None:
         super().__init__()
-        # It is fitted without autograd. A callback that clears `requires_grad` still holds it.
+        # The table is fitted without autograd, but a callback can still freeze it by clearing
+        # `requires_grad`.
         self.table = BagEmbedding(n_rows, width, init="zeros", dtype=DTYPE)
         self.register_buffer("evidence", torch.zeros(n_rows, dtype=DTYPE))
 
@@ -169,7 +170,7 @@ class Vector(Term):
 
 
 class Length(Vector):
-    """The last feature: a document's log length, which n-grams of unit length hide."""
+    """The last feature: a document's log length, which normalising its n-grams removes."""
 
     def __init__(self, width: int, config: TermConfig) -> None:
         super().__init__(width, replace(config, features=[0]))
@@ -181,7 +182,7 @@ class Length(Vector):
         return variances.sqrt() / recipe.NUMBER_SIZE
 
 
-class Numbers(Vector):
+class NumberColumns(Vector):
     """Numeric columns, with the scaler's compression of their tails undone."""
 
     unscaling: Tensor  # the offset, 1 / gain, and the lowest and highest value after those two
@@ -217,7 +218,10 @@ class Levels(Term):
 
 
 class Pairs(Term):
-    """A weight for each pair of levels that recurred in the first fit. Its first column owns it."""
+    """A weight for each pair of levels that recurred in the first fit.
+
+    Explanations credit a pair to its first column.
+    """
 
     keys: Tensor  # sorted, after a first that matches nothing
 
@@ -249,7 +253,7 @@ class Cells(Term):
 
 
 class Ngrams(Cells):
-    """Like `Cells`, for a bag that is scaled to unit length with its telling ids counting most."""
+    """Like `Cells`, but each bag is scaled to unit length, with its ids weighted by relevance."""
 
     max_scale: Tensor
     fold_relevance: Tensor  # (ids, folds)
@@ -286,9 +290,9 @@ class Ngrams(Cells):
         return inverse_lengths(squares).minimum(self.max_scale)
 
     def limit_scales(self, scales: Tensor) -> None:
-        """Never scale a text up further than nearly all the training texts were.
+        """Cap the factor that scales a text to unit length, at a high quantile from training.
 
-        Otherwise a text whose telling words are all new would be judged by its filler words.
+        Otherwise a text whose informative words are all new would be judged by its filler words.
         """
         if scales.any():
             self.max_scale.fill_(float(np.quantile(scales[scales > 0], recipe.SCALE_QUANTILE)))
@@ -302,7 +306,7 @@ TERMS: dict[str, Callable[[int, TermConfig], Term]] = {
     "constant": Constant,
     "vector": Vector,
     "length": Length,
-    "numbers": Numbers,
+    "numbers": NumberColumns,
     "levels": Levels,
     "pairs": Pairs,
     "cells": Cells,

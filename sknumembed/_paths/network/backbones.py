@@ -29,7 +29,7 @@ from sknumembed._paths.network.blocks import (
     Vectors,
 )
 from sknumembed._paths.network.configs import BlockConfig
-from sknumembed._training.network import DTYPE, Group, check_size, decayed_and_not, dropout
+from sknumembed._training.network import DTYPE, ParameterGroup, check_size, decayed_and_not, dropout
 from sknumembed._training.parameters import Optimizer
 from sknumembed.layers._common import uniform_parameter
 
@@ -204,11 +204,11 @@ class TableNetwork(FeaturePath):
     def decay_factor(self, layer: int) -> float:
         return 1.0
 
-    def parameter_groups(self, name: Optimizer, scale: float, decay: float) -> list[Group]:
+    def parameter_groups(self, name: Optimizer, scale: float, decay: float) -> list[ParameterGroup]:
         """Give each hidden layer a group of its own. `scale` is a factor on the learning rate."""
         is_decoupled = name in ("muon", "adamw")
         hidden = [layer.weight for layer in self.linear_layers()[:-1]]
-        groups: list[Group] = [
+        groups: list[ParameterGroup] = [
             {"params": [weight], "rule": name, "scale": scale}
             | {"weight_decay": decay * (self.decay_factor(number) if is_decoupled else 1)}
             for number, weight in enumerate(hidden)
