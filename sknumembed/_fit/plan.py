@@ -117,13 +117,8 @@ class Job(TrainingSet[Encoded], Generic[Encoded]):
         """Return a solved path's share of the blend for further training, given its last one."""
         if self.plan.mode.has_all_rows:
             return float(path.first_share)
-        n_learnt = self.update_rate * len(self.y) * (not self.sample.is_further_pass)
+        n_learnt = len(self.y) * (not self.sample.is_further_pass)
         return float(path.share_after(share, n_learnt))
-
-    @property
-    def update_rate(self) -> float:
-        """A factor on an update, so that a tiny learning rate holds the solved paths still."""
-        return float(min(1, self.plan.auto["learning_rate"] / 1e-3))
 
     @classmethod
     def of(cls, call: Call, data: TrainingSet[Encoded], defaults: Defaults) -> "Job[Encoded]":

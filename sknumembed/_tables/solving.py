@@ -62,7 +62,7 @@ class TableLayout(Layout):
             blend = blend.with_weights(recipe.first_weights(ensemble.config, shares, job))
             _initialize_networks(ensemble, feed, job)
         elif all(weight.requires_grad for weight in ensemble.networks.parameters()):
-            blend = with_less_amplification(blend, job.update_rate * job.share_of_rows)
+            blend = with_less_amplification(blend, job.share_of_rows)
         ensemble.set_blend(blend)
         rows = replace(
             rows_to_train_on(feed, job), for_totals=self._for_totals(ensemble, sums, with_scores)

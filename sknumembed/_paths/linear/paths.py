@@ -53,10 +53,10 @@ class LinearPath(SolvedPath):
         matrices, intercept = self._matrices(inputs), self.linear.terms[0]
         if not intercept.evidence.any() and not intercept.table.weight.any():
             intercept.set_copies(job.constant.expand_as(intercept.copies()))
-        rows, rate = self._by_input(job, True), job.update_rate
-        sums = update_sparse(self.linear, matrices, rows, rate)
+        rows = self._by_input(job, True)
+        sums = update_sparse(self.linear, matrices, rows)
         if rows.n_folds and job.share_of_rows < 1:
-            _temper(self.linear, sums, rows, rate * min(1, recipe.TEMPERING * job.share_of_rows))
+            _temper(self.linear, sums, rows, min(1, recipe.TEMPERING * job.share_of_rows))
         return sums
 
     def _fit_sparse(

@@ -79,9 +79,7 @@ def fit_sparse(linear: Linear, matrices: list[sparse.csr_array], rows: CrossFit)
     return sums
 
 
-def update_sparse(
-    linear: Linear, matrices: list[sparse.csr_array], rows: CrossFit, rate: float
-) -> list[Tensor]:
+def update_sparse(linear: Linear, matrices: list[sparse.csr_array], rows: CrossFit) -> list[Tensor]:
     """Make one pass, which moves a weight the less the more evidence it has had.
 
     Return each term's sums. Every row is scored before it is learnt, and by its own fold's copy,
@@ -100,7 +98,7 @@ def update_sparse(
         curvature * (term.evidence.clamp(max=recipe.MEMORY)[:, None] + new)
         for term, new in zip(linear.terms, evidence, strict=True)
     ]
-    steps = [rate * own for own in _steps(float(linear.step), relevance, stiffness)]
+    steps = _steps(float(linear.step), relevance, stiffness)
     sums = descent.run_update(batches, steps)
     for term, weights, new in zip(linear.terms, descent.tables, evidence, strict=True):
         term.set_copies(with_signs(weights.transpose(0, 1), term.signs()).transpose(0, 1))
