@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from sknumembed._fit.plan import DataSummary, Defaults, Job
+from sknumembed._paths.factors.recipe import MAX_COLUMNS, MAX_OUTPUTS
 from sknumembed._paths.kernel.recipe import LANDMARKS
 from sknumembed._paths.linear.recipe import is_small
 from sknumembed._paths.lstm import LSTMConfig
@@ -16,6 +17,8 @@ from sknumembed._targets.quantiles import Quantiles
 from sknumembed._text.recipe import full_budget
 from sknumembed._training.parameters import Optimizer
 from sknumembed.encoding import TableEncoder
+from sknumembed.encoding._cells import MANY_LEVELS
+from sknumembed.encoding._features import Role
 from sknumembed.encoding._ngrams import Weighting
 
 # Columns.
@@ -95,6 +98,7 @@ def network_recipes(effort: Effort, n_outputs: int) -> list[NetworkRecipe]:
 # and their held-out rows steady the blend.
 MEMBERS, FEW_ROWS = (10, 5, 4), 2500
 LONG_RUN = 1.5  # times the steps, where more is to be learnt; early stopping limits the cost
+SHORT_RUN = 0.25  # where a factorisation reads every column, and leaves the networks little
 N_FREQUENCIES = 6  # more cost time and gain nothing
 
 MIN_KERNEL_EVENTS = 30  # with fewer, the kernel's scales overfit
@@ -120,6 +124,7 @@ def defaults(
     decay = min(0.3, 2.3 / math.cbrt(telling_rows(n_rows, data.n_events))) / length
     is_thorough, has_many_rows = params.effort == "thorough", n_rows >= MANY_ROWS
     n_steps *= LONG_RUN if is_thorough or has_many_rows else 1
+    n_steps *= SHORT_RUN if _has_only_factored_columns(encoder, data) else 1
     n_members = MEMBERS[(n_rows >= FEW_ROWS and not is_thorough) + has_many_rows]
     if params.backbone == "transformer":
         n_members = 2
@@ -153,6 +158,13 @@ def defaults(
     for_one_pass = {"batch_size": chunk_batch, "weight_decay": MIN_DECAY}
     shape = "embedding", "frequency_scale", "embed_dim", "hidden_layer_sizes"
     return Defaults(values, n_steps, for_one_pass, (*shape, "n_estimators", "n_landmarks"))
+
+
+def _has_only_factored_columns(encoder: TableEncoder, data: DataSummary) -> bool:
+    levels = (own for own in encoder.categories.values() if own.role is Role.LEVEL)
+    n_rich = sum(len(own.levels) > MANY_LEVELS for own in levels)
+    is_served = 2 <= n_rich <= MAX_COLUMNS and data.target.n_outputs <= MAX_OUTPUTS
+    return is_served and n_rich == len(encoder.columns)
 
 
 def telling_rows(n_rows: int, n_events: int) -> int:

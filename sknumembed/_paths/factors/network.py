@@ -26,9 +26,11 @@ class FactorConfig:
 
 
 class FactorNetwork(SolvedFeaturePath):
-    """Adds up a score for each factored column, and a linear model of the other columns.
+    """Adds up a score for each factored column, and a linear model of all columns.
 
-    A column's score is its level's bias, plus half of its vector's product with the others'.
+    A column's score is half of its level's vector times the other columns' vectors. The networks
+    read these. They get no biases from here: a network that knows the level could tell the mean
+    target of a row's own fold from how that fold's bias differs from the others'.
     """
 
     config: FactorConfig
@@ -66,7 +68,8 @@ class FactorNetwork(SolvedFeaturePath):
 
         self.n_outputs = n_outputs
         self.own_scores = slice(config.first_score, config.first_score + n_columns * n_outputs)
-        others = [feature for feature in config.levels + config.numbers for _ in range(n_outputs)]
+        linear = config.factored + config.levels + config.numbers
+        others = [feature for feature in linear for _ in range(n_outputs)]
         scores = range(self.own_scores.start, self.own_scores.stop)
         self.inputs = [(feature, "effect") for feature in [*scores, *others]]
         self.values_per_row = len(self.inputs)
@@ -85,22 +88,23 @@ class FactorNetwork(SolvedFeaturePath):
         return features[:, self.config.factored].long()
 
     def scores(self, features: Tensor) -> list[Tensor]:
-        entries = self.table(self.codes(features)).unflatten(2, (self.n_outputs, -1))
-        biases, vectors = entries[..., 0], entries[..., 1:]
+        vectors = self.table(self.codes(features)).unflatten(2, (self.n_outputs, -1))[..., 1:]
         partners = vectors.sum(1, keepdim=True) - vectors
-        return list((biases + (vectors * partners).sum(3) / 2).unbind(1))
+        return list(((vectors * partners).sum(3) / 2).unbind(1))
 
-    def other_effects(self, features: Tensor) -> list[Tensor]:
-        """Return what each feature without a vector adds, (rows, outputs)."""
-        biases = self.means[..., 0]
-        effects = [biases[features[:, feature].long()] for feature in self.config.levels]
+    def effects(self, features: Tensor) -> list[Tensor]:
+        """Return what each feature adds to the linear model, (rows, outputs)."""
+        coded = self.config.factored + self.config.levels
+        effects = [
+            self.table(features[:, f].long())[:, :: 1 + self.config.embed_dim] for f in coded
+        ]
         for feature, slopes in zip(self.config.numbers, self.slopes, strict=True):
             values = features[:, feature : feature + 1]
             effects.append(values.masked_fill(values.isnan(), 0) * slopes)
         return effects
 
     def prepare(self, features: Tensor) -> Tensor:
-        return torch.cat([features[:, self.own_scores], *self.other_effects(features)], dim=1).T
+        return torch.cat([features[:, self.own_scores], *self.effects(features)], dim=1).T
 
     def outputs(self, embedded: Tensor) -> Tensor:
         return embedded.unflatten(1, (-1, self.n_outputs)).sum(1) + self.constant[:, None]

@@ -72,7 +72,8 @@ class FactorPath(FactorNetwork):
 
     def fit(self, inputs: PathInputs, job: Job) -> list[Tensor]:
         if self.is_frozen:
-            return self._parts(self.scores(inputs.features), inputs.features)
+            rest = sum(self.effects(inputs.features), self.constant)
+            return [*self.scores(inputs.features), rest]
         meetings, folds = Meetings.of(self.codes(inputs.features)), job.plan.split.folds
         contexts, rows = find_contexts(meetings), cross_fit(job, folds)
         design, owners, level_codes = self._design(inputs.features)
@@ -105,10 +106,7 @@ class FactorPath(FactorNetwork):
         update = Update(self, inputs.features, job)
         if not (self.is_frozen or job.sample.is_further_pass):
             update.learn()
-        return self._parts(update.left_out_scores(), inputs.features)
-
-    def _parts(self, scores: list[Tensor], features: Tensor) -> list[Tensor]:
-        return [*scores, sum(self.other_effects(features), self.constant.expand_as(scores[0]))]
+        return update.left_out_parts()
 
     def _design(self, features: Tensor) -> tuple[sparse.csr_array, np.ndarray, np.ndarray]:
         """Lay out the features without a vector: a 1, the numbers, and a mark for each level.
@@ -184,6 +182,7 @@ class FactorPath(FactorNetwork):
 
 def _parts_of(models: list[Factorisation]) -> Tensor:
     """Return each column's scores and last all the rest, (columns + 1, rows, outputs)."""
-    scores = torch.stack([model.posterior.scores(model.sides).T for model in models], dim=2)
-    rest = torch.stack([model.covariates.outputs() for model in models], dim=1)
-    return torch.cat([scores, (rest + models[0].problem.rows.constant.float())[None]])
+    parts = torch.stack([model.posterior.parts(model.sides).T for model in models], dim=2)
+    parts[-1] += torch.stack([model.covariates.outputs() for model in models], dim=1)
+    parts[-1] += models[0].problem.rows.constant
+    return parts

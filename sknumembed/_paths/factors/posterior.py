@@ -78,16 +78,27 @@ class Posterior:
         means += lengths[:, None] * direction
         errors.residuals -= lengths.index_select(0, side.own) * moves
 
-    def scores(self, sides: list[Side]) -> Tensor:
-        """Return what each column adds to the output, (rows, columns). Two share their product."""
-        return torch.stack(
-            [s.products(self.means[s.span], as_partners(self.means / 2, s)) for s in sides], dim=1
-        )
+    def parts(self, sides: list[Side]) -> Tensor:
+        """Return each column's half of its products, and last all biases, (rows, columns + 1)."""
+        return _parts(self.means, self.means / 2, sides)
 
-    def leverages(self, side: Side, precisions: Tensor) -> Tensor:
-        """Tell for each row what share of its own error its level on this side has absorbed."""
-        squares = as_partners(self.means.square(), side)
-        return precisions * side.products(self.variances[side.span], squares)
+    def leverages(self, sides: list[Side], precisions: Tensor) -> Tensor:
+        """Tell what share of each row's error those `parts` have absorbed.
+
+        `precisions` are (rows, columns): what each row has weighed for each of its levels.
+        """
+        return _parts(self.variances, self.means.square(), sides, precisions)
+
+
+def _parts(
+    own: Tensor, partners: Tensor, sides: list[Side], weights: Tensor | None = None
+) -> Tensor:
+    partners = partners.index_fill(1, torch.tensor(0), 0)
+    products = torch.stack([side.products(own[side.span], partners) for side in sides], dim=1)
+    biases = torch.stack([own[side.span, 0][side.own] for side in sides], dim=1)
+    if weights is not None:
+        products, biases = products * weights, biases * weights
+    return torch.cat([products, biases.sum(1, keepdim=True)], dim=1)
 
 
 def as_partners(table: Tensor, side: Side) -> Tensor:

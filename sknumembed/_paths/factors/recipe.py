@@ -28,4 +28,4 @@ COMPANY_ROWS = 2  # a level with so many rows gets half of its company's varianc
 COUNT_SIZE = 0.3  # brings the logarithm of a level's rows to the size of its company
 
 # In the vectors that are handed out, in units of the noise. A level's company has length 1.
-BIAS_SIZE, TASTE_SIZE = 0.2, 1.0
+BIAS_SIZE, TASTE_SIZE = 0.2, 2.0

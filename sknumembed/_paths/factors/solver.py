@@ -70,7 +70,7 @@ class Factorisation:
         self._rotate(drops_idle=is_warm)
 
     def _outputs(self) -> Tensor:
-        return self.posterior.scores(self.sides).sum(1) + self.covariates.outputs()
+        return self.posterior.parts(self.sides).sum(1) + self.covariates.outputs()
 
     def _learn_noise(self, gradient: Tensor, curvature: Tensor) -> None:
         rows, n_rows = self.problem.rows, max(1, int(self.weights.count_nonzero()))

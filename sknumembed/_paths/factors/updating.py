@@ -22,7 +22,7 @@ class Update:
     def __init__(self, network: FactorNetwork, features: Tensor, job: Job) -> None:
         self.network, self.job = network, job
         self.meetings = meetings = Meetings.of(network.codes(features))
-        self.rest = sum(network.other_effects(features), network.constant)
+        self.rest = sum(network.effects(features)[len(meetings.sides) :], network.constant)
         self.traits = describe_levels(meetings, network.contexts[meetings.codes])
         self.is_new = network.variances[meetings.codes, 0, 0] == 0
         self.centres, self.variances = self._priors()
@@ -51,18 +51,17 @@ class Update:
         network.means[codes] = means
         network.variances[codes] = torch.stack([own.variances for own in self.posteriors], dim=1)
 
-    def left_out_scores(self) -> list[Tensor]:
-        """Return each column's scores, less what each row has taught its own levels."""
-        sides, scores = self.meetings.sides, []
+    def left_out_parts(self) -> list[Tensor]:
+        """Return each column's scores and last all the rest, less what the row has taught them."""
+        sides, parts = self.meetings.sides, []
         for posterior, errors in zip(self.posteriors, self._errors(), strict=True):
-            leverages = torch.stack([posterior.leverages(s, errors.precisions) for s in sides], 1)
-            leverages *= self.are_taught
+            leverages = posterior.leverages(sides, errors.precisions[:, None] * self.are_taught)
             total = leverages.sum(1, keepdim=True)
-            shares = leverages / total.clamp(min=1e-30)
-            total = total.clamp(max=recipe.MAX_LEVERAGE)
-            absorbed = errors.residuals[:, None] * total / (1 - total)
-            scores.append(posterior.scores(sides) - shares * absorbed)
-        return list(torch.stack(scores, dim=2).unbind(1))
+            limited = total.clamp(max=recipe.MAX_LEVERAGE)
+            absorbed = errors.residuals[:, None] * limited / (1 - limited)
+            parts.append(posterior.parts(sides) - absorbed * leverages / total.clamp(min=1e-30))
+        *scores, biases = torch.stack(parts, dim=2).unbind(1)
+        return [*scores, biases + self.rest]
 
     def _priors(self) -> tuple[Tensor, Tensor]:
         """Return centres and variances, (outputs, levels, entries). A known level keeps its own."""
@@ -77,7 +76,7 @@ class Update:
 
     def _errors(self) -> list[Errors]:
         job, sides = self.job, self.meetings.sides
-        outputs = self.rest + torch.stack([own.scores(sides).sum(1) for own in self.posteriors], 1)
+        outputs = self.rest + torch.stack([own.parts(sides).sum(1) for own in self.posteriors], 1)
         gradients, curvatures = job.target.derivatives(outputs, torch.from_numpy(job.targets))
         weights = torch.from_numpy(job.weights) / self.network.noise[:, None]
         return [
