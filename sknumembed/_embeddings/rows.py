@@ -87,7 +87,7 @@ class RowEmbedder:
                     self.owners[feature] = column, ""
                 elif not isinstance(block, ShrunkCodes):
                     parts.append(Part(names, partial(self._of_few_levels, feature)))
-                parts += [self.effects(feature)] if isinstance(block, ShrunkCodes) else []
+                parts += [self.rounded_effects(feature)] if isinstance(block, ShrunkCodes) else []
 
         def is_kept(block: Block, feature: int) -> bool:
             """The vector of an id takes the place, and the name, of that of its number."""
@@ -111,6 +111,17 @@ class RowEmbedder:
             return term.fold_weights[codes, block.folds] * LEVEL_SIZE
 
         return Part([(feature, f"effect{i}") for i in range(self.ensemble.n_outputs)], values)
+
+    def rounded_effects(self, feature: int) -> Part:
+        """Round the `effects` to the size by which the copies differ, which loses next to nothing.
+
+        An exact value would name the level and the fold, and trees would learn their rows by heart.
+        """
+        (names, exact), term = self.effects(feature), self.level_weights()
+        codes = self.model.selection.categories(self.model.encoder)[feature].codes
+        copies = term.fold_weights[torch.tensor(codes) - term.first_code] * LEVEL_SIZE
+        step = copies.var(1).mean(0).sqrt().clamp(min=1e-6)
+        return Part(names, lambda block: (exact(block) / step).round() * step)
 
     def level_weights(self) -> Levels:
         terms = self.ensemble.linears.paths["sparse"].terms
