@@ -25,6 +25,7 @@ Cleaner = Callable[[Any], Any]
 _ARRAY_KINDS = {"b": "boolean", "i": "numeric", "u": "numeric", "f": "numeric"}
 _TIME_KINDS = {"M": "datetime", "m": "timedelta"}
 _PLAIN_DTYPES = nw.Float64, nw.Int64, nw.Float32
+_PANDAS_STRINGS = "str", "string"
 _CSV_DELIMITER = re.compile(r"[;\t|]|,(?! )")
 _INFINITE = "infinite values cannot be learnt; replace them with NaN or a finite number"
 
@@ -144,6 +145,10 @@ class Table:
     def _dtypes(self) -> list[Any]:
         return self.data.schema.dtypes()
 
+    @cached_property
+    def _pandas_columns(self) -> list[Any]:
+        return [series for _, series in self._source.items()]
+
     def native(self) -> Any:
         """Return the rows in the kind of container that they came in."""
         if self.keys:
@@ -198,10 +203,15 @@ class Table:
         """Return "numeric" or "boolean" if `X` is one array of that kind, dense or sparse."""
         return None if self.is_frame else _ARRAY_KINDS.get(self.data.dtype.kind)
 
+    def _has_plain_dtypes(self) -> bool:
+        if self._is_pandas:
+            return all(isinstance(d, np.dtype) and d.kind in "if" for d in set(self._source.dtypes))
+        return all(dtype in _PLAIN_DTYPES for dtype in self._dtypes)
+
     def plain_matrix(self) -> Any:
         """Return all columns at once if they are plain numbers, or else None. Refuse infinity."""
-        if self.is_frame and all(dtype in _PLAIN_DTYPES for dtype in self._dtypes):
-            matrix = self.data.to_numpy()
+        if self.is_frame and self._has_plain_dtypes():
+            matrix = self._source.to_numpy() if self._is_pandas else self.data.to_numpy()
             if matrix.dtype.kind not in "if":
                 return None
             matrix = np.asarray(matrix, np.float64, order="F")
@@ -225,6 +235,12 @@ class Table:
 
     def _read_column(self, index: int, rules: Version) -> Column:
         name, clean = self.names[index], RULES[rules].clean_cell
+        if self._is_pandas:  # the usual dtypes need no wrapper, which takes longer than they do
+            native = self._pandas_columns[index]
+            if isinstance(native.dtype, np.dtype) and native.dtype.kind in _ARRAY_KINDS:
+                return _read_array(native.to_numpy(), name, self.row_numbers, clean)
+            if native.dtype.name in _PANDAS_STRINGS:
+                return _read_cells(*_factorize_pandas(native), name, self.row_numbers, clean)
         if self.is_frame:
             series = self.data.get_column(self.labels[index])
             return _read_series(series, self._dtypes[index], name, self.row_numbers, clean)
@@ -363,10 +379,8 @@ def _read_series(
         if not (is_integer and values.dtype.kind == "f" and (abs(values) >= 2**53).any()):
             return _read_array(values, name, row_numbers, clean)
     is_category = dtype in (nw.Categorical, nw.Enum)
-    if hasattr(native, "factorize") and (is_category or native.dtype.name in ("str", "string")):
-        codes, distinct = native.array.factorize()  # pandas; much quicker than a Python loop
-        cells = distinct.tolist() + [None] * bool(codes.min() < 0)
-        column = _read_cells(codes % len(cells), cells, name, row_numbers, clean)
+    if hasattr(native, "factorize") and (is_category or native.dtype.name in _PANDAS_STRINGS):
+        column = _read_cells(*_factorize_pandas(native), name, row_numbers, clean)
     else:
         column = _read_cells(*_factorize(series.to_list()), name, row_numbers, clean)
     if is_category:
@@ -384,6 +398,15 @@ def _declared_order(series: nw.Series, clean: Cleaner) -> list[Any]:
     if series.implementation.is_polars() or not nw.is_ordered_categorical(series):
         return []
     return [clean(level) for level in series.cat.get_categories().to_list()]
+
+
+def _factorize_pandas(series: Any) -> tuple[np.ndarray, list[Any]]:
+    """This is much quicker than a Python loop."""
+    codes, distinct = series.array.factorize()
+    cells = distinct.tolist()
+    if codes.min() < 0:
+        return codes % (len(cells) + 1), [*cells, None]
+    return codes, cells
 
 
 def _factorize(values: list[Any]) -> tuple[np.ndarray, list[Any]]:

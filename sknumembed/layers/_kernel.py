@@ -81,3 +81,25 @@ def similarities(rows: Tensor, landmarks: Tensor, smoothness: Tensor) -> Tensor:
     distances = squares.add_(rows.square().sum(-1, keepdim=True)).clamp_(min=_SOFTENING).sqrt_()
     decays = distances.neg().exp_()
     return decays.addcmul(decays * smoothness, distances)
+
+
+def weighted_similarities(layer: KernelEmbedding, x: Tensor, weights: Tensor, block: int) -> Tensor:
+    """Return `layer(x) @ weights` without gradients, from `block` rows' similarities at a time.
+
+    This takes half as long, as it makes fewer passes over them. Distances are in units of log 2,
+    since `exp2` and `rsqrt` are much quicker than `exp` and `sqrt` on some processors.
+    """
+    scales = layer.log_scales.exp().to(x.dtype) / math.log(2)
+    rows, landmarks, softening = x * scales, layer.landmarks * scales, _SOFTENING / math.log(2) ** 2
+    # Two further columns let one product give the squared distances.
+    rows = functional.pad(torch.cat([rows, rows.square().sum(1, True)], 1), (0, 1), value=1)
+    lengths = functional.pad(landmarks.square().sum(1, True) + softening, (1, 0), value=1)
+    landmarks = torch.cat([-2 * landmarks, lengths], 1).T
+    slopes = weights * (layer.smoothness.sigmoid().to(x.dtype) * -math.log(2))
+    sums, zero = [], x.new_zeros(())
+    for part in rows.split(block):
+        squares = (part @ landmarks).clamp_(min=softening)
+        exponents = torch.addcmul(zero, squares, roots := squares.rsqrt(), value=-1, out=squares)
+        decays = torch.exp2(exponents, out=roots)
+        sums.append((decays @ weights).addmm_(exponents.mul_(decays), slopes))
+    return torch.cat(sums)

@@ -233,7 +233,7 @@ def _bisect(edges: Tensor, columns: Tensor) -> Tensor:
     below, span = torch.zeros_like(columns, dtype=torch.int64), edges.shape[1] - 1
     while span > 1:
         half = span // 2
-        below = below + half * (edges[:, half:].gather(1, below) < columns)
+        below = below.add((edges[:, half:].gather(1, below) < columns).long(), alpha=half)
         span -= half
     return below
 

@@ -27,7 +27,10 @@ from sknumembed._targets.blend import ShareLimits
 from sknumembed._targets.calibration import fit_shift
 from sknumembed._training.network import DTYPE, check_size
 from sknumembed.layers import KernelEmbedding
+from sknumembed.layers._kernel import weighted_similarities
 from sknumembed.layers._numeric import positions_among, stack_edges
+
+_PREPARED_ROWS = 2048  # at a time, which bounds the memory
 
 
 @dataclass(frozen=True)
@@ -97,17 +100,24 @@ class KernelNetwork(SolvedFeaturePath):
     def outputs(self, embedded: Tensor) -> Tensor:
         """Map (1, inputs, rows) to (1, outputs, rows)."""
         # The weights are large and nearly cancel, so float32 would let the batch leave a trace.
-        points = self.points(embedded[0]).double()
-        sums: Tensor = self.embedding(points) @ self.weights.double()
+        points, weights = self.points(embedded[0]).double(), self.weights.double()
+        if torch.is_grad_enabled() or torch.compiler.is_compiling():
+            sums = self.embedding(points) @ weights
+        else:
+            sums = weighted_similarities(self.embedding, points, weights, self.block_rows)
         return (sums.to(DTYPE) + self.bias).T[None]
 
     def forward(self, features: Tensor) -> Tensor:
         """Map (rows, features) to (rows, outputs)."""
-        blocks = [features] if torch.compiler.is_compiling() else self.blocks(features)
+        blocks = [features] if torch.compiler.is_compiling() else features.split(_PREPARED_ROWS)
         return torch.cat([self.outputs(self.prepare(block)[None])[0].T for block in blocks])
 
+    @property
+    def block_rows(self) -> int:
+        return 1 + _limits.KERNEL_BLOCK // self.n_landmarks
+
     def blocks(self, rows: Tensor) -> tuple[Tensor, ...]:
-        return rows.split(1 + _limits.KERNEL_BLOCK // self.n_landmarks)
+        return rows.split(self.block_rows)
 
 
 class KernelPath(KernelNetwork):
