@@ -1,4 +1,4 @@
-"""Another library may rename its private modules in any release."""
+"""What the source may import."""
 
 import ast
 
@@ -21,7 +21,17 @@ def test_the_scan_finds_each_form_of_a_private_import():
     assert list(private_imports(source)) == ["a._b", "a._c", "a._d.e"]
 
 
+def test_only_the_estimators_entry_and_the_storage_know_the_forecast():
+    package = ROOT / "sknumembed"
+    paths = [path for path in package.rglob("*.py") if "sknumembed._forecast" in path.read_text()]
+    users = {
+        path.relative_to(package).as_posix() for path in paths if path.parent.name != "_forecast"
+    }
+    assert users == {"_estimators/tables.py", "_storage/state.py"}
+
+
 def test_no_private_module_of_another_library_is_imported():
+    """It may be renamed in any release."""
     paths = [*(ROOT / "sknumembed").rglob("*.py"), *(ROOT / "examples").rglob("*.py")]
     assert paths
     assert [name for path in paths for name in private_imports(path.read_text())] == []

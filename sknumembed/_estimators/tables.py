@@ -20,6 +20,7 @@ from sknumembed._explaining.tables import importances
 from sknumembed._fit.call import Call, Fitted
 from sknumembed._fit.fit import fit
 from sknumembed._forecast.fit import fit_in_time
+from sknumembed._forecast.reading import check_no_series
 from sknumembed._tables.model import TableModel
 from sknumembed._tables.parameters import TableParameters
 from sknumembed._tables.reading import read_table
@@ -228,7 +229,11 @@ class TableEstimator(TableParameters, EmbedEstimator):
         return (ReleasedRowEmbedder if is_released else RowEmbedder)(self.model_)
 
     def _run(self, call: Call) -> Fitted:
-        return fit(call, read_table) if self.time_feature is None else fit_in_time(call)
+        if self.time_feature is not None:
+            return fit_in_time(call)
+        if call.mode.is_new:
+            check_no_series(self, call.examples.data)
+        return fit(call, read_table)
 
     def _read(self, X: Any, reset: bool) -> Table:
         table = Table.read(X)

@@ -124,10 +124,8 @@ def _cell_effects(model: TableModel, of_cells: Tensor) -> tuple[Tensor, Tensor, 
 
 def explain_table(model: TableModel, target: Target, table: Table) -> Explanation:
     explainer = TableExplainer(model, recipe.TABLE_PASSES)
-    raw_base, baseline = explainer.base, model.baseline
-    if baseline:  # that of an unknown series
-        raw_base = raw_base * baseline.scales[0] + baseline.levels[0] / baseline.units
-    base = in_units(target, raw_base)
+    baseline = model.baseline
+    base = in_units(target, baseline.complete_base(explainer.base) if baseline else explainer.base)
     values, start = np.zeros((table.n_rows, table.n_columns, base.size)), 0
     size = max(1, _limits.EXPLAINED_VALUES // values[0].size)
     for chunk in model.chunks(table):
@@ -140,26 +138,12 @@ def explain_table(model: TableModel, target: Target, table: Table) -> Explanatio
         block = values[first:start]
         if baseline:
             inputs = model.baseline_inputs(chunk)
-            scales = baseline.scales_of(inputs).numpy()[:, None]
-            parts = baseline.parts(inputs).numpy() / baseline.units * scales
-            parts = parts + np.eye(3)[:, 2:] * (explainer.base * scales - raw_base)
-            block *= scales
-            for column, part in zip(model.roles.baseline_owners, parts.swapaxes(0, 1), strict=True):
-                if column is not None:
-                    block[:, column] += part
-            if intervals := baseline.intervals:
-                horizons, is_continued = (x[:, None] for x in baseline.horizons(inputs))
-                origin = torch.from_numpy(raw_base / scales)
-                at_base = intervals.narrowed(origin, is_continued)
-                moved = intervals.narrowed(origin + torch.from_numpy(block / scales), is_continued)
-                block[:] = (moved - at_base).numpy() * scales
-                of_time = (at_base - origin + intervals.margins_at(horizons)).numpy() * scales
-                block[:, model.roles.time] += of_time[:, 0]
-        totals = in_units(target, finite(model.outputs(chunk))) - base
+            baseline.complete_contributions(block, inputs, explainer.base, model.roles)
+        sums_of_rows = in_units(target, finite(model.outputs(chunk))) - base
         for row in range(0, len(block), size):
             rows = slice(row, row + size)
             block[rows] = contributions_in_units(target, block[rows])
-            close_gap(block[rows], totals[rows])
+            close_gap(block[rows], sums_of_rows[rows])
     values = values.reshape(*values.shape[:2], *base.shape[1:])
     return Explanation(values, base.repeat(table.n_rows, 0))
 
@@ -183,9 +167,6 @@ def importances(model: TableModel) -> np.ndarray:
         if explainer.is_wide:
             effects = (explainer.cell_table @ torch.cat(slopes).mean(0)).abs().mean(1).numpy()
             sizes += (effects * model.summary.cell_sizes)[: len(sizes)]
-    if baseline := model.baseline:
-        roles = model.roles.baseline_owners
-        for column, size in zip(roles, baseline.sizes / baseline.units, strict=True):
-            if column is not None:
-                sizes[column] += size.mean()
+    for column, size in model.baseline.importances(model.roles) if model.baseline else []:
+        sizes[column] += size
     return sizes / sizes.sum() if sizes.any() else np.full(len(sizes), 1 / len(sizes))

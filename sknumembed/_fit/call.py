@@ -127,6 +127,13 @@ class Call:
         """The model that is trained further, if any."""
         return self.earlier and self.earlier.model
 
+    def with_earlier_model(self, **changes: Any) -> "Call":
+        """Go on from a copy of the earlier model, if there is one, with these fields changed."""
+        if not self.earlier:
+            return self
+        model = replace(self.earlier_model, **changes)
+        return replace(self, earlier=replace(self.earlier, model=model))
+
     @cached_property
     def y(self) -> np.ndarray:
         """The targets in numbers: classes by their positions."""

@@ -18,12 +18,12 @@ from sknumembed._fit.fit import fit
 from sknumembed._fit.recipe import MIN_ROWS_TO_HOLD_OUT
 from sknumembed._forecast import recipe
 from sknumembed._forecast.drift import with_drift, with_shrinkage, with_skews
+from sknumembed._forecast.forecast import Forecast, series_keys
+from sknumembed._forecast.intervals import Intervals
+from sknumembed._forecast.reading import choose_columns_in_time, read_in_time
 from sknumembed._forecast.residuals import Residuals, with_residuals
-from sknumembed._tables.baseline import series_keys
-from sknumembed._tables.intervals import Intervals
+from sknumembed._forecast.spikes import Runs
 from sknumembed._tables.model import TableModel
-from sknumembed._tables.reading import choose_columns, read_table
-from sknumembed._tables.spikes import Runs
 from sknumembed._targets.calibration import best_constant, fit_temperature, mean_loss
 from sknumembed._targets.numbers import Numbers
 from sknumembed._targets.quantiles import Quantiles
@@ -33,9 +33,7 @@ from sknumembed._targets.quantiles import Quantiles
 class Findings:
     """What the back-test found."""
 
-    choices: dict[
-        str, Any
-    ]  # of the baseline's `powers`, `trend_share`, `residual_share` and `memory`
+    choices: dict[str, Any]  # the forecast's powers, trend_share, residual_share and memory
     trust: float = 1.0  # a factor on the logits of classes
     intervals: Intervals | None = None  # with the drift in the units of `y`
 
@@ -45,7 +43,7 @@ def back_test(
 ) -> Findings:
     """Fit a model without the latest rows, and see how it would best have forecast them.
 
-    Each of the baseline's possible `powers` takes a fit of its own.
+    Each of the forecast's possible `powers` takes a fit of its own.
     """
     share = recipe.LATEST_SHARE
     cut = np.quantile(times, 1 - share, method="lower")
@@ -59,19 +57,19 @@ def back_test(
     for number, own in enumerate(powers, 1):
         deadline = now + (call.deadline - now) * number / (len(powers) + 1)
         # The earlier rows alone may misread a column, as with codes that began as digits.
-        columns = choose_columns(params, call.examples.data)
+        columns = choose_columns_in_time(params, call.examples.data)
         target = copy.copy(call.target)
         trial = Call(params, target, earlier, deadline)
-        model = fit(trial, partial(read_table, known=columns, choices={"powers": own})).model
-        assert isinstance(model, TableModel) and model.baseline
+        model = fit(trial, partial(read_in_time, known=columns, choices={"powers": own})).model
+        assert isinstance(model, TableModel)
         rows = Residuals.of(model, target, call.examples)
         past, later = (rows.take(np.flatnonzero(side)) for side in (times <= cut, times > cut))
         choices, outputs = _choose(model, past, later)
         findings = Findings(choices | {"powers": own})
         if isinstance(target, Quantiles):
             intervals = with_shrinkage(with_skews(None, past), past)
-            baseline = replace(model.baseline, **choices, intervals=intervals)
-            found = with_drift(model, with_residuals(baseline, past, model), later)
+            forecast = replace(Forecast.of(model), **choices, intervals=intervals)
+            found = with_drift(model, with_residuals(forecast, past, model), later)
             findings.intervals = replace(found, drift=found.drift * target.spread)
         trials.append((model, replace(later, outputs=outputs), findings))
     _, later, findings = trials[_best_trial(trials)]
@@ -80,20 +78,21 @@ def back_test(
         constant = best_constant(target, later.targets.numpy(), later.weights)
         blend = fit_temperature(target, later.outputs, *data, constant)
         findings.trust = min(1.0, float(blend.weights))
-        findings.choices["residual_share"] *= findings.trust  # they were among those logits
+        # the residuals are part of those logits
+        findings.choices["residual_share"] *= findings.trust
     return findings
 
 
 def _best_trial(trials: list[tuple[TableModel, Residuals, Findings]]) -> int:
-    """Judge by the total error times the series' geometric mean, in which small ones count."""
+    """Choose by the total error times its geometric mean over series, so small ones count too."""
     scores = []
     for model, later, _ in trials if len(trials) > 1 else []:
-        assert model.baseline and isinstance(later.target, Numbers)
+        assert isinstance(later.target, Numbers)
         errors = np.abs(np.subtract(*later.means())) * later.target.spread
-        errors = np.nan_to_num(errors) * model.baseline.scales_of(later.inputs).numpy()
+        errors = np.nan_to_num(errors) * Forecast.of(model).scales_of(later.inputs).numpy()
         series = np.unique(series_keys(later.inputs).numpy(), return_inverse=True)[1]
-        totals = np.array([np.bincount(series, later.weights * own) for own in errors.T])
-        logs, shares = np.log(totals + 1e-300), np.bincount(series, later.weights)
+        by_series = np.array([np.bincount(series, later.weights * own) for own in errors.T])
+        logs, shares = np.log(by_series + 1e-300), np.bincount(series, later.weights)
         scores.append(np.sum(np.average(logs, 1, shares) + logsumexp(logs, 1)))
     return int(np.argmin(scores or [0]))
 
@@ -101,26 +100,25 @@ def _best_trial(trials: list[tuple[TableModel, Residuals, Findings]]) -> int:
 def _choose(
     model: TableModel, earlier: Residuals, later: Residuals
 ) -> tuple[dict[str, Any], Tensor]:
-    """Return the choices for the baseline, and under them the outputs for the `later` rows."""
-    assert model.baseline
+    """Return the choices for the forecast, and under them the outputs for the `later` rows."""
+    fitted = Forecast.of(model)
     span = float(np.ptp(np.append(earlier.times, later.times)))
     memories, shares = [span * share for share in recipe.MEMORIES], np.linspace(0, 1, 5).tolist()
-    # A few series show too few residuals to judge by, so theirs are also taken at earlier times.
-    n_origins = max(1, recipe.JUDGED_RESIDUALS // max(1, len(model.baseline.keys) - 1))
+    # With few series there are too few residuals to judge a choice by, so they are also measured at
+    # earlier times.
+    n_origins = max(1, recipe.JUDGED_RESIDUALS // max(1, len(fitted.keys) - 1))
     origins = earlier.times.max() - memories[0] * 2 * np.arange(n_origins)
     pasts = [earlier.take(np.flatnonzero(earlier.times <= origin)) for origin in origins]
-    paths = later.outputs - model.baseline.outputs(later.inputs)
-    baselines = {
-        memory: [
-            with_residuals(replace(model.baseline, memory=memory), past, model) for past in pasts
-        ]
+    paths = later.outputs - fitted.outputs(later.inputs)
+    by_memory = {
+        memory: [with_residuals(replace(fitted, memory=memory), past, model) for past in pasts]
         for memory in memories
     }
 
     def forecasts(memory: float, residual_share: float, trend_share: float) -> Iterator[Tensor]:
-        for baseline in baselines[memory]:
+        for forecast in by_memory[memory]:
             yield paths + replace(
-                baseline, residual_share=residual_share, trend_share=trend_share
+                forecast, residual_share=residual_share, trend_share=trend_share
             ).outputs(later.inputs)
 
     def loss(choice: tuple[float, float, float]) -> float:
@@ -130,12 +128,14 @@ def _choose(
     grid = list(product(memories, shares, shares))
     losses = np.array(list(map(loss, grid))) + 1e-12
     memory, residual_share, _ = grid[losses.argmin()]
-    # One window shows only one turn of the trend, so its share is a mean over those that did well.
+    # The latest rows show only one change of the trend, so `trend_share` is an average over the
+    # values that did well, not the single best.
     merits = (losses.min() / losses.reshape(-1, len(shares)).min(0)) ** recipe.MERIT_POWER
     trend_share = float(np.average(shares, weights=merits))
-    # One window can mislead. Residuals that persist are worth carrying over, and those that do
-    # not show that the line has held.
-    whole = replace(model.baseline, trend_share=1.0).outputs(later.inputs)
+    # The choice from one window is noisy, so the residuals' autocorrelation corrects it. Residuals
+    # that persist are worth carrying over, and those that do not are noise around a trend that has
+    # held.
+    whole = replace(fitted, trend_share=1.0).outputs(later.inputs)
     if (noise := _share_of_noise(replace(later, outputs=paths + whole))) is not None:
         residual_share = max(residual_share, (1 - noise) ** 2)
         trend_share += (1 - trend_share) * noise

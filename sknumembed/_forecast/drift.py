@@ -8,11 +8,10 @@ from scipy.special import ndtr, ndtri
 
 from sknumembed._fit.recipe import MIN_ROWS_TO_HOLD_OUT
 from sknumembed._forecast import recipe
+from sknumembed._forecast.forecast import Forecast, series_keys
+from sknumembed._forecast.intervals import Intervals
 from sknumembed._forecast.residuals import Residuals, with_residuals
-from sknumembed._tables.baseline import Baseline, series_keys
-from sknumembed._tables.intervals import Intervals
 from sknumembed._tables.model import TableModel
-from sknumembed._tables.recipe import SPIKE_GAP
 from sknumembed._targets.numbers import known_mean
 from sknumembed._targets.quantiles import Quantiles, new_row_quantile
 
@@ -46,24 +45,24 @@ def with_shrinkage(
     return replace(intervals, shrinkage=noise / deviations, noise=noise)
 
 
-def with_drift(model: TableModel, baseline: Baseline, later: Residuals) -> Intervals:
-    """Fit the drift of the `baseline` to rows that neither it nor the `model` has learnt.
+def with_drift(model: TableModel, forecast: Forecast, later: Residuals) -> Intervals:
+    """Fit the drift of the `forecast` to rows that neither it nor the `model` has learnt.
 
     Near horizons would get only a few errors from one forecast, so it is repeated from several
     origins, between which the residuals move on as in an update.
     """
-    intervals, target = baseline.intervals, later.target
-    assert intervals and model.baseline and isinstance(target, Quantiles)
+    intervals, target = forecast.intervals, later.target
+    assert intervals and isinstance(target, Quantiles)
     later = _without_episodes(later)
-    times = np.unique(later.times[later.times > baseline.latest_time])
+    times = np.unique(later.times[later.times > forecast.latest_time])
     if not target.has_tails or len(times) < max(1, intervals.n_times):
         return intervals  # a drift that was measured on more times is better
-    window = float(times[-1] - baseline.latest_time)
-    paths = later.outputs - model.baseline.without_residuals().outputs(later.inputs)
-    if len(times) == 1:  # no growth shows, so errors are taken to last as far as residuals do
-        misses = replace(later, outputs=paths + baseline.outputs(later.inputs)).misses()
+    window = float(times[-1] - forecast.latest_time)
+    paths = later.outputs - Forecast.of(model).without_residuals().outputs(later.inputs)
+    if len(times) == 1:  # one time shows no growth, so errors last as residuals do
+        misses = replace(later, outputs=paths + forecast.outputs(later.inputs)).misses()
         intervals = with_shrinkage(intervals, later, misses - intervals.skews)
-        drift = baseline.residual_share * intervals.noise
+        drift = forecast.residual_share * intervals.noise
         growth = np.full_like(drift, recipe.PRIOR_GROWTH)
         return replace(intervals, drift=drift, growth=growth, window=window, n_times=1)
     if not intervals.noise.any():
@@ -74,14 +73,14 @@ def with_drift(model: TableModel, baseline: Baseline, later: Residuals) -> Inter
     forecasts = []
     for start, stop in pairwise([*starts, np.inf]):
         rows = np.flatnonzero(later.times >= start)
-        ahead, is_continued = baseline.horizons(later.inputs[rows])
-        outputs = paths[rows] + baseline.outputs(later.inputs[rows])
+        ahead, is_continued = forecast.horizons(later.inputs[rows])
+        outputs = paths[rows] + forecast.outputs(later.inputs[rows])
         outputs = target.predictions(intervals.narrowed(outputs, is_continued))
         # The first error of a new series says nothing about the horizon.
         is_judged = (is_continued | ~is_continued.any()).numpy()[:, 0]
         parts = rows, ahead.numpy()[:, 0] / window, outputs.numpy()
         forecasts.append([part[is_judged] for part in parts])
-        baseline = with_residuals(baseline, later.take(rows[later.times[rows] < stop]), model)
+        forecast = with_residuals(forecast, later.take(rows[later.times[rows] < stop]), model)
     rows, horizons, quantiles = (np.concatenate(part) for part in zip(*forecasts, strict=True))
     lower, upper, deviates = _bounds(intervals, quantiles, intervals.shrinkage)
     y, coverage = later.targets.numpy()[rows], float(np.ptp(ndtr(deviates)))
@@ -130,7 +129,7 @@ def _without_episodes(rows: Residuals) -> Residuals:
     steps = np.unique(rows.times, return_inverse=True)[1]
     sizes = np.bincount(steps, np.abs(misses - np.median(misses, 0)).sum(1)) / np.bincount(steps)
     usual = np.quantile(sizes, 1 - recipe.EPISODE_SHARE)
-    return rows.take(np.flatnonzero(sizes[steps] <= SPIKE_GAP * usual)) if usual else rows
+    return rows.take(np.flatnonzero(sizes[steps] <= recipe.SPIKE_GAP * usual)) if usual else rows
 
 
 def _bounds(

@@ -7,44 +7,41 @@ chooses how the trend and each series' residual go on, and how much less sure of
 import copy
 from dataclasses import replace
 from functools import partial
-from itertools import islice
-from typing import Any, cast
+from typing import cast
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from sknumembed import _limits
 from sknumembed._fit.call import Call, Fitted
 from sknumembed._fit.fit import fit
 from sknumembed._fit.recipe import MIN_ROWS_TO_HOLD_OUT
 from sknumembed._forecast import recipe
 from sknumembed._forecast.back_test import Findings, back_test
+from sknumembed._forecast.cleaning import without_spikes, without_stray_times
 from sknumembed._forecast.drift import with_drift, with_shrinkage, with_skews
-from sknumembed._forecast.residuals import Residuals, later_spikes, with_reach, with_residuals
+from sknumembed._forecast.forecast import Forecast, series_keys
+from sknumembed._forecast.reading import choose_columns_in_time, named_series, read_in_time
+from sknumembed._forecast.residuals import Residuals, with_reach, with_residuals
+from sknumembed._forecast.spikes import deviations_of
+from sknumembed._forecast.trend import size_power
 from sknumembed._paths.network.configs import BinsConfig
-from sknumembed._tables.baseline import Baseline, baseline_inputs, series_keys
+from sknumembed._tables.columns import extend_columns
 from sknumembed._tables.ensemble import TableEnsemble
 from sknumembed._tables.model import Columns, TableModel
 from sknumembed._tables.parameters import TableParameters
-from sknumembed._tables.reading import choose_columns, extend_columns, read_table
-from sknumembed._tables.series import find_strays, warn_of_numbered_dates
-from sknumembed._tables.spikes import deviations_of, find_spikes, unexplained
-from sknumembed._tables.trend import size_power
+from sknumembed._tables.reading import training_inputs
 from sknumembed._targets.calibration import dispersion, fit_shift
 from sknumembed._targets.numbers import Numbers
 from sknumembed._targets.quantiles import Quantiles
 from sknumembed._warnings import warn
-from sknumembed.encoding._containers import column_mask
-from sknumembed.encoding._features import Role
-from sknumembed.encoding._scaling import dense_columns
 
 
 def fit_in_time(call: Call) -> Fitted:
     """Fit or update a model, and leave each series where its latest rows stand."""
     columns = call.earlier_model if call.mode.adds_rows else _columns(call)
     _check_series(call, columns.roles.series)
-    call = _without_spikes(_with_credible_times(call, columns), columns)
+    call = without_spikes(without_stray_times(call, columns), columns)
     if call.earlier and not call.examples.data.n_rows:  # a small update may be all spikes
         return call.earlier
     lowest, target = _lowest_target(call), call.target
@@ -56,124 +53,75 @@ def fit_in_time(call: Call) -> Fitted:
 
 
 def _update(call: Call) -> Fitted:
-    """What the ensemble learns of the series' residuals must not be added a second time."""
+    """Update the model, and take what the ensemble has learnt out of the series' residuals.
+
+    Otherwise a change of level would be added twice.
+    """
     typical = call.earlier_model.summary.quantiles
     before = call.earlier_model.mean_outputs(typical)
-    fitted = fit(_going_on_with(call, baseline=_learn_from_later_rows(call)), read_table)
+    fitted = fit(call.with_earlier_model(baseline=_learn_from_later_rows(call)), read_in_time)
     model = cast(TableModel, fitted.model)
-    baseline = model.baseline
-    assert baseline
-    shift = (model.mean_outputs(typical) - before).reshape(len(baseline.slopes), -1).mean(1)
-    is_known = np.isfinite(baseline.last_times)[:, None]
-    baseline = replace(baseline, residuals=baseline.residuals - shift * baseline.units * is_known)
-    return replace(fitted, model=replace(model, baseline=baseline))
+    forecast = Forecast.of(model)
+    shift = (model.mean_outputs(typical) - before).reshape(len(forecast.slopes), -1).mean(1)
+    is_known = np.isfinite(forecast.last_times)[:, None]
+    forecast = replace(forecast, residuals=forecast.residuals - shift * forecast.units * is_known)
+    return replace(fitted, model=replace(model, baseline=forecast))
 
 
 def _fit_after_back_test(call: Call, columns: Columns) -> Fitted:
-    inputs = _inputs(call, columns)
+    inputs = training_inputs(call, columns)
     if not np.ptp(times := inputs[:, 1].numpy()):
         _check_single_time(call)
     elif call.earlier:
-        call = _going_on_with(call, network=_with_spread_time_bins(call.earlier_model, times))
+        call = call.with_earlier_model(network=_with_spread_time_bins(call.earlier_model, times))
     findings = back_test(call, times, columns.roles.series, _size_powers(call, inputs))
-    fitted = fit(_going_on_with(call, baseline=None), partial(read_table, choices=findings.choices))
+    fitted = fit(
+        call.with_earlier_model(baseline=None), partial(read_in_time, choices=findings.choices)
+    )
     model = cast(TableModel, fitted.model)
     if not call.validation:  # the user's own later rows have calibrated the model already
         _temper(model, call, findings)
     if isinstance(call.target, Quantiles):
         call.target.widening = 1.0  # only files of format 3 have another
     if found := findings.intervals:
-        assert model.baseline
-        intervals = replace(found, drift=found.drift / model.baseline.units)
-        model = replace(model, baseline=replace(model.baseline, intervals=intervals))
+        intervals = replace(found, drift=found.drift / Forecast.of(model).units)
+        model = replace(model, baseline=replace(Forecast.of(model), intervals=intervals))
     return replace(fitted, model=model)
 
 
 def _with_latest_residuals(model: TableModel, call: Call) -> TableModel:
-    baseline = model.baseline
-    assert baseline
+    forecast = Forecast.of(model)
     rows = Residuals.of(model, call.target, call.examples)
     if not call.target.is_discrete:
         deviations = deviations_of(rows.misses(), series_keys(rows.inputs).numpy(), rows.times)
-        baseline = with_reach(baseline, deviations)
+        forecast = with_reach(forecast, deviations)
     n_earlier = call.prior_rows
-    # An update has too few rows to give intervals to the model of an older file.
-    if isinstance(call.target, Quantiles) and (baseline.intervals or not n_earlier):
+    # An old file's model has no intervals, and an update has too few rows to measure them.
+    if isinstance(call.target, Quantiles) and (forecast.intervals or not n_earlier):
         share = len(rows.times) / (len(rows.times) + n_earlier)
-        intervals = with_skews(baseline.intervals, rows, share)
-        if intervals.n_times:  # narrower intervals need a drift to make up for it
+        intervals = with_skews(forecast.intervals, rows, share)
+        # narrow them only once a drift has been measured that widens them again
+        if intervals.n_times:
             intervals = with_shrinkage(intervals, rows)
-        baseline = replace(baseline, intervals=intervals)
-    return replace(model, baseline=with_residuals(baseline, rows, model))
-
-
-def _going_on_with(call: Call, **changes: Any) -> Call:
-    """Let the call go on from a copy of its earlier model, if it has one, with these changes."""
-    if not call.earlier:
-        return call
-    model = replace(call.earlier_model, **changes)
-    return replace(call, earlier=replace(call.earlier, model=model))
+        forecast = replace(forecast, intervals=intervals)
+    return replace(model, baseline=with_residuals(forecast, rows, model))
 
 
 def _columns(call: Call) -> Columns:
-    """Read the columns for their times and series alone. The fit reads them from clean rows."""
+    """Decide what the columns are, only to find times and series.
+
+    The fit decides again, once stray times and spikes have been left out.
+    """
     given = cast(TableParameters, call.params), call.examples.data
-    return extend_columns(call.earlier_model, *given) if call.earlier else choose_columns(*given)
-
-
-def _inputs(call: Call, columns: Columns) -> Tensor:
-    """Return the rows' `baseline_inputs`, also before there is a baseline."""
-    link = "identity" if columns.roles.offset is None else call.target.link
-    return baseline_inputs(call.examples.data, columns.encoder, columns.roles, link)
-
-
-def _without(call: Call, is_left_out: np.ndarray) -> Call:
-    kept = np.flatnonzero(~is_left_out)
-    return replace(call, examples=call.examples.take(kept)) if is_left_out.any() else call
-
-
-def _with_credible_times(call: Call, columns: Columns) -> Call:
-    roles = replace(columns.roles, offset=None, series=[])
-    times = baseline_inputs(call.examples.data, columns.encoder, roles, "identity")[:, 1].numpy()
-    assert roles.time is not None
-    column, role = columns.encoder.columns[roles.time], columns.encoder.features[roles.time].role
-    if role is Role.NUMBER:
-        warn_of_numbered_dates(column.name, times)
-    span, known = np.inf, columns.baseline
-    if known and known.slopes.any():  # it has then seen more than one time
-        span = 2 * abs(max(known.end, known.last_times.max()) - known.middle)
-    return _without(call, find_strays(column.name, times, span))
-
-
-def _without_spikes(call: Call, columns: Columns) -> Call:
-    """Under most losses one wild target would move every part of the model."""
-    examples, target, roles = call.examples, call.target, columns.roles
-    if target.is_discrete:
-        return call
-    inputs, y = _inputs(call, columns), target.as_numbers(examples.y, "y")
-    times, series = inputs[:, 1].numpy(), series_keys(inputs).numpy()
-    if call.mode.adds_rows:
-        rows = Residuals.of(call.earlier_model, target, examples)
-        is_spike, baseline = later_spikes(call.earlier_model.baseline, rows)
-        call = _going_on_with(call, baseline=baseline)
-    else:
-        y, offsets = y.reshape(len(y), -1), inputs[:, :1].numpy()
-        y = y / offsets if target.link == "log" and roles.offset is not None else y - offsets
-        is_spike = np.any([find_spikes(column, series, times) for column in y.T], 0)
-    if is_spike.sum() > 1:
-        features = dense_columns(columns.encoder.encode(examples.data).matrix)
-        # Any day is set apart by its own date, so only a recurring one counts.
-        places, owners = np.arange(len(times)), columns.encoder.features
-        occasions = (times if own.column == roles.time else places for own in owners)
-        pairs = zip(features, occasions, strict=True)
-        is_spike = unexplained(is_spike, islice(pairs, _limits.COMPARED_COLUMNS))
-    return _without(call, is_spike)
+    if call.earlier:
+        return extend_columns(call.earlier_model, *given)
+    return choose_columns_in_time(*given)
 
 
 def _size_powers(call: Call, inputs: Tensor) -> list[np.ndarray]:
-    """List the `powers` that the baseline may have. A fitted ensemble is bound to its own."""
-    if call.earlier and (known := call.earlier_model.baseline):
-        return [known.powers]
+    """List the `powers` that the back-test may choose from. A warm start keeps its own."""
+    if call.earlier:
+        return [Forecast.of(call.earlier_model).powers]
     if call.target.is_discrete:
         return [np.zeros(1)]
     series, times = series_keys(inputs).numpy(), inputs[:, 1].numpy()
@@ -183,14 +131,14 @@ def _size_powers(call: Call, inputs: Tensor) -> list[np.ndarray]:
 
 
 def _check_series(call: Call, series: list[int]) -> None:
-    given = cast(TableParameters, call.params).series_features
-    named = np.flatnonzero(column_mask("series_features", given, call.examples.data)).tolist()
-    if not isinstance(given, str) and named != series:
+    params = cast(TableParameters, call.params)
+    named = named_series(params, call.examples.data)
+    if not isinstance(params.series_features, str) and named != series:
         raise ValueError("series_features cannot change while a model is trained on. Fit afresh.")
 
 
 def _check_single_time(call: Call) -> None:
-    """Only a stream may begin so, and it then cannot tell a series' name from a row's."""
+    """Refuse rows that all have one time, unless they begin a stream."""
     if not call.mode.is_stream:
         raise ValueError("time_feature has the same value in every row, so it gives no order.")
     is_auto = isinstance(cast(TableParameters, call.params).series_features, str)
@@ -202,7 +150,10 @@ def _check_single_time(call: Call) -> None:
 
 
 def _with_spread_time_bins(model: TableModel, times: np.ndarray) -> TableEnsemble:
-    """Past its last bin a network is flat, and could not learn where the trend has bent since."""
+    """Return a copy of the ensemble whose bins of the time span these `times`.
+
+    Past its last bin a network is constant, and could not learn how the trend has changed since.
+    """
     ensemble = copy.deepcopy(model.network)  # a failure must leave the old one
     for network, config in zip(ensemble.networks, ensemble.config.networks, strict=True):
         if isinstance(block := config.blocks.get("time"), BinsConfig):
@@ -215,7 +166,7 @@ def _with_spread_time_bins(model: TableModel, times: np.ndarray) -> TableEnsembl
 
 
 def _lowest_target(call: Call) -> np.ndarray:
-    """A trend may lead out of the range of training, but not below 0 if no target ever was."""
+    """Return the lowest prediction: 0 if no target was ever negative, and else no limit."""
     if not isinstance(call.target, Numbers):
         return np.zeros(0)
     lowest = np.fmin.reduce(call.examples.y.reshape(call.examples.data.n_rows, -1))
@@ -225,7 +176,7 @@ def _lowest_target(call: Call) -> np.ndarray:
 
 
 def _temper(model: TableModel, call: Call, findings: Findings) -> None:
-    """Be as much less sure of later rows as the back-test had to be."""
+    """Scale the logits down by the factor that the back-test needed on its later rows."""
     network, target = model.network, call.target
     if findings.trust < 1:
         network.set_blend(network.get_blend().scaled(findings.trust))
@@ -234,24 +185,27 @@ def _temper(model: TableModel, call: Call, findings: Findings) -> None:
         network.set_blend(network.get_blend().shifted(shift))
 
 
-def _learn_from_later_rows(call: Call) -> Baseline:
+def _learn_from_later_rows(call: Call) -> Forecast:
     """Before new rows are learnt, let them correct the shares of the trend and of the residuals."""
     model = call.earlier_model
-    baseline, rows = model.baseline, Residuals.of(model, call.target, call.examples)
-    if baseline.intervals and len(rows.times) >= MIN_ROWS_TO_HOLD_OUT:
-        baseline = replace(baseline, intervals=with_drift(model, baseline, rows))
-    shares = {"trend_share": baseline.trend_share, "residual_share": baseline.residual_share}
-    outputs = rows.outputs + baseline.outputs(rows.inputs)
-    outputs -= baseline.without_residuals().outputs(rows.inputs)
+    forecast, rows = Forecast.of(model), Residuals.of(model, call.target, call.examples)
+    if forecast.intervals and len(rows.times) >= MIN_ROWS_TO_HOLD_OUT:
+        forecast = replace(forecast, intervals=with_drift(model, forecast, rows))
+    outputs = rows.outputs + forecast.outputs(rows.inputs)
+    outputs -= forecast.without_residuals().outputs(rows.inputs)
     first, second = call.target.derivatives(outputs, rows.targets)
-    weights, now = torch.from_numpy(rows.weights)[:, None], baseline.outputs(rows.inputs)
-    if baseline.powers.any():  # a new series has no scale yet
-        weights = weights * (baseline.find_series(rows.inputs) > 0)[:, None]
-    raised = (replace(baseline, **{name: share + 1}) for name, share in shares.items())
+    weights, now = torch.from_numpy(rows.weights)[:, None], forecast.outputs(rows.inputs)
+    if forecast.powers.any():  # a new series has no scale yet
+        weights = weights * (forecast.find_series(rows.inputs) > 0)[:, None]
+    shares = forecast.trend_share, forecast.residual_share
+    raised = (
+        replace(forecast, trend_share=shares[0] + 1),
+        replace(forecast, residual_share=shares[1] + 1),
+    )
     moves = torch.stack([(own.outputs(rows.inputs) - now).expand_as(first) for own in raised])
     # One Newton step, against a prior that a few rows cannot overcome.
     prior = recipe.SHARE_PRECISION * dispersion(call.target, first, second, weights)
     hessian = (moves * second * weights).flatten(1) @ moves.flatten(1).T + prior * torch.eye(2)
     steps = torch.linalg.pinv(hessian) @ (moves * first * weights).sum((1, 2))
-    found = (torch.tensor(list(shares.values())) - steps).clamp(0, 1).tolist()
-    return replace(baseline, **dict(zip(shares, found, strict=True)))
+    trend_share, residual_share = (torch.tensor(shares) - steps).clamp(0, 1).tolist()
+    return replace(forecast, trend_share=trend_share, residual_share=residual_share)

@@ -9,11 +9,10 @@ from torch import Tensor
 
 from sknumembed._fit.call import Examples
 from sknumembed._forecast import recipe
-from sknumembed._tables.baseline import Baseline, series_keys
+from sknumembed._forecast.forecast import Forecast, series_keys
+from sknumembed._forecast.spikes import Runs, deviations_of
+from sknumembed._forecast.trend import as_columns
 from sknumembed._tables.model import TableModel
-from sknumembed._tables.recipe import ODD_ROWS, SPIKE_GAP
-from sknumembed._tables.spikes import Runs, deviations_of
-from sknumembed._tables.trend import as_columns
 from sknumembed._targets.base import Target
 from sknumembed._targets.classes import Classes
 from sknumembed._targets.numbers import known_mean
@@ -29,19 +28,18 @@ class Residuals:
     """
 
     target: Target
-    inputs: Tensor  # of the baseline
+    inputs: Tensor  # of the forecast
     outputs: Tensor
     targets: Tensor
     weights: np.ndarray
 
     @classmethod
     def of(cls, model: TableModel, target: Target, examples: Examples) -> "Residuals":
-        assert model.baseline
         y, shares = target.as_numbers(examples.y, "y"), examples.weights / examples.weights.max()
         targets, weights = target.encode(y, shares)
         inputs = model.baseline_inputs(examples.data)
         outputs = torch.from_numpy(model.evaluate(examples.data, model.ensemble_outputs))
-        outputs = outputs + model.baseline.without_residuals().outputs(inputs)
+        outputs = outputs + Forecast.of(model).without_residuals().outputs(inputs)
         if (scales := model.scales_of(examples.data)) is not None:
             targets = targets / scales
         return cls(target, inputs, outputs, torch.from_numpy(targets), weights / weights.mean())
@@ -89,8 +87,8 @@ class Residuals:
         target, (observed, predicted) = self.target, self.means()
         if not target.is_discrete:
             deviations = deviations_of(self.misses(), series, self.times)
-            rare = np.quantile(np.abs(deviations), 1 - ODD_ROWS / 2, 0, method="lower")
-            limits = SPIKE_GAP * rare
+            rare = np.quantile(np.abs(deviations), 1 - recipe.ODD_ROWS / 2, 0, method="lower")
+            limits = recipe.SPIKE_GAP * rare
             excess = deviations - deviations.clip(-limits, limits)
             observed = observed - excess * (predicted if target.link == "log" else 1)
         if isinstance(target, Quantiles):  # a quantile lies off the mean on purpose
@@ -130,59 +128,59 @@ def _latest_misses(rows: Residuals, series: np.ndarray, n_series: int) -> np.nda
     return latest
 
 
-def later_spikes(baseline: Baseline, rows: Residuals) -> tuple[np.ndarray, Baseline]:
+def later_spikes(forecast: Forecast, rows: Residuals) -> tuple[np.ndarray, Forecast]:
     """Mark an update's spikes. The stored residuals stand in for the earlier neighbours."""
-    series, misses = baseline.find_series(rows.inputs).numpy(), rows.misses()
-    residuals = baseline.residuals / baseline.units
+    series, misses = forecast.find_series(rows.inputs).numpy(), rows.misses()
+    residuals = forecast.residuals / forecast.units
     residuals = np.expm1(residuals) if rows.target.link == "log" else residuals
     # Where the last update ended on a spike, a next row on the same side confirms it.
-    values = np.vstack([misses, residuals, residuals + 1e100 * baseline.last_spikes])
+    values = np.vstack([misses, residuals, residuals + 1e100 * forecast.last_spikes])
     numbers = np.r_[series, np.tile(np.arange(len(residuals)), 2)]
     times = np.r_[rows.times, np.repeat([-np.inf, -1e300], len(residuals))]
     deviations = deviations_of(values, numbers, times)[: len(series)]
-    deviations *= np.isfinite(baseline.last_times)[series, None]  # a new series has no neighbours
-    sides = np.sign(deviations) * (np.abs(deviations) > SPIKE_GAP * baseline.reach)
-    sides *= baseline.reach > 0
+    deviations *= np.isfinite(forecast.last_times)[series, None]  # a new series has no neighbours
+    sides = np.sign(deviations) * (np.abs(deviations) > recipe.SPIKE_GAP * forecast.reach)
+    sides *= forecast.reach > 0
     is_last = rows.times == last_times(series, len(residuals), rows.times)[series]
-    last_spikes = baseline.last_spikes.copy()
+    last_spikes = forecast.last_spikes.copy()
     last_spikes[series[is_last]] = sides[is_last]
-    baseline = replace(baseline, last_spikes=last_spikes)
-    return sides.any(1), with_reach(baseline, deviations * (sides == 0))
+    forecast = replace(forecast, last_spikes=last_spikes)
+    return sides.any(1), with_reach(forecast, deviations * (sides == 0))
 
 
-def with_reach(baseline: Baseline, deviations: np.ndarray) -> Baseline:
+def with_reach(forecast: Forecast, deviations: np.ndarray) -> Forecast:
     """Extend the `reach` to the largest of the deviations, rounded since it is one row's own."""
     largest = np.abs(deviations).max(0)
     coarse = rounded_up(largest.clip(1e-300)) * (largest > 0)
-    return replace(baseline, reach=coarse.clip(baseline.reach))
+    return replace(forecast, reach=coarse.clip(forecast.reach))
 
 
-def with_residuals(baseline: Baseline, rows: Residuals, model: TableModel) -> Baseline:
+def with_residuals(forecast: Forecast, rows: Residuals, model: TableModel) -> Forecast:
     """Move each series on to where `rows` leave it."""
     columns = [model.encoder.categories[index] for index in model.roles.series]
     is_named = (rows.inputs[:, 2:].numpy() != [c.unknown_code for c in columns]).all(1)
     # Adding a residual makes a jump, which could go against a constraint on the time.
     if not is_named.any() or model.roles.time in model.roles.constrained:
-        return baseline
+        return forecast
     rows = rows.take(np.flatnonzero(is_named))
-    baseline = baseline.with_series(rows.inputs)
-    keys, residuals, ends = baseline.keys, baseline.residuals, baseline.last_times
-    series = baseline.find_series(rows.inputs).numpy()
-    skews = baseline.intervals.skews if baseline.intervals else None
-    found = rows.recent_means(series, len(keys), baseline.memory, skews) * baseline.units
+    forecast = forecast.with_series(rows.inputs)
+    keys, residuals, ends = forecast.keys, forecast.residuals, forecast.last_times
+    series = forecast.find_series(rows.inputs).numpy()
+    skews = forecast.intervals.skews if forecast.intervals else None
+    found = rows.recent_means(series, len(keys), forecast.memory, skews) * forecast.units
 
     # The earlier residual keeps the weight that its rows would have, which falls with their age.
     last, first = (sign * last_times(series, len(keys), sign * rows.times) for sign in (1, -1))
     is_moved, kept = (last >= ends) & np.isfinite(last), np.ones(len(keys))
     covered = last[is_moved] - np.minimum(first, ends)[is_moved]
-    kept[is_moved] = np.exp(-covered / max(baseline.memory, 1e-200))
+    kept[is_moved] = np.exp(-covered / max(forecast.memory, 1e-200))
     residuals = kept[:, None] * residuals + (1 - kept[:, None]) * found
 
     # After a jump the earlier rows tell nothing of a series' level.
     latest = _latest_misses(rows, series, len(keys))
     if rows.target.link == "log":
         latest = np.log1p(latest.clip(-0.999))
-    has_jumped = np.abs(latest - residuals / baseline.units) > SPIKE_GAP * baseline.reach
-    has_jumped &= is_moved[:, None] & (baseline.reach > 0)
-    residuals = np.where(has_jumped, latest * baseline.units, residuals)
-    return replace(baseline, residuals=residuals, last_times=np.maximum(last, ends))
+    has_jumped = np.abs(latest - residuals / forecast.units) > recipe.SPIKE_GAP * forecast.reach
+    has_jumped &= is_moved[:, None] & (forecast.reach > 0)
+    residuals = np.where(has_jumped, latest * forecast.units, residuals)
+    return replace(forecast, residuals=residuals, last_times=np.maximum(last, ends))

@@ -18,6 +18,8 @@ from skorch.history import History
 from sknumembed._fit.call import Fitted
 from sknumembed._fit.epochs import make_net
 from sknumembed._fit.split import Holdout
+from sknumembed._forecast.forecast import Forecast
+from sknumembed._forecast.intervals import Intervals
 from sknumembed._paths import PATHS
 from sknumembed._paths.network.backbones import BLOCKS
 from sknumembed._paths.network.configs import BlockConfig
@@ -28,10 +30,9 @@ from sknumembed._storage.legacy.models import (
     sequence_ensemble,
     table_ensemble,
 )
-from sknumembed._tables.baseline import Baseline
+from sknumembed._tables.baseline import Baseline, Offset
 from sknumembed._tables.ensemble import TableConfig
 from sknumembed._tables.features import FeatureSelection
-from sknumembed._tables.intervals import Intervals
 from sknumembed._tables.model import TableModel, TablePredictor
 from sknumembed._tables.roles import Roles
 from sknumembed._tables.summary import Summary
@@ -72,12 +73,10 @@ TARGETS = {
 SCALER = same("scaled center spread gain offset low high")
 SELECTION = same("kept cell_scales id_columns id_values id_reach ranked_columns ranks")
 ROLES = same("signs offset time series")
-BASELINE = same("link slopes end means sizes units middle trend_share memory")
-BASELINE |= same("keys own_slopes last_times") | {
-    "leads": "residuals",
-    "lead_share": "residual_share",
-}
-BASELINE |= same("powers reach jumps jump_times levels scales last_spikes")
+OFFSET = same("link units mean size")
+FORECAST = same("link units slopes end means sizes middle trend_share residual_share memory powers")
+FORECAST |= same("reach keys own_slopes jumps jump_times levels scales residuals")
+FORECAST |= same("last_spikes last_times")
 INTERVALS = same("deviates skews shrinkage noise drift growth window n_times")
 SUMMARY = same("quantiles cell_sizes n_rows")
 
@@ -144,9 +143,7 @@ def _supervised_state(estimator: Any) -> State:
         records["scaler_"] = write(model.scaler, SCALER)
         records["selection"] = write(model.selection, SELECTION)
         records["roles"] = write(model.roles, ROLES)
-        records["baseline"] = model.baseline and write(model.baseline, BASELINE)
-        intervals = model.baseline and model.baseline.intervals
-        records["intervals"] = intervals and write(intervals, INTERVALS)
+        records |= _baseline_records(model.baseline)
         records["level_counts"] = model.level_counts
         records["summary"] = write(model.summary, SUMMARY)
     return {
@@ -184,7 +181,7 @@ def _table_model(state: State) -> TableModel:
     model = TablePredictor(
         TableEncoder.from_dict(state["encoder"]),
         Roles(**read(records["roles"], ROLES)),
-        _baseline(records) if records["baseline"] else None,
+        _baseline(records),
         FeatureSelection(**read(records["selection"], SELECTION)),
         Scaler(**read(records["scaler_"], SCALER)),
         _with_weights(table_ensemble(config), state),
@@ -195,9 +192,18 @@ def _table_model(state: State) -> TableModel:
     return TableModel(**vars(model), summary=summary)
 
 
-def _baseline(records: State) -> Baseline:
+def _baseline_records(baseline: Baseline | None) -> State:
+    if not isinstance(baseline, Forecast):
+        return {"offset": write(baseline, OFFSET)} if baseline else {}
+    intervals = baseline.intervals and write(baseline.intervals, INTERVALS)
+    return {"forecast": write(baseline, FORECAST), "intervals": intervals}
+
+
+def _baseline(records: State) -> Baseline | None:
+    if "forecast" not in records:
+        return Offset(**read(records["offset"], OFFSET)) if "offset" in records else None
     intervals = records["intervals"] and Intervals(**read(records["intervals"], INTERVALS))
-    return Baseline(**read(records["baseline"], BASELINE), intervals=intervals)
+    return Forecast(**read(records["forecast"], FORECAST), intervals=intervals)
 
 
 def _sequence_model(state: State) -> SequenceModel:

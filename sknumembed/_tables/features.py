@@ -67,7 +67,7 @@ class FeatureSelection:
         return cls(id_columns=list(ids), id_values=list(ids.values()))
 
     def with_scales(self, matrix: Matrix, sources: Sources) -> "FeatureSelection":
-        """Give a scale to the bag's columns that enough sources fill for the first time."""
+        """Set the scale of each column in the bag, once enough different rows fill it."""
         if self.cell_scales is None:
             return self
         cells, largest = sparse.coo_array(matrix), np.zeros(matrix.shape[1])

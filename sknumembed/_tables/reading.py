@@ -1,17 +1,19 @@
 """The first stage of a table's fit: decide what its columns hold, and encode its rows."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, cast
+from typing import cast
 
 import numpy as np
+from torch import Tensor
 
 from sknumembed import _limits
 from sknumembed._fit.call import Call
 from sknumembed._fit.plan import DataSummary
 from sknumembed._fit.rows import Sample, TrainingSet
 from sknumembed._tables import recipe
-from sknumembed._tables.baseline import Baseline, baseline_inputs
+from sknumembed._tables.baseline import Baseline, Offset, baseline_inputs
+from sknumembed._tables.columns import choose_columns, extend_columns
 from sknumembed._tables.features import FeatureSelection, warn_of_identifiers
 from sknumembed._tables.ids import find_id_columns
 from sknumembed._tables.laying_out import TableReading
@@ -21,32 +23,26 @@ from sknumembed._tables.layout import (
 )
 from sknumembed._tables.model import Columns
 from sknumembed._tables.parameters import TableParameters
-from sknumembed._tables.roles import Roles
-from sknumembed._tables.series import find_series
-from sknumembed._tables.trend import learn_baseline, with_sizes
-from sknumembed.encoding import TableEncoder
-from sknumembed.encoding._containers import Choice, Table, column_mask
 from sknumembed.encoding._encoded import EncodedTable
 from sknumembed.encoding._features import NUMBERS, Role
 from sknumembed.encoding._hashing import hash_rows
 
+# Learns or extends the baseline, once the rows are encoded and sorted.
+BaselineLearner = Callable[[Call, Columns, EncodedTable, Sample], Baseline | None]
 
-def read_table(
-    call: Call, known: Columns | None = None, choices: Mapping[str, Any] | None = None
-) -> TableReading:
-    """Read the rows as `known` or as the earlier model does, or else decide what they hold.
 
-    `choices` are those that a back-test has made for a new baseline.
-    """
-    params, earlier, data = (
-        cast(TableParameters, call.params),
-        call.earlier_model,
-        call.examples.data,
-    )
-    if known := known or earlier:
-        columns = extend_columns(known, params, data)
-    else:
-        columns = choose_columns(params, data, call.mode.is_stream)
+def read_table(call: Call) -> TableReading:
+    """Read the rows as the earlier model does, or else decide what they hold."""
+    params, data = cast(TableParameters, call.params), call.examples.data
+    if call.earlier:
+        return read_rows(call, extend_columns(call.earlier_model, params, data), _offset)
+    return read_rows(call, choose_columns(params, data, call.mode.is_stream), _offset)
+
+
+def read_rows(call: Call, columns: Columns, learn_baseline: BaselineLearner) -> TableReading:
+    """Encode the rows. The encoder of `columns` learns their levels and words in place."""
+    params, earlier = cast(TableParameters, call.params), call.earlier_model
+    data = call.examples.data
     encoder, roles = columns.encoder, columns.roles
     if encoder.pretrained or not earlier:
         encoder.use_pretrained(params.pretrained, data, bool(params.verbose))
@@ -66,7 +62,7 @@ def read_table(
     keeps_series = sample.is_grouped or not call.mode.has_all_rows
     kept = roles.series if keeps_series else []
     encoded = encoder.learn_shared(cells, sample.sources, n_known_codes, kept, *ngrams)
-    columns = replace(columns, baseline=_baseline(call, columns, cells, sample, choices or {}))
+    columns = replace(columns, baseline=learn_baseline(call, columns, cells, sample))
     rows = call.training_set(encoded, sample, columns.baseline_of(data), columns.scales_of(data))
 
     summary = DataSummary.of(call, rows)
@@ -77,61 +73,17 @@ def read_table(
     return TableReading(rows, defaults, params, columns, selection, earlier)
 
 
-def choose_columns(params: TableParameters, data: Table, is_stream: bool = False) -> Columns:
-    """Decide what each column is. With `is_stream`, these are only a stream's first rows."""
-
-    def encoder_with(levels: Any, quantities: Collection[int] = ()) -> TableEncoder:
-        choices = levels, params.text_features, params.calendar_features, is_stream
-        return TableEncoder.from_table(
-            data, *choices, sequence_features=params.sequence_features, quantities=quantities
-        )
-
-    encoder = encoder_with(params.categorical_features)
-    roles = Roles.read(params, encoder)
-    # A level beside a constrained value could undo the constraint.
-    quantities = {index for index in roles.columns if index not in encoder.categories}
-    if any(encoder.columns[index].categories() for index in quantities):
-        encoder = encoder_with(params.categorical_features, quantities)
-    named = np.flatnonzero(column_mask("series_features", params.series_features, data)).tolist()
-    if named and (roles.time is None or roles.columns.intersection(named)):
-        raise ValueError(
-            "series_features needs time_feature, and cannot name the time, the offset or a "
-            "column of monotonic_cst."
-        )
-    is_auto = isinstance(params.series_features, str) and roles.time is not None
-    roles.series = find_series(data, encoder, roles) if is_auto else named
-    if roles.series:  # a numbered series is a category
-        levels = Choice.of("categorical_features", params.categorical_features, data)
-        levels.named[roles.series] = True
-        before, encoder = encoder, encoder_with(levels, quantities)
-        encoder.mark_numbered_series(before)
-    return Columns(encoder, roles, None)
+def training_inputs(call: Call, columns: Columns) -> Tensor:
+    """Return the examples' `baseline_inputs`, also before there is a baseline."""
+    link = "identity" if columns.roles.offset is None else call.target.link
+    return baseline_inputs(call.examples.data, columns.encoder, columns.roles, link)
 
 
-def extend_columns(known: Columns, params: TableParameters, data: Table) -> Columns:
-    """Add the levels that are new in `data`, and leave `known` as it is."""
-    encoder = known.encoder.copy()
-    encoder.extend(data)
-    if Roles.read(params, encoder) != replace(known.roles, series=[]):
-        raise ValueError(
-            "monotonic_cst, offset_feature and time_feature cannot change while a model is "
-            "trained on. Fit afresh."
-        )
-    return Columns(encoder, known.roles, known.baseline)
-
-
-def _baseline(
-    call: Call, columns: Columns, cells: EncodedTable, sample: Sample, choices: Mapping[str, Any]
-) -> Baseline | None:
-    encoder, roles, order = columns.encoder, columns.roles, sample.order
-    if (roles.offset, roles.time) == (None, None):
+def _offset(call: Call, columns: Columns, cells: EncodedTable, sample: Sample) -> Baseline | None:
+    if columns.roles.offset is None:
         return None
-    link = "identity" if roles.offset is None else call.target.link
-    inputs = baseline_inputs(call.examples.data, encoder, roles, link)[order]
-    rows = call.y[order], sample.weights / sample.weights.max(), call.target
-    if columns.baseline:
-        return with_sizes(columns.baseline, inputs, *rows)
-    return learn_baseline(inputs, cells.matrix[order], encoder, roles, *rows, choices)
+    inputs, weights = training_inputs(call, columns)[sample.order], sample.weights
+    return columns.baseline or Offset.of(inputs, weights / weights.max(), call.target.link)
 
 
 def _free_numbers(params: TableParameters, columns: Columns) -> list[int]:

@@ -55,16 +55,6 @@ VECTOR_WEIGHT = 16
 READER = LSTMConfig(32, 32, n_layers=1, bidirectional=True, pooling="max", token_dropout=0.02)
 READER_BATCH, READER_MEMBERS = 64, 3
 
-# Time.
-TREND_ITERATIONS = 6
-OUTLIER = 2  # times an ordinary error, past which a residual is no noise
-COVARIATE_PENALTY = 0.01  # for each row, on the standardised columns beside which a trend is fitted
-SPIKE_GAP = 3  # a spike lies this many times further from its neighbours than any other row
-ROWS_FOR_A_JUMP = 20  # among fewer steps, one may dwarf the others by chance
-SIZE_RATIO = 3  # between the largest and the smallest scale, from which series get their own
-ODD_ROWS = 0.02  # of the rows may repeat a series' time, or lie apart in time at either end
-STRAY_GAP = 10  # such a gap is this many times the largest among the others, and 1 / this of all
-
 ROWS_PER_EVENT = 5  # rows beyond this many for each event add little information
 TOKEN_SIZE = 16  # a token is also the Transformer's whole width
 

@@ -36,11 +36,6 @@ class Roles:
     def baseline_columns(self) -> list[int | None]:
         return [self.offset, self.time, *self.series]
 
-    @property
-    def baseline_owners(self) -> list[int | None]:
-        """The columns to which an explanation credits the offset, the trend and the residual."""
-        return [*self.baseline_columns, self.time][:3]
-
     @classmethod
     def read(cls, params: TableParameters, encoder: TableEncoder) -> "Roles":
         """Read the roles from the parameters, except the series, which are found from the rows."""

@@ -23,8 +23,8 @@ from storage.test_released_files import FOLDER, read_record
 from sknumembed import NumericEmbedRegressor, explain, load_model, load_onnx
 from sknumembed._forecast import recipe
 from sknumembed._forecast.residuals import Residuals
-from sknumembed._tables.series import find_strays
-from sknumembed._tables.spikes import find_spikes
+from sknumembed._forecast.spikes import find_spikes
+from sknumembed._forecast.times import find_strays
 from sknumembed._targets.classes import Classes
 from sknumembed._targets.numbers import Numbers
 from sknumembed.plot import EmbeddingDisplay, ExplanationDisplay, LossCurveDisplay
@@ -152,7 +152,7 @@ def test_every_container_gives_the_same_forecast(container):
 def test_a_residual_is_a_mean_of_residuals_that_forgets_with_age(link, monkeypatch):
     rng, (times, series) = np.random.default_rng(0), np.divmod(np.arange(28.0), 3)
     outputs, weights, y = rng.normal(size=28), rng.uniform(1, 3, 28), rng.integers(2, size=28)
-    monkeypatch.setattr("sknumembed._forecast.residuals.ODD_ROWS", 0)  # no residual is winsorised
+    monkeypatch.setattr("sknumembed._forecast.recipe.ODD_ROWS", 0)  # no residual is winsorised
     target, targets = Numbers(np.zeros(1), np.ones(1)), torch.tensor(y)[:, None]
     if link == "logit":
         target, targets = table_clf(max_epochs=1).fit(y[:, None], y).target_, torch.tensor(y)

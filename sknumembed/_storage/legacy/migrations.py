@@ -105,8 +105,7 @@ def _add_folds(linear: State, prefix: str, weights: State) -> None:
 
 def to_version_6(state: State) -> State:
     del state["optimizer"]  # its moments could give back the rows of the last update
-    if "baseline" in state["records"]:
-        state["records"]["intervals"] = None  # their constant margin is in the ensemble's offsets
+    _split_baseline(state["records"])
     _name_linear_models(state["network"])
     if "lstm" not in state["network"]:
         state["network"]["legacy"]["embeds_all_inputs"] = True
@@ -114,6 +113,19 @@ def to_version_6(state: State) -> State:
         network["blocks"] = {name: _own_fields(block) for name, block in network["blocks"].items()}
     state["values"]["n_given_rows"] = state["values"]["weight_scale_"]["tuple"][1]
     return state
+
+
+def _split_baseline(records: State) -> None:
+    """An offset alone was stored as a forecast whose trend and series were all zeros."""
+    if not (old := records.pop("baseline", None)):
+        return
+    if records["roles"]["time"] is None:
+        records["offset"] = {"link": old["link"], "units": old["units"]}
+        records["offset"] |= {"mean": old["means"][0], "size": old["sizes"][0]}
+    else:
+        old["residuals"], old["residual_share"] = old.pop("leads"), old.pop("lead_share")
+        # The constant margin of its intervals is in the ensemble's offsets.
+        records |= {"forecast": old, "intervals": None}
 
 
 def _own_fields(block: State) -> State:

@@ -1,4 +1,4 @@
-"""Learn a baseline from the training rows: the series' sizes, and the slopes in time."""
+"""Learn a forecast from the training rows: the series' sizes, and the slopes in time."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -12,10 +12,10 @@ from scipy.special import expit, logsumexp
 from torch import Tensor
 
 from sknumembed import _limits
-from sknumembed._tables import recipe
-from sknumembed._tables.baseline import Baseline
+from sknumembed._forecast import recipe
+from sknumembed._forecast.forecast import Forecast
+from sknumembed._forecast.spikes import Runs, find_jumps
 from sknumembed._tables.roles import Roles
-from sknumembed._tables.spikes import Runs, find_jumps
 from sknumembed._targets.base import Target
 from sknumembed._targets.classes import Classes
 from sknumembed._targets.numbers import known_mean
@@ -27,7 +27,7 @@ from sknumembed.encoding._scaling import Matrix, dense_columns
 _UNPENALISED = 10.0  # a column of this size is hardly touched by the ridge penalty
 
 
-def learn_baseline(
+def learn_forecast(
     inputs: Tensor,
     matrix: Matrix,
     encoder: TableEncoder,
@@ -36,39 +36,40 @@ def learn_baseline(
     weights: np.ndarray,
     target: Target,
     choices: Mapping[str, Any],
-) -> Baseline:
+) -> Forecast:
     """`inputs` are the rows' `baseline_inputs`, and `matrix` holds all their columns."""
     times, y = inputs[:, 1].numpy(), as_columns(target, y)
     flat, link = np.zeros((3, y.shape[1])), "identity" if roles.offset is None else target.link
-    baseline = Baseline(link, flat[0], float(times.max()), flat[:2], flat, np.ones(1), **choices)
+    forecast = Forecast(link, np.ones(1), flat[0], float(times.max()), flat[:2], flat, **choices)
     for name in "own_slopes", "jumps", "levels", "residuals", "last_spikes":
-        setattr(baseline, name, flat[:1])
-    baseline.means = np.average(baseline.parts(inputs)[:, :2].numpy(), 0, weights)
-    baseline = with_sizes(baseline, inputs, y, weights, target)
-    scales = baseline.scales_of(inputs).numpy()
-    if roles.time is not None and np.ptp(times):
-        baseline = baseline.with_series(inputs)
-        baseline.middle = float(np.average(times, weights=weights))
-        line = (times - baseline.middle) / times.std()
+        setattr(forecast, name, flat[:1])
+    forecast.means = np.average(forecast.parts(inputs)[:, :2].numpy(), 0, weights)
+    forecast = with_sizes(forecast, inputs, y, weights, target)
+    scales = forecast.scales_of(inputs).numpy()
+    if np.ptp(times):
+        forecast = forecast.with_series(inputs)
+        forecast.middle = float(np.average(times, weights=weights))
+        line = (times - forecast.middle) / times.std()
+        assert roles.time is not None
         sign = roles.constrained.get(roles.time, 0)
-        series = baseline.find_series(inputs).numpy()
+        series = forecast.find_series(inputs).numpy()
         own_lines = _one_hot(series, line * (series.max() > 1 and not sign))
         others = _other_columns(matrix, encoder, roles)
-        offsets = baseline.parts(inputs).sum(1).numpy()
+        offsets = forecast.parts(inputs).sum(1).numpy()
         if not (sign or target.is_discrete):  # a jump could go against a constraint on the time
             misses = y / np.exp(offsets) if target.link == "log" else y / scales - offsets
             rows = _jump_rows(misses, series, times, matrix, encoder, roles)
-            baseline.jump_times[series[rows]] = times[rows]
-        jumps = _one_hot(series, _UNPENALISED * (times >= baseline.jump_times[series]))
+            forecast.jump_times[series[rows]] = times[rows]
+        jumps = _one_hot(series, _UNPENALISED * (times >= forecast.jump_times[series]))
         design = sparse.hstack([_UNPENALISED * line[:, None], own_lines, jumps, *others], "csr")
-        found, n = _coefficients(design, offsets, y / scales, weights, target), len(baseline.keys)
-        baseline.slopes = _UNPENALISED * found[0] * (found[0] * sign >= 0) / times.std()
-        baseline.own_slopes = found[1 : 1 + n] / times.std()
-        baseline.jumps = _UNPENALISED * found[1 + n : 1 + 2 * n]
-    baseline.means[1] = np.average(baseline.parts(inputs)[:, 1].numpy(), 0, weights)
-    parts = baseline.parts(inputs).numpy() * scales[:, None]
+        found, n = _coefficients(design, offsets, y / scales, weights, target), len(forecast.keys)
+        forecast.slopes = _UNPENALISED * found[0] * (found[0] * sign >= 0) / times.std()
+        forecast.own_slopes = found[1 : 1 + n] / times.std()
+        forecast.jumps = _UNPENALISED * found[1 + n : 1 + 2 * n]
+    forecast.means[1] = np.average(forecast.parts(inputs)[:, 1].numpy(), 0, weights)
+    parts = forecast.parts(inputs).numpy() * scales[:, None]
     sizes = np.average(np.abs(parts - np.average(parts, 0, weights)), 0, weights)
-    return replace(baseline, sizes=sizes / np.average(scales, 0, weights))
+    return replace(forecast, sizes=sizes / np.average(scales, 0, weights))
 
 
 def as_columns(target: Target, y: np.ndarray) -> np.ndarray:
@@ -93,14 +94,14 @@ def size_power(y: np.ndarray, series: np.ndarray, times: np.ndarray) -> float:
 
 
 def with_sizes(
-    baseline: Baseline, inputs: Tensor, y: np.ndarray, weights: np.ndarray, target: Target
-) -> Baseline:
+    forecast: Forecast, inputs: Tensor, y: np.ndarray, weights: np.ndarray, target: Target
+) -> Forecast:
     """Give each new series its level and scale. Unknown series get the first ones' medians."""
-    if not baseline.powers.any():
-        return baseline
-    known, y = baseline.keys, y.reshape(len(y), -1)
-    baseline = baseline.with_series(inputs)
-    series, is_new = baseline.find_series(inputs).numpy(), ~np.isin(baseline.keys, known)
+    if not forecast.powers.any():
+        return forecast
+    known, y = forecast.keys, y.reshape(len(y), -1)
+    forecast = forecast.with_series(inputs)
+    series, is_new = forecast.find_series(inputs).numpy(), ~np.isin(forecast.keys, known)
     of_series = _one_hot(series, weights, len(is_new)).T
 
     def means(values: np.ndarray) -> np.ndarray:
@@ -113,14 +114,14 @@ def with_sizes(
 
     sizes = means(np.abs(y))
     sizes = np.maximum(sizes, np.min(sizes, 0, where=sizes > 0, initial=sizes.max() or 1))
-    is_log = target.link == "log"  # which itself gives each series its scale
-    baseline.scales = of_new(sizes ** (baseline.powers * (not is_log)), baseline.scales)
-    firsts = (baseline.parts(inputs)[:, :2].sum(1) * baseline.scales_of(inputs)).numpy()
+    is_log = target.link == "log"  # under the log link a series' level already sets its scale
+    forecast.scales = of_new(sizes ** (forecast.powers * (not is_log)), forecast.scales)
+    firsts = (forecast.parts(inputs)[:, :2].sum(1) * forecast.scales_of(inputs)).numpy()
     if is_log:
         levels = np.log(sizes / means(np.exp(firsts) * ~np.isnan(y)).clip(1e-300))
     else:
         levels = means(y - firsts)
-    return replace(baseline, levels=of_new(levels, baseline.levels))
+    return replace(forecast, levels=of_new(levels, forecast.levels))
 
 
 def _jump_rows(
@@ -162,7 +163,8 @@ def _other_columns(matrix: Matrix, encoder: TableEncoder, roles: Roles) -> list[
         size = (recipe.COVARIATE_PENALTY * n_rows) ** -0.5
         if role in CATEGORIES:
             codes = np.unique(values, return_inverse=True)[1]
-            # Levels that follow each other in time, if free, would leave the slope to a few rows.
+            # Levels are penalised too. Otherwise those that follow each other in time, such as
+            # years, would absorb the trend.
             size = min(1, size * (codes.max() + 1) ** 0.5)
             size = _UNPENALISED if place in roles.series else size
             parts.append(_one_hot(codes, np.full(n_rows, size)))
@@ -193,7 +195,8 @@ def _coefficients(
         outputs = np.log(odds.clip(1e-9))
     solutions = np.zeros((design.shape[1], y.shape[1]))
     varied = [j for j, column in enumerate(y.T) if np.fmax.reduce(column) > np.fmin.reduce(column)]
-    is_robust = isinstance(target, Quantiles)  # they ignore a long tail, and so must their line
+    # quantiles ignore a long tail, and so must their trend
+    is_robust = isinstance(target, Quantiles)
     n_iterations = recipe.TREND_ITERATIONS if is_robust or link != "identity" else 1
     for iteration, j in product(range(n_iterations), varied):
         rows = np.flatnonzero(~np.isnan(y[:, j]))

@@ -23,9 +23,7 @@ class Intervals:
     shrinkage: np.ndarray  # the share of its distance from the centre that a quantile keeps
     noise: np.ndarray  # the standard deviation that the narrowed quantiles span
     drift: np.ndarray  # the standard deviation that joins it at the horizon `window`
-    growth: (
-        np.ndarray
-    )  # the power of the horizon by which the drift grows; a random walk has about 0.5
+    growth: np.ndarray  # the drift grows as the horizon to this power; 0.5 for a random walk
     window: float = 1.0  # the longest horizon on which the drift was measured
     n_times: int = 0  # the distinct times in that window
 

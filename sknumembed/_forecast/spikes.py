@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sknumembed._tables import recipe
+from sknumembed._forecast import recipe
 from sknumembed.encoding._hashing import hash_rows
 
 
@@ -98,9 +98,10 @@ def find_jumps(values: np.ndarray, series: np.ndarray, times: np.ndarray) -> np.
 def unexplained(
     is_spike: np.ndarray, columns: Iterable[tuple[np.ndarray, np.ndarray]]
 ) -> np.ndarray:
-    """Unmark the spikes that a column sets apart, as it does promotions or a day of the year.
+    """Unmark the spikes that a column explains, such as promotions or a day of the year.
 
-    Each column comes with the rows' occasions, of which it must explain more than one.
+    Each column comes with a number for each row's occasion. A value explains spikes if most of its
+    rows are spikes, on more than one occasion.
     """
     rows, left = np.flatnonzero(is_spike), is_spike.copy()
     for values, occasions in columns:
