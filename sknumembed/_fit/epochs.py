@@ -77,7 +77,8 @@ class Epochs:
         own += [("weight_average", WeightAverage())] if blend and blend.restores else []
         own += [("blend", blend)] if blend else []
         if self.job.sample.is_further_pass and (is_held := self.job.plan.split.is_held).any():
-            own += [("tempering", AtTrainEnd(partial(temper_networks, net, self.rows, is_held)))]
+            temper = partial(temper_networks, net, self.rows, is_held, self.job.share_of_rows)
+            own += [("tempering", AtTrainEnd(temper))]
         own += [("totals", AtTrainEnd(match))] if match else []
         own += [("progress", progress)] if self.call.params.verbose else []
         net.callbacks_ = own + others

@@ -22,8 +22,11 @@ def held_out_in_a_further_pass(sample: Sample, n_members: int) -> np.ndarray:
     return np.asarray(is_held & ~is_held.all(1, keepdims=True))
 
 
-def temper_networks(net: EmbeddingNet, rows: Rows, is_held: np.ndarray) -> None:
-    """Scale down each network's last layer by the temperature that its held-out rows give."""
+def temper_networks(net: EmbeddingNet, rows: Rows, is_held: np.ndarray, share: float) -> None:
+    """Scale down each network's last layer by the temperature that its held-out rows give.
+
+    The rows are this `share` of all that the model has seen, and a few must not overrule the rest.
+    """
     most = is_held.sum(1).max()
     held = np.argsort(~is_held, axis=1, kind="stable")[:, :most]  # filled up with other rows
     outputs, order = [], []
@@ -39,4 +42,4 @@ def temper_networks(net: EmbeddingNet, rows: Rows, is_held: np.ndarray) -> None:
         last, *others = net.module_.output_layers(network)
         if scale < 1 and last.weight.requires_grad:
             for layer in last, *others:  # the biases stay, as one chunk tells little of the level
-                layer.weight.data.mul_(scale)
+                layer.weight.data.mul_(scale ** min(1, recipe.TEMPERING * share))

@@ -20,3 +20,4 @@ COMMON_INPUT = 0.1
 MAX_COPIES = 5
 # With fewer effective rows than this, the bias is corrected on held-out rows.
 HEAVY_ROWS = 200
+TEMPERING = 2  # times its share of the rows, by which a further pass may scale the networks down

@@ -92,7 +92,7 @@ def test_five_rows_give_a_vector_also_in_an_update():
 @pytest.mark.parametrize(
     ("column", "key", "spelling", "unknown"),
     [
-        ("code", "2", 2.0, 7),
+        ("code", 2, "2.0", 7),
         ("tags", "a", " a", "A"),
         ("events", "Pay", "Pay ", "pay"),
         ("note", "good", "GOOD", "good bad"),
@@ -110,7 +110,8 @@ def test_keys_are_read_as_predict_reads_them(mixed, column, key, spelling, unkno
 def test_a_number_has_a_vector_anywhere_in_its_range(mixed):
     model, X = mixed
     prices, days = model.get_embeddings("price"), model.get_embeddings("day")
-    assert (prices.keys[0], prices.keys[-1]) == (X["price"].min(), X["price"].max())
+    ends = X["price"].min(), X["price"].max()  # each is one row's own, so the keys only come near
+    assert 0 < np.abs(np.subtract((prices.keys[0], prices.keys[-1]), ends)).max() < 0.1
     assert_same(prices[np.mean(prices.keys[7:9])], prices.vectors[7:9].mean(0))
     assert_same(prices["99"], prices.vectors[-1])
     assert_same(days["2024-01-01"], days.vectors[0])
@@ -222,6 +223,24 @@ def test_the_scores_of_training_rows_do_not_know_their_labels(kind, route):
     features = model.set_output(transform="pandas").transform(X)
     (scores,) = features.filter(regex="score|effect").T.to_numpy()
     assert roc_auc_score(y, scores) == pytest.approx(0.5, abs=0.08)
+
+
+@pytest.mark.parametrize("kind", ["documents", "levels", "events"])
+def test_no_column_of_fit_transform_knows_its_label_where_rows_share_an_input(kind):
+    rng = np.random.default_rng(0)
+    shop, y = rng.integers(150, size=900), rng.integers(2, size=900)
+    lists = rng.integers(1, 300, (150, 5))[shop].tolist()
+    X, model = {
+        "documents": (lists, sequence_clf()),
+        "levels": (pd.DataFrame({"shop": pd.Categorical(shop)}), table_clf()),
+        "events": (pd.DataFrame({"log": lists}), table_clf(sequence_features=[0], n_estimators=1)),
+    }[kind]
+    features = model.set_output(transform="pandas").fit_transform(X, y)
+    assert features.filter(regex="embed|lstm").empty
+    in_sample = model.transform(X)
+    for name in features.filter(regex="score|effect"):
+        assert roc_auc_score(y, features[name]) == pytest.approx(0.5, abs=0.06)
+        assert roc_auc_score(y, in_sample[name]) > 0.58
 
 
 @pytest.mark.slow

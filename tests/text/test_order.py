@@ -101,7 +101,7 @@ def test_the_order_in_a_column_interacts_with_a_number(tmp_path):
     assert model.column_kinds_["events"] == "tokens"
     assert model.feature_importances_.argmin() == 2
     assert np.abs(explain(model, X[:40]).values).mean(0).argmin() == 2
-    assert "events_lstm0" in model.get_feature_names_out()
+    assert "events_lstm0" not in model.get_feature_names_out()
     loaded = assert_survives_saving(model, X, tmp_path)
     new = X[:30].assign(events=[[*row, 777] for row in X["events"][:30]])
     assert loaded.partial_fit(new, y[:30]).score(X[1000:], y[1000:]) > 0.9

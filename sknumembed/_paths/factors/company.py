@@ -24,9 +24,11 @@ def find_contexts(meetings: Meetings) -> Tensor:
     """
     n_rows = len(meetings.levels)
     ones, shuffled = np.ones(n_rows), np.random.default_rng(0).permutation(n_rows)
-    contexts, strengths = _directions(meetings.cross_table(ones), recipe.N_CONTEXTS)
+    table = meetings.cross_table(ones)
+    contexts, strengths = _directions(table, recipe.N_CONTEXTS)
     by_chance = _directions(meetings.cross_table(ones, shuffled), recipe.N_CONTEXTS)[1]
-    is_kept = np.logical_and.accumulate(strengths > recipe.ABOVE_CHANCE * by_chance)
+    margin = recipe.CHANCE_MARGIN * min(table.shape) ** (-2 / 3)
+    is_kept = np.logical_and.accumulate(strengths > (1 + margin) * by_chance)
     return torch.from_numpy(contexts[:, is_kept]).float().contiguous()
 
 
