@@ -26,7 +26,7 @@ from sknumembed._forecast.residuals import Residuals, with_reach, with_residuals
 from sknumembed._forecast.spikes import deviations_of
 from sknumembed._forecast.trend import size_power
 from sknumembed._paths.network.configs import BinsConfig
-from sknumembed._tables.columns import extend_columns
+from sknumembed._tables.columns import check_same_roles, extend_columns
 from sknumembed._tables.ensemble import TableEnsemble
 from sknumembed._tables.model import Columns, TableModel
 from sknumembed._tables.parameters import TableParameters
@@ -40,6 +40,7 @@ from sknumembed._warnings import warn
 def fit_in_time(call: Call) -> Fitted:
     """Fit or update a model, and leave each series where its latest rows stand."""
     columns = call.earlier_model if call.mode.adds_rows else _columns(call)
+    check_same_roles(columns.roles, cast(TableParameters, call.params), columns.encoder)
     _check_series(call, columns.roles.series)
     call = without_spikes(without_stray_times(call, columns), columns)
     if call.earlier and not call.examples.data.n_rows:  # a small update may be all spikes

@@ -40,9 +40,13 @@ def extend_columns(known: Columns, params: TableParameters, data: Table) -> Colu
     """Add the levels that are new in `data`, and leave `known` as it is."""
     encoder = known.encoder.copy()
     encoder.extend(data)
-    if Roles.read(params, encoder) != replace(known.roles, series=[]):
+    check_same_roles(known.roles, params, encoder)
+    return Columns(encoder, known.roles, known.baseline)
+
+
+def check_same_roles(known: Roles, params: TableParameters, encoder: TableEncoder) -> None:
+    if Roles.read(params, encoder) != replace(known, series=[]):
         raise ValueError(
             "monotonic_cst, offset_feature and time_feature cannot change while a model is "
             "trained on. Fit afresh."
         )
-    return Columns(encoder, known.roles, known.baseline)
