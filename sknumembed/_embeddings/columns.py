@@ -84,7 +84,7 @@ def _of_levels(model: TableModel, place: int) -> Embeddings:
 
 
 def _of_tokens(model: TableModel, text: Text, size: int) -> Embeddings:
-    """Each token is put into a cell of its own."""
+    """Return the vectors of a column's tokens: each is that of a cell that holds only the token."""
     column = model.encoder.categories[text.column]
     tokens = list(stored_tokens(text.reader, f"Column {column.name!r}"))
     alone = text.reader.encode(Corpus([[token] for token in tokens], is_matrix=False))

@@ -12,7 +12,7 @@ from sknumembed._paths.network.blocks import ShrunkCodes
 
 
 class ReleasedRowEmbedder(RowEmbedder):
-    """The part of a level's vector that follows its effect is taken out of it."""
+    """Takes out of each level's vector the part that its effect in the sparse path predicts."""
 
     def choose_parts(self) -> list[Part]:
         many = [(f, b) for b in self.blocks if isinstance(b, ShrunkCodes) for f in b.features]

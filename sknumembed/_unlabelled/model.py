@@ -27,7 +27,7 @@ def bags_of(ids: Ragged, n_ids: int) -> sparse.csr_array:
 
 
 def count_rows(bags: sparse.csr_array) -> np.ndarray:
-    """Count the rows that have each id. None counts as one, so that the count can divide."""
+    """Count the rows that have each id, as at least 1, so that the count can be a divisor."""
     return np.bincount(bags.indices, minlength=bags.shape[1]).clip(1).astype(np.float32)
 
 
@@ -76,7 +76,8 @@ class TokenVectors:
 
     def _score_blocks(self, bags: sparse.csr_array) -> Iterator[torch.Tensor]:
         n_ids, outputs = self.layer.vocab_size, self.table * self.output_weights[:, None]
-        # The commonest tokens have the lowest ids, so they lead where a row says nothing.
+        # The commonest tokens have the lowest ids, so they win ties, as for a row without any known
+        # token.
         offsets = np.linspace(_TIE_BREAK, 0, n_ids, dtype=np.float32)
         offsets[:FIRST_TOKEN] = -np.inf
         step = 1 + _limits.RANKED_SCORES // n_ids

@@ -68,7 +68,7 @@ def _choose(bags: sparse.csr_array, rank: int, rng: np.random.Generator, verbose
 
 
 def _damped(bags: sparse.csr_array, damping: float) -> sparse.csr_array:
-    """No row counts more than the median one, or a long one would become a direction of its own."""
+    """Damp common tokens and long rows. A long row would otherwise get its own direction."""
     damped = sparse.csr_array(bags * count_rows(bags) ** -damping)
     lengths = np.sqrt(damped.power(2).sum(1))
     limit = np.median(lengths[lengths > 0])
@@ -82,7 +82,7 @@ def _vectors(
     penalty = values[: settings.halved_rank][-1] ** 2
     vectors = directions * np.sqrt(values**2 / (values**2 + penalty))
     lengths = np.linalg.norm(vectors, axis=1)
-    # A token may not predict itself. Taking that part out of the ridge regression gives this.
+    # This factor is EASE's constraint that no token predicts itself.
     outputs = lengths / (1 - lengths**2) * counts ** (settings.damping + settings.popularity)
     inputs = lengths * counts**-settings.damping
     return TokenVectors.of(normalize(vectors), inputs, outputs / outputs.max())

@@ -23,7 +23,7 @@ def blurred(values: np.ndarray, sources: Sources, safe: np.ndarray | None = None
     lone = np.flatnonzero(
         np.minimum.reduceat(holders, starts) == np.maximum.reduceat(holders, starts)
     )
-    if len(lone) % 2:  # the middle one, since the ends of the range matter most
+    if len(lone) % 2:  # leave the middle one out, since the ends of the range matter most
         middle = len(lone) // 4 * 2
         spare, lone = lone[middle], np.delete(lone, middle)
     else:
@@ -57,7 +57,7 @@ def blurred_sample(values: np.ndarray, sources: Sources, feature: int) -> np.nda
 def coarse_range(low: float, high: float) -> np.ndarray:
     """Return two points beyond `low` and `high`, on a grid of a few steps between them."""
     step = 2 ** np.floor(np.log2(high / 2 - low / 2))
-    # A third of a step keeps the points off the round numbers that rows tend to have.
+    # Shifting the grid by a third of a step keeps it off the round numbers that rows tend to have.
     return np.array([np.floor(low / step) - 1 / 3, np.ceil(high / step) + 1 / 3]) * step
 
 

@@ -14,13 +14,13 @@ from sknumembed.encoding._parsing import Zone, offset_of, offsets_in, zone_of
 from sknumembed.encoding._rules import Rules, refuse
 
 # Only encoders of version 2 have "yearday". It jumps at New Year, and so did their predictions.
-Part = Literal["hour", "weekday", "monthday", "monthend", "yearsin", "yearcos", "yearday"]
+DatePart = Literal["hour", "weekday", "monthday", "monthend", "yearsin", "yearcos", "yearday"]
 AS_WRITTEN = "as written"  # in the place of a zone: each date is read by its own clock
 _DAY = 86_400
 _MAX_PAIRED_DATES = 5  # the gaps between date columns grow with the square of their number
 # The days that a column must span for a part to be read. Within one month or year, the place in it
 # rises with the date itself, and a model would take a trend for a cycle.
-_MIN_SPANS: dict[Part, int] = {
+_MIN_SPANS: dict[DatePart, int] = {
     "hour": 0,
     "weekday": 0,
     "monthday": 31,
@@ -36,14 +36,16 @@ class Calendar:
 
     column: int
     zone: Zone
-    parts: list[Part]
+    parts: list[DatePart]
 
     @classmethod
     def learn(cls, index: int, column: Column, seconds: np.ndarray, keep_all: bool) -> "Calendar":
         calendar = cls(index, column_zone(column), list(_MIN_SPANS))
         is_filled = ~np.isnan(seconds)
         values = [part[is_filled] for part in calendar.encode(column, seconds)]
-        if keep_all:  # a stream's first chunk may be one date, but shows whether times are given
+        # A stream's first chunk may span a single day, so all parts are kept. It does show whether
+        # the dates have times.
+        if keep_all:
             has_times = values[0].any() or not is_filled.any()
             calendar.parts = [part for part in calendar.parts if has_times or part != "hour"]
         else:
@@ -88,7 +90,7 @@ class Calendar:
         return np.array([offset_of(cell) or 0 for cell in column.cells])[column.values]
 
     def check_zone(self, column: Column, seconds: np.ndarray, rules: Rules) -> None:
-        """A time that has lost the zone of fit may be local, or UTC."""
+        """Check that dates have a zone if those at fit did: else they may be local or UTC."""
         if not self.has_zone:
             return
         is_naive: Any = column.zone is None

@@ -32,10 +32,11 @@ from sknumembed.encoding._sources import SLOTS, Sources, slot_of
 from sknumembed.encoding._spelling import printed_list
 from sknumembed.encoding._texts import Text
 
-# In fewer rows than this, as in a small fold, all the values may be new by chance.
+# The fewest rows from which a column of only new values gets a warning. In fewer, as in a small
+# fold, all may be new by chance.
 _MANY_ROWS = 20
 _NEARLY_ALL = 0.9
-_YES_NO_LEVELS = 4  # with a missing value, and one such as "maybe"
+_YES_NO_LEVELS = 4  # the most in a yes/no column: also a missing value and a "maybe"
 _CACHES = (
     "_lookups",
     "_fallback_codes",
@@ -141,7 +142,8 @@ class Categories(Kind):
         shared = replace(sources, column=self.name).shared_codes(codes, new_levels)
         slots = self._slot_codes.copy()
         kept, rare = [], {}
-        uses_slots = sources.uses_slots and self.kind == "categorical"  # else its tokens do
+        # In a column of text or lists, the tokens get the slots instead.
+        uses_slots = sources.uses_slots and self.kind == "categorical"
         for level, folded, code in zip(self.levels, self._folded, self.codes, strict=True):
             if code < first_new or code in shared:
                 kept.append((level, folded, code))
@@ -152,7 +154,8 @@ class Categories(Kind):
                 kept.append((slot, slot, code))
         self._folded = [folded for _, folded, _ in kept]
         self._set([level for level, _, _ in kept], [code for _, _, code in kept])
-        # An ordered dtype names rare levels too. Their places are kept, under their slots' names.
+        # The order of an ordered dtype lists rare levels too. They keep their places in it, but
+        # under their slots' names.
         self.order = [self._stored_name(key) for key in self.order]
         found = {code: self._stand_in(key, self._fallback_codes) for code, key in rare.items()}
         return {code: self.unknown_code if new is None else new for code, new in found.items()}
@@ -309,7 +312,8 @@ class Categories(Kind):
                 f"{next(filter(None, self.levels))!r:.60}, and hardly any row matches one. Write "
                 "the values as they were at fit, or fit afresh on rows like these."
             )
-            # New names may be new levels. Many rows of another type are a changed column.
+            # Unseen names may simply be new levels, but many cells of another type mean that the
+            # column has changed.
             forms, known = {form_of(key) for key, _ in strange}, set(self.forms)
             is_other_type = not (forms & known or (forms & _TEXT and known & _TEXT))
             may_refuse = is_training or not RULES[self.rules].judges_cells_alone

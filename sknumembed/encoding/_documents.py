@@ -30,7 +30,7 @@ from sknumembed.encoding._tokenizer import split_characters, split_words
 
 Analyzer = str | Callable[[str], Iterable[Any]]
 Symbol = str | int | float
-Side = Literal["right", "left"]
+TruncationSide = Literal["right", "left"]
 _Cut = TypeVar("_Cut", str, list[Any])
 
 # Text is cut before it is split, generously enough that `max_length` tokens remain.
@@ -63,7 +63,7 @@ class SymbolSettings:
     max_length: int
     padding_idx: int | None
     rules: Rules
-    truncation_side: Side = "right"
+    truncation_side: TruncationSide = "right"
     respells_lists: bool = True
 
     def cut(self, items: _Cut, per_token: int = 1) -> _Cut:
@@ -299,7 +299,7 @@ def _kept_text(row: Any, reading: SymbolSettings) -> str:
     text = _as_text(next(iter(row)) if holds_one(row) else row)
     if text is None:
         return _joined(reading.cut(list(row)))
-    if callable(reading.analyzer):  # its tokens have no known place in the text
+    if callable(reading.analyzer):  # a custom analyzer's tokens cannot be located in the text
         tokens = list(map(str, reading.analyzer(text))) if text else []
         return text if len(tokens) <= reading.max_length else " ".join(reading.cut(tokens))
     if len(text) <= reading.max_length:

@@ -12,7 +12,7 @@ from sknumembed.encoding._sources import Sources
 
 @dataclass
 class IdLevels(Categories):
-    """Its code follows from the column's number alone, so an ONNX graph can look it up itself."""
+    """The ids of a column as levels. An ONNX graph can find each code from the number alone."""
 
     column: int = 0  # the position of the column of numbers
     is_numbered: bool = True

@@ -58,7 +58,7 @@ def warn_of_lost_quantities(name: str | int, cells: list[str]) -> None:
 
 
 def check_no_totals(name: str, values: np.ndarray) -> None:
-    """Refuse a last row that is the sum of many others, which no single one comes near."""
+    """Refuse a spreadsheet's row of totals: a last value that sums many far smaller ones."""
     rest, last = values[:-1], float(values[-1])
     if len(rest) > FEW_LEVELS and 0 < 3 * float(np.fmax.reduce(rest)) < last:
         is_sum = np.isclose(np.nansum(rest / last), 1, rtol=1e-9, atol=0)
@@ -99,7 +99,7 @@ def number_notations(
     plain: AnyNotation, filled: Counts, may_mix_units: bool = False
 ) -> list[AnyNotation]:
     sample = sample_of(list(filled))
-    # A rare unit shows only among all cells, which are spared if they are mostly no amounts.
+    # Finding a rare unit means reading all cells, so that is skipped unless most cells are amounts.
     has_amounts = sum(any_amount(cell) is not None for cell in sample) > len(sample) / 3
     unit, factors = find_units(filled, may_mix_units) if has_amounts else ("", {})
     marks = [".", ","] if unit or factors else ["", ".", ","]  # "" admits what programs write
@@ -135,7 +135,10 @@ def best_notation(
 
 
 def lose_digits(filled: Counts, column: Column) -> bool:
-    """Long integers that seldom repeat even as floats are measurements, such as nanoseconds."""
+    """Tell whether a column holds ids so long that a float would lose digits.
+
+    Long integers that seldom repeat even as floats are measurements, such as nanoseconds.
+    """
     digits = (str(cell).removeprefix("-") for cell in filled if not isinstance(cell, float))
     long = [int(text) for text in digits if 15 < len(text) < 300 and text.isdecimal()]
     n_floats = len(filled) - len(long) + len(set(map(float, long)))

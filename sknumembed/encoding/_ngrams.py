@@ -57,8 +57,8 @@ class NgramIndex:
     keys: np.ndarray = field(default_factory=lambda: np.empty(0, np.uint64))
     weights: np.ndarray = field(default_factory=lambda: np.empty(0, np.float32))
     length_scale: tuple[float, ...] = ()  # the mean and spread of log lengths, and a gain
-    # Serial numbers would share pieces in training, and none with later ones, which changes a
-    # text's scale. So in pieces all digits are read as 0.
+    # In pieces of words, all digits are read as 0. Otherwise serial numbers would share pieces in
+    # training but not with later ones, which would change the scale of later texts.
     masks_digits: bool = True
 
     def learn(
@@ -84,7 +84,8 @@ class NgramIndex:
         # Only the counts show which n-grams sources share, so they are made for these candidates.
         length = keys >> _LENGTH_SHIFT
         is_short = (length >= 1) & (length <= max(2, self.ngram_range[0]))
-        is_token = (length == 1) | (keys == _LENGTH_KEY)  # the vocabulary has passed the rule
+        # their sources were counted for the vocabulary
+        is_token = (length == 1) | (keys == _LENGTH_KEY)
         one_may_do = sources.minimum == 1 or sources.cells is not None
         is_candidate = is_token | (frequency > 1) | (is_short & one_may_do)
         new = np.flatnonzero(is_candidate & (self._rows_of(keys) == 0))

@@ -76,8 +76,8 @@ def is_numbered_name(text: str) -> bool:
 
 
 # Ambiguous spellings: "01/02/23" lacks a century, and "20:00" beside "1:05:00" may be minutes.
-Layout = Literal["short year", "h:m", "h:m:s"]
-# These stand in the place of a unit.
+TimeLayout = Literal["short year", "h:m", "h:m:s"]
+# These are stored as the `unit` of a column whose numbers are dates or seasons.
 SERIAL_DAYS = "serial days"  # dates that fit was given as a spreadsheet's numbers
 COMPACT_DAYS = "compact days"  # dates such as 20240320, which may as well be ids
 SEASONS = "seasons"  # years written as "2011-12"
@@ -98,7 +98,7 @@ class Notation:
     # of 1 is not converted, so only a level can tell it from `unit`.
     factors: dict[str, float] = field(default_factory=dict)
 
-    def layout_of(self, cell: Any) -> Layout | None:
+    def layout_of(self, cell: Any) -> TimeLayout | None:
         if not isinstance(cell, str):
             return None
         if self.kind == "datetime" and _parsing.has_short_year(cell):

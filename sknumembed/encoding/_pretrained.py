@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from sknumembed._limits import CACHED_VECTOR_VALUES
-from sknumembed.encoding._documents import Side
+from sknumembed.encoding._documents import TruncationSide
 
 # An encoder is known by its vector for this text, whatever name or folder it comes from.
 _PROBE = "Which encoder gives 3 vectors like this, and why?"
@@ -31,17 +31,18 @@ class PretrainedEncoder:
     revision: str | None = None  # the commit on the hub
     max_seq_length: int | None = None  # the probe is too short to show a change of this
     as_float32: bool = True
-    truncation_side: Side = "right"
+    truncation_side: TruncationSide = "right"
 
     def __setattr__(self, attribute: str, value: Any) -> None:
-        if attribute == "name" and "name" in vars(self):  # what was known of the old place is void
+        # the old name's folder and revision no longer apply
+        if attribute == "name" and "name" in vars(self):
             self.is_folder, self.revision = _is_folder(value), None
             value = os.fspath(value)
         super().__setattr__(attribute, value)
 
     @classmethod
     def find(
-        cls, source: str | os.PathLike[str], truncation_side: Side = "right"
+        cls, source: str | os.PathLike[str], truncation_side: TruncationSide = "right"
     ) -> "PretrainedEncoder":
         name = os.fspath(source)
         encoder = cls(name, [], name, _is_folder(source), truncation_side=truncation_side)

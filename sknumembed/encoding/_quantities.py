@@ -27,7 +27,7 @@ from sknumembed.encoding._inference import (
     possible_notations,
 )
 from sknumembed.encoding._kind import Candidate, Kind
-from sknumembed.encoding._notation import COMPACT_DAYS, Layout, Notation
+from sknumembed.encoding._notation import COMPACT_DAYS, Notation, TimeLayout
 from sknumembed.encoding._parsing import MISSING_MARKS, parse_compact_date, parse_date
 from sknumembed.encoding._rules import CURRENT, RULES, Version, refuse
 from sknumembed.encoding._spelling import find_delimiter
@@ -52,7 +52,7 @@ class Quantity(Notation, Kind):
     stored_kinds, stored_fields = tuple(_ROLES), _schema.QUANTITY
 
     missing_marks: list[str] = field(default_factory=list)
-    layouts: list[Layout] = field(default_factory=list)  # those of the text at fit
+    layouts: list[TimeLayout] = field(default_factory=list)  # those of the text at fit
     takes_remarks: bool = False  # whether a cell that holds no such quantity is to be expected
     wordings: list[Wording] = field(default_factory=list)
 
@@ -78,7 +78,7 @@ class Quantity(Notation, Kind):
         if may_have_levels:
             wanted = choose_wordings(quantity, filled, values)
             quantity._add_wordings(wanted, column, candidate.first_code)
-        if quantity.wordings:  # without, `encode` tells of such cells
+        if quantity.wordings:  # without them, `encode` reports the cells that have no value
             for cell in [cell for cell in remarks if filled[cell] == 1 and has_digit(cell)][:1]:
                 quantity._warn_of_lost_number(column, (column.cells or []).index(cell), cell)
         return quantity
@@ -366,7 +366,7 @@ def _checked(quantity: Quantity, column: Column, values: np.ndarray) -> Quantity
 
 
 def _may_be_dates_or_ids(values: np.ndarray) -> bool:
-    """Spare most columns of numbers the reading of each value."""
+    """Rule out dates and ids quickly, so that most columns need no reading value by value."""
     large = values[np.abs(values.astype(np.float64)) > 1e7]
     if values.dtype.kind in "iu" and (np.abs(large.astype(np.float64)) >= 2**53).any():
         return True

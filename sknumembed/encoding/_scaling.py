@@ -49,7 +49,7 @@ class Scaler:
         self.high[index] = max(self.high[index], values[-1])
         if not self.scaled[index] or self.gain[index] or self.low[index] == self.high[index]:
             return
-        if values[0] == values[-1]:  # constant in each chunk, but not across them
+        if values[0] == values[-1]:  # a stream's column may vary only between chunks
             values = np.array([self.low[index], self.high[index]])
         lower, center, upper = values[np.array([1, 2, 3]) * (len(values) - 1) // 4]
         half_range = upper / 2 - lower / 2  # halves, because the difference may overflow

@@ -16,9 +16,9 @@ from sknumembed.encoding._documents import (
     Analyzer,
     Corpus,
     Documents,
-    Side,
     Symbol,
     SymbolSettings,
+    TruncationSide,
     holds_one,
 )
 from sknumembed.encoding._ngrams import NgramIndex, Weighting
@@ -101,7 +101,7 @@ class SequenceEncoder:
     ngrams: NgramIndex | None = None
     rules: Version = CURRENT
     pretrained: PretrainedEncoder | None = None
-    truncation_side: Side = "right"
+    truncation_side: TruncationSide = "right"
     delimiter: str | None = _UNDECIDED  # the first documents that are read decide
     respells_lists: bool = True
 

@@ -36,7 +36,7 @@ class Sources:
 
     @property
     def uses_slots(self) -> bool:
-        """A higher minimum is the user's wish that rare values stay unknown."""
+        """Whether rare values get slots. A user who has raised the minimum wants them unknown."""
         return self.are_few and self.minimum == MIN_SOURCES
 
     def take(self, rows: np.ndarray) -> "Sources":

@@ -25,7 +25,7 @@ _NUMBER = "#"  # stands for the value in a level, as in "# in lb"
 
 @dataclass
 class Wording(Categories):
-    """Its levels are whole cells, or else remarks, and the bounds and units beside numbers."""
+    """The levels of a column of quantities: whole cells, or its remarks, bounds and units."""
 
     is_whole: bool = False
 

@@ -1,6 +1,6 @@
-"""Describe each level by the company that it keeps. No target is used.
+"""Describe each level by its *company*: the levels with which it occurs. No target is used.
 
-Who rates which film tells more of a film's kind than the noisy ratings do.
+Who rates a film tells more about its kind than the noisy ratings do.
 """
 
 import numpy as np

@@ -40,7 +40,7 @@ class FactorPath(FactorNetwork):
     def configure(
         cls, params: Any, profile: Profile, derived: list[DerivedFeature], job: Job
     ) -> FactorConfig | None:
-        """The priors are learnt from all rows at once, so a stream has no factorisation."""
+        """Return the config, or None. A stream gets None, as the priors need all rows at once."""
         sizes = {f: size for f, size in profile.level_sizes.items() if f in profile.categories}
         many = [f for f in sorted(sizes, key=lambda f: -sizes[f]) if sizes[f] > MANY_LEVELS]
         if len(many) < 2 or job.target.n_outputs > recipe.MAX_OUTPUTS:
@@ -67,7 +67,7 @@ class FactorPath(FactorNetwork):
 
     @property
     def has_vectors(self) -> bool:
-        """Whether it has found a taste or a company, and not only biases."""
+        """Whether the levels have vectors, from their interactions or their company."""
         return bool(self.projections.any())
 
     def fit(self, inputs: PathInputs, job: Job) -> list[Tensor]:
@@ -81,7 +81,8 @@ class FactorPath(FactorNetwork):
         problem = Problem(meetings, traits, design, owners, self.config.embed_dim, rows)
 
         parts = inputs.features.new_zeros(len(meetings.sides) + 1, len(folds), self.n_outputs)
-        copies, is_optional = [], not self.noise.any()  # networks that have read it need it
+        # A path that was fitted before must stay, since the networks have learnt from its scores.
+        copies, is_optional = [], not self.noise.any()
         for fold in range(rows.n_folds):
             models = factorise(problem, fold)
             is_held = torch.from_numpy(folds == fold)

@@ -99,7 +99,8 @@ class KernelNetwork(SolvedFeaturePath):
 
     def outputs(self, embedded: Tensor) -> Tensor:
         """Map (1, inputs, rows) to (1, outputs, rows)."""
-        # The weights are large and nearly cancel, so float32 would let the batch leave a trace.
+        # The weights are large and nearly cancel, so in float32 a prediction would depend on its
+        # batch.
         points, weights = self.points(embedded[0]).double(), self.weights.double()
         if torch.is_grad_enabled() or torch.compiler.is_compiling():
             sums = self.embedding(points) @ weights
@@ -121,7 +122,7 @@ class KernelNetwork(SolvedFeaturePath):
 
 
 class KernelPath(KernelNetwork):
-    """Its scales have seen every fold, so its outputs are too good, and its share is capped."""
+    """The kernel as a path. Its share is capped, as its scales were fitted on all folds."""
 
     config_type, first_share = KernelConfig, recipe.MAX_SHARE
 
@@ -129,7 +130,7 @@ class KernelPath(KernelNetwork):
     def configure(
         cls, params: Any, profile: Profile, derived: list[DerivedFeature], job: Job
     ) -> KernelConfig | None:
-        """A kernel cannot be monotone, and it needs columns that vary."""
+        """Return None under a monotone constraint, for a wide table, or if no column varies."""
         edges = {f: own for f, own in profile.edges.items() if len(own) > 1 and f != profile.time}
         levels, counts = [], profile.level_counts
         for feature, column in profile.categories.items():
@@ -161,7 +162,7 @@ class KernelPath(KernelNetwork):
         return self.config if self.is_frozen else replace(self.config, bin_edges=wider)
 
     def share_after(self, share: float, n_new_rows: float) -> float:
-        """It cannot learn further rows, so with each it gives way."""
+        """The kernel is not updated, so its share decays with new rows."""
         return share * math.exp(-n_new_rows / (recipe.LANDMARK_SOURCES * self.n_landmarks))
 
     def fit(self, inputs: PathInputs, job: Job) -> list[Tensor]:
@@ -178,7 +179,7 @@ class KernelPath(KernelNetwork):
         out_of_fold = self._calibrate(outputs, rows)
         if n_chosen == n_rows:
             return [out_of_fold]
-        of_all_rows = self(features)  # honest for the rows that were not chosen
+        of_all_rows = self(features)  # out of sample for the rows that were not chosen
         of_all_rows[chosen] = out_of_fold
         return [of_all_rows]
 

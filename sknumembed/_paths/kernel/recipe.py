@@ -10,4 +10,4 @@ POWER_ITERATIONS = 3  # towards the widest direction of the rows that are split 
 LANDMARKS = {"standard": 384, "thorough": 2048}  # each costs time in every prediction
 
 MAX_SHARE = 0.5  # its scales have seen the validation rows, so those may only lower its share
-MAX_LEVELS = 48  # of a column; rarer ones would only name their rows
+MAX_LEVELS = 48  # of a column; rarer ones would only let the kernel memorise rows
