@@ -23,8 +23,8 @@ MAX_MOVE = 2.0  # of an output in one sweep, about, where the loss is too flat t
 MAX_LEVERAGE = 0.8  # a level's only row would otherwise be corrected without bound
 
 N_CONTEXTS = 32  # directions in who meets whom; twice as many gain 0.2%
-# A direction must be stronger than its like in a shuffled table. Among n levels, such strengths vary
-# by chance as n ** (-2/3) (the Tracy-Widom law), and the margin is this many times that.
+# A direction must be stronger than its like in a shuffled table. Among n levels, such strengths
+# vary by chance as n ** (-2/3) (the Tracy-Widom law), and the margin is this many times that.
 CHANCE_MARGIN = 2.5
 COMPANY_ROWS = 2  # a level with so many rows gets half of its company's variance
 COUNT_SIZE = 0.3  # brings the logarithm of a level's rows to the size of its company

@@ -82,7 +82,10 @@ class LinearPath(SolvedPath):
         sample, n_folds = job.sample, self.linear.n_folds
         if not n_folds:
             return cross_fit(job, np.full(len(job.y), -1))
-        dealt = sample.units if sample.is_aggregated else np.arange(len(job.y))
+        # The rows of an input are sorted by their targets. Dealt in that order, a row would share
+        # its fold with one of the opposite target, and its score would give its own target away.
+        shuffled = np.lexsort([scramble(np.arange(len(job.y))), sample.input_hashes])
+        dealt = sample.units if sample.is_aggregated else np.argsort(shuffled)
         own = self.linear.folds_of(torch.from_numpy(sample.input_hashes)).numpy()
         folds = np.where(sample.is_whole_input, own, dealt)
         return cross_fit(job, np.where(is_held, folds % n_folds, -1), n_folds)
