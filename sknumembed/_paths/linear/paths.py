@@ -19,6 +19,7 @@ from sknumembed._paths.linear.dense import fit_dense
 from sknumembed._paths.linear.folds import CrossFit, recalibrate
 from sknumembed._paths.linear.sparse import fit_sparse, update_sparse
 from sknumembed._paths.linear.terms import Bag, Cells, Linear, Ngrams, Vector, total
+from sknumembed.encoding._hashing import scramble
 
 
 @dataclass
