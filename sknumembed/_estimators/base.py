@@ -15,7 +15,8 @@ from sklearn.metrics import get_scorer
 from sklearn.utils.validation import check_is_fitted
 
 from sknumembed._estimators.estimator import Estimator
-from sknumembed._fit.call import Call, Examples, Fitted, Scorer, read_groups, read_weights
+from sknumembed._fit.call import Call, Fitted, Scorer
+from sknumembed._fit.examples import Examples, read_groups, read_weights
 from sknumembed._fit.left_out import LeftOut
 from sknumembed._fit.mode import Mode
 from sknumembed._fit.model import Model, finite

@@ -6,7 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from sknumembed._fit.blend import Score
-from sknumembed._fit.call import Call, Examples
+from sknumembed._fit.call import Call
+from sknumembed._fit.examples import Examples
 from sknumembed._fit.model import Model
 from sknumembed._fit.plan import Job
 from sknumembed._fit.split import member_rows

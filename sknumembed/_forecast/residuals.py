@@ -7,7 +7,7 @@ import torch
 from scipy.special import logit
 from torch import Tensor
 
-from sknumembed._fit.call import Examples
+from sknumembed._fit.examples import Examples
 from sknumembed._forecast import recipe
 from sknumembed._forecast.forecast import Forecast, series_keys
 from sknumembed._forecast.spikes import Runs, deviations_of

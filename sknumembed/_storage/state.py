@@ -5,7 +5,6 @@ Stored names are laid out as in `_schema.py`. An ensemble is stored as its confi
 weights are stored names too.
 """
 
-import os
 from collections.abc import Mapping
 from dataclasses import asdict, is_dataclass
 from types import UnionType
@@ -30,6 +29,7 @@ from sknumembed._storage.legacy.models import (
     sequence_ensemble,
     table_ensemble,
 )
+from sknumembed._storage.packing import pack, unpack
 from sknumembed._tables.baseline import Baseline, Offset
 from sknumembed._tables.ensemble import TableConfig
 from sknumembed._tables.features import FeatureSelection
@@ -101,14 +101,14 @@ def to_state(estimator: Any, params: Mapping[str, Any]) -> State:
         "class": type(estimator).__name__,
         "encoder": estimator.encoder_.to_dict(),
         "params": {name: _pack_parameter(estimator, name, v) for name, v in params.items()},
-        "values": {name: _pack(value) for name, value in (values | own["values"]).items()},
+        "values": {name: pack(value) for name, value in (values | own["values"]).items()},
     }
 
 
 def restore(estimator: Any, state: State) -> None:
     """Give a new estimator the parameters and the fit of a state in the present format."""
-    values = {name: _unpack(value) for name, value in state["values"].items()}
-    vars(estimator).update({name: _unpack(value) for name, value in state["params"].items()})
+    values = {name: unpack(value) for name, value in state["values"].items()}
+    vars(estimator).update({name: unpack(value) for name, value in state["params"].items()})
     vars(estimator).update(read(values, {s: a for s, a in ESTIMATOR.items() if s in values}))
     if "target" in state:
         _restore_supervised(estimator, state, values)
@@ -120,7 +120,7 @@ def restore(estimator: Any, state: State) -> None:
 
 def _pack_parameter(estimator: Any, name: str, value: Any) -> Any:
     try:
-        return _pack(value)
+        return pack(value)
     except TypeError:
         raise ValueError(
             f"{name}={value!r:.80} cannot be stored as data. Prediction does not need it: call "
@@ -138,7 +138,7 @@ def _supervised_state(estimator: Any) -> State:
     if holdout := estimator.fitted_.holdout:
         records["holdout"] = write(holdout, HOLDOUT)
     kind = next(name for name, kind in _TARGET_TYPES.items() if kind is type(target))
-    stored_target = {name: _pack(v) for name, v in write(target, TARGETS[kind]).items()}
+    stored_target = {name: pack(v) for name, v in write(target, TARGETS[kind]).items()}
     if isinstance(model, TableModel):
         records["scaler_"] = write(model.scaler, SCALER)
         records["selection"] = write(model.selection, SELECTION)
@@ -152,7 +152,7 @@ def _supervised_state(estimator: Any) -> State:
         "values": write(estimator.fitted_, FITTED),
         "records": records,
         "history": [
-            {key: _pack(value) for key, value in epoch.items() if np.isscalar(value)}
+            {key: pack(value) for key, value in epoch.items() if np.isscalar(value)}
             for epoch in estimator.net_.history
         ],
         "weights": {name: tensor.numpy() for name, tensor in model.network.state_dict().items()},
@@ -161,7 +161,7 @@ def _supervised_state(estimator: Any) -> State:
 
 def _restore_supervised(estimator: Any, state: State, values: State) -> None:
     records = state["records"]
-    stored_target = {name: _unpack(value) for name, value in state["target"].items()}
+    stored_target = {name: unpack(value) for name, value in state["target"].items()}
     kind = stored_target["kind"]
     target = _TARGET_TYPES[kind](**read(stored_target, TARGETS[kind]))
     model = _table_model(state) if "scaler_" in records else _sequence_model(state)
@@ -230,42 +230,3 @@ def _config(kind: Any, stored: Any) -> Any:
     if origin is list and is_dataclass(arguments[0]):
         return [_config(arguments[0], value) for value in stored]
     return tuple(stored) if origin is tuple else stored
-
-
-def _pack(value: Any) -> Any:
-    """Spell a value in JSON so that tuples, arrays and the types of dict keys survive."""
-    if isinstance(value, np.generic):
-        value = value.item()
-    if value is None or isinstance(value, str | int | float):
-        return value
-    if isinstance(value, torch.device | os.PathLike):
-        return str(value)
-    if isinstance(value, bytes):
-        return {"bytes": value.hex()}
-    if isinstance(value, list):
-        return [_pack(item) for item in value]
-    if isinstance(value, tuple):
-        return {"tuple": _pack(list(value))}
-    if isinstance(value, Mapping):
-        return {"dict": [[_pack(key), _pack(item)] for key, item in value.items()]}
-    if hasattr(value, "__array__"):
-        array = np.asarray(value)
-        if array.dtype.kind == "T":  # variable-width strings have no name that numpy reads back
-            array = array.astype(object)
-        items = array.astype(np.int64) if array.dtype.kind in "Mm" else array
-        return {"items": _pack(items.tolist()), "dtype": array.dtype.str}
-    raise TypeError(f"Cannot store {value!r}.")
-
-
-def _unpack(value: Any) -> Any:
-    if isinstance(value, list):
-        return [_unpack(item) for item in value]
-    if not isinstance(value, dict):
-        return value
-    if "bytes" in value:
-        return bytes.fromhex(value["bytes"])
-    if "tuple" in value:
-        return tuple(_unpack(value["tuple"]))
-    if "dict" in value:
-        return dict(_unpack(value["dict"]))
-    return np.array(_unpack(value["items"]), dtype=value["dtype"])

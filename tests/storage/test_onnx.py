@@ -25,7 +25,7 @@ from helpers import (
 )
 
 from sknumembed import export_onnx, load_onnx
-from sknumembed._storage.onnx import OPSET, TRANSLATIONS
+from sknumembed._storage.onnx_operators import OPSET, TRANSLATIONS
 from sknumembed.layers import BagEmbedding, PiecewiseLinearEmbedding
 
 TINY = {"max_epochs": 2, "n_estimators": 1, "hidden_layer_sizes": (8,)}
