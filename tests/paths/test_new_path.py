@@ -9,6 +9,7 @@ from helpers import assert_adds_up, assert_onnx_agrees, assert_survives_saving, 
 
 from sknumembed._paths import PATHS
 from sknumembed._paths.base import SolvedFeaturePath
+from sknumembed._targets.blend import ShareLimits
 
 
 @dataclass
@@ -79,6 +80,14 @@ def test_it_is_fitted_blended_explained_saved_and_updated(tmp_path):
     assert np.abs(assert_adds_up(model, X[:20]).values).mean(0).argmin() == 2
     loaded = assert_survives_saving(model, X, tmp_path)
     assert loaded.partial_fit(X[:50], Y[:50]).score(X[400:], Y[400:]) > 0.9
+
+
+@pytest.mark.usefixtures("registered")
+def test_it_can_have_a_cap_as_the_kernel_has(monkeypatch):
+    monkeypatch.setattr(ProductPath, "share_limits", ShareLimits(highest=0.3))
+    blend = regressor(n_landmarks=40).fit(X, Y).module_.get_blend().mean_of_members()
+    assert blend.weight_of("product") == pytest.approx(0.3)
+    assert 0.3 < blend.weight_of("kernel") <= 0.5
 
 
 @pytest.mark.slow
