@@ -92,7 +92,8 @@ _TARGET_TYPES: dict[str, type[Target]] = {
 def to_state(estimator: Any, params: Mapping[str, Any]) -> State:
     """Return what JSON can hold, and numeric arrays: a fitted estimator, with these parameters."""
     for module in estimator.module_.modules():
-        if type(module).__module__.partition(".")[0] not in ("sknumembed", "torch"):
+        is_own = type(module).__module__.partition(".")[0] in ("sknumembed", "torch")
+        if not (is_own or type(module) in PATHS.values()):
             raise ValueError(f"module_ holds a {type(module).__name__}, which is code. Use pickle.")
     is_embedder = isinstance(estimator.model_, TokenVectors)
     own = _embedder_state(estimator) if is_embedder else _supervised_state(estimator)
