@@ -34,6 +34,9 @@ EMBEDDED_COLUMNS = 2048  # in wider tables, those with the most distinct values
 CACHED_VECTOR_VALUES = 100_000_000  # from each pretrained encoder
 DENSE_CELLS = 8_000_000  # of a linear model that is solved; past that it is only updated
 KERNEL_VALUES = 40_000_000  # similarities of rows to landmarks; past that, rows are sampled
+CACHED_VALUES = 700_000  # activations that a network computes at once, to stay in the cache
+# Matrix routines round the rows left over from a full vector differently, so blocks are filled up.
+ROW_MULTIPLE = 32
 KERNEL_BLOCK = 100_000  # similarities that are computed at once, to stay in the cache
 PAIR_WEIGHTS = 3_000_000  # of a table's pairs of levels
 COMPARED_COLUMNS = 100  # the most that may explain a forecast's trend, jumps or spikes
@@ -53,6 +56,11 @@ TIME_RESERVE = 0.1  # of `max_time`, for the last validation
 def max_ngrams(n_scores: int) -> int:
     """Return how many n-grams are kept, if each has so many weights."""
     return min(NGRAM_ROWS, NGRAM_SCORES // n_scores)
+
+
+def rows_within(n_values: int, values_per_row: int) -> int:
+    """Return how many rows a block of about `n_values` has, as a multiple of `ROW_MULTIPLE`."""
+    return max(1, n_values // values_per_row // ROW_MULTIPLE) * ROW_MULTIPLE
 
 
 def check_limit(what: str, size: int, limit: int, remedy: str) -> None:

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from sknumembed._limits import ROW_MULTIPLE
 from sknumembed._paths.linear.terms import Cells, Linear
-from sknumembed._tables.batches import ROW_MULTIPLE
 from sknumembed._tables.model import TableModel
 from sknumembed._tables.summary import described_origins
 

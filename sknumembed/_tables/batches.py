@@ -86,12 +86,12 @@ def prediction_blocks(
     encoded: EncodedTable, scaler: Scaler, ensemble: TableEnsemble
 ) -> Iterator[tuple[int, Tensor, list[Bag]]]:
     """Yield a number of rows, and their features and bags followed by filler rows."""
-    affordable = _limits.PREDICTION_VALUES // _values_per_row(ensemble, encoded.sequences)
-    size = max(1, affordable // ROW_MULTIPLE) * ROW_MULTIPLE
+    values_per_row = _values_per_row(ensemble, encoded.sequences)
+    size = _limits.rows_within(_limits.PREDICTION_VALUES, values_per_row)
     n_rows = encoded.matrix.shape[0]
     for start in range(0, n_rows, size):
         block = encoded if n_rows <= size else encoded.take(slice(start, start + size))
         features = scaler.transform(block.matrix)
-        filler = features[:1].repeat(-len(features) % ROW_MULTIPLE, axis=0)
+        filler = features[:1].repeat(-len(features) % _limits.ROW_MULTIPLE, axis=0)
         bags = [Bag.of_rows(bag, len(filler)) for bag in block.bags]
         yield len(features), torch.from_numpy(np.concatenate([features, filler])), bags

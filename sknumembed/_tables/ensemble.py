@@ -125,7 +125,7 @@ class TableEnsemble(Ensemble):
     def forward(self, features: Tensor, bags: Sequence[Bag] = ()) -> Tensor:
         sums = self.linears(features, bags)
         inputs = self.with_derived(features, sums, bags)
-        paths = [network(network.prepare(inputs)[None]) for network in self.networks]
+        paths = [network.predict(inputs) for network in self.networks]
         paths += [p.T.expand(self.n_members, -1, -1) for p in self.solved_outputs(sums, inputs)]
         blended = (torch.stack(paths, 1).double() * self.blend[:, :, None, None]).sum(1)
         outputs: Tensor = blended.mean(0).T + self.offsets.mean(0)

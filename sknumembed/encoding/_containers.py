@@ -401,7 +401,7 @@ def _declared_order(series: nw.Series, clean: Cleaner) -> list[Any]:
 
 
 def _factorize_pandas(series: Any) -> tuple[np.ndarray, list[Any]]:
-    """This is much quicker than a Python loop."""
+    """Let pandas number the cells, which is much quicker than a Python loop."""
     codes, distinct = series.array.factorize()
     cells = distinct.tolist()
     if codes.min() < 0:

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from sknumembed import _limits
 from sknumembed._paths.base import FeaturePath
 from sknumembed._paths.network import recipe
 from sknumembed._paths.network.blocks import (
@@ -133,7 +134,7 @@ class TableNetwork(FeaturePath):
 
     def __init__(self, config: NetworkConfig, members: Members, n_outputs: int) -> None:
         super().__init__()
-        self.generator = members.generator
+        self.n_members, self.generator = members
         self.activation, self.dropout = config.activation, config.dropout
         n_weights = sum(block.count_weights() for block in config.blocks.values())
         check_size(members.number * n_weights, TOO_LARGE)
@@ -191,6 +192,14 @@ class TableNetwork(FeaturePath):
 
     def forward(self, prepared: Tensor, *token_ids: Tensor) -> Tensor:
         return self.outputs(self.embed(prepared, *token_ids))
+
+    def predict(self, features: Tensor) -> Tensor:
+        """Map (rows, features) to (members, outputs, rows), in blocks that stay in the cache."""
+        prepared = self.prepare(features)[None]
+        if torch.compiler.is_compiling():
+            return self.forward(prepared)
+        size = _limits.rows_within(_limits.CACHED_VALUES, self.n_members * self.values_per_row)
+        return torch.cat([self.forward(block) for block in prepared.split(size, 2)], 2)
 
     def activate(self, x: Tensor) -> Tensor:
         # One mask serves all members: they see different rows, and masks are slow to draw.
