@@ -16,10 +16,6 @@ from sknumembed.encoding._encoded import EncodedTable
 from sknumembed.encoding._ragged import Ragged
 from sknumembed.encoding._scaling import Matrix, Scaler
 
-# Vectorised routines round the last, incomplete group of rows differently. Blocks are filled up to
-# a multiple of this, so that a prediction does not depend on its batch.
-ROW_MULTIPLE = 32
-
 
 @dataclass
 class TableFeed:

@@ -5,8 +5,8 @@ latitude, say, or a code with a weak effect. They stay numbers for the networks,
 also gives each value a weight. It is cross-fitted, so that does no harm to a true amount.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -91,6 +91,34 @@ class FeatureSelection:
         is_ranked = torch.tensor(np.isin(columns or range(X.shape[1]), self.ranked_columns))
         return torch.where(is_ranked, torch.tensor(self.ranks)[X.where(is_ranked, 0).long()], X)
 
+    @cached_property
+    def _id_lookups(self) -> list[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+        """For each of the `id_columns`: the edges between its values, those, and their tolerances.
+
+        A number counts as the nearest value if it is within `id_reach` times the median gap of it.
+        """
+        lookups = []
+        for known in self.id_values:
+            edges = np.concatenate([[-np.inf], known[1:] / 2 + known[:-1] / 2, [np.inf]])
+            rounding = np.minimum(1e-7 * np.abs(known), 0.25)  # of a conversion to float32
+            reach = 2 * self.id_reach * np.median(np.diff(known / 2))
+            lookups.append((edges[None], known, np.maximum(rounding, reach)))
+        return lookups
+
+    def _id_codes(self, X: Tensor) -> Tensor:
+        """Number each column's values from -1 downwards, its unknown slot first, as float64."""
+        codes, first = [], 1
+        for index, lookup in zip(self.id_columns, self._id_lookups, strict=True):
+            (edges, known, tolerances), x = (
+                map(torch.tensor, lookup),
+                X[None, :, index].contiguous(),
+            )
+            place = find_bins(edges, x)
+            is_known = (x - known[place]).abs() <= tolerances[place]
+            codes.append(torch.where(is_known, -first - 1 - place, -first))
+            first += len(known) + 1
+        return torch.cat(codes).T.double()
+
     def apply(self, encoded: EncodedTable) -> EncodedTable:
         """Return the features, not yet scaled, and all the bags."""
         matrix, encoded = encoded.matrix, replace(encoded, bags=encoded.all_bags())
@@ -101,9 +129,7 @@ class FeatureSelection:
             dense = np.array(
                 matrix if isinstance(matrix, np.ndarray) else matrix.toarray(), np.float64
             )
-            codes = id_codes(
-                torch.from_numpy(dense), self.id_columns, self.id_values, self.id_reach
-            )
+            codes = self._id_codes(torch.from_numpy(dense))
             return replace(encoded, matrix=np.hstack([dense, codes.numpy()]))
         if self.cell_scales is None:
             return encoded
@@ -118,7 +144,7 @@ class FeatureSelection:
         X = self._ranked(X, self.kept) if self.ranked_columns else X
         if not self.id_columns:
             return X
-        return torch.cat([X, id_codes(X, self.id_columns, self.id_values, self.id_reach)], dim=1)
+        return torch.cat([X, self._id_codes(X)], dim=1)
 
     def read_cells_in_graph(self, columns: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
         """Return the kept columns and the cells' weights, given each row's cells that are not 0."""
@@ -180,27 +206,6 @@ def find_ids(matrix: np.ndarray, sample: Sample, columns: list[int]) -> dict[int
                 shared = np.intersect1d(distinct, sources.shared_values(values))
                 found |= {index: shared} if len(shared) > 1 else {}
     return dict(sorted(found.items(), key=lambda item: -len(item[1]))[: recipe.MAX_PAIRED_COLUMNS])
-
-
-def id_codes(
-    X: Tensor, columns: Sequence[int], values: Sequence[np.ndarray], reach: float
-) -> Tensor:
-    """Number each column's values from -1 downwards, its unknown slot first, as float64.
-
-    A number counts as the nearest value if it is within `reach` times the median gap of it.
-    """
-    codes, first = [], 1
-    for index, known in zip(columns, values, strict=True):
-        edges = np.concatenate([[-np.inf], known[1:] / 2 + known[:-1] / 2, [np.inf]])
-        x = X[:, index].contiguous()
-        place = find_bins(torch.tensor(edges)[None], x[None])[0]
-        nearest = torch.tensor(known)[place]
-        rounding = (1e-7 * nearest.abs()).clamp(max=0.25)  # the error of a conversion to float32
-        tolerance = rounding.maximum(x.new_tensor(2 * reach * np.median(np.diff(known / 2))))
-        is_known = (x - nearest).abs() <= tolerance
-        codes.append(-(first + (place + 1) * is_known).double())
-        first += len(known) + 1
-    return torch.stack(codes, dim=1)
 
 
 def warn_of_identifiers(encoder: TableEncoder, matrix: np.ndarray, rows: np.ndarray) -> None:

@@ -91,14 +91,12 @@ def weighted_similarities(layer: KernelEmbedding, x: Tensor, weights: Tensor, bl
     """
     scales = layer.log_scales.exp().to(x.dtype) / math.log(2)
     rows, landmarks, softening = x * scales, layer.landmarks * scales, _SOFTENING / math.log(2) ** 2
-    # Two further columns let one product give the squared distances.
-    rows = functional.pad(torch.cat([rows, rows.square().sum(1, True)], 1), (0, 1), value=1)
-    lengths = functional.pad(landmarks.square().sum(1, True) + softening, (1, 0), value=1)
-    landmarks = torch.cat([-2 * landmarks, lengths], 1).T
+    lengths = torch.linalg.vecdot(landmarks, landmarks).add_(softening)
     slopes = weights * (layer.smoothness.sigmoid().to(x.dtype) * -math.log(2))
     sums, zero = [], x.new_zeros(())
     for part in rows.split(block):
-        squares = (part @ landmarks).clamp_(min=softening)
+        squares = torch.addmm(lengths, part, landmarks.T, alpha=-2)
+        squares.add_(torch.linalg.vecdot(part, part)[:, None]).clamp_(min=softening)
         exponents = torch.addcmul(zero, squares, roots := squares.rsqrt(), value=-1, out=squares)
         decays = torch.exp2(exponents, out=roots)
         sums.append((decays @ weights).addmm_(exponents.mul_(decays), slopes))

@@ -114,7 +114,10 @@ class Term(nn.Module):
         return torch.zeros_like(self.evidence)
 
     def forward(self, features: Tensor, bags: Sequence[Bag]) -> Tensor:
-        sums: Tensor = self.table(*self.lookup(features, bags))
+        bag = self.lookup(features, bags)
+        if bag.offsets is None and not torch.compiler.is_compiling():
+            return bag.times(self.table.weight.detach())  # its ids need none of the layer's checks
+        sums: Tensor = self.table(*bag)
         return sums
 
     def out_of_fold(self, features: Tensor, bags: Sequence[Bag], folds: Tensor) -> Tensor:
