@@ -205,7 +205,7 @@ class Table:
 
     def _has_plain_dtypes(self) -> bool:
         if self._is_pandas:
-            return all(isinstance(d, np.dtype) and d.kind in "if" for d in set(self._source.dtypes))
+            return all(isinstance(d, np.dtype) and d.kind in "if" for d in self._source.dtypes)
         return all(dtype in _PLAIN_DTYPES for dtype in self._dtypes)
 
     def plain_matrix(self) -> Any:

@@ -20,7 +20,7 @@ from helpers import (
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from sknumembed import _limits, export_onnx, load_onnx
+from sknumembed import _limits, load_onnx
 from sknumembed.encoding import TableEncoder
 
 NUMBERS = list(map(str, range(100, 160)))
@@ -264,9 +264,8 @@ def test_both_readings_are_learnt_explained_and_saved(quoted, tmp_path):
 def test_both_readings_are_exported(quoted, tmp_path):
     X = pd.concat([quotes(30, seed=1)[0], pd.DataFrame({"price": ["ask"], "version": ["3.12"]})])
     assert_onnx_agrees(quoted, [X[:1], X], tmp_path)
-    export_onnx(quoted, tmp_path / "again.onnx")
     np.testing.assert_allclose(
-        load_onnx(tmp_path / "again.onnx").predict(X), quoted.predict(X), atol=1e-4
+        load_onnx(tmp_path / "model.onnx").predict(X), quoted.predict(X), atol=1e-4
     )
 
 
