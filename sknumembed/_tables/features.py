@@ -102,18 +102,30 @@ class FeatureSelection:
             edges = np.concatenate([[-np.inf], known[1:] / 2 + known[:-1] / 2, [np.inf]])
             rounding = np.minimum(1e-7 * np.abs(known), 0.25)  # of a conversion to float32
             reach = 2 * self.id_reach * np.median(np.diff(known / 2))
-            lookups.append((edges[None], known, np.maximum(rounding, reach)))
+            lookups.append((edges, known, np.maximum(rounding, reach)))
         return lookups
 
-    def _id_codes(self, X: Tensor) -> Tensor:
-        """Number each column's values from -1 downwards, its unknown slot first, as float64."""
+    def _id_codes(self, X: np.ndarray) -> np.ndarray:
+        """Number each column's values from -1 downwards, its unknown slot first."""
+        codes, first = [], 1
+        for x, (edges, known, tolerances) in zip(
+            X.T[self.id_columns], self._id_lookups, strict=True
+        ):
+            place = edges[1:-1].searchsorted(x)
+            with np.errstate(over="ignore"):
+                is_known = np.abs(x - known[place]) <= tolerances[place]
+            codes.append(-first - (place + 1) * is_known)
+            first += len(known) + 1
+        return np.array(codes).T
+
+    def _id_codes_in_graph(self, X: Tensor) -> Tensor:
         codes, first = [], 1
         for index, lookup in zip(self.id_columns, self._id_lookups, strict=True):
             (edges, known, tolerances), x = (
                 map(torch.tensor, lookup),
                 X[None, :, index].contiguous(),
             )
-            place = find_bins(edges, x)
+            place = find_bins(edges[None], x)
             is_known = (x - known[place]).abs() <= tolerances[place]
             codes.append(torch.where(is_known, -first - 1 - place, -first))
             first += len(known) + 1
@@ -129,8 +141,7 @@ class FeatureSelection:
             dense = np.array(
                 matrix if isinstance(matrix, np.ndarray) else matrix.toarray(), np.float64
             )
-            codes = self._id_codes(torch.from_numpy(dense))
-            return replace(encoded, matrix=np.hstack([dense, codes.numpy()]))
+            return replace(encoded, matrix=np.hstack([dense, self._id_codes(dense)]))
         if self.cell_scales is None:
             return encoded
         cells = sparse.csr_array(matrix)
@@ -144,7 +155,7 @@ class FeatureSelection:
         X = self._ranked(X, self.kept) if self.ranked_columns else X
         if not self.id_columns:
             return X
-        return torch.cat([X, self._id_codes(X)], dim=1)
+        return torch.cat([X, self._id_codes_in_graph(X)], dim=1)
 
     def read_cells_in_graph(self, columns: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
         """Return the kept columns and the cells' weights, given each row's cells that are not 0."""
