@@ -44,7 +44,7 @@ class Column:
     declared_order: Callable[[], list[Any]] = list
     zone: Zone = None
     quarters: str = ""  # as pandas names those of its periods, such as "Q-MAR"
-    float32_cells: Sequence[np.float32] = ()  # cleaning has made plain floats of these
+    float32_cells: Sequence[np.float32] = ()  # as they came, before cleaning made floats of them
 
     def error_message(self, row: int, value: Any, problem: str) -> str:
         """Word an error so that it names the column, the row and the value."""
@@ -158,8 +158,10 @@ class Table:
     def as_cells(self) -> "Table":
         """Return a frame as an array of Python values, which is quicker to read if it is short."""
         frame, cells = self._source if self._is_pandas else self.native(), None
-        with suppress(ValueError, NotImplementedError):  # of Arrow's long integers and its views
-            # Taking the row is quicker, but right only if no type was changed.
+        # Arrow raises these for its long integers and its views of strings.
+        with suppress(ValueError, NotImplementedError):
+            # Converting the frame by rows is quicker, but right only if that changes no cell's
+            # type.
             if _is_pandas(frame) and (
                 self.n_rows > 1 or (cells := frame.iloc[0].to_numpy()).dtype != object
             ):
@@ -413,8 +415,8 @@ def _factorize(values: list[Any]) -> tuple[np.ndarray, list[Any]]:
     """Number the distinct values. True stays apart from 1, which equals it in a dict."""
     kinds: list[Any] = list(map(type, values))
     if any(issubclass(kind, dt.datetime) for kind in set(kinds)):
-        # Python finds the two readings of a repeated autumn hour equal, and also one instant on
-        # two clocks. Their offsets tell them apart.
+        # To Python, two times are equal if they are the same instant in different zones, or the
+        # same clock time in the hour that repeats in autumn. Their offsets tell them apart.
         kinds = [
             (type(v), None if is_missing(v) or type(v) is str else offset_of(v)) for v in values
         ]
