@@ -137,7 +137,7 @@ class Epochs:
     def _match_of_totals(self, net: EmbeddingNet) -> Callable[[], None] | None:
         """Return the bias correction to run after training, or None to keep the blend's offsets."""
         plan, held_out = self.job.plan, self.validation_rows
-        if held_out is None or can_match_totals(self.rows):
+        if held_out is None or can_match_totals(self.rows, held_out):
             return partial(match_totals, net, self.rows, held_out, plan.prior_rows)
         return None
 

@@ -48,7 +48,6 @@ class Defaults:
     n_steps: float  # of a whole fit, from which `max_epochs` follows unless `values` has it
     for_one_pass: AutoParams = field(default_factory=dict)  # for rows that are seen only once
     architecture: tuple[str, ...] = ()  # the parameters that further training cannot change
-    spares_rows: bool = True  # False if no class has a row to hold out, or to leave out of a fold
 
 
 @dataclass(frozen=True)
@@ -58,7 +57,6 @@ class Plan:
     auto: AutoParams  # the value of each parameter that can be "auto"
     split: Split
     is_validated: bool  # whether any rows weigh the paths and choose the epoch
-    is_few_shot: bool  # whether the solved paths must do without folds
     mode: Mode
     prior_rows: int  # the earlier rows that these add to; 0 if these stand for all
     seed: int
@@ -76,15 +74,13 @@ class Plan:
             holdout = _choose_holdout(call, data, auto, seed)
             auto["early_stopping"] = holdout is not None
         is_validated = bool(holdout or call.validation)
-        is_few_shot = call.mode.has_all_rows and not defaults.spares_rows
         split = Split.of(data, holdout, n_members, seed)
         if data.sample.is_further_pass:
             split = replace(split, is_held=held_out_in_a_further_pass(data.sample, n_members))
         return cls(
             auto=auto,
-            split=replace(split, folds=np.full(len(data.y), -1)) if is_few_shot else split,
+            split=split,
             is_validated=is_validated,
-            is_few_shot=is_few_shot,
             mode=call.mode,
             prior_rows=call.prior_rows,
             seed=seed,

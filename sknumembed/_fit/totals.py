@@ -12,8 +12,12 @@ from sknumembed._training.batches import Rows
 from sknumembed._training.net import EmbeddingNet
 
 
-def can_match_totals(rows: Rows) -> bool:
+def can_match_totals(rows: Rows, held_out: Rows) -> bool:
     """Tell whether the bias correction can use the training rows, rather than held-out ones."""
+    # The held-out rows would have to tell what the networks add to each class.
+    is_few = len(held_out) < recipe.ROWS_PER_TOTAL * rows.target.n_outputs
+    if rows.are_memorised and rows.target.is_discrete and is_few:
+        return False
     # Quantiles that cover their training rows cover too few new ones.
     is_honest = rows.is_cross_fitted and not isinstance(rows.target, Quantiles)
     # If a few rows carry most of the weight, the networks overfit them, and their errors would

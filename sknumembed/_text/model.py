@@ -18,6 +18,7 @@ from sknumembed._targets.blend import ShareLimits
 from sknumembed._text import recipe
 from sknumembed._text.batches import SequenceFeed
 from sknumembed._text.order import OrderConfig, OrderFeatures
+from sknumembed._text.topics import bag_of_tokens
 from sknumembed._training.network import (
     DTYPE,
     Ensemble,
@@ -34,6 +35,8 @@ from sknumembed.encoding._hashing import hash_texts, scramble, sum_rows
 from sknumembed.encoding._sequence import PADDING, Sequences
 from sknumembed.layers import TokenEmbedding
 
+LEFT_OUT_PATHS = "paths"  # the key of the solved paths' outputs in a `LeftOut`
+
 
 @dataclass(frozen=True)
 class SequenceConfig:
@@ -47,8 +50,6 @@ class SequenceConfig:
     order: OrderConfig | None = None
     vocab_size: int = 0
     dropout: float = 0.0
-    lstm_leads: bool = False  # whether it has most of the blend, so that `transform` shows it
-    # settings that only a model from an old file has
     legacy: dict[str, Any] = field(default_factory=dict)
 
 
@@ -81,6 +82,7 @@ class SequenceEnsemble(Ensemble):
 
     config: SequenceConfig
     empty_outputs: Tensor  # the answer for a document without tokens
+    target_directions: Tensor  # how a token's vector goes with its documents' targets
 
     def __init__(self, config: SequenceConfig, generator: torch.Generator) -> None:
         n_outputs, embed_dim = config.n_outputs, config.lstm.embed_dim
@@ -99,6 +101,7 @@ class SequenceEnsemble(Ensemble):
         self.order = config.order and OrderFeatures(config.order)
         self.linears = LinearModels(map(Linear, config.linears))
         self.register_buffer("empty_outputs", torch.zeros(n_outputs, dtype=torch.float64))
+        self.register_buffer("target_directions", torch.zeros(n_outputs, embed_dim, dtype=DTYPE))
         self.topics = config.topics and Linear(config.topics)  # for `embed` alone
 
     def share_limits(self) -> dict[str, ShareLimits]:
@@ -114,38 +117,50 @@ class SequenceEnsemble(Ensemble):
         return torch.where(token_ids[:, :1] == PADDING, self.empty_outputs, outputs)
 
     def features(self, token_ids: Tensor, vectors: Tensor) -> Tensor:
-        """Return what the linear paths read beside n-grams: order or vectors, and the length."""
+        """Return what the linear paths read beside n-grams: order, vectors and the length."""
         lengths = (token_ids != PADDING).sum(1, keepdim=True).to(DTYPE).log1p()
-        others = [self.order(token_ids)] if self.order else [vectors] * bool(self.vector_network)
-        return torch.cat([*others, lengths], dim=1)
+        order = [self.order(token_ids)] if self.order else []
+        return torch.cat([*order, *[vectors] * bool(self.vector_network), lengths], dim=1)
 
     def linear_paths(self, features: Tensor, bags: list[Bag]) -> list[Tensor]:
         return list(self.linears.outputs(self.linears(features, bags)).values())
 
-    def embed(self, token_ids: Tensor, vectors: Tensor, bags: list[Bag], folds: Tensor) -> Tensor:
-        """Join the scores, the topics, and the vectors of the LSTM and of the encoder.
+    def embed(
+        self, token_ids: Tensor, vectors: Tensor, bags: list[Bag], folds: Tensor, known: Tensor
+    ) -> Tensor:
+        """Join the solved paths' scores, the topics and the pretrained vectors.
 
-        The n-grams are scored by the copy that has not learnt the document. The LSTM has no such
-        copy and knows its documents by heart, so it is left out unless it leads the blend.
+        The networks are left out, since no copy of them has gone without a training document.
         """
-        features, blend = self.features(token_ids, vectors), self.get_blend().mean_of_members()
-        scores, pooled = blend.offsets.repeat(len(token_ids), 1), []
-        sums = self.linears.out_of_fold(features, bags, folds)
-        for name, outputs in self.linears.outputs(sums).items():
-            scores += blend.weight_of(name) * outputs
-        if self.config.lstm_leads:
-            scores += blend.weight_of("lstm") * self.run_network(0, token_ids)
-            pooled = [self.pool(token_ids)]
-        topics = self.topics(features, bags) if self.topics else []
-        return torch.cat([scores, *topics, *pooled, vectors], dim=1)
+        features = self.features(token_ids, vectors)
+        parts = [self.scores(features, bags, folds, known)] if self.linears.paths else []
+        if self.topics:
+            n_ids = len(self.topics.terms[0].evidence)
+            parts += self.topics(features, bags or [bag_of_tokens(token_ids, n_ids)])
+        return torch.cat([*parts, vectors], dim=1).double()
 
-    def embedding_names(self, estimator: str) -> list[str]:
-        sizes = {
-            "score": self.config.n_outputs,
+    def scores(self, features: Tensor, bags: list[Bag], folds: Tensor, known: Tensor) -> Tensor:
+        """Blend the solved paths, each from a copy that has not learnt the document.
+
+        The sparse path keeps its copies, of which `folds` chooses. For the other paths, `known`
+        (rows, paths, outputs) has a training document's out-of-fold outputs, and is otherwise NaN.
+        """
+        blend = self.get_blend().mean_of_members()
+        paths = self.linears.outputs(self.linears.out_of_fold(features, bags, folds))
+        scores = blend.offsets.repeat(len(features), 1)
+        for (name, outputs), own in zip(paths.items(), known.unbind(1), strict=True):
+            scores += blend.weight_of(name) * own.where(~own.isnan(), outputs)
+        return scores
+
+    def embedding_sizes(self) -> dict[str, int]:
+        return {
+            "score": self.config.n_outputs * bool(self.linears.paths),
             "topic": self.topics.width if self.topics else 0,
-            "lstm": self.lstm.width * self.config.lstm_leads,
             "pretrained": self.config.vector_size,
         }
+
+    def embedding_names(self, estimator: str) -> list[str]:
+        sizes = self.embedding_sizes()
         return [f"{name}{number}" for name, size in sizes.items() for number in range(size)]
 
     def pool(self, token_ids: Tensor) -> Tensor:
@@ -198,7 +213,9 @@ class SequenceModel(Model[Corpus]):
         documents = self.encoder.read(chunk)
         feed = self.feed_of(self.encoder.encode_documents(documents))
         folds = self.network.linears.folds_of(torch.from_numpy(hash_documents(documents)), left_out)
-        return feed.apply(self.network.embed, folds.numpy())
+        shape = chunk.n_rows, len(self.network.linears.paths), self.network.n_outputs
+        known = left_out.fill(LEFT_OUT_PATHS, torch.full(shape, torch.nan, dtype=DTYPE))
+        return feed.apply(self.network.embed, folds.numpy(), known.numpy())
 
     def feed_of(self, sequences: Sequences) -> SequenceFeed:
         return SequenceFeed(sequences, self.network.lstm.values_per_token)

@@ -1,11 +1,13 @@
 """Every tuned number of the sequence model, with its reason."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
 from sknumembed._fit.plan import DataSummary, Defaults
 from sknumembed._fit.recipe import VALIDATION_FRACTION
+from sknumembed._limits import DENSE_CELLS
 from sknumembed._text.parameters import SequenceParameters
 from sknumembed.encoding._ngrams import NgramIndex, Weighting
 from sknumembed.encoding._ragged import Ragged
@@ -34,16 +36,19 @@ ORDER_MIN_ROWS = 10  # a rarer feature cannot pass the test, and would raise the
 ORDER_FALSE_SHARE, ORDER_FEATURES = 0.01, 256
 STRING_LENGTH = 20  # a median word of more characters is a sequence itself, as in DNA
 
-# With at most this many rows for each class, a linear path on the pretrained vectors gets this
-# weight.
-FEW_SHOTS, FEW_SHOT_SHARE = 6, 100.0
+# Before validation a path has a weight of 1, except for these. On few rows the linear path on the
+# pretrained vectors is far the best, and validation could not tell.
+FIRST_WEIGHTS = {"lstm": 0.2, "vectors": 2.0}
+SOLVED_OUTPUTS = 3_000_000  # rows times outputs, past which that path takes too much memory
 VECTOR_UNITS, VECTOR_DROPOUT = 256, 0.5  # a hidden layer gains over a linear head
 VECTOR_RATE = 0.2  # of the learning rate: the head has many inputs
 N_TOPICS, TOPIC_ROWS = 16, 2000  # that `transform` gives, and the documents that they come from
-# With more of the blend, the LSTM's vector is part of `transform`. On ordinary text it has less
-# than half.
-LEADING_SHARE = 2 / 3
+TOPIC_TOKENS = 5000  # the commonest, from which the topics come where there are no n-grams
 SEED_PRIOR = 5.0  # documents' worth of shrinkage in a token's initial vector
+# So many documents tell how the vectors go with the targets, under this relative ridge penalty.
+DIRECTION_ROWS, DIRECTION_RIDGE = 2000, 0.1
+# In so few tokens most words come only once, so more of their pieces are read, and weigh more.
+FEW_TOKENS, ALL_PIECES, FEW_TOKENS_PIECE = 40_000, (2, 3, 4, 5), 0.9
 WEIGHTING = Weighting(
     piece=0.5,  # pieces and longer n-grams overlap what words and pairs already say
     long=0.65,
@@ -96,18 +101,31 @@ def longest_budget(n_rows: int) -> float:
     return float(max(2 * full_budget(n_rows), min(4 * n_rows, 1000)))
 
 
+def solves_vectors(n_rows: int, vector_size: int, n_outputs: int) -> bool:
+    """Tell whether a linear path reads the pretrained vectors. On more rows their MLP suffices."""
+    return 0 < n_rows * vector_size <= DENSE_CELLS and n_rows * n_outputs <= SOLVED_OUTPUTS
+
+
 def first_weights(paths: tuple[str, ...]) -> dict[str, float]:
     """Weigh the named paths, until validation knows better."""
-    shares = [{"lstm": 0.2, "few_shot": FEW_SHOT_SHARE}.get(name, 1.0) for name in paths]
+    shares = [FIRST_WEIGHTS.get(name, 1.0) for name in paths]
     return {name: share / sum(shares) for name, share in zip(paths, shares, strict=True)}
 
 
-def ngram_index(ngram_range: tuple[int, int], has_words: bool, n_tokens: int) -> NgramIndex:
+def weighting(ngrams: NgramIndex | None) -> Weighting:
+    has_all_pieces = ngrams is not None and ngrams.piece_lengths == ALL_PIECES
+    return replace(WEIGHTING, piece=FEW_TOKENS_PIECE) if has_all_pieces else WEIGHTING
+
+
+def ngram_index(
+    ngram_range: tuple[int, int], has_words: bool, n_tokens: int, has_all_rows: bool
+) -> NgramIndex:
     """Short texts gain from more kinds of n-gram. In a large corpus those cost too much."""
     low, high = map(int, ngram_range)
     if n_tokens > MANY_TOKENS:
         return NgramIndex((low, high), (4,) if has_words else (), ())
-    return NgramIndex((low, high), (3, 5) if has_words else (), (1, 2) if low <= 2 < high else ())
+    pieces = ALL_PIECES if has_all_rows and n_tokens < FEW_TOKENS else (3, 5)
+    return NgramIndex((low, high), pieces if has_words else (), (1, 2) if low <= 2 < high else ())
 
 
 def _affordable_min_df(codes: Ragged, n_symbols: int) -> int:

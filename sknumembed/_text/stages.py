@@ -9,7 +9,6 @@ from typing import cast
 
 import numpy as np
 import torch
-from scipy import sparse
 from torch import Tensor
 
 from sknumembed import _limits
@@ -19,18 +18,26 @@ from sknumembed._fit.plan import DataSummary, Job
 from sknumembed._fit.stages import Layout, Reading, Round, Solved, rows_to_train_on
 from sknumembed._fit.validation import warn_of_unlike
 from sknumembed._paths.base import PathInputs
-from sknumembed._paths.linear.paths import LinearPath, learn_topics
+from sknumembed._paths.linear.paths import LinearPath
 from sknumembed._paths.linear.recipe import count_folds
 from sknumembed._paths.linear.terms import LinearConfig, TermConfig, total
 from sknumembed._paths.lstm import LSTMConfig
 from sknumembed._targets.calibration import fit_shift
 from sknumembed._text import recipe
 from sknumembed._text.batches import SequenceFeed
-from sknumembed._text.model import SequenceConfig, SequenceEnsemble, SequenceModel, hash_documents
+from sknumembed._text.model import (
+    LEFT_OUT_PATHS,
+    SequenceConfig,
+    SequenceEnsemble,
+    SequenceModel,
+    hash_documents,
+)
 from sknumembed._text.order import OrderConfig, find_order
 from sknumembed._text.parameters import SequenceParameters
+from sknumembed._text.seeding import learn_directions, seed_new_tokens, seed_tokens
+from sknumembed._text.topics import fit_topics, topics_config
 from sknumembed._training.batches import Task, stack_paths
-from sknumembed._training.network import DTYPE, grown
+from sknumembed._training.network import grown
 from sknumembed._training.parameters import AutoParams
 from sknumembed.encoding import SequenceEncoder
 from sknumembed.encoding._documents import Corpus, Documents
@@ -58,16 +65,8 @@ def read_documents(call: Call) -> "SequenceReading":
         encoder.analyzer = "char"
         documents = encoder.read(data)
     rows = call.training_set(documents, call.sample([hash_documents(documents)]))
-
-    # With only a few rows for each class none can be held out. Nothing is validated then, and a
-    # linear path on the pretrained vectors dominates.
-    summary, target = DataSummary.of(call, rows), call.target
-    is_few = summary.n_rows <= recipe.FEW_SHOTS * max(2, target.n_outputs)
-    spares_rows = not (encoder.pretrained and target.is_discrete and is_few)
-    summary = replace(summary, is_validated=summary.is_validated and spares_rows)
     codes = documents.codes.take(rows.sample.order)
-    defaults = recipe.defaults(params, codes, len(documents.symbols), summary)
-    defaults = replace(defaults, spares_rows=spares_rows)
+    defaults = recipe.defaults(params, codes, len(documents.symbols), DataSummary.of(call, rows))
     return SequenceReading(rows, defaults, params, encoder, earlier and earlier.network)
 
 
@@ -117,26 +116,34 @@ class SequenceReading(Reading):
         if not earlier and params.ngram_range is not None:  # the documents decide the kinds
             has_words = encoder.kind == "text" and encoder.analyzer != "char"
             n_tokens = len(documents.codes.values)
-            encoder.ngrams = recipe.ngram_index(params.ngram_range, has_words, n_tokens)
+            encoder.ngrams = recipe.ngram_index(
+                params.ngram_range, has_words, n_tokens, job.plan.mode.has_all_rows
+            )
         max_ngrams = _limits.max_ngrams(job.target.n_outputs)
-        sequences = encoder.learn_ngrams(documents, sources, max_ngrams, recipe.WEIGHTING)
+        sequences = encoder.learn_ngrams(
+            documents, sources, max_ngrams, recipe.weighting(encoder.ngrams)
+        )
 
         config = earlier.config if earlier else self._first_config(encoder, job)
         kind = type(earlier) if earlier else SequenceEnsemble
         network = grown(earlier, kind, self._grown_config(config, encoder, job), job.generator)
         if not earlier and network.topics:
-            assert sequences.ngrams is not None
-            stride = 1 + len(job.y) // recipe.TOPIC_ROWS
-            learn_topics(network.topics.terms[0], sequences.ngrams[::stride])
+            fit_topics(network.topics.terms[0], sequences)
+        if earlier and earlier.config.vocab_size < network.config.vocab_size:
+            seed_new_tokens(network, earlier.config.vocab_size, sequences.ids, job)
         return SequenceLayout(params, SequenceModel(encoder, network), sequences)
 
     def _first_config(self, encoder: SequenceEncoder, job: Job) -> SequenceConfig:
         params, auto, width = self.params, job.plan.auto, job.target.n_outputs
         constant, ngrams = TermConfig("constant"), TermConfig("ngrams", bag=0)
         vector_size = len(encoder.pretrained.probe) if encoder.pretrained else 0
-        terms = {"ngrams": [constant, ngrams, TermConfig("length")]} if encoder.ngrams else {}
-        if job.plan.is_few_shot:  # on so few rows a hidden layer would overfit
-            terms["few_shot"] = [constant, TermConfig("vector", [*range(vector_size)])]
+        linears = []
+        if encoder.ngrams:
+            terms, n_folds = [constant, ngrams, TermConfig("length")], count_folds(width)
+            linears.append(LinearConfig("ngrams", width, terms, "sparse", n_folds=n_folds))
+        if job.plan.mode.has_all_rows and recipe.solves_vectors(len(job.y), vector_size, width):
+            terms = [constant, TermConfig("vector", [*range(vector_size)])]
+            linears.append(LinearConfig("vectors", width, terms, "dense"))
         lstm = LSTMConfig(
             auto["embed_dim"],
             auto["hidden_size"],
@@ -145,12 +152,7 @@ class SequenceReading(Reading):
             params.pooling,
             float(params.token_dropout),
         )
-        linears = [
-            LinearConfig(name, width, own, "sparse", n_folds=count_folds(width))
-            for name, own in terms.items()
-        ]
-        topics = LinearConfig("topics", recipe.N_TOPICS, [ngrams], None) if encoder.ngrams else None
-        return SequenceConfig(width, lstm, vector_size, linears, topics)
+        return SequenceConfig(width, lstm, vector_size, linears, topics_config(encoder))
 
     def _grown_config(
         self, config: SequenceConfig, encoder: SequenceEncoder, job: Job
@@ -191,6 +193,9 @@ class SequenceLayout(Layout):
         if job.plan.mode.is_new:
             _initialize(network, feed, job)
         feed.solved = stack_paths(list(outputs.values()), len(folds), job.target.n_outputs)
+        if job.left_out is not None:
+            n_folds = torch.tensor([own.n_folds for own in network.linears.paths.values()])
+            job.left_out[LEFT_OUT_PATHS] = feed.solved.where(n_folds[:, None] == 0, torch.nan)
 
         # Empty documents get an answer of their own, so the paths leave them out.
         is_empty = feed.lengths == 0
@@ -201,7 +206,9 @@ class SequenceLayout(Layout):
             is_cross_fitted=not outputs or bool((folds >= 0).all()),
             are_memorised=bool(outputs),
         )
-        return SolvedSequences(replace(self.model, network=network), rows, self.params)
+        return SolvedSequences(
+            replace(self.model, network=network), rows, self.params, self.sequences.ids
+        )
 
 
 def _features(network: SequenceEnsemble, feed: SequenceFeed) -> Tensor:
@@ -228,7 +235,10 @@ def _find_order(feed: SequenceFeed, outputs: Tensor, job: Job) -> OrderConfig | 
 def _with_order(network: SequenceEnsemble, order: OrderConfig) -> SequenceConfig:
     features = list(range(len(order.places) + len(order.pairs) + len(order.tokens)))
     terms = [TermConfig("constant"), TermConfig("vector", features)]
-    linears = [*network.config.linears, LinearConfig("order", network.n_outputs, terms, "dense")]
+    linears = copy.deepcopy(network.config.linears)
+    for term in (term for linear in linears for term in linear.terms):
+        term.features = [len(features) + own for own in term.features]  # the order comes first
+    linears.append(LinearConfig("order", network.n_outputs, terms, "dense"))
     return replace(network.config, order=order, linears=linears)
 
 
@@ -261,6 +271,7 @@ class SolvedSequences(Solved):
 
     model: SequenceModel
     params: SequenceParameters
+    ids: Ragged  # of the training documents
 
     def feed(self, data: Corpus, job: Job[Documents]) -> SequenceFeed:
         network, feed = self.model.network, self.model.feed_of(self.model.encoder.encode(data))
@@ -286,10 +297,7 @@ class SolvedSequences(Solved):
             yield tasks, job.plan.auto["max_epochs"]
 
     def finish(self, job: Job) -> tuple[SequenceModel, AutoParams]:
-        network = self.model.network
-        if job.plan.mode.is_new:  # further training must not change the columns of `transform`
-            leads = network.get_blend().share_of("lstm") > recipe.LEADING_SHARE
-            network.config = replace(network.config, lstm_leads=leads)
+        learn_directions(self.model.network, self.ids, job)
         return self.model, {}
 
 
@@ -315,25 +323,3 @@ def adaptive_rounds(
         n_steps, gain, before = min(2 * n_steps, budget), 2 * gain, loss
         budget -= n_steps
         yield [lasting(n_steps)], recipe.ROUND_EPOCHS
-
-
-def seed_tokens(network: SequenceEnsemble, ids: Ragged, job: Job) -> None:
-    """Start each token's vector from the targets of the documents that contain it.
-
-    The targets are projected at random into the embedding's space, and their mean is shrunk for
-    rare tokens.
-    """
-    table, rows = network.embedding.weight.data, np.flatnonzero(~job.plan.split.is_held[0])
-    directions = torch.randn(
-        job.target.n_outputs, table.shape[1], generator=job.generator, dtype=DTYPE
-    )
-    constant = job.constant.float().expand(len(rows), -1)
-    vectors = (
-        job.target.excess(constant, torch.from_numpy(job.targets[rows]))[0] @ directions
-    ).numpy()
-    weights = job.weights[rows] + 1e-30
-    vectors -= np.average(vectors, axis=0, weights=weights)
-    vectors /= vectors.std() + 1e-12
-    present = ids.take(rows).presence(len(table)).T @ sparse.diags_array(weights)
-    means = present @ vectors / (present.sum(axis=1)[:, None] + recipe.SEED_PRIOR)
-    table[FIRST_TOKEN:] += torch.from_numpy(means[FIRST_TOKEN:])

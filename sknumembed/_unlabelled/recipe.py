@@ -12,6 +12,7 @@ DAMPINGS = 0.25, 0.0, 0.5  # a token's counts are divided by its number of rows 
 HALVED_RANKS = 32, 128, 8  # the direction at this place is shrunk by half, and later ones by more
 POPULARITIES = 0.0, -0.15, 0.15  # scores are multiplied by the token's rows to this power
 HELD_OUT_SHARE = 0.2
+MAX_CHOOSING_ROWS = 50_000  # on which the settings are chosen; that takes three decompositions
 MIN_HELD_OUT = 20  # rows; a choice on fewer would be chance
 N_QUERIES = 1000  # held-out rows with hidden tokens; where rows are few, each is used repeatedly
 

@@ -45,6 +45,7 @@ def fit_whole_rows(
 
 def _choose(bags: sparse.csr_array, rank: int, rng: np.random.Generator, verbose: bool) -> Settings:
     """Hold out the first rows, and improve one setting after another on them."""
+    bags = bags[: recipe.MAX_CHOOSING_ROWS]
     usable = np.flatnonzero(np.diff(bags.indptr) > 1)
     held = usable[: min(int(recipe.HELD_OUT_SHARE * len(usable)), recipe.N_QUERIES)]
     if len(held) < recipe.MIN_HELD_OUT:

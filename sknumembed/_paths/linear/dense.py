@@ -15,6 +15,7 @@ from torch import Tensor
 
 from sknumembed._paths.linear import recipe
 from sknumembed._paths.linear.folds import CrossFit, recalibrate
+from sknumembed._paths.linear.many_classes import many_classes_path
 from sknumembed._paths.linear.terms import Linear, Vector, total, with_signs
 from sknumembed._targets.calibration import mean_loss
 
@@ -117,7 +118,11 @@ def fit_dense(linear: Linear, matrices: list[sparse.csr_array], rows: CrossFit) 
     # The lasso gains nothing where there are many rows for each feature, or among the dimensions of
     # a vector.
     n_apart = len(used) - sum(len(term.features) for term in linear.terms if type(term) is Vector)
-    paths = [ridge_path, lasso_path][: 1 + (len(design) < recipe.LASSO_ROWS * n_apart)]
+    are_classes = rows.target.is_discrete and rows.targets.ndim == 1
+    has_many = are_classes and len(rows.constant) > recipe.MANY_CLASSES
+    ridge = many_classes_path if has_many else ridge_path
+    slack = 1.005 if has_many else 1.1  # by which the loss may rise before a path is given up
+    paths = [ridge, lasso_path][: 1 + (len(design) < recipe.LASSO_ROWS * n_apart)]
     for path in paths if (design != design[0]).any() else []:
         own_lowest = math.inf
         for coefficients, intercepts in path(design, rows):
@@ -127,7 +132,7 @@ def fit_dense(linear: Linear, matrices: list[sparse.csr_array], rows: CrossFit) 
             if loss < lowest:
                 best, lowest = solution, loss
             own_lowest = min(own_lowest, loss)
-            if not loss < 1.1 * own_lowest or time.monotonic() > rows.deadline:
+            if not loss < slack * own_lowest or time.monotonic() > rows.deadline:
                 break
 
     tables = design.new_zeros(whole.shape[1], rows.n_copies, len(rows.constant))

@@ -33,6 +33,9 @@ def batch_size(n_rows: int, n_outputs: int) -> int:
 
 
 RIDGE_ITERATIONS, LASSO_ITERATIONS = 8, 30  # for each penalty, from the solution for the last
+# Past this many classes the ridge path takes conjugate gradients: at most so many steps for each of
+# so many penalties, until a step moves the weights by less than this share.
+MANY_CLASSES, CONJUGATE_ITERATIONS, N_PENALTIES, CONJUGATE_TOLERANCE = 8, 6, 16, 0.02
 LASSO_ROWS = 10  # for each feature, below which the L1 penalty is tried too
 
 

@@ -109,6 +109,11 @@ def to_version_6(state: State) -> State:
     _name_linear_models(state["network"])
     if "lstm" not in state["network"]:
         state["network"]["legacy"]["embeds_all_inputs"] = True
+    else:
+        text = state["network"]
+        text["legacy"]["lstm_leads"] = text.pop("lstm_leads", False)
+        shape = text["n_outputs"], text["lstm"]["embed_dim"]
+        state["weights"]["target_directions"] = np.zeros(shape, np.float32)
     for network in state["network"].get("networks", []):
         network["blocks"] = {name: _own_fields(block) for name, block in network["blocks"].items()}
     state["values"]["n_given_rows"] = state["values"]["weight_scale_"]["tuple"][1]

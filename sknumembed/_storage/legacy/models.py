@@ -73,7 +73,9 @@ class RecallingEnsemble(TableEnsemble):
 class NumberedEnsemble(SequenceEnsemble):
     """Gives the LSTM's whole vector and, from format 3 on, each linear path's outputs."""
 
-    def embed(self, token_ids: Tensor, vectors: Tensor, bags: list[Bag], folds: Tensor) -> Tensor:
+    def embed(
+        self, token_ids: Tensor, vectors: Tensor, bags: list[Bag], folds: Tensor, known: Tensor
+    ) -> Tensor:
         pooled, weights = self.pool(token_ids).double(), self.blend[0]
         if not self.config.legacy["embeds_all_paths"]:
             return pooled
@@ -85,6 +87,30 @@ class NumberedEnsemble(SequenceEnsemble):
         others = self.config.vector_size + len(self.linears) * self.n_outputs
         size = self.lstm.width + others * self.config.legacy["embeds_all_paths"]
         return [f"{estimator.lower()}{number}" for number in range(size)]
+
+
+class Format5Ensemble(SequenceEnsemble):
+    """Always gives scores. An LSTM with most of the blend adds to them, and gives its vector."""
+
+    def embed(
+        self, token_ids: Tensor, vectors: Tensor, bags: list[Bag], folds: Tensor, known: Tensor
+    ) -> Tensor:
+        features, blend = self.features(token_ids, vectors), self.get_blend().mean_of_members()
+        scores, pooled = self.scores(features, bags, folds, known), []
+        if self.config.legacy["lstm_leads"]:
+            scores += blend.weight_of("lstm") * self.run_network(0, token_ids)
+            pooled = [self.pool(token_ids)]
+        topics = self.topics(features, bags) if self.topics else []
+        return torch.cat([scores, *topics, *pooled, vectors], dim=1)
+
+    def embedding_sizes(self) -> dict[str, int]:
+        sizes = super().embedding_sizes()
+        return {
+            "score": self.n_outputs,
+            "topic": sizes["topic"],
+            "lstm": self.lstm.width * self.config.legacy["lstm_leads"],
+            "pretrained": sizes["pretrained"],
+        }
 
 
 def estimated_summary(model: TablePredictor) -> Summary:
@@ -112,4 +138,6 @@ def table_ensemble(config: TableConfig) -> TableEnsemble:
 
 
 def sequence_ensemble(config: SequenceConfig) -> SequenceEnsemble:
-    return (NumberedEnsemble if config.legacy else SequenceEnsemble)(config, torch.Generator())
+    if "embeds_all_paths" in config.legacy:
+        return NumberedEnsemble(config, torch.Generator())
+    return (Format5Ensemble if config.legacy else SequenceEnsemble)(config, torch.Generator())
