@@ -116,9 +116,9 @@ class SequenceEstimator(SequenceParameters, EmbedEstimator):
         Returns
         -------
         ndarray of str
-            ``score0`` and so on for the outputs, ``topic0`` and so on for the n-grams' topics,
-            ``lstm0`` and so on if the LSTM has over two thirds of the blend, and ``pretrained0``
-            and so on for an encoder's vector.
+            ``score0`` and so on for the outputs of the linear paths, if there are any, ``topic0``
+            and so on for the main directions of the n-grams or else of the tokens, and
+            ``pretrained0`` and so on for an encoder's vector. The LSTM adds none.
         """
         self._input_names(input_features)
         return np.array(self.model_.network.embedding_names(type(self).__name__), object)

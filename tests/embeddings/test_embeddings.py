@@ -266,4 +266,4 @@ def test_a_next_step_is_not_misled(kind):
 def test_a_sequence_estimator_names_its_outputs():
     usual, alone = (sequence_clf(ngram_range=r).fit(*texts()) for r in ((1, 2), None))
     assert usual.get_feature_names_out().tolist() == ["score0", *(f"topic{i}" for i in range(16))]
-    assert alone.get_feature_names_out().tolist() == ["score0", *(f"lstm{i}" for i in range(16))]
+    assert alone.get_feature_names_out().tolist() == [f"topic{i}" for i in range(16)]

@@ -14,7 +14,7 @@ from sknumembed._paths.linear.folds import CrossFit
 
 
 def many_classes_path(design: Tensor, rows: CrossFit) -> Iterator[tuple[Tensor, Tensor]]:
-    """Yield coefficients (copies, features, classes) and intercepts under an ever weaker penalty."""
+    """Yield coefficients (copies, features, classes) and intercepts as the penalty weakens."""
     shares = rows.weights.double()[:, None]
     mean = (design * shares).sum(0) / shares.sum()
     _, values, axes = torch.linalg.svd((design - mean) * shares.sqrt(), full_matrices=False)
@@ -32,7 +32,7 @@ def many_classes_path(design: Tensor, rows: CrossFit) -> Iterator[tuple[Tensor, 
 
 
 class _Solver:
-    """Solves for all copies at once. The classes come before the rows, where softmax is quickest."""
+    """Solves for all copies at once. Classes come before rows, where softmax is quickest."""
 
     def __init__(self, design: Tensor, sizes: Tensor, rows: CrossFit) -> None:
         self.design, self.sizes, self.targets = design, sizes, rows.targets
