@@ -20,7 +20,7 @@ from sknumembed._fit.fit import fit
 from sknumembed._fit.left_out import LeftOut
 from sknumembed._text.model import SequenceModel
 from sknumembed._text.parameters import SequenceParameters
-from sknumembed._text.stages import read_documents
+from sknumembed._text.reading import read_documents
 from sknumembed.encoding import SequenceEncoder
 from sknumembed.encoding._documents import Corpus, Symbol
 from sknumembed.encoding._sources import SLOTS, has_slots

@@ -40,7 +40,8 @@ from sknumembed._targets.base import Target
 from sknumembed._targets.classes import Classes, Labels
 from sknumembed._targets.numbers import Numbers, Positives
 from sknumembed._targets.quantiles import Quantiles
-from sknumembed._text.model import SequenceConfig, SequenceModel
+from sknumembed._text.ensemble import SequenceConfig
+from sknumembed._text.model import SequenceModel
 from sknumembed._training.network import EnsembleT
 from sknumembed._training.parameters import OptimizerSettings
 from sknumembed._unlabelled.model import TokenVectors

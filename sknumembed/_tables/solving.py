@@ -8,9 +8,9 @@ import numpy as np
 from torch import Tensor
 
 from sknumembed._fit.blend import BlendFitter, with_less_amplification
+from sknumembed._fit.mismatch import warn_of_other_scale
 from sknumembed._fit.plan import Job
 from sknumembed._fit.stages import Layout, Round, Solved, rows_to_train_on
-from sknumembed._fit.validation import warn_of_other_scale
 from sknumembed._paths.base import PathInputs
 from sknumembed._paths.linear.models import TermSums
 from sknumembed._paths.linear.terms import Bag, total

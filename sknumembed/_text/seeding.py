@@ -10,7 +10,7 @@ from torch import Tensor
 
 from sknumembed._fit.plan import Job
 from sknumembed._text import recipe
-from sknumembed._text.model import SequenceEnsemble
+from sknumembed._text.ensemble import SequenceEnsemble
 from sknumembed._training.network import DTYPE
 from sknumembed.encoding._ragged import Ragged
 from sknumembed.encoding._sequence import FIRST_TOKEN

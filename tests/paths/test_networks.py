@@ -10,7 +10,7 @@ from sklearn.datasets import load_iris
 from sklearn.model_selection import cross_val_score
 
 from sknumembed import NumericEmbedClassifier, NumericEmbedRegressor, TokenSequenceClassifier
-from sknumembed._text.stages import adaptive_rounds
+from sknumembed._text.solving import adaptive_rounds
 from sknumembed._training.batches import Task
 
 

@@ -14,7 +14,7 @@ from sknumembed._paths.network.blocks import Piecewise
 from sknumembed._tables.ensemble import TableConfig, TableEnsemble
 from sknumembed._tables.model import TablePredictor
 from sknumembed._tables.summary import Summary
-from sknumembed._text.model import SequenceConfig, SequenceEnsemble
+from sknumembed._text.ensemble import SequenceConfig, SequenceEnsemble
 from sknumembed.layers._numeric import find_bins
 
 _TOLERANCE = 1e-5  # above the rounding of scaled float32 features, in any runtime
