@@ -33,6 +33,7 @@ MUON_VALUES = 1_000_000  # larger layers are updated a few members at a time
 EMBEDDED_COLUMNS = 2048  # in wider tables, those with the most distinct values
 CACHED_VECTOR_VALUES = 100_000_000  # from each pretrained encoder
 DENSE_CELLS = 8_000_000  # of a linear model that is solved; past that it is only updated
+DENSE_OUTPUTS = 3_000_000  # rows times outputs of such a model, which it holds for each fold
 KERNEL_VALUES = 40_000_000  # similarities of rows to landmarks; past that, rows are sampled
 CACHED_VALUES = 500_000  # activations that a network computes at once, to stay in the cache
 # Matrix routines round the rows left over from a full vector differently, so blocks are filled up.

@@ -13,7 +13,7 @@ from sknumembed._fit.plan import Job
 from sknumembed._paths import PATHS
 from sknumembed._paths.base import DerivedFeature, Profile, extended_edges
 from sknumembed._paths.factors.recipe import EMBED_DIM
-from sknumembed._paths.linear.recipe import count_folds, is_small
+from sknumembed._paths.linear.recipe import count_folds, is_affordable, is_small
 from sknumembed._paths.linear.terms import LinearConfig, TermConfig
 from sknumembed._paths.network.backbones import NetworkConfig
 from sknumembed._paths.network.configs import (
@@ -193,8 +193,11 @@ def _linears(job: Job, profile: Profile) -> list[LinearConfig]:
     n_inputs = len(profile.scaled) + sum(map(sizes.__getitem__, few))
     n_inputs += sum(profile.bag_sizes[term.bag] for term in cells)
     n_inputs += sum(map(len, profile.vectors))
+    # With few rows for each class, the networks read a vector worse than the dense path does.
+    is_needed = bool(vectors) and n_rows < recipe.FEW_ROWS_PER_CLASS * width
+    is_cheap = (is_affordable if is_needed else is_small)(n_rows, n_inputs, width)
     # The dense path is added only where validation can weigh it.
-    if n_inputs and job.plan.is_validated and is_small(n_rows, n_inputs, width):
+    if n_inputs and job.plan.is_validated and is_cheap:
         signs = [profile.signs.get(index, 0) for index in numbers if profile.signs]
         terms = [constant, *over("numbers", numbers, signs=signs), *vectors, *over("levels", few)]
         linears.append(LinearConfig("dense", width, terms + cells, "dense", is_optional=True))

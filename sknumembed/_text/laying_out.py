@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from sknumembed import _limits
 from sknumembed._fit.plan import Job
 from sknumembed._fit.stages import Reading
-from sknumembed._paths.linear.recipe import count_folds
+from sknumembed._paths.linear.recipe import count_folds, is_affordable
 from sknumembed._paths.linear.terms import LinearConfig, TermConfig
 from sknumembed._paths.lstm import LSTMConfig
 from sknumembed._text import recipe
@@ -71,7 +71,9 @@ class SequenceReading(Reading):
         if encoder.ngrams:
             terms, n_folds = [constant, ngrams, TermConfig("length")], count_folds(width)
             linears.append(LinearConfig("ngrams", width, terms, "sparse", n_folds=n_folds))
-        if job.plan.mode.has_all_rows and recipe.solves_vectors(len(job.y), vector_size, width):
+        # On more rows, and in a stream, the MLP has the pretrained vectors to itself.
+        is_solved = job.plan.mode.has_all_rows and is_affordable(len(job.y), vector_size, width)
+        if vector_size and is_solved:
             terms = [constant, TermConfig("vector", [*range(vector_size)])]
             linears.append(LinearConfig("vectors", width, terms, "dense"))
         lstm = LSTMConfig(

@@ -7,7 +7,6 @@ import numpy as np
 
 from sknumembed._fit.plan import DataSummary, Defaults
 from sknumembed._fit.recipe import VALIDATION_FRACTION
-from sknumembed._limits import DENSE_CELLS
 from sknumembed._text.parameters import SequenceParameters
 from sknumembed.encoding._ngrams import NgramIndex, Weighting
 from sknumembed.encoding._ragged import Ragged
@@ -39,7 +38,6 @@ STRING_LENGTH = 20  # a median word of more characters is a sequence itself, as 
 # Before validation a path has a weight of 1, except for these. On few rows the linear path on the
 # pretrained vectors is far the best, and validation could not tell.
 FIRST_WEIGHTS = {"lstm": 0.2, "vectors": 2.0}
-SOLVED_OUTPUTS = 3_000_000  # rows times outputs, past which that path takes too much memory
 VECTOR_UNITS, VECTOR_DROPOUT = 256, 0.5  # a hidden layer gains over a linear head
 VECTOR_RATE = 0.2  # of the learning rate: the head has many inputs
 N_TOPICS, TOPIC_ROWS = 16, 2000  # that `transform` gives, and the documents that they come from
@@ -99,11 +97,6 @@ def full_budget(n_rows: int) -> float:
 def longest_budget(n_rows: int) -> float:
     """Return the steps of all rounds together. Small sets get more, as theirs cost little."""
     return float(max(2 * full_budget(n_rows), min(4 * n_rows, 1000)))
-
-
-def solves_vectors(n_rows: int, vector_size: int, n_outputs: int) -> bool:
-    """Tell whether a linear path reads the pretrained vectors. On more rows their MLP suffices."""
-    return 0 < n_rows * vector_size <= DENSE_CELLS and n_rows * n_outputs <= SOLVED_OUTPUTS
 
 
 def first_weights(paths: tuple[str, ...]) -> dict[str, float]:

@@ -1,6 +1,7 @@
 """The tuned numbers of the linear path, each with its reason."""
 
 from sknumembed._fit.recipe import N_FOLDS
+from sknumembed._limits import DENSE_CELLS, DENSE_OUTPUTS
 
 # The scale of each kind of feature, where a text's n-grams have length 1. A smaller scale means a
 # stronger penalty.
@@ -43,6 +44,11 @@ def is_small(n_rows: int, n_features: int, n_outputs: int) -> bool:
     """Tell whether a dense solve costs little beside the networks."""
     cells = n_rows * n_features
     return cells * min(n_rows, n_features) < 2e9 and (cells + 10 * n_rows) * n_outputs < 4e6
+
+
+def is_affordable(n_rows: int, n_features: int, n_outputs: int) -> bool:
+    """Tell whether a dense solve fits in memory. It costs about as much as encoding the texts."""
+    return n_rows * n_features <= DENSE_CELLS and n_rows * n_outputs <= DENSE_OUTPUTS
 
 
 def count_folds(n_outputs: int) -> int:
