@@ -1,4 +1,4 @@
-"""Single measurements for sequences: the IMDB demo's speed, step cost, growth, throughput."""
+"""Single measurements for sequences: the IMDB demo's speed, step cost, growth, few labels."""
 
 import sys
 from functools import partial
@@ -8,6 +8,11 @@ import numpy as np
 import pandas as pd
 import torch
 from harness import in_new_process, run_measurements, seconds
+from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer
+from sklearn.svm import LinearSVC
 from torch import nn
 
 from sknumembed import TokenSequenceClassifier
@@ -16,6 +21,7 @@ sys.path.append(str(Path(__file__).parents[1]))
 from imdb import RECIPE, load_short_reviews
 
 ours = partial(TokenSequenceClassifier, random_state=0)
+ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 
 
 def generate(n_rows, length, vocabulary=20_000):
@@ -108,5 +114,24 @@ def throughput(folder):
     print(f"bare nn.LSTM, forward and backward: {len(x) * 32 / step:,.0f} tokens/s")
 
 
+def few_labels(folder):
+    """Errors on 800 test texts, beside an SVM on letters and a line on the encoder's vectors."""
+    from sentence_transformers import SentenceTransformer
+
+    letters = TfidfVectorizer(analyzer="char_wb", ngram_range=(2, 5), sublinear_tf=True)
+    vectors = FunctionTransformer(SentenceTransformer(ENCODER).encode)
+    line = make_pipeline(vectors, LogisticRegression(C=100, max_iter=500))
+    models = ours(), make_pipeline(letters, LinearSVC()), ours(pretrained=ENCODER), line
+    for name, size in ("banking77", 385), ("banking77", 1540), ("trec", 300), ("ag_news_7600", 200):
+        rows = pd.read_parquet(folder / f"{name}.parquet").sample(frac=1, random_state=0)
+        train, test = rows.query("split == 'train'")[:size], rows.query("split == 'test'")[:800]
+        fits = (model.fit(list(train["text"]), train["target"]) for model in models)
+        errors = [1 - fit.score(list(test["text"]), test["target"]) for fit in fits]
+        scratch, pretrained = errors[0] / errors[1], errors[2] / errors[3]
+        print(f"{name}, {size} labels: {scratch:.2f} x SVM, pretrained {pretrained:.2f} x line")
+
+
 if __name__ == "__main__":
-    run_measurements(__doc__, [demo_recipe, vocabulary, growth, imdb_memory, throughput])
+    run_measurements(
+        __doc__, [demo_recipe, vocabulary, growth, imdb_memory, throughput, few_labels]
+    )

@@ -55,8 +55,8 @@ class EmbeddingDisplay:
     >>> from sknumembed import NumericEmbedClassifier
     >>> X, y = load_iris(return_X_y=True, as_frame=True)
     >>> clf = NumericEmbedClassifier(random_state=0).fit(X, y)
-    >>> EmbeddingDisplay.from_estimator(clf, "petal length (cm)").values[[0, -1]]
-    array([1. , 6.9])
+    >>> EmbeddingDisplay.from_estimator(clf, "petal length (cm)").values[[0, -1]].round()
+    array([1., 7.])
     """
 
     def __init__(

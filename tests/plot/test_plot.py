@@ -38,13 +38,15 @@ def test_a_numeric_column_is_drawn_in_its_own_units():
     clf = table_clf(n_estimators=1).fit(X, y).set_output(transform="pandas")
     display = EmbeddingDisplay.from_estimator(clf, "amount")
     values = display.ax_.lines[0].get_xdata()
-    assert (values[0], values[-1]) == (X["amount"].min(), X["amount"].max())
+    # An extreme that one row alone has is stored as its mean with the next value.
+    ends = X["amount"].nsmallest(2).mean(), X["amount"].nlargest(2).mean()
+    assert (values[0], values[-1]) == pytest.approx(ends)
     # The vectors have axes of their own: the main directions of what the network gets.
     drawn = display.vectors[::5]
     inputs = clf.transform(X[:100].assign(amount=values[::5])).filter(regex="amount_(embed|value)")
     assert drawn.std(0).all()
     assert_same(LinearRegression().fit(inputs, drawn).predict(inputs), drawn)
-    assert EmbeddingDisplay.from_estimator(clf, 4).values[0] == X["joined"].min()
+    assert EmbeddingDisplay.from_estimator(clf, 4).values[0] == X["joined"].nsmallest(2).mean()
     assert len(EmbeddingDisplay.from_estimator(clf, "member").ax_.lines) == 1
     with pytest.raises(ValueError, match="'nope' is not a column"):
         EmbeddingDisplay.from_estimator(clf, "nope")

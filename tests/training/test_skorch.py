@@ -36,6 +36,7 @@ def test_load_best_gives_that_epoch_with_its_calibration(make, data, peak, kind,
     model = make(max_epochs=6, callbacks=[spy, loader]).fit(*data())
     assert set(model.best_epochs_) == {peak}
     final = model.module_.state_dict()
+    final.pop("target_directions", None)  # these are measured on the chosen epoch, afterwards
     for name, value in final.items():  # the level is corrected once more, which moves it a little
         tolerance = 3e-3 if name == "offsets" else 0
         torch.testing.assert_close(value, spy.states[peak - 1][name], rtol=0, atol=tolerance)
