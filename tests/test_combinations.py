@@ -50,7 +50,6 @@ KNOWN_FAULTS = {
     (mix, demand): cause
     for cause, mix, demands in [
         ("60 rows mislead the dense path", "two_classes-60-tags-constraint-events", ACCURACY),
-        (IDLE_PAIRS, "three_classes-1000-documents-groups", ["near_a_linear_model"]),
         (
             "the networks overfit an idle column of ids in 250 rows",
             "three_classes-250-ids-missing-time-events-weights",
