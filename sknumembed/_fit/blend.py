@@ -48,6 +48,7 @@ class BlendFitter(RunCallback):
     def on_train_begin(self, net: EmbeddingNet, **kwargs: Any) -> None:
         self.target, self.before = net.target, net.blend.cpu()
         self.prior = self.latest = replace(self.before, weights=self.before.weights.clamp(min=1e-6))
+        self.latest_rest: Blend | None = None
         self.changing = [weight.data for weight in net.trained_weights]
         self.best = [tensor.clone() for tensor in self.changing]
         self.best_blend = net.module_.get_blend()
@@ -121,7 +122,22 @@ class BlendFitter(RunCallback):
         ensemble.set_blend(self.before.towards(blend, self.share_of_rows))
         if self.match_totals:
             self.match_totals()
-        return net.blend if self.is_shared else judged
+        return net.blend if self.is_shared else self._without(judged, caps)
+
+    def _without(self, blend: Blend, capped: Collection[str]) -> Blend:
+        """Refit the blend with no weight on the `capped` paths, to judge an epoch by.
+
+        Their outputs are too good, so beside them the networks would seem to gain nothing more.
+        """
+        if not capped:
+            return blend
+        rest, data = blend.without(capped), (self.targets, self.weights, self.constant)
+        paths = self.paths[:, blend.marks(rest.names)]
+        prior = self.prior.without(capped)
+        prior = prior.scaled(self.prior.total_weight / prior.total_weight)
+        found = self.latest_rest = fit_blend(self.target, paths, *data, prior, self.latest_rest)
+        weights = dict.fromkeys(capped, 0.0) | dict(zip(found.names, found.weights.tolist(), strict=True))
+        return replace(blend.with_weights(weights), offsets=found.offsets)
 
     def _score(self, net: EmbeddingNet, blend: Blend) -> float:
         """Record the loss and the score, and return the score by which epochs are chosen."""
