@@ -30,7 +30,6 @@ SPLIT_ROWS = 20_000  # aggregated counts are split into parts up to about this m
 HELD_OUT_VALUES = 8_000_000  # outputs for held-out rows; with many classes, fewer are held out
 CALIBRATION_VALUES = 150_000
 MUON_VALUES = 1_000_000  # larger layers are updated a few members at a time
-EMBEDDED_COLUMNS = 2048  # in wider tables, those with the most distinct values
 CACHED_VECTOR_VALUES = 100_000_000  # from each pretrained encoder
 DENSE_CELLS = 8_000_000  # of a linear model that is solved; past that it is only updated
 DENSE_OUTPUTS = 3_000_000  # rows times outputs of such a model, which it holds for each fold

@@ -60,7 +60,7 @@ def _why_none(model: TableModel, index: int) -> str:
     }
     return reasons.get(
         model.encoder.features[index].role,
-        "it has only one or two values, or embedding=None left it as it is",
+        "it has only one or two values, the table has very many numbers, or embedding is None",
     )
 
 

@@ -6,11 +6,11 @@ TRAINING_DOC = """lr_schedule : {"cosine", "constant"}, default="cosine"
         Score a running average of the weights after each epoch, and keep the best. The rows for
         that are `X_val`, or else held out; "auto" holds rows out if there are at least 10.
     validation_fraction : float or "auto", default="auto"
-        Share of the rows that each member holds out. "auto" is 0.1, and for fewer than 1,000
-        documents up to 0.5, since the n-grams learn from the held-out ones too.
+        Share of the rows that each member holds out. "auto" is 0.1. It falls to 0.03 for large
+        tables without `groups`, and rises to 0.5 for fewer than 1,000 documents.
     n_iter_no_change : int or "auto", default="auto"
-        Stop after this many epochs without a better validation score. "auto" is a sixth of
-        `max_epochs`, and at least 4.
+        Stop after this many epochs without a better validation score. "auto" is a seventh of
+        `max_epochs`, and at least 3.
     scoring : str, callable or None, default="loss"
         What chooses the best epoch: the validation loss, a scikit-learn scorer or its name, or
         with None the estimator's `score`.

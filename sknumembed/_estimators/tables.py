@@ -42,7 +42,8 @@ _PARAMETERS_DOC = f"""effort : {{"standard", "thorough"}}, default="standard"
     embedding : {{"piecewise_linear", "periodic", "linear", "auto"}} or None, default="auto"
         The layer for numeric columns. The first two go beside the scaled value, "linear" replaces
         it, and None leaves the value alone. "auto" is "piecewise_linear", and "periodic" in
-        one of the thorough networks. Categories are always embedded.
+        one of the thorough networks. Categories are always embedded, and of more than 256 numbers
+        only those that tell most of the target.
     n_bins : int or "auto", default="auto"
         Most bins for a piecewise-linear column. "auto" is one for every 24 rows, from 4 to 192,
         and fewer in wide tables.
@@ -113,7 +114,8 @@ _PARAMETERS_DOC = f"""effort : {{"standard", "thorough"}}, default="standard"
         "muon" orthogonalises the steps of the hidden layers, and is AdamW for all other weights.
         "sgd" has no momentum. "auto" is "muon".
     learning_rate : float or "auto", default="auto"
-        Peak learning rate. "auto" is 0.09 with "muon", 0.1 with "sgd", and otherwise 0.025.
+        Peak learning rate. "auto" is 0.09 with "muon", or 0.14 in a fit on fewer than 2,500 rows.
+        It is 0.1 with "sgd", and otherwise 0.025.
     weight_decay : float or "auto", default="auto"
         Decoupled for "muon" and "adamw", where "auto" falls from 0.3 to 0.05 as the rows and the
         steps grow, and is 0.05 in `partial_fit`. In the MLP's first layer it is

@@ -136,7 +136,9 @@ class BlendFitter(RunCallback):
         prior = self.prior.without(capped)
         prior = prior.scaled(self.prior.total_weight / prior.total_weight)
         found = self.latest_rest = fit_blend(self.target, paths, *data, prior, self.latest_rest)
-        weights = dict.fromkeys(capped, 0.0) | dict(zip(found.names, found.weights.tolist(), strict=True))
+        weights = dict.fromkeys(capped, 0.0) | dict(
+            zip(found.names, found.weights.tolist(), strict=True)
+        )
         return replace(blend.with_weights(weights), offsets=found.offsets)
 
     def _score(self, net: EmbeddingNet, blend: Blend) -> float:

@@ -30,6 +30,7 @@ class DataSummary:
     target: Target
     n_events: int
     is_validated: bool
+    is_grouped: bool
 
     @classmethod
     def of(cls, call: Call, data: TrainingSet) -> "DataSummary":
@@ -37,7 +38,7 @@ class DataSummary:
         # validated even on very few rows.
         fewest = 0 if call.target.has_tails else recipe.MIN_ROWS_TO_HOLD_OUT
         is_validated = bool(call.validation) or (_may_hold_out(call) and len(data.y) >= fewest)
-        return cls(len(data.y), call.target, data.n_events, is_validated)
+        return cls(len(data.y), call.target, data.n_events, is_validated, data.sample.is_grouped)
 
 
 @dataclass(frozen=True)
@@ -148,7 +149,7 @@ def _resolve(
     n_batches = -(-n_rows // values["batch_size"])
     n_epochs = n_epochs or max(2, round(defaults.n_steps / n_batches))
     values["max_epochs"] = chosen("max_epochs", n_epochs)
-    patience = values.get("n_iter_no_change", max(recipe.MIN_PATIENCE, values["max_epochs"] // 6))
+    patience = values.get("n_iter_no_change", max(recipe.MIN_PATIENCE, values["max_epochs"] // 7))
     values["n_iter_no_change"] = chosen("n_iter_no_change", patience)
     if is_stream:
         values.update(max_epochs=1, early_stopping=False)

@@ -4,7 +4,7 @@ MIN_ROWS_TO_HOLD_OUT = 10  # even one held-out row for each member calibrates be
 FEW_ROWS = 50  # below this, equal rows become one row with their total weight
 MIN_SHARE = 0.05  # a path with less of the blend gains nothing on new rows, and may be dropped
 N_FOLDS = 5  # each copy of a solved path then sees four fifths of the rows
-MIN_PATIENCE = 4  # epochs; the averaged weights give a smooth curve, which seldom turns again
+MIN_PATIENCE = 3  # epochs; the averaged weights give a smooth curve, which seldom turns again
 ANNEALING = 30  # `partial_fit` after `fit` steps as if so many times the rows had been seen
 # Of the inputs that recur, one in so many is held out with all its rows. Equal rows may be copies,
 # and then only such inputs show how the model does on new ones.

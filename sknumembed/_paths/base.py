@@ -1,7 +1,7 @@
 """What an ensemble and its fit ask of a path."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum
 from typing import Any, ClassVar, NamedTuple
 
@@ -35,6 +35,8 @@ class Profile:
     ngram_bags: list[int]  # the others hold counts, cells or sequences
     vocab_sizes: dict[int, int]  # of the bags that are sequences
     vectors: list[list[int]]  # the dimensions of each
+    # How much each number's bins tell of the target; known only if there are too many to embed.
+    relevance: dict[int, float] = field(default_factory=dict)
 
 
 class Derivation(Enum):

@@ -15,6 +15,7 @@ from sknumembed._paths.base import PathInputs, Profile
 from sknumembed._paths.linear.paths import learn_topics
 from sknumembed._paths.linear.terms import Cells, NumberColumns, Pairs
 from sknumembed._paths.network.blocks import ShrunkCodes
+from sknumembed._tables import recipe
 from sknumembed._tables.batches import scaled_features
 from sknumembed._tables.ensemble import TableConfig, TableEnsemble
 from sknumembed._tables.features import FeatureSelection
@@ -25,7 +26,7 @@ from sknumembed._tables.layout import (
 )
 from sknumembed._tables.model import Columns, TableModel, TablePredictor
 from sknumembed._tables.parameters import TableParameters
-from sknumembed._tables.profile import profile_features
+from sknumembed._tables.profile import measure_relevance, profile_features
 from sknumembed._tables.solving import TableLayout
 from sknumembed._targets.correction import output_units
 from sknumembed._training.network import grown
@@ -54,6 +55,8 @@ class TableReading(Reading):
         encoded = selection.apply(job.encoded)
         scaler, profile = self._profile(selection, encoded, job)
         features = scaled_features(encoded.matrix, order, scaler)
+        if len(profile.edges) > recipe.EMBEDDED_COLUMNS and not earlier:
+            profile.relevance = measure_relevance(features, profile.edges, job)
         inputs = PathInputs(features, [bag[order] for bag in encoded.bags])
 
         network = earlier.network if earlier else None

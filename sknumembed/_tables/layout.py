@@ -98,8 +98,9 @@ def _network(
     if embedding == "linear":
         direct, embedded = sorted(set(direct) - set(free)), free
     elif embedding is not None:  # a feature with only two values needs no embedding
-        richest = sorted(free, key=lambda index: -len(edges[index]))[: _limits.EMBEDDED_COLUMNS]
-        embedded = sorted(index for index in richest if len(edges[index]) > 2)
+        rich = [index for index in free if len(edges[index]) > 2]
+        rich.sort(key=lambda index: -profile.relevance.get(index, 0))
+        embedded = sorted(rich[: recipe.EMBEDDED_COLUMNS])
 
     def binned(kind: str, features: list[int]) -> BlockConfig:
         bin_edges = [edges[index].tolist() for index in features]
@@ -226,7 +227,7 @@ def grown_config(
             term.n_ids = profile.bag_sizes[term.bag]
     for network, default in zip(config.networks, config.recipes, strict=True):
         own, blocks = with_parameters(default, params), network.blocks
-        rate = LEARNING_RATES[own.optimizer] / job.plan.auto["learning_rate"]
+        rate = LEARNING_RATES[own.optimizer] / LEARNING_RATES[job.plan.auto["optimizer"]]
         rate = rate if params.learning_rate == "auto" else 1.0
         config.training.append(TrainingConfig(own.optimizer, rate))
         network.dropout = float(own.dropout)

@@ -1,7 +1,11 @@
 """Describe a table's features to the paths, and fit the scaler to them."""
 
 import numpy as np
+import torch
+from torch import Tensor
 
+from sknumembed import _limits
+from sknumembed._fit.plan import Job
 from sknumembed._fit.rows import Sample
 from sknumembed._paths.base import Profile
 from sknumembed._tables import recipe
@@ -79,3 +83,19 @@ def profile_features(
         ngram_bags=[bag for bag, text in enumerate(encoder.texts) if text.reader.ngrams],
         vectors=list(vectors.values()),
     )
+
+
+def measure_relevance(features: Tensor, edges: dict[int, np.ndarray], job: Job) -> dict[int, float]:
+    """Tell for each number how much more of the target its bins explain than chance would."""
+    rows = slice(None, None, 1 + features.numel() // _limits.SAMPLE_VALUES)
+    targets = torch.from_numpy(job.targets[rows])
+    errors = job.target.excess(job.constant.float().expand(len(targets), -1), targets)[0]
+    errors -= errors.mean(0)
+    variance, relevance = float(errors.square().sum(1).mean()), {}
+    for feature, own in edges.items():
+        bins = torch.from_numpy(own.searchsorted(features[rows, feature].numpy()))
+        counts = bins.bincount()
+        sums = errors.new_zeros(len(counts), errors.shape[1]).index_add_(0, bins, errors)
+        explained = float((sums.square().sum(1) / counts.clamp(min=1)).sum())
+        relevance[feature] = explained - variance * int(counts.count_nonzero())
+    return relevance

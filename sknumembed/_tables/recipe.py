@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from sknumembed._fit.plan import DataSummary, Defaults, Job
+from sknumembed._fit.recipe import VALIDATION_FRACTION
 from sknumembed._paths.factors.recipe import MAX_COLUMNS, MAX_OUTPUTS
-from sknumembed._paths.kernel.recipe import LANDMARKS
+from sknumembed._paths.kernel.recipe import BUDGETS
 from sknumembed._paths.linear.recipe import is_small
 from sknumembed._paths.lstm import LSTMConfig
 from sknumembed._paths.network.recipe import LEARNING_RATES
@@ -28,6 +29,7 @@ SCATTER = 4  # the median gap between ids is this many times the smallest, unlik
 ID_REACH = 0.05  # of the usual gap between ids, so that a tiny change of a number is no new id
 # Among many levels, a rarer one's vector would only memorise, and its linear score serves better.
 MIN_EMBEDDED_ROWS = 5
+EMBEDDED_COLUMNS = 256  # an embedding costs ten times a plain value, so further numbers get none
 # Past this many columns, if mostly zeros, the network takes only the fullest as columns.
 WIDE_COLUMNS, WIDE_DENSITY, KEPT_COLUMNS = 512, 0.1, 64
 
@@ -87,6 +89,9 @@ def network_recipes(effort: Effort, n_outputs: int) -> list[NetworkRecipe]:
 # The number of members below FEW_ROWS, below MANY_ROWS, and above. On few rows they cost little,
 # and their held-out rows steady the blend.
 MEMBERS, FEW_ROWS = (10, 5, 4), 2500
+BOLD_RATE = 0.14  # for Muon on few rows: the larger steps keep the members apart
+# So many held-out rows, over all members, settle the blend and the epoch. All others train.
+HELD_OUT_ROWS, MIN_FRACTION = 2000, 0.03
 LONG_RUN = 1.5  # times the steps, where more is to be learnt; early stopping limits the cost
 SHORT_RUN = 0.25  # where a factorisation reads every column, and leaves the networks little
 N_FREQUENCIES = 6  # more cost time and gain nothing
@@ -128,9 +133,13 @@ def defaults(
     pays = n_rows < MANY_ROWS and n_columns <= WIDE_COLUMNS
     pays &= data.n_events >= min(MIN_KERNEL_EVENTS, n_rows / ROWS_PER_EVENT)
     pays &= data.is_validated and not isinstance(data.target, Quantiles)
+    is_bold = n_rows < FEW_ROWS and first.optimizer == "muon" and not encoder.sequence_texts()
+    # A few groups would say little, however many rows they have.
+    needed = HELD_OUT_ROWS / n_members / telling_rows(n_rows, data.n_events) + data.is_grouped
     values = {
+        "validation_fraction": round(float(np.clip(needed, MIN_FRACTION, VALIDATION_FRACTION)), 3),
         "early_stopping": data.is_validated,
-        "n_landmarks": LANDMARKS[params.effort] if pays else 0,
+        "n_landmarks": BUDGETS[params.effort].n_landmarks if pays else 0,
         "embedding": first.embedding,
         "embed_dim": first.embed_dim,
         "frequency_scale": first.frequency_scale,
@@ -138,14 +147,17 @@ def defaults(
         "optimizer": first.optimizer,
         "hidden_layer_sizes": first.hidden_layer_sizes,
         # Each bin needs rows to fill it.
-        "n_bins": int(np.clip(min(n_rows // 24, 4096 // n_columns), 4, MAX_AUTO_BINS)),
+        "n_bins": int(
+            np.clip(min(n_rows // 24, 4096 // min(n_columns, EMBEDDED_COLUMNS)), 4, MAX_AUTO_BINS)
+        ),
         "n_estimators": n_members,
-        "learning_rate": LEARNING_RATES[first.optimizer],
+        "learning_rate": BOLD_RATE if is_bold else LEARNING_RATES[first.optimizer],
         "weight_decay": float(f"{max(decay, MIN_DECAY):.2}"),
         "batch_size": batch_size,
     }
     # A small chunk does not mean little data, so it gets the least decay.
     for_one_pass = {"batch_size": chunk_batch, "weight_decay": MIN_DECAY}
+    for_one_pass["learning_rate"] = LEARNING_RATES[first.optimizer]
     shape = "embedding", "frequency_scale", "embed_dim", "hidden_layer_sizes"
     return Defaults(values, n_steps, for_one_pass, (*shape, "n_estimators", "n_landmarks"))
 

@@ -33,14 +33,15 @@ def fit_blend(
     Each path's distance from the best `constant` gets a positive weight, which is drawn towards
     its weight in `prior`, and each output gets an offset.
 
-    A path that would get a larger share than its entry in `caps` gets the cap as its weight. The
-    other paths are then fitted without it, and share what is left.
+    A path that would get a larger share than its entry in `caps` gets at most that as its weight.
+    The other paths are then fitted without it, and share what is left.
     """
     data, caps = (targets, weights, constant), caps or {}
     blend = _newton_blend(target, paths, *data, prior, start or prior)
     free, capped, left = blend, {}, 1.0
     while name := _furthest_past_cap(free, caps, left):
-        capped[name], left = caps[name], left - caps[name]
+        capped[name] = min(caps[name], left * float(free.weight_of(name)))
+        left -= capped[name]
         rest = prior.without(capped)
         rest = replace(rest, weights=rest.weights / left)
         free = _newton_blend(target, paths[:, prior.marks(rest.names)], *data, rest, rest)

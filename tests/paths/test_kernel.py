@@ -134,7 +134,8 @@ def solved(model, X, y, landmarks, weights, folds, penalty=0.5):
         target, targets, torch.tensor(weights).float(), constant, folds, folds.max() + 1, 0, np.inf
     )
     design, covariance = (matern(x, landmarks, 1, 0.5) for x in (X, landmarks))
-    found = solve_weights(*(torch.tensor(x).float() for x in (design, covariance)), penalty, rows)
+    matrices = (torch.tensor(x).float() for x in (design, covariance))
+    found = solve_weights(*matrices, penalty, rows, recipe.BUDGETS["standard"].n_iterations)
     jitter = recipe.MIN_NOISE * np.eye(len(landmarks))
     return *(x.numpy() for x in found), targets.numpy(), design, covariance + jitter
 

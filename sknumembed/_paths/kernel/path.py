@@ -44,6 +44,7 @@ class KernelConfig:
     missing: list[int]  # enter as 1 where they are missing
     levels: list[list[int]]  # (feature, code), each of which enters as 1 where it holds
     is_optional: bool = False  # whether it is dropped if it gets little of the blend
+    effort: str = "standard"  # names its budget
 
 
 class KernelNetwork(SolvedFeaturePath):
@@ -151,6 +152,7 @@ class KernelPath(KernelNetwork):
             missing=list(profile.with_missing),
             levels=levels,
             is_optional=params.n_landmarks == "auto",
+            effort=params.effort,
         )
 
     @property
@@ -190,13 +192,13 @@ class KernelPath(KernelNetwork):
         self, features: Tensor, rows: CrossFit, groups: np.ndarray | None, sources: np.ndarray
     ) -> Tensor:
         """Fit the network to these rows, and return their outputs out of fold."""
-        embedding = self.embedding
+        embedding, budget = self.embedding, recipe.BUDGETS[self.config.effort]
         prepared, generator = self.prepare(features), torch.Generator().manual_seed(rows.seed)
         self.standardize(prepared)
         points = self.points(prepared)
         # The levels of one column share a scale, and every other input has its own.
         owners = torch.from_numpy(np.unique(self.inputs, axis=0, return_inverse=True)[1].ravel())
-        penalty = learn_scales(embedding, points, owners, rows, groups, generator)
+        penalty = learn_scales(embedding, points, owners, rows, groups, generator, budget)
 
         scales = embedding.log_scales.exp().numpy()
         means = mean_landmarks(points.numpy(), scales, sources, self.n_landmarks)
@@ -209,7 +211,9 @@ class KernelPath(KernelNetwork):
         for block, part in zip(self.blocks(points), self.blocks(design), strict=True):
             part.copy_(embedding(block)[:, :n_used])
         covariance = embedding(embedding.landmarks[:n_used])[:, :n_used]
-        self.weights[:n_used], copies = solve_weights(design, covariance, penalty, rows)
+        self.weights[:n_used], copies = solve_weights(
+            design, covariance, penalty, rows, budget.n_iterations
+        )
         return rows.out_of_fold(copies.transpose(0, 1))
 
     def _calibrate(self, outputs: Tensor, rows: CrossFit) -> Tensor:

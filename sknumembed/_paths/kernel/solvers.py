@@ -27,6 +27,7 @@ def learn_scales(
     rows: CrossFit,
     groups: np.ndarray | None,
     generator: torch.Generator,
+    budget: recipe.Budget,
 ) -> float:
     """Set the embedding's scales and smoothness, and return the L2 penalty that goes with them.
 
@@ -43,9 +44,9 @@ def learn_scales(
     shared = [torch.tensor(start, dtype=DTYPE, requires_grad=True) for start in starts]
     scale, signal, noise, group_noise, smoothness = shared
     optimizer = torch.optim.Adam([own, *shared], betas=(0.8, BETAS[1]), fused=True)
-    for step in range(recipe.N_STEPS):
+    for step in range(budget.n_steps):
         scales = (own + scale).exp()[owners]
-        batch = torch.randperm(len(points), generator=generator)[: recipe.BATCH_SIZE]
+        batch = torch.randperm(len(points), generator=generator)[: budget.batch_size]
         scaled = points[batch] * scales
         covariance = signal.exp() * similarities(scaled, scaled, smoothness.sigmoid())
         covariance.diagonal().add_((noise.exp() + recipe.MIN_NOISE) / precisions[batch])
@@ -59,7 +60,7 @@ def learn_scales(
         loss = (covariance * gradient).sum() * len(points) / len(batch) + own.square().sum()
         optimizer.zero_grad()
         loss.backward()
-        rate = recipe.LEARNING_RATE * min(1, 2 * (1 - step / recipe.N_STEPS))
+        rate = recipe.LEARNING_RATE * min(1, 2 * (1 - step / budget.n_steps))
         optimizer.param_groups[0]["lr"] = rate
         optimizer.step()
 
@@ -114,7 +115,7 @@ def _likelihood_gradient(covariance: Tensor, responses: Tensor) -> Tensor | None
 
 
 def solve_weights(
-    design: Tensor, covariance: Tensor, penalty: float, rows: CrossFit
+    design: Tensor, covariance: Tensor, penalty: float, rows: CrossFit, n_iterations: int
 ) -> tuple[Tensor, Tensor]:
     """Minimise the target's loss plus `penalty` times the squared norm under the kernel.
 
@@ -143,7 +144,7 @@ def solve_weights(
         return solved.unflatten(0, values.shape[:2])
 
     direction, earlier_gradient, earlier_size = unknowns, unknowns, unknowns.new_zeros(())
-    for _ in range(recipe.N_ITERATIONS):
+    for _ in range(n_iterations):
         errors = (target.derivatives(outputs, targets)[0] * shares).mT.contiguous()
         gradient = over(root.T, errors @ design, upper=True) + penalty * unknowns
         descent = -over(preconditioner, over(preconditioner.T, gradient, upper=True), upper=False)
