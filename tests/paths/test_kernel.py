@@ -231,7 +231,8 @@ def test_under_groups_it_does_not_trust_what_only_names_a_group():
 def test_the_users_validation_rows_weigh_it():
     X, y = ripples()
     agreeing, opposed = (regressor().fit(X, y, X_val=NEW[0], y_val=k * NEW[1]) for k in (1, -1))
-    assert agreeing.module_.blend[0, -1] > 0.3 > 0.05 > opposed.module_.blend[0, -1]
+    assert agreeing.module_.get_blend().weight_of("kernel")[0] > 0.3
+    assert "kernel" not in opposed.module_.get_blend().names
     assert_kernel_knows(agreeing)
 
 
