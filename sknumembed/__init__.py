@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from sknumembed._explaining.explanation import Explanation
     from sknumembed._serving import load_onnx
 
-__version__ = "0.5.0"
+__version__ = "0.6.0"
 __all__ = [
     "Embeddings",
     "Explanation",

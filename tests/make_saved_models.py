@@ -188,7 +188,17 @@ def table_stream(rng):
     return model, X
 
 
+def table_ratings(rng):
+    """Ids as whole numbers, a factorisation, and a column with two readings."""
+    user, film = rng.integers(40, size=(2, 1500))
+    size = rng.choice([f"{n} kg" for n in range(1, 30)] + ["not weighed"] * 5, 1500)
+    y = rng.normal(rng.normal(size=(40, 2))[user, film % 2], 0.3) + (size == "not weighed")
+    X = pd.DataFrame({"user": user, "film": film, "size": size})
+    return NumericEmbedRegressor(embed_dim=4, **SMALL).fit(X[TRAIN], y[TRAIN]), X
+
+
 MAKERS = [
+    table_ratings,
     table_default,
     text_default,
     text_numbers,

@@ -289,7 +289,7 @@ class NumericEmbedRegressor(TableEstimator, EmbedRegressor):
 
     It takes the same tables as `NumericEmbedClassifier`. Targets may have any scale. With the
     default embedding and scaling, predictions level off beyond the range of the training inputs,
-    except along `time_feature` and `offset_feature`, or where the data follow a straight line.
+    except along `time_feature` and `offset_feature`.
 
     Parameters
     ----------

@@ -39,8 +39,9 @@ def released(request, monkeypatch):
 
 
 def test_the_files_are_there():
-    counts = [sum(name.startswith(f"v{version}") for name in NAMES) for version in range(1, 6)]
-    assert counts == [13, 23, 17, 7, 9]
+    counts = [sum(name.startswith(f"v{version}") for name in NAMES) for version in range(1, 7)]
+    assert counts == [13, 23, 17, 7, 9, 14]
+    assert (len(PICKLES), len(EMBEDDERS)) == (5, 2)
     assert EXPORTS
 
 
