@@ -98,11 +98,14 @@ class Call:
         if not self.mode.is_stream:
             return sample
         # A further pass over a stream repeats every row, so the least often seen row of the chunk
-        # tells the number of passes.
+        # tells the number of passes. If most rows have come more often than that, rows also recur
+        # by nature, and each further sighting counts.
         n_passes = counts.min()
+        is_even = np.median(counts) == n_passes
+        n_equal = counts // n_passes if is_even else counts - n_passes + 1
         return replace(
             sample,
-            sources=sample.sources.in_stream(self.sightings, row_hashes, counts // n_passes),
+            sources=sample.sources.in_stream(self.sightings, row_hashes, n_equal),
             is_further_pass=bool(n_passes > 1) and self.sightings.are_rows_distinct,
         )
 

@@ -20,5 +20,5 @@ COMMON_INPUT = 0.1
 MAX_COPIES = 5
 # With fewer effective rows than this, the bias is corrected on held-out rows.
 HEAVY_ROWS = 200
-TEMPERING = 2  # times its share of the rows, by which a further pass may scale the networks down
+TEMPERING = 10  # times its share of the rows, by which a further pass may scale the networks down
 ROWS_PER_TOTAL = 4  # held-out rows for each class; a shift from fewer adds 2 to 5% of errors

@@ -183,6 +183,7 @@ def vector_gain(n_dimensions: int) -> float:
 
 
 SPARSE_SHARE, DENSE_SHARE = 0.2, 0.1  # of a linear path beside the networks, before validation
+LONE_SHARE = 4.0  # of the sparse path if a column of levels is all that there is: that is exact
 # So few rows can be separated by chance, so their outputs start at half their size.
 TEMPERING_ROWS = 15
 # On fewer rows the dense path starts with most of the blend, as validation could not correct that.
@@ -194,7 +195,9 @@ def first_weights(config: Any, shares_of_others: dict[str, float], job: Job) -> 
     """Weigh the paths of a `TableConfig`, until validation knows better."""
     n_rows = telling_rows(len(job.y), job.n_events)
     dense = DENSE_SHARE + config.n_features / n_rows + (EVEN_ROWS / n_rows) ** 2
-    of_solvers = {"sparse": SPARSE_SHARE, "dense": dense}
+    is_lone = config.n_features == 1 and not any(own.bags for own in config.linears)
+    is_lone &= not job.plan.is_validated and not job.encoded.sequences
+    of_solvers = {"sparse": LONE_SHARE if is_lone else SPARSE_SHARE, "dense": dense}
     # The others take their shares from the networks, so that on few rows the dense path leads.
     of_a_network = (1 - sum(shares_of_others.values())) / len(config.networks)
     by_name = dict.fromkeys(config.network_names, of_a_network)

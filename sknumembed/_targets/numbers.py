@@ -15,7 +15,7 @@ from sknumembed.encoding._blurring import rounded_up
 UNLIMITED = np.array([[-np.inf], [np.inf]])
 NO_SPREAD = 1e-150  # a spread up to this marks a target that has not varied yet
 _MAX_LOG_MEAN = 20.0
-_HEADROOM = 2.0  # predictions are capped at this many times the largest target
+_HEADROOM = 1.68  # times the largest target, rounded up, caps predictions below twice that target
 _NO_SCALE = 1e-6  # the scale until a target is positive, as a stream may start with zeros
 
 

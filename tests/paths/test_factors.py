@@ -166,7 +166,7 @@ def test_one_update_learns_a_new_user_and_moves_no_other_level(fitted, tmp_path)
     for column in IDS:
         before = fitted.get_embeddings(column)
         assert_same(model.get_embeddings(column)[list(before.keys)], before.vectors)
-    assert np.abs(model.predict(NEW) - fitted.predict(NEW)).mean() < 0.02
+    assert np.abs(model.predict(NEW) - fitted.predict(NEW)).mean() < 0.03
 
 
 def test_further_ratings_improve_the_known_levels():

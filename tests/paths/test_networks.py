@@ -27,12 +27,13 @@ def test_pooled_vector_matches_a_stock_lstm_on_each_row(pooling, n_layers, bidir
     for targets, sources in zip(stock.all_weights, ours, strict=True):
         for target, source in zip(targets, sources, strict=True):
             target.copy_(source.detach())
-    for row, actual in zip(X, clf.transform(X), strict=True):
+    ids = torch.from_numpy(clf.encoder_.transform(X)["token_ids"])
+    for row, actual in zip(X, clf.module_.pool(ids).detach(), strict=True):
         states, (last, _) = stock(
             clf.module_.embedding.weight.detach()[[clf.vocabulary_[i] for i in row]]
         )
         pooled = {"max": states.amax(0), "mean": states.mean(0), "last": last[-1 - bidirectional :]}
-        assert_same(actual[1:], pooled[pooling].flatten())
+        assert_same(actual, pooled[pooling].flatten())
 
 
 def test_a_network_matches_a_numpy_formula():
