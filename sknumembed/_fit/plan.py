@@ -113,7 +113,7 @@ class Job(TrainingSet[Encoded], Generic[Encoded]):
     def next_share(self, path: Any, share: float) -> float:
         """Return a solved path's share of the blend for further training, given its last one."""
         if self.plan.mode.has_all_rows:
-            return float(path.first_share)
+            return float(path.share_after_refit(share))
         n_learnt = len(self.y) * (not self.sample.is_further_pass)
         return float(path.share_after(share, n_learnt))
 

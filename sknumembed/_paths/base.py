@@ -153,6 +153,10 @@ class SolvedFeaturePath(FeaturePath, SolvedPath):
         """Return the config for a warm start on rows whose features have these bin edges."""
         return self.config
 
+    def share_after_refit(self, share: float) -> float:
+        """Return its `share` of the blend once it has been fitted afresh, in a warm start."""
+        return share
+
     def share_after(self, share: float, n_new_rows: float) -> float:
         """Return its `share` of the blend once an update has brought so many rows."""
         return share

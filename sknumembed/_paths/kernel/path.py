@@ -163,6 +163,10 @@ class KernelPath(KernelNetwork):
         wider = extended_edges(self.config.bin_edges, self.config.ranked, edges)
         return self.config if self.is_frozen else replace(self.config, bin_edges=wider)
 
+    def share_after_refit(self, share: float) -> float:
+        """Updates may have worn its share down, and now it knows all the rows again."""
+        return self.first_share
+
     def share_after(self, share: float, n_new_rows: float) -> float:
         """The kernel is not updated, so its share decays with new rows."""
         return share * math.exp(-n_new_rows / (recipe.LANDMARK_SOURCES * self.n_landmarks))

@@ -65,7 +65,7 @@ class CrossFit:
             prior, stacked = Blend.of(shares, len(self.constant)), torch.stack(list(paths), 1)[rows]
             blend = fit_blend(self.target, stacked, *data, self.constant, prior)
             losses.append(mean_loss(self.target, blend(stacked), *data))
-        return 1 - losses[1] / max(losses[0], 1e-30)
+        return (losses[0] - losses[1]) / max(losses[0], 1e-12)
 
 
 def recalibrate(linear: Linear, sums: list[Tensor], blend: Blend) -> None:
