@@ -12,7 +12,7 @@ from sknumembed._paths.network.blocks import ShrunkCodes
 
 
 class ReleasedRowEmbedder(RowEmbedder):
-    """Takes out of each level's vector the part that its effect in the sparse path predicts."""
+    """Gives a level's effect, and its vector less the part that follows linearly from that."""
 
     def choose_parts(self) -> list[Part]:
         many = [(f, b) for b in self.blocks if isinstance(b, ShrunkCodes) for f in b.features]

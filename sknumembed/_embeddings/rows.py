@@ -1,8 +1,9 @@
 """The columns of a table's `transform`.
 
-No column may know its own row's target, or a next model would trust it too much. So scores come
-from copies that have not learnt the row, and two things that have no such copy are left out: an
-LSTM's vector, and the networks' vector for a level among many.
+A next model would trust a column too much if it had learnt its own row's target. So scores and
+factorised vectors come from copies of their path that have not learnt the row. The networks have no
+such copies, so the two outputs of theirs that memorise most are omitted: an LSTM's vector, and
+the vector of a level among many.
 """
 
 from collections.abc import Callable
@@ -25,11 +26,11 @@ from sknumembed.encoding._containers import Table
 
 
 class RowBlock(NamedTuple):
-    """Rows of `X`, encoded and followed by filler rows."""
+    """Encoded rows of `X`, padded with dummy rows to the size of a block."""
 
     features: Tensor
     bags: list[Bag]
-    folds: Tensor  # whose copy of the sparse path scores each row
+    folds: Tensor  # for each row, which fold's copy of the sparse path scores it
     left_out: LeftOut
 
 
@@ -90,7 +91,7 @@ class RowEmbedder:
                 parts += [self.rounded_effects(feature)] if isinstance(block, ShrunkCodes) else []
 
         def is_kept(block: Block, feature: int) -> bool:
-            """The vector of an id takes the place, and the name, of that of its number."""
+            """A factorised column of numeric ids gives its ids' vectors, not its numbers'."""
             is_replaced = (
                 isinstance(block, Embedded) and self.owners[feature][0] in factored_columns
             )
@@ -113,9 +114,10 @@ class RowEmbedder:
         return Part([(feature, f"effect{i}") for i in range(self.ensemble.n_outputs)], values)
 
     def rounded_effects(self, feature: int) -> Part:
-        """Round the `effects` to the size by which the copies differ, which loses next to nothing.
+        """Round the `effects` to steps as large as the spread between the folds' copies.
 
-        An exact value would name the level and the fold, and trees would learn their rows by heart.
+        An exact value would identify the level and the fold, and trees would learn those rows by
+        heart. The spread is noise, so little is lost.
         """
         (names, exact), term = self.effects(feature), self.level_weights()
         codes = self.model.selection.categories(self.model.encoder)[feature].codes

@@ -35,7 +35,7 @@ def token_embeddings(encoder: SequenceEncoder, table: np.ndarray) -> Embeddings:
 
 
 def stored_tokens(encoder: SequenceEncoder, owner: str) -> dict[Any, int]:
-    """Return the vocabulary without the slots, which stand for no token in particular."""
+    """Return the vocabulary without the hash slots that stand in for rare tokens."""
     slots = set(SLOTS)
     if not (tokens := {t: row for t, row in encoder.vocabulary.items() if t not in slots}):
         raise ValueError(

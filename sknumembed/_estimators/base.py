@@ -84,6 +84,7 @@ class EmbedEstimator(Estimator, TrainingParameters):
         groups : array-like of shape (n_samples,), default=None
             Each row's person, shop or other group. Whole groups are held out, so the model is
             chosen for groups that it has not seen. With `X_val` they have no effect on the split.
+            A level or a token that only one group has is not learnt.
 
         Returns
         -------

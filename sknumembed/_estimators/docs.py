@@ -10,7 +10,8 @@ TRAINING_DOC = """lr_schedule : {"cosine", "constant"}, default="cosine"
         tables without `groups`, and rises to 0.5 for fewer than 1,000 documents.
     n_iter_no_change : int or "auto", default="auto"
         Stop after this many epochs without a better validation score. "auto" is a seventh of
-        `max_epochs`, and at least 3.
+        `max_epochs`, and at least 3. The LSTM's rounds under `max_epochs="auto"` end by their own
+        rule instead.
     scoring : str, callable or None, default="loss"
         What chooses the best epoch: the validation loss, a scikit-learn scorer or its name, or
         with None the estimator's `score`.

@@ -28,8 +28,8 @@ def explain(estimator: Any, X: Any) -> Explanation:
     Parameters
     ----------
     estimator : estimator
-        Any fitted estimator of this package, also inside a Pipeline, a search or a threshold
-        classifier. The contributions are those of the columns that reach the last step.
+        A fitted classifier or regressor of this package, also in a Pipeline, a search or a
+        threshold. The contributions are those of the columns that reach the last step.
     X : table or documents
         Input in the form used at fit.
 

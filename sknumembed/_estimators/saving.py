@@ -74,8 +74,8 @@ def load_model(path: str | os.PathLike[str] | BinaryIO) -> Any:
     Returns
     -------
     estimator
-        The fitted estimator, on the CPU. It predicts exactly as the saved one did, and can be
-        trained further.
+        The fitted estimator, on the CPU. It predicts exactly as the saved one did. A classifier or
+        a regressor can be trained further.
 
     Raises
     ------
@@ -112,7 +112,7 @@ def export_onnx(estimator: EmbedEstimator, path: str | os.PathLike[str]) -> None
     Parameters
     ----------
     estimator : estimator of this package
-        A fitted estimator.
+        A fitted classifier or regressor.
     path : path
         Where to write the file.
 

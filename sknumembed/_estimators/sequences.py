@@ -51,7 +51,7 @@ _PARAMETERS_DOC = f"""embed_dim : int or "auto", default="auto"
     lowercase : bool, default=True
         Lower-case strings and lists of string tokens.
     min_df : int or "auto", default="auto"
-        Tokens in fewer training documents than this are not stored. Copies of a document count
+        Tokens in fewer training documents than this are not stored. Two equal documents count
         as one, and so do the documents of a group. "auto" is 2, and past a million training tokens
         up to 10, as far as that leaves 95% of them known. 1 also stores the tokens and n-grams of
         single documents, from which those can be rebuilt.

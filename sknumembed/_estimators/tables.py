@@ -31,14 +31,14 @@ from sknumembed.encoding._features import Role
 from sknumembed.encoding._matching import check_order
 
 _PARAMETERS_DOC = f"""effort : {{"standard", "thorough"}}, default="standard"
-        "standard" trains one network, beside the paths that are solved.
+        "standard" trains one network, beside linear models, a kernel and a factorisation.
         "thorough" trains three networks for longer, and a larger kernel, in about five
         times as long. The networks differ in the parameters that are left at "auto". A value that
         you give holds for all of them, and networks that it makes alike are trained once.
     embed_dim : int or "auto", default="auto"
         Length of each column's embedding, and the most dimensions that a factorisation may use. A
-        text gets three times as many topics. "auto" is 16 for a column of more than 30 levels,
-        and for the others 4, or 16 in the Transformer. `auto_params_` has the largest in use.
+        text gets three times as many topics, up to 96. "auto" is 16 for a column of more than 30
+        levels, and for the others 4, or 16 in the Transformer. `auto_params_` has the largest.
     embedding : {{"piecewise_linear", "periodic", "linear", "auto"}} or None, default="auto"
         The layer for numeric columns. The first two go beside the scaled value, "linear" replaces
         it, and None leaves the value alone. "auto" is "piecewise_linear", and "periodic" in
@@ -63,14 +63,16 @@ _PARAMETERS_DOC = f"""effort : {{"standard", "thorough"}}, default="standard"
         Copies of each network, its members, that train side by side and are averaged. Each holds
         out other rows. "auto" is 10 below 2,500 rows, 5 below 25,000 and then 4; when thorough 10,
         10 and 5. It is 2 for the Transformer, and with `sequence_features` 1, or 3 on few rows.
+        It is 1 where hundreds of columns far outnumber the rows.
     n_landmarks : int or "auto", default="auto"
         The most landmarks that the kernel path compares a row with; 0 leaves the path out. Each
         is the mean of five or more training rows. "auto" is 384, or 2,048 when thorough. It is 0
         if the kernel gets under 5% of the blend, without validation, from 25,000 rows or 513
-        columns on, with under 30 rare events, and for quantiles and the absolute error. There is
-        never a kernel with `monotonic_cst`, for wide sparse input, or if `partial_fit` came first.
+        columns on, for quantiles and the absolute error, and if under 30 rows, and under a fifth
+        of them, lie outside the commonest class or have a count above 0. There is never a kernel
+        with `monotonic_cst`, for wide sparse input, or if `partial_fit` came first.
     min_frequency : int, default=2
-        The fewest rows that a level, or a token of a cell, needs to be stored. Copies of a row
+        The fewest rows that a level, or a token of a cell, needs to be stored. Two equal rows
         count as one, and so do the rows of a group. 1 also stores what only one row has, which
         anyone who gets the model can then read.
     scaling : "robust" or None, default="robust"
@@ -82,8 +84,8 @@ _PARAMETERS_DOC = f"""effort : {{"standard", "thorough"}}, default="standard"
         categorical in any case.
     text_features : array-like, "auto" or None, default="auto"
         Names, positions or a mask of the columns to read as text, through their words, n-grams
-        and word pieces. "auto" picks free text, and lets other strings with more than 30 levels
-        keep their embedding and gain their pieces. None reads all strings as categories.
+        and word pieces. "auto" picks free text, and also reads the words of names that have more
+        than 30 levels. None reads no words.
     calendar_features : array-like, "auto" or None, default="auto"
         The date columns that also give their place in the day, week, month and year, and the
         gaps between them. "auto" is all of them.
@@ -126,7 +128,7 @@ _PARAMETERS_DOC = f"""effort : {{"standard", "thorough"}}, default="standard"
         but only to 256 in wide tables. It is 64 with `sequence_features`.
     max_epochs : int or "auto", default="auto"
         "auto" gives a number of steps that grows with the root of the rows, and more for ten
-        or more outputs, and from 25,000 rows on.
+        or more outputs, and from 25,000 rows on. A table of only users and items gets fewer.
     {TRAINING_DOC}"""
 
 _ATTRIBUTES_DOC = f"""column_kinds_ : dict

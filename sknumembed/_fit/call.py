@@ -33,7 +33,7 @@ class Fitted:
     best_epochs: np.ndarray
     auto: AutoParams
     weight_scale: tuple[float, int]  # the mean weight, and the rows that it is taken over
-    n_given_rows: int  # that the model stands on, before copies were merged
+    n_given_rows: int  # that the model has learnt from, as given, before equal rows were merged
     holdout: Holdout | None  # None once the model has trained on all its rows
     importances: np.ndarray | None = None  # kept once they have been asked for
     sightings: Sightings = field(default_factory=Sightings)
@@ -52,11 +52,11 @@ class Call:
     validation: Examples | None = None  # the user's own
     scorer: Scorer | None = None
     mode: Mode = Mode.FIT
-    keeps_left_out: bool = False  # whether the examples are to be transformed next
+    keeps_left_out: bool = False  # whether `fit_transform` needs each row's values out of fold
 
     @property
     def prior_rows(self) -> int:
-        """The number of observations that the examples add to; 0 if they stand for all."""
+        """The number of earlier rows that the examples add to; 0 if they replace those."""
         return self.earlier.weight_scale[1] if self.earlier and self.mode.adds_rows else 0
 
     @property
@@ -84,9 +84,9 @@ class Call:
         )
 
     def sample(self, input_keys: list[np.ndarray]) -> Sample:
-        """Sort the rows by keys that tie only for equal inputs, and merge copies.
+        """Sort the rows by their content, and merge those that are mere duplicates.
 
-        The first key is a hash that a later fit repeats.
+        `input_keys` tie only for equal inputs. The first is a hash that is the same in every fit.
         """
         y, examples = self.y, self.examples
         target_key = y.reshape(-1) if y.size == len(y) else hash_rows(y)
@@ -97,9 +97,9 @@ class Call:
         counts = self.sightings.count_equal_rows(row_hashes)
         if not self.mode.is_stream:
             return sample
-        # A further pass over a stream repeats every row, so the least often seen row of the chunk
-        # tells the number of passes. If most rows have come more often than that, rows also recur
-        # by nature, and each further sighting counts.
+        # Count equal rows without counting repeated passes over the same data. A pass repeats every
+        # row, so the chunk's least often seen row tells the number of passes. If most rows have
+        # come more often than that, the data itself has equal rows, and each extra sighting counts.
         n_passes = counts.min()
         is_even = np.median(counts) == n_passes
         n_equal = counts // n_passes if is_even else counts - n_passes + 1

@@ -14,16 +14,20 @@ FOLDS = "folds"  # the key of each row's fold in the sparse path; -1 if it was i
 
 @dataclass(frozen=True)
 class LeftOut:
-    """Describes rows of the user's `X`. The default suits rows that the fit has not seen."""
+    """The values for the rows of the user's `X`. It is empty for rows that no fit has seen."""
 
-    values: dict[str, Tensor] = field(default_factory=dict)  # each has a row for a training row
-    places: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int64))  # there, or -1
+    values: dict[str, Tensor] = field(default_factory=dict)  # each is (training rows, ...)
+    # For each row of `X`, its position in those tensors, or -1 if it did not train.
+    places: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int64))
 
     def part(self, start: int, n_rows: int) -> "LeftOut":
         return LeftOut(self.values, self.places[start : start + n_rows])
 
     def fill(self, key: str, others: Tensor) -> Tensor:
-        """Return `others`, with the training rows' entries replaced. Filler rows may follow."""
+        """Return `others`, with the values under `key` in place of the training rows' entries.
+
+        `others` may be longer than `places`, and its further rows stay as they are.
+        """
         if key not in self.values:
             return others
         rows = np.flatnonzero(self.places >= 0)

@@ -9,7 +9,7 @@ from sknumembed._storage.file import opened, to_bytes
 from sknumembed._storage.legacy.migrations import State
 from sknumembed._storage.state import ESTIMATOR, restore, to_state
 
-_FILE, _PROGRESS = "_saved_model", "_callback_progress"  # stored names
+_FILE, _PROGRESS = "_saved_model", "_callback_progress"  # keys in old pickles too; never rename
 _FITTED = {"model_", "target_", "fitted_", "encoder_", "auto_params_", *ESTIMATOR.values()}
 _SCALARS = type(None), bool, int, float, str
 

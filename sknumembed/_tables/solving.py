@@ -89,7 +89,8 @@ class TableLayout(Layout):
     def _for_totals(self, ensemble: TableEnsemble, sums: TermSums, with_scores: Tensor) -> Tensor:
         """Return the solved paths' outputs on which the totals are matched.
 
-        They are in-sample, except for the sparse path, which learns its rows by heart.
+        They are in-sample, except for the sparse path and a factorisation's scores, which learn
+        their rows by heart.
         """
         features = self.inputs.features
         bags = list(map(Bag.of_rows, self.inputs.bags))

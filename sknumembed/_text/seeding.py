@@ -17,7 +17,7 @@ from sknumembed.encoding._sequence import FIRST_TOKEN
 
 
 def seed_tokens(network: SequenceEnsemble, ids: Ragged, job: Job) -> None:
-    """Project the targets at random into the space of a new model's vectors."""
+    """Add to each token's new vector a random projection of its documents' mean target."""
     table, rows = network.embedding.weight.data, _trained_rows(job)
     shape = job.target.n_outputs, table.shape[1]
     directions = torch.randn(shape, generator=job.generator, dtype=DTYPE)
@@ -29,7 +29,7 @@ def seed_tokens(network: SequenceEnsemble, ids: Ragged, job: Job) -> None:
 
 
 def seed_new_tokens(network: SequenceEnsemble, first_new: int, ids: Ragged, job: Job) -> None:
-    """Put the tokens from id `first_new` on where the known ones with such targets are."""
+    """Start each token with an id of `first_new` or more near known ones with similar targets."""
     rows = _trained_rows(job)
     tokens, means, _ = _token_means(
         _excess(network.empty_outputs, rows, job).numpy(), ids, rows, job
@@ -64,9 +64,9 @@ def _excess(constant: Tensor, rows: np.ndarray, job: Job) -> Tensor:
 def _token_means(
     values: np.ndarray, ids: Ragged, rows: np.ndarray, job: Job
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """Return the tokens of `rows`, the mean `values` of their rows, and how much of that is kept.
+    """Return the tokens of `rows`, the mean `values` of their rows, and a factor for each.
 
-    The mean of a rare token is shrunk towards zero.
+    Each mean has been multiplied by its factor, which shrinks that of a rare token towards zero.
     """
     ids = ids.take(rows)
     tokens = np.flatnonzero(np.bincount(ids.values)[FIRST_TOKEN:]) + FIRST_TOKEN

@@ -14,7 +14,7 @@ from sknumembed.encoding._sequence import FIRST_TOKEN, Sequences
 
 
 def topics_config(encoder: SequenceEncoder) -> LinearConfig:
-    """Read the n-grams, or without those, the commonest tokens."""
+    """Configure topics over the n-grams or, if there are none, over the commonest tokens."""
     n_ids = FIRST_TOKEN + min(len(encoder.vocabulary), recipe.TOPIC_TOKENS)
     term = (
         TermConfig("ngrams", bag=0) if encoder.ngrams else TermConfig("cells", bag=0, n_ids=n_ids)

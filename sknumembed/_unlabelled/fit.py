@@ -58,10 +58,10 @@ def fit_vectors(
 
 
 def _max_rank(ids: Ragged, window: int | None) -> int:
-    """Return the most dimensions that are still too few to hold the rows themselves.
+    """Limit the dimensions, so that single rows cannot be rebuilt from the vectors.
 
-    A row that comes often enough to be stored may have a dimension to itself. Under a window, a
-    long row counts as several.
+    Several different rows must share each dimension, but a row that comes three times or more is
+    no secret, and may have its own. Under a window, a long row counts as several.
     """
     hashes = _hash_rows(ids, hash_texts(range(ids.values.max() + 1)))
     _, rows, n_equal = np.unique(hashes, return_index=True, return_counts=True)

@@ -1,4 +1,4 @@
-"""Read rows as the sequence estimators do, but as ids and items need it by default."""
+"""Read rows as the sequence estimators do, but also as sets, and with 0 as a possible item."""
 
 from collections.abc import Set
 from typing import Literal

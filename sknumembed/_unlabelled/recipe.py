@@ -8,9 +8,9 @@ ROWS_PER_DIMENSION = 4
 MIN_DIMENSIONS = 4  # so that even a handful of rows can show a few groups of tokens
 
 # Whole rows. The search starts from the first value of each list, which does best on average.
+HALVED_RANKS = 32, 128, 8  # the ridge penalty is the square of the singular value of this rank
 DAMPINGS = 0.25, 0.0, 0.5  # a token's counts are divided by its number of rows to this power
-HALVED_RANKS = 32, 128, 8  # the direction at this place is shrunk by half, and later ones by more
-POPULARITIES = 0.0, -0.15, 0.15  # scores are multiplied by the token's rows to this power
+POPULARITIES = 0.0, -0.15, 0.15  # its scores are multiplied by that number to this power
 HELD_OUT_SHARE = 0.2
 MAX_CHOOSING_ROWS = 50_000  # on which the settings are chosen; that takes three decompositions
 MIN_HELD_OUT = 20  # rows; a choice on fewer would be chance

@@ -20,7 +20,7 @@ from sknumembed._unlabelled.svd import main_directions
 
 @dataclass(frozen=True)
 class Settings:
-    """What differs between data sets. The recipe explains each."""
+    """The settings that each fit chooses on held-out rows. `recipe.py` explains them."""
 
     damping: float = recipe.DAMPINGS[0]
     halved_rank: int = recipe.HALVED_RANKS[0]

@@ -1,7 +1,7 @@
-"""The second reading of a column of quantities: what its cells say beside their values.
+"""Levels for what the cells of a column of quantities say beside their values.
 
-`Quantity` gives the number or date in a cell. Where the wording tells more, it is a level too, and
-training finds out what each is worth.
+`Quantity` gives the number or date in a cell. A remark, a bound or a unit becomes a level too, and
+so does a whole cell that may be a code, such as 02134. Training finds out what each is worth.
 """
 
 import re
@@ -44,7 +44,10 @@ class Wording(Categories):
 
 
 def choose_wordings(notation: Notation, filled: Counts, values: Mapping[Any, float]) -> list[bool]:
-    """Tell for each `Wording` that a column needs whether it `is_whole`."""
+    """Choose a column's `Wording`s, of which there may be up to two, and return their `is_whole`.
+
+    `filled` counts the rows of each distinct cell. `values` has those cells that give a value.
+    """
     remarks = [cell for cell in filled if cell not in values]
     qualified = [cell for cell in values if notation.beside_number(cell)]
     is_few = len(filled) <= FEW_LEVELS
@@ -64,14 +67,15 @@ def worded_columns(
 ) -> list[Column]:
     """Return the column as each of the `wordings` sees it.
 
-    `values` belong to its distinct cells, and `odd` lists those that are filled but have none.
+    `values` has the value of each distinct cell, or NaN. `odd` lists the positions of the remarks:
+    the cells that are filled but have no value.
     """
     rows, cells = column.factorized()
     whole = [cell if value == value else None for cell, value in zip(cells, values, strict=True)]
     beside = []
     if not wordings[-1].is_whole:
         beside = [c if c is None else _NUMBER + notation.beside_number(c) for c in whole]
-    for code in odd:  # a remark is a level only once
+    for code in odd:  # a remark goes to the first wording alone
         (whole if wordings[0].is_whole else beside)[code] = cells[code]
     plain = Column(column.name, column.row_numbers, rows)
     return [replace(plain, cells=whole if own.is_whole else beside) for own in wordings]

@@ -100,7 +100,7 @@ class ExplanationDisplay:
         Parameters
         ----------
         estimator : estimator
-            Any fitted estimator of this package, also inside a Pipeline, a search or a threshold.
+            Whatever `sknumembed.explain` takes.
         X : table or documents
             Input in the form used at fit.
         row : int, default=None

@@ -17,7 +17,7 @@ COMPANY = slice(2, None)  # among the traits
 
 
 def find_contexts(meetings: Meetings) -> Tensor:
-    """Return what each level tells of those that it meets, (levels, directions).
+    """Give each level a *context*, from which its partners' company follows, (levels, directions).
 
     These are the singular vectors of the 0/1 table of who meets whom. Only those are kept that are
     stronger than those of a shuffled table, so where levels meet at random there are none.
@@ -33,7 +33,10 @@ def find_contexts(meetings: Meetings) -> Tensor:
 
 
 def _directions(table: sparse.csr_array, number: int) -> tuple[np.ndarray, np.ndarray]:
-    """Run a correspondence analysis, and return the places of its rows and columns, joined."""
+    """Run a correspondence analysis, and return its coordinates and its singular values.
+
+    The coordinates are those of the table's rows, followed by those of its columns.
+    """
     table.data[:] = 1
     left, right = (table.sum(axis) ** -0.5 for axis in (1, 0))
     scaled = sparse.diags_array(left) @ table @ sparse.diags_array(right)
@@ -45,7 +48,7 @@ def _directions(table: sparse.csr_array, number: int) -> tuple[np.ndarray, np.nd
 def describe_levels(meetings: Meetings, contexts: Tensor) -> Tensor:
     """Return each level's *traits*: a 1, the logarithm of its rows, and then its *company*.
 
-    That is the direction of its partners' `contexts`, shortened if it has few rows.
+    The company is the sum of its partners' `contexts`, scaled to length 1, or less on few rows.
     """
     counts, ones = meetings.counts[:, None], torch.ones(len(meetings.levels), dtype=contexts.dtype)
     company = contexts

@@ -8,7 +8,7 @@ from scipy import sparse
 from torch import Tensor
 from torch.nn import functional
 
-_BLOCK_ROWS = 8192  # their vectors stay in the cache
+_BLOCK_ROWS = 8192  # rows at once, whose vectors then stay in the processor's cache
 
 
 @dataclass(frozen=True)
@@ -78,7 +78,8 @@ class Meetings:
     def cross_table(self, values: np.ndarray, order: np.ndarray | None = None) -> sparse.csr_array:
         """Add up the rows' `values` by the first column's level and by its partners.
 
-        An `order` deals the first column's cells to other rows.
+        The result is (levels of the first column, all other levels). An `order` shuffles the first
+        column against the others.
         """
         first = self.sides[0]
         own, n_own = first.own.numpy(), first.span.stop

@@ -29,20 +29,20 @@ class FactorNetwork(SolvedFeaturePath):
     """Adds up a score for each factored column, and a linear model of all columns.
 
     A column's score is half of its level's vector times the other columns' vectors. The networks
-    read these. They get no biases from here: a network that knows the level could tell the mean
-    target of a row's own fold from how that fold's bias differs from the others'.
+    read the scores, but not the biases. A bias out of fold is low just where the fold's own targets
+    are high, so a network that also knows the level could work those targets out.
     """
 
     config: FactorConfig
     constant: Tensor
     slopes: Tensor  # (numbers, outputs)
     # These serve only to learn further rows.
-    variances: Tensor  # of the entries of `table`, (codes, outputs, entries); 0 for a new level
+    variances: Tensor  # of `means`, (codes, outputs, entries); 0 for a level that is not learnt yet
     contexts: Tensor  # (codes, directions)
     prior_slopes: Tensor  # (columns, outputs, traits, entries)
     prior_variances: Tensor  # (columns, outputs, entries)
     noise: Tensor  # (outputs,)
-    # The vectors that are handed out, and for each column the linear map that gives them.
+    # The vectors that users get, and each column's map to those from its entries and its traits.
     vectors: Tensor  # (codes, embed_dim)
     projections: Tensor  # (columns, outputs * entries + traits, embed_dim)
 

@@ -88,7 +88,8 @@ class FactorPath(FactorNetwork):
             is_held = torch.from_numpy(folds == fold)
             parts[:, is_held] = _parts_of(models)[:, is_held]
             copies.append(self._stacked([model.posterior.means for model in models]))
-            # The first fold alone spares most of the time where the path has nothing to add.
+            # The path is judged after the last fold. To save time it is also judged after the
+            # first, and withdraws there if it gains nothing at all.
             if is_optional and fold in (0, rows.n_folds - 1):
                 judged = np.flatnonzero((folds >= 0) & (folds <= fold))
                 if rows.gain_over(inputs.rivals, parts.sum(0), judged) <= recipe.MIN_GAIN * (
@@ -110,7 +111,7 @@ class FactorPath(FactorNetwork):
         return update.left_out_parts()
 
     def _design(self, features: Tensor) -> tuple[sparse.csr_array, np.ndarray, np.ndarray]:
-        """Lay out the features without a vector: a 1, the numbers, and a mark for each level.
+        """Build the design matrix of the other features: a 1, the numbers, and one-hot levels.
 
         Also return which feature each column of that belongs to, and the codes of those levels.
         """

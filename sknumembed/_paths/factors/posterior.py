@@ -23,7 +23,10 @@ class Errors:
 
     @classmethod
     def of(cls, gradient: Tensor, curvature: Tensor, weights: Tensor, is_squared: bool) -> "Errors":
-        """Take the derivatives of each row's loss. Only the squared error holds at any distance."""
+        """Take the derivatives of each row's loss.
+
+        For losses other than the squared error the match is only local, so residuals are limited.
+        """
         least = 0 if is_squared else gradient.abs() / recipe.MAX_MOVE
         curvature = curvature.clamp(min=least)
         return cls(-gradient / curvature.clamp(min=1e-12), weights * curvature)
@@ -102,7 +105,10 @@ def _parts(
 
 
 def as_partners(table: Tensor, side: Side) -> Tensor:
-    """Replace the biases, so that a sum over a row's partners counts its own level's bias once."""
+    """Return what a level's entries are multiplied by: its partners' vectors, and 1 for its bias.
+
+    That 1 is split evenly among a row's partners, since their entries are added up.
+    """
     table = table.clone()
     table[:, 0] = 1 / side.partners.shape[1]
     return table

@@ -45,7 +45,10 @@ class LevelPrior:
         self.slope_variances = self.slope_variances @ rotation.square()
 
     def step(self, means: Tensor, evidence: Evidence) -> None:
-        """Improve the slopes. They follow each level's own evidence, not its shrunk mean."""
+        """Improve the slopes on the traits.
+
+        They are fitted to what each level's rows say, since its mean already leans on the prior.
+        """
         shrinkage = 1 / (1 + evidence.precision * self.variances)
         weights = evidence.precision * shrinkage
         pulls = evidence.gradient * shrinkage + weights * (means - self.centres)
@@ -69,7 +72,10 @@ class LevelPrior:
         return float(determined.sum() + self.slopes_determined.sum())
 
     def _is_learnt(self) -> Tensor:
-        """Mark the slopes whose penalty is learnt. The bias's mean and trend are nearly free."""
+        """Mark the slopes whose penalty is learnt.
+
+        The bias's intercept, and its slope on the number of rows, keep a weak, fixed penalty.
+        """
         is_learnt = torch.ones_like(self.slopes, dtype=torch.bool)
         is_learnt[: COMPANY.start, 0] = False
         return is_learnt

@@ -25,7 +25,7 @@ class Problem:
     meetings: Meetings
     traits: Tensor  # of each level
     design: sparse.csr_array  # the rows' other columns
-    owners: np.ndarray  # numbers the table's column behind each of the design's
+    owners: np.ndarray  # for each column of `design`, the feature that it comes from
     n_dimensions: int  # the most that the vectors may use
     rows: CrossFit
 
@@ -43,7 +43,10 @@ class Factorisation:
         self.noise, self.precision, self.degrees_of_freedom = 1.0, 1.0, 0.0
 
     def sweep(self, number: int, gradient: Tensor, curvature: Tensor) -> None:
-        """Improve each column once, given the loss's derivatives. Vectors begin in sweep 0."""
+        """Improve each column once, given the loss's derivatives.
+
+        Sweeps with a negative `number` fit only biases, and sweep 0 adds the vectors.
+        """
         is_warm = number >= recipe.WARM_SWEEPS
         if number <= 0 or is_warm:
             self._learn_noise(gradient, curvature)

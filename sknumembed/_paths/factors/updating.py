@@ -52,7 +52,10 @@ class Update:
         network.variances[codes] = torch.stack([own.variances for own in self.posteriors], dim=1)
 
     def left_out_parts(self) -> list[Tensor]:
-        """Return each column's scores and last all the rest, less what the row has taught them."""
+        """Return each column's scores and last all the rest, as if each row had been left out.
+
+        This is the leave-one-out formula of a linear model, from each row's leverage.
+        """
         sides, parts = self.meetings.sides, []
         for posterior, errors in zip(self.posteriors, self._errors(), strict=True):
             leverages = posterior.leverages(sides, errors.precisions[:, None] * self.are_taught)

@@ -1,4 +1,4 @@
-"""The ridge path of a dense linear model with many classes, by conjugate gradients.
+"""Fit a dense linear model of many classes under ever weaker penalties, by conjugate gradients.
 
 A class of few rows has all its curvature along those rows. Steps of a fixed length, which assume
 one curvature for all rows, then diverge. Here each step is as long as its own curvature allows.
@@ -32,7 +32,7 @@ def many_classes_path(design: Tensor, rows: CrossFit) -> Iterator[tuple[Tensor, 
 
 
 class _Solver:
-    """Solves for all copies at once. Classes come before rows, where softmax is quickest."""
+    """Solves for all folds' copies at once, as (copies, classes, rows), for a quick softmax."""
 
     def __init__(self, design: Tensor, sizes: Tensor, rows: CrossFit) -> None:
         self.design, self.sizes, self.targets = design, sizes, rows.targets
