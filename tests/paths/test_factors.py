@@ -14,6 +14,7 @@ from helpers import (
     table_clf,
     table_reg,
 )
+from sklearn.linear_model import LinearRegression
 from sklearn.metrics import r2_score, root_mean_squared_error
 
 from sknumembed._paths.factors.company import find_contexts
@@ -184,6 +185,28 @@ def test_a_warm_start_keeps_the_users_that_it_lacks(fitted):
     model.fit(X[X["user"] >= 20], y[X["user"] >= 20])
     is_absent = NEW["user"] < 20
     assert r2_score(NEW_TRUTH[is_absent], model.predict(NEW[is_absent])) > 0.9
+    users = model.get_embeddings("user")[list(range(80))]
+    assert LinearRegression().fit(users[20:], USERS[20:]).score(users[:20], USERS[:20]) > 0.9
+
+
+def test_a_single_rare_row_does_not_decide_for_all_unseen_users():
+    (X, y, _), answers = ratings(), []
+    X.loc[0, "user"] = 555
+    for y[0] in -3, 3:
+        answers.append(regressor().fit(X, y).predict(X[:1].assign(user=999)))
+    assert np.ptp(answers) < 0.3
+
+
+def test_out_of_time_it_withdraws_whole():
+    with pytest.warns(UserWarning, match="max_time"):
+        assert not regressor(max_time=1e-3).fit(*ratings()[:2]).module_.config.paths
+
+
+def test_fit_transform_in_an_update_does_not_know_the_targets(fitted):
+    rng, model = np.random.default_rng(0), copy.deepcopy(fitted).set_params(warm_start=True)
+    X = pd.DataFrame({"user": 100 + np.arange(600) // 3, "item": rng.integers(80, size=600)})
+    features = model.set_output(transform="pandas").fit_transform(X, y := rng.normal(size=600))
+    assert features.loc[:, features.std() > 1e-6].corrwith(pd.Series(y)).abs().max() < 0.2
 
 
 def test_transform_gives_the_vectors_of_get_embeddings():

@@ -37,7 +37,8 @@ class FactorNetwork(SolvedFeaturePath):
     constant: Tensor
     slopes: Tensor  # (numbers, outputs)
     # These serve only to learn further rows.
-    variances: Tensor  # of `means`, (codes, outputs, entries); 0 for a level that is not learnt yet
+    variances: Tensor  # of `means`, (codes, outputs, entries)
+    column_numbers: Tensor  # of each code's factored column, from 1; 0 for a level not yet learnt
     contexts: Tensor  # (codes, directions)
     prior_slopes: Tensor  # (columns, outputs, traits, entries)
     prior_variances: Tensor  # (columns, outputs, entries)
@@ -56,6 +57,7 @@ class FactorNetwork(SolvedFeaturePath):
             "constant": [n_outputs],
             "slopes": [len(config.numbers), n_outputs],
             "variances": [n_codes, n_outputs, n_entries],
+            "column_numbers": [n_codes],
             "contexts": [n_codes, recipe.N_CONTEXTS],
             "prior_slopes": [n_columns, n_outputs, n_traits, n_entries],
             "prior_variances": [n_columns, n_outputs, n_entries],

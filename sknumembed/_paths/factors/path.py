@@ -1,5 +1,6 @@
 """Cross-fit the factorisation, judge whether it pays, and store the copy that has all rows."""
 
+import time
 from dataclasses import replace
 from typing import Any
 
@@ -16,14 +17,20 @@ from sknumembed._paths.factors.company import describe_levels, find_contexts
 from sknumembed._paths.factors.meetings import Meetings
 from sknumembed._paths.factors.network import FactorConfig, FactorNetwork
 from sknumembed._paths.factors.solver import Factorisation, Problem, factorise
+from sknumembed._paths.factors.storing import (
+    stacked,
+    store_covariates,
+    store_levels,
+    store_unknown_levels,
+)
 from sknumembed._paths.factors.updating import Update
 from sknumembed._paths.factors.vectors import (
     aligned,
     describe,
-    find_projections,
     project,
     widened,
 )
+from sknumembed._paths.linear.folds import CrossFit
 from sknumembed._paths.linear.paths import cross_fit
 from sknumembed.encoding._categories import MANY_LEVELS
 
@@ -87,18 +94,15 @@ class FactorPath(FactorNetwork):
             models = factorise(problem, fold)
             is_held = torch.from_numpy(folds == fold)
             parts[:, is_held] = _parts_of(models)[:, is_held]
-            copies.append(self._stacked([model.posterior.means for model in models]))
-            # The path is judged after the last fold. To save time it is also judged after the
-            # first, and withdraws there if it gains nothing at all.
-            if is_optional and fold in (0, rows.n_folds - 1):
-                judged = np.flatnonzero((folds >= 0) & (folds <= fold))
-                if rows.gain_over(inputs.rivals, parts.sum(0), judged) <= recipe.MIN_GAIN * (
-                    fold > 0
-                ):
-                    return []
+            copies.append(stacked(self, [model.posterior.means for model in models]))
+            if is_optional and not _is_worth_going_on(inputs, parts.sum(0), rows, fold):
+                return []
         models = factorise(problem, rows.n_folds)
         parts = parts.where(torch.from_numpy(folds >= 0)[:, None], _parts_of(models))
-        self._store(models, contexts, level_codes)
+        store_levels(self, models, contexts)
+        store_covariates(self, models, level_codes)
+        sources = job.sample.sources.of_rows[job.sample.order]
+        store_unknown_levels(self, self.codes(inputs.features), sources)
         if job.left_out is not None:
             job.left_out[LEFT_OUT_VECTORS] = self._left_out_vectors(problem, copies)
             job.left_out[LEFT_OUT_SCORES] = parts[:-1].transpose(0, 1)
@@ -106,6 +110,9 @@ class FactorPath(FactorNetwork):
 
     def update(self, inputs: PathInputs, job: Job) -> list[Tensor]:
         update = Update(self, inputs.features, job)
+        if job.left_out is not None:  # these rows have not been learnt yet
+            job.left_out[LEFT_OUT_VECTORS] = self.vectors[self.codes(inputs.features)]
+            job.left_out[LEFT_OUT_SCORES] = torch.stack(self.scores(inputs.features), dim=1)
         if not (self.is_frozen or job.sample.is_further_pass):
             update.learn()
         return update.left_out_parts()
@@ -124,50 +131,6 @@ class FactorPath(FactorNetwork):
         owners = np.r_[: dense.shape[1], dense.shape[1] + first % max(1, cells.shape[1])]
         return sparse.hstack([dense, marks], "csr", np.float32), owners, codes
 
-    def _stacked(self, of_outputs: list[Tensor]) -> Tensor:
-        """Join (..., entries in use) for each output into (..., outputs, entries)."""
-        return torch.stack([widened(own, self.means.shape[2]) for own in of_outputs], dim=-2)
-
-    def _store(
-        self, models: list[Factorisation], contexts: Tensor, level_codes: np.ndarray
-    ) -> None:
-        problem, least = models[0].problem, recipe.VARIANCES[0]
-        meetings, codes = problem.meetings, problem.meetings.codes
-        traits = widened(problem.traits, self.prior_slopes.shape[2])
-        means = self._stacked([model.posterior.means for model in models])
-        variances = self._stacked([model.posterior.variances for model in models]).clamp(min=least)
-        precisions = torch.tensor([model.precision for model in models])
-        self.projections.copy_(find_projections(meetings, means, traits, precisions))
-        vectors = project(meetings, describe(means, traits), self.projections)
-        self._carry_over(codes, means, vectors)
-        self.means[codes], self.variances[codes], self.vectors[codes] = means, variances, vectors
-        self.contexts.zero_()[codes] = widened(contexts, recipe.N_CONTEXTS)
-
-        for column, side in enumerate(meetings.sides):
-            priors = [model.priors[column] for model in models]
-            slopes = self._stacked([prior.uncentred_slopes for prior in priors])
-            self.prior_slopes[column] = widened(slopes.permute(1, 2, 0), traits.shape[1]).mT
-            self.prior_variances[column] = self._stacked([p.variances for p in priors]).clamp(least)
-            if (unknown := self.config.unknown_codes[column]) not in codes:
-                self.means[unknown] = means[side.span].mean(0)
-                self.variances[unknown] = variances[side.span].mean(0)
-
-        weights = torch.stack([model.covariates.weights for model in models], dim=1)
-        constant, slopes, biases = weights.split([1, len(self.slopes), len(level_codes)])
-        self.constant.copy_(problem.rows.constant + constant[0])
-        self.slopes.copy_(slopes)
-        self.means[level_codes, :, 0] = biases
-        self.noise.copy_(torch.tensor([model.noise for model in models]))
-
-    def _carry_over(self, codes: Tensor, means: Tensor, vectors: Tensor) -> None:
-        """Move the levels that only an earlier fit has seen onto the axes of this one."""
-        is_known = self.variances[:, 0, 0] > 0
-        is_shared, is_absent = is_known[codes], is_known.index_fill(0, codes, False)
-        for table, new in (self.means, means), (self.vectors[:, None], vectors[:, None]):
-            for old, wanted in zip(table.unbind(1), new.unbind(1), strict=True):
-                inverse = torch.linalg.pinv(old[codes[is_shared]], rtol=1e-3)
-                old[is_absent] = old[is_absent] @ (inverse @ wanted[is_shared])
-
     def _left_out_vectors(self, problem: Problem, copies: list[Tensor]) -> Tensor:
         """Give each row its levels' vectors from the copy that has not learnt it."""
         meetings, means = problem.meetings, self.means[problem.meetings.codes]
@@ -180,6 +143,19 @@ class FactorPath(FactorNetwork):
                 meetings.levels[is_held]
             ]
         return vectors
+
+
+def _is_worth_going_on(inputs: PathInputs, outputs: Tensor, rows: CrossFit, fold: int) -> bool:
+    """Judge the path by its `outputs` for the folds so far, and by the clock.
+
+    It must pay after the last fold. To save time, it must also gain something on the first.
+    """
+    if time.monotonic() > rows.deadline:
+        return False
+    if fold not in (0, rows.n_folds - 1):
+        return True
+    judged = np.flatnonzero((rows.folds >= 0) & (rows.folds <= fold))
+    return rows.gain_over(inputs.rivals, outputs, judged) > (recipe.MIN_GAIN if fold else 0)
 
 
 def _parts_of(models: list[Factorisation]) -> Tensor:

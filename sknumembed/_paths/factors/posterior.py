@@ -90,7 +90,11 @@ class Posterior:
 
         `precisions` are (rows, columns): what each row has weighed for each of its levels.
         """
-        return _parts(self.variances, self.means.square(), sides, precisions)
+        leverages = _parts(self.variances, self.means.square(), sides, precisions)
+        # What one level's vector absorbs shows in both halves of its products.
+        own = leverages[:, :-1]
+        own.copy_((own + (own.sum(1, keepdim=True) - own) / (len(sides) - 1)) / 2)
+        return leverages
 
 
 def _parts(

@@ -4,6 +4,7 @@ EMBED_DIM = 16  # a level among many may have a taste or a curve of its own, unl
 MAX_COLUMNS = 4  # those with the most levels get vectors; the time grows with each
 MAX_OUTPUTS = 10  # each has a factorisation of its own
 MIN_GAIN = 0.002  # the least share of the earlier paths' loss that this path must remove
+UNKNOWN_SOURCES = 10  # the rare rows that it takes to tell what an unseen level is like
 FIRST_SHARE = 0.4  # of the blend, until validation knows better
 
 # The biases come first, so that the first vectors are found in what they leave. The priors are

@@ -1,6 +1,5 @@
 """Fit a factorisation to some of the rows, by sweeps over its columns."""
 
-import time
 from dataclasses import dataclass
 
 import numpy as np
@@ -131,6 +130,4 @@ def factorise(problem: Problem, fold: int) -> list[Factorisation]:
         gradients, curvatures = rows.target.derivatives(outputs, rows.targets)
         for model, gradient, curvature in zip(models, gradients.T, curvatures.T, strict=True):
             model.sweep(number, gradient, curvature)
-        if time.monotonic() > rows.deadline:
-            break
     return models

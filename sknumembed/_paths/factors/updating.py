@@ -24,7 +24,7 @@ class Update:
         self.meetings = meetings = Meetings.of(network.codes(features))
         self.rest = sum(network.effects(features)[len(meetings.sides) :], network.constant)
         self.traits = describe_levels(meetings, network.contexts[meetings.codes])
-        self.is_new = network.variances[meetings.codes, 0, 0] == 0
+        self.is_new = network.column_numbers[meetings.codes] == 0
         self.centres, self.variances = self._priors()
         self.posteriors = [
             Posterior(means.clone(), variances.clone())
@@ -49,6 +49,8 @@ class Update:
         change = describe(means - network.means[codes], self.traits * is_new)
         network.vectors[codes] += project(meetings, change, network.projections)
         network.means[codes] = means
+        for column, side in enumerate(meetings.sides):
+            network.column_numbers[codes[side.span]] = column + 1
         network.variances[codes] = torch.stack([own.variances for own in self.posteriors], dim=1)
 
     def left_out_parts(self) -> list[Tensor]:

@@ -55,6 +55,7 @@ class LinearPath(SolvedPath):
         if not intercept.evidence.any() and not intercept.table.weight.any():
             intercept.set_copies(job.constant.expand_as(intercept.copies()))
         rows = self._by_input(job, True)
+        self._note_folds(rows, job)
         sums = update_sparse(self.linear, matrices, rows)
         if rows.n_folds and job.share_of_rows < 1:
             _temper(self.linear, sums, rows, min(1, recipe.TEMPERING * job.share_of_rows))
@@ -66,8 +67,7 @@ class LinearPath(SolvedPath):
         linear = self.linear
         rows = self._by_input(job, folds >= 0)
         sums = fit_sparse(linear, matrices, rows)
-        if job.left_out is not None and linear.n_folds:
-            job.left_out[FOLDS] = torch.from_numpy(rows.folds)
+        self._note_folds(rows, job)
         if not job.sample.is_grouped:
             return sums
         # The outputs of this fit must come from copies that leave whole groups out. Later calls
@@ -90,6 +90,10 @@ class LinearPath(SolvedPath):
         own = self.linear.folds_of(torch.from_numpy(sample.input_hashes)).numpy()
         folds = np.where(sample.is_whole_input, own, dealt)
         return cross_fit(job, np.where(is_held, folds % n_folds, -1), n_folds)
+
+    def _note_folds(self, rows: CrossFit, job: Job) -> None:
+        if job.left_out is not None and self.linear.n_folds:
+            job.left_out[FOLDS] = torch.from_numpy(rows.folds)
 
     def _sums(self, inputs: PathInputs) -> list[Tensor]:
         return self.linear.forward(inputs.features, list(map(Bag.of_rows, inputs.bags)))
