@@ -12,7 +12,7 @@ class Budget(NamedTuple):
     n_iterations: int  # of conjugate gradients, for the weights
 
 
-BUDGETS = {"standard": Budget(384, 48, 256, 12), "thorough": Budget(2048, 64, 512, 24)}
+BUDGETS = {"standard": Budget(384, 40, 256, 12), "thorough": Budget(2048, 64, 512, 24)}
 LEARNING_RATE = 0.18  # of the scales
 MIN_NOISE = 2e-3  # of the target's variance; less makes the factorisations fail in float32
 
