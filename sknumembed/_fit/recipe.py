@@ -15,6 +15,7 @@ PARTS_OF_COUNTS = 10
 VALIDATION_FRACTION = 0.1
 # An input with more rows than this share of the number of inputs is common: it will come again.
 COMMON_INPUT = 0.1
+COMMON_SHARE = 0.01  # of all rows, which it must have too: many inputs leave room for new ones
 # Rows that each come more often than this are taken for a balanced design. Merging true repeats
 # loses all that they teach, whereas copies that stay only make the model somewhat too sure.
 MAX_COPIES = 5

@@ -169,7 +169,7 @@ def _are_held_out_whole(inputs: np.ndarray, input_hashes: np.ndarray) -> np.ndar
     """Mark the rows that are alone with their input, and those of a share of the other inputs."""
     sizes = np.bincount(inputs)
     is_drawn = (input_hashes >> np.uint64(32)) % np.uint64(recipe.WHOLE_INPUTS) == 0
-    is_common = sizes > recipe.COMMON_INPUT * len(sizes)
+    is_common = sizes > max(recipe.COMMON_INPUT * len(sizes), recipe.COMMON_SHARE * len(inputs))
     return np.asarray((sizes[inputs] == 1) | (is_drawn & ~is_common[inputs]))
 
 

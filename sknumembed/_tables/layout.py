@@ -141,6 +141,7 @@ def _network(
             tokens=[token_of_origin[feature.origin] for feature in derived],
         ),
     }
+    is_mlp = params.backbone == "mlp" and len(own.hidden_layer_sizes) > 0
     return NetworkConfig(
         kind=params.backbone,
         blocks={name: block for name, block in blocks.items() if block.features},
@@ -148,7 +149,7 @@ def _network(
         activation=params.activation,
         signs=[list(pair) for pair in profile.signs.items()],
         embed_dim=embed_dim,
-        is_gated=params.backbone == "mlp" and len(own.hidden_layer_sizes) > 0,
+        is_gated=is_mlp and own.optimizer != "sgd",  # plain gradients let idle inputs fade anyway
     )
 
 
@@ -182,9 +183,12 @@ def _linears(job: Job, profile: Profile) -> list[LinearConfig]:
             *vectors,
             *bags,
         ]
-        pools = has_many_levels or bool(vectors)
+        # A network that has a lone level's vector could tell a fold's own targets from how that
+        # fold's score differs from the others', and would then be trusted too much.
+        pools = (has_many_levels and profile.n_features > 1) or bool(vectors)
+        inputs = "score" if pools or bags else None
         n_folds = count_folds(width)
-        linears.append(LinearConfig("sparse", width, terms, "sparse", "score", pools, n_folds))
+        linears.append(LinearConfig("sparse", width, terms, "sparse", inputs, pools, n_folds))
     if bags:
         n_topics = min(recipe.TOPICS_PER_DIMENSION * job.plan.auto["embed_dim"], _limits.TOPICS)
         linears.append(LinearConfig("topics", n_topics, bags, None, "topic"))
