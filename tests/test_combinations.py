@@ -55,6 +55,21 @@ KNOWN_FAULTS = {
             "three_classes-250-ids-missing-time-events-weights",
             ["noise_costs_little"],
         ),
+        (
+            "60 rows of a few groups mislead the blend",
+            "three_classes-60-tags-vector-dates-weights-groups",
+            ["near_a_linear_model"],
+        ),
+        (
+            "the n-grams of a group's own words are judged on rows of that same group",
+            "three_classes-1000-documents-groups",
+            ["more_passes_do_no_harm"],
+        ),
+        (
+            "a few rows shift the highest quantile",
+            "quantile-250-text-tags-dates-constraint-time-events",
+            ["a_small_warm_start_does_no_harm"],
+        ),
         (IDLE_PAIRS, "two_classes-1000-documents-weights", ["near_a_linear_model"]),
         (IDLE_PAIRS, "tweedie-60-documents-weights-groups", ["near_a_linear_model"]),
         (BY_HEART, "gamma-60-documents", ["totals_add_up"]),

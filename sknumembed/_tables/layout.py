@@ -183,9 +183,7 @@ def _linears(job: Job, profile: Profile) -> list[LinearConfig]:
             *vectors,
             *bags,
         ]
-        # A network that has a lone level's vector could tell a fold's own targets from how that
-        # fold's score differs from the others', and would then be trusted too much.
-        pools = (has_many_levels and profile.n_features > 1) or bool(vectors)
+        pools = (has_many_levels and not _is_one_level(job, profile)) or bool(vectors)
         inputs = "score" if pools or bags else None
         n_folds = count_folds(width)
         linears.append(LinearConfig("sparse", width, terms, "sparse", inputs, pools, n_folds))
@@ -207,6 +205,19 @@ def _linears(job: Job, profile: Profile) -> list[LinearConfig]:
         terms = [constant, *over("numbers", numbers, signs=signs), *vectors, *over("levels", few)]
         linears.append(LinearConfig("dense", width, terms + cells, "dense", is_optional=True))
     return linears
+
+
+def _is_one_level(job: Job, profile: Profile) -> bool:
+    """Tell whether a row's input is hardly more than one level, which has a vector of its own.
+
+    The networks then get no score. From how a fold's score differs from the others' they could
+    tell that fold's own targets, and validation would trust them too much.
+    """
+    n_inputs = job.sample.n_inputs
+    is_decided = n_inputs <= recipe.INPUTS_PER_LEVEL * max(profile.level_sizes.values())
+    return profile.n_features == 1 or (
+        is_decided and len(job.y) >= recipe.MIN_EMBEDDED_ROWS * n_inputs
+    )
 
 
 def _pairs(sizes: dict[int, int]) -> list[list[int]]:

@@ -29,6 +29,7 @@ SCATTER = 4  # the median gap between ids is this many times the smallest, unlik
 ID_REACH = 0.05  # of the usual gap between ids, so that a tiny change of a number is no new id
 # Among many levels, a rarer one's vector would only memorise, and its linear score serves better.
 MIN_EMBEDDED_ROWS = 5
+INPUTS_PER_LEVEL = 1.5  # up to this, the other columns only describe the level
 EMBEDDED_COLUMNS = 256  # an embedding costs ten times a plain value, so further numbers get none
 # Past this many columns, if mostly zeros, the network takes only the fullest as columns.
 WIDE_COLUMNS, WIDE_DENSITY, KEPT_COLUMNS = 512, 0.1, 64

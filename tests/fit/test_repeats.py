@@ -189,6 +189,7 @@ def test_inputs_that_recur_get_their_median_and_quantiles(levels):
         (80, 30, ["lat", "lon"]),
         (80, 30, ["shop", "lat"]),
         (300, 8, ["shop"]),
+        (300, 8, ["shop", "lat"]),
     ],
 )
 @pytest.mark.exhaustive
