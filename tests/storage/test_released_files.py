@@ -40,7 +40,7 @@ def released(request, monkeypatch):
 
 def test_the_files_are_there():
     counts = [sum(name.startswith(f"v{version}") for name in NAMES) for version in range(1, 7)]
-    assert counts == [13, 23, 17, 7, 9, 14]
+    assert counts == [13, 23, 17, 7, 9, 17]
     assert (len(PICKLES), len(EMBEDDERS)) == (5, 2)
     assert EXPORTS
 
