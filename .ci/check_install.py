@@ -1,5 +1,6 @@
-"""Fit and predict with the copy of sknumembed that is installed in the given folder."""
+"""Run the README's example, and two small fits, with the copy of sknumembed in the given folder."""
 
+import re
 import sys
 from pathlib import Path
 
@@ -13,4 +14,7 @@ for kind, X in [
     (sknumembed.TokenSequenceClassifier, ["a dull film", "a fine film"]),
 ]:
     assert kind(random_state=0).fit(X, [0, 1]).predict(X).tolist() == [0, 1]
+readme = (Path(__file__).parents[1] / "README.md").read_text()
+(example,) = re.findall(r"^```python\n(.*?)^```", readme, re.DOTALL | re.MULTILINE)
+exec(re.sub(r"(?m)^(.*)  # -> (.*)$", r"assert (\1) == \2", example), {})
 print(f"fitted and predicted with {package}")
