@@ -51,11 +51,6 @@ KNOWN_FAULTS = {
     for cause, mix, demands in [
         ("60 rows mislead the dense path", "two_classes-60-tags-constraint-events", ACCURACY),
         (
-            "the networks overfit an idle column of ids in 250 rows",
-            "three_classes-250-ids-missing-time-events-weights",
-            ["noise_costs_little"],
-        ),
-        (
             "60 rows of a few groups mislead the blend",
             "three_classes-60-tags-vector-dates-weights-groups",
             ["near_a_linear_model"],
