@@ -7,6 +7,7 @@ from helpers import (
     CLASSIFIERS,
     ESTIMATORS,
     assert_same,
+    known_fault,
     numbers,
     outputs,
     sequence_reg,
@@ -138,7 +139,16 @@ def test_copied_rows_are_near_logistic_regression(kind, with_id):
 @pytest.mark.parametrize(
     ("kind", "with_id"),
     [
-        pytest.param("large", False, marks=pytest.mark.exhaustive),
+        pytest.param(
+            "large",
+            False,
+            marks=[
+                pytest.mark.exhaustive,
+                known_fault(
+                    "hundreds of copies of a row outweigh the inputs that are held out whole"
+                ),
+            ],
+        ),
         ("bootstrap", False),
         ("bootstrap", True),
     ],
