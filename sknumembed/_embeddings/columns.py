@@ -6,7 +6,7 @@ import numpy as np
 
 from sknumembed._embeddings import recipe
 from sknumembed._embeddings.cells import CellTokenEmbeddings, LevelEmbeddings, NumberEmbeddings
-from sknumembed._embeddings.directions import embedding_size, main_directions
+from sknumembed._embeddings.directions import embedding_size, first_layer_vectors
 from sknumembed._embeddings.embeddings import Embeddings
 from sknumembed._embeddings.levels import key_codes, level_vectors
 from sknumembed._embeddings.tokens import stored_tokens
@@ -30,7 +30,7 @@ def column_embeddings(model: TableModel, index: int) -> Embeddings:
     if levels_place is not None:
         return _of_levels(model, levels_place)
     points = points_across(model, index)
-    vectors = main_directions(model, model.with_one_column(index, points), size)
+    vectors = first_layer_vectors(model, model.with_one_column(index, points), size)
     return NumberEmbeddings(points, vectors, column)
 
 
@@ -76,10 +76,8 @@ def _of_levels(model: TableModel, place: int) -> Embeddings:
             f"Column {column.name!r} has no embedding: no level has enough rows. Among many "
             f"levels, each needs {table_recipe.MIN_EMBEDDED_ROWS}."
         )
-    levels, vectors = (
-        dict(zip(column.codes, column.levels, strict=True)),
-        level_vectors(model, place, codes),
-    )
+    levels = dict(zip(column.codes, column.levels, strict=True))
+    vectors = level_vectors(model, place, codes)
     return LevelEmbeddings([levels[code] for code in codes], vectors, column)
 
 
@@ -94,5 +92,5 @@ def _of_tokens(model: TableModel, text: Text, size: int) -> Embeddings:
     own = EncodedTable(rows.matrix, [text.bag(alone)], [alone.ids] * text.is_sequence)
     for place, bag in zip(places, own.all_bags(), strict=True):
         bags[place] = bag
-    vectors = main_directions(model, replace(rows, bags=bags), size)
+    vectors = first_layer_vectors(model, replace(rows, bags=bags), size)
     return CellTokenEmbeddings(tokens, vectors, text.reader)

@@ -24,7 +24,7 @@ def embedding_size(model: TableModel, place: int) -> int:
     return sum(block.embed_dim for block in embedded if place in block.features)
 
 
-def main_directions(
+def first_layer_vectors(
     model: TableModel, rows: EncodedTable, size: int, n_keys: int | None = None
 ) -> np.ndarray:
     """Return (rows, size) for rows that differ in one column. The first `n_keys` set the axes."""

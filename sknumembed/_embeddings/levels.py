@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from sknumembed._embeddings.directions import embedding_size, main_directions
+from sknumembed._embeddings.directions import embedding_size, first_layer_vectors
 from sknumembed._paths.factors.path import FactorPath
 from sknumembed._paths.network.configs import CodesConfig
 from sknumembed._tables.model import TableModel
@@ -12,10 +12,9 @@ from sknumembed.encoding._sources import SLOTS
 def factorisation_of(model: TableModel, place: int) -> FactorPath | None:
     """Return the path that has vectors for this feature, if one does."""
     path = model.network.solved_feature_paths().get("factors")
-    has_vectors = (
-        isinstance(path, FactorPath) and place in path.config.factored and path.has_vectors
-    )
-    return path if isinstance(path, FactorPath) and has_vectors else None
+    if isinstance(path, FactorPath) and place in path.config.factored and path.has_vectors:
+        return path
+    return None
 
 
 def key_codes(model: TableModel, encoded_place: int) -> list[int]:
@@ -40,5 +39,5 @@ def level_vectors(model: TableModel, encoded_place: int, codes: list[int]) -> np
     keys = key_codes(model, encoded_place)
     places = {code: row for row, code in enumerate(dict.fromkeys([*keys, *codes]))}
     rows = model.with_one_column(encoded_place, list(places))
-    vectors = main_directions(model, rows, embedding_size(model, place), len(keys))
+    vectors = first_layer_vectors(model, rows, embedding_size(model, place), len(keys))
     return vectors[[places[code] for code in codes]]

@@ -174,13 +174,15 @@ class EmbedEstimator(Estimator, TrainingParameters):
         if X_val is None and sample_weight_val is not None:
             raise ValueError("sample_weight_val needs X_val and y_val.")
         validation = None if X_val is None else (X_val, y_val, sample_weight_val)
-        options: Any = {
-            "validation": validation,
-            "groups": groups,
-            "keeps_left_out": keeps_left_out,
-        }
         with self._draft(resume=bool(self.warm_start)) as draft:
-            return draft._train(X, y, sample_weight, **options)
+            return draft._train(
+                X,
+                y,
+                sample_weight,
+                validation=validation,
+                groups=groups,
+                keeps_left_out=keeps_left_out,
+            )
 
     def _transform(self, X: Any, left_out: LeftOut) -> np.ndarray:
         check_is_fitted(self)

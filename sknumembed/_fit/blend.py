@@ -91,10 +91,8 @@ class BlendFitter(RunCallback):
 
     def loss_without(self, names: Collection[str]) -> float:
         """Return the validation loss of the best blend of the other paths, as they are now."""
-        data, prior = (self.targets, self.weights), self.prior.without(names)
-        paths = self.paths[:, self.prior.marks(prior.names)]
-        blend = fit_blend(self.target, paths, *data, self.constant, prior)
-        return mean_loss(self.target, blend(paths), *data)
+        blend = self._fit_some_paths(self.prior.without(names))
+        return mean_loss(self.target, blend(self._outputs_of(blend)), self.targets, self.weights)
 
     def constant_loss(self) -> float:
         """Return the validation loss of the best constant."""
@@ -131,15 +129,20 @@ class BlendFitter(RunCallback):
         """
         if not capped:
             return blend
-        rest, data = blend.without(capped), (self.targets, self.weights, self.constant)
-        paths = self.paths[:, blend.marks(rest.names)]
         prior = self.prior.without(capped)
         prior = prior.scaled(self.prior.total_weight / prior.total_weight)
-        found = self.latest_rest = fit_blend(self.target, paths, *data, prior, self.latest_rest)
-        weights = dict.fromkeys(capped, 0.0) | dict(
-            zip(found.names, found.weights.tolist(), strict=True)
-        )
-        return replace(blend.with_weights(weights), offsets=found.offsets)
+        found = self.latest_rest = self._fit_some_paths(prior, self.latest_rest)
+        weights = {name: float(found.weight_of(name)) for name in found.names}
+        whole = blend.with_weights(dict.fromkeys(capped, 0.0) | weights)
+        return replace(whole, offsets=found.offsets)
+
+    def _fit_some_paths(self, prior: Blend, start: Blend | None = None) -> Blend:
+        """Fit a blend of only the paths that `prior` names."""
+        data = self._outputs_of(prior), self.targets, self.weights, self.constant
+        return fit_blend(self.target, *data, prior, start)
+
+    def _outputs_of(self, blend: Blend) -> Tensor:
+        return self.paths[:, self.prior.marks(blend.names)]
 
     def _score(self, net: EmbeddingNet, blend: Blend) -> float:
         """Record the loss and the score, and return the score by which epochs are chosen."""

@@ -71,8 +71,9 @@ class TableReading(Reading):
         def without(ensemble: TableEnsemble, omitted: Collection[str]) -> TableEnsemble:
             config = grown_config(first_config(params, job, profile, omitted), params, job, profile)
             smaller = TableEnsemble(replace(config, linears=ensemble.config.linears), job.generator)
-            for name in "linears", *config.paths:
-                if name == "linears" or config.paths[name] == ensemble.config.paths[name]:
+            smaller.linears = ensemble.linears
+            for name, own in config.paths.items():
+                if own == ensemble.config.paths[name]:
                     setattr(smaller, name, getattr(ensemble, name))  # it may be solved already
             return _with_level_counts(smaller, profile)
 
